@@ -1,0 +1,156 @@
+"""Growing trees, a batch at a time, and collecting them into the model's arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ..kernels import assembly, grower
+from ..kernels.binning import Bins
+from ..kernels.compiler import Array, frozen
+from ..kernels.nodes import Nodes
+from ..kernels.parallel import Team
+from ..kernels.pool import CHUNK, N_COUNTERS, NEXT_TASK, NODE, NODES_USED, NOWHERE, PAUSE, SAMPLES_USED, WORDS_USED, Pool
+from ..model.trees import Trees, empty_nodes
+from .workspace import Growth, Target, Workspace, make_limits
+
+# Rows in a batch of small trees. More spread Python's cost per batch; fewer keep the pool in the cache.
+BATCH_ROWS = 100_000
+# The pool starts at its likely need up to this size, untouched and so free, and doubles from there.
+FIRST_POOL_BYTES = 1 << 29
+MAX_NODES = 2**31 - 1
+
+
+def _enlarged(array: Array, length: int, used: int) -> Array:
+    larger = np.empty((length, *array.shape[1:]), array.dtype)
+    larger[:used] = array[:used]
+    return larger
+
+
+class Nursery:
+    """Grows batches of trees in one pool, which it enlarges as they need."""
+
+    def __init__(self, team: Team, bins: Bins, target: Target, growth: Growth, n_trees: int) -> None:
+        self.team, self.growth, self.n_values = team, growth, max(target.n_classes, 1)
+        n_threads, room = team.n_threads, min(bins.n_rows, growth.n_draws or bins.n_rows) + 1
+        self.batch_size = min(n_trees, n_threads * max(1, BATCH_ROWS // (room * n_threads)))
+        # Scaling by a power of two is exact, and keeps squared sums of any weights within range.
+        unit = 1.0 if target.weights is None else 2.0 ** math.frexp(target.weights.max())[1]
+        weights = np.empty(0) if target.weights is None else np.maximum(target.weights / unit, 1e-100)
+        self.scale = assembly.Scale(unit, 0, target.n_classes > 0)
+        times = np.empty((n_threads, bins.n_rows), np.uint16 if growth.n_draws <= 1000 * bins.n_rows else np.uint32)
+        self.bed = grower.Seedbed(frozen(target.values), weights, growth.n_draws, times, np.empty(0, np.uint64), room)
+        space = Workspace(n_threads, bins, target, growth)
+        pool = self._first_pool(space, room)
+        self.grower = grower.Grower(bins, space.rules(), make_limits(bins, growth), pool, space.tally(), space.buffers())
+
+    def _first_pool(self, space: Workspace, room: int) -> Pool:
+        growth, slack = self.growth, 2 * CHUNK * self.team.n_threads
+        n_leaves = min(room, 2 ** min(growth.max_depth, 31), 2 * (growth.max_leaf_nodes or room))
+        most = FIRST_POOL_BYTES // (NODE.itemsize + 8 * self.n_values)
+        n_nodes = min(2 * n_leaves * self.batch_size, most) + self.batch_size + slack
+        return Pool(
+            np.empty(n_nodes, NODE),
+            np.empty((n_nodes, self.n_values)),
+            np.empty(2 * n_nodes if space.n_categories else 0, np.uint32),
+            np.empty((2 if growth.missing == "learn" else 4) * room * self.batch_size, space.sample_type),
+            np.zeros(N_COUNTERS, np.int64),
+        )
+
+    def _make_room(self, queue: Array | None) -> None:
+        """Enlarge what ran out. Given all open nodes, finished nodes' samples are dropped too."""
+        nodes, values, words, samples, counters = self.grower.pool
+        if counters[NODES_USED] > len(nodes):
+            if len(nodes) == MAX_NODES:
+                raise ValueError(f"the trees need over {MAX_NODES:,} nodes; set max_depth or min_samples_leaf")
+            length = min(2 * int(counters[NODES_USED]), MAX_NODES)
+            nodes, values = _enlarged(nodes, length, len(nodes)), _enlarged(values, length, len(nodes))
+        if counters[WORDS_USED] > len(words):
+            words = _enlarged(words, 2 * int(counters[WORDS_USED]), len(words))
+        if counters[SAMPLES_USED] > len(samples):
+            if queue is None:
+                samples = _enlarged(samples, 2 * int(counters[SAMPLES_USED]), len(samples))
+            else:
+                samples = _compacted(samples, nodes, queue, counters)
+        self.grower = self.grower._replace(pool=Pool(nodes, values, words, samples, counters))
+
+    def _grow_depth_first(self, n_trees: int) -> None:
+        queue, stacks = np.arange(n_trees), np.empty(self.team.n_threads, np.int64)
+        while len(queue):
+            nodes, counters = self.grower.pool.nodes, self.grower.pool.counters
+            counters[NEXT_TASK] = counters[PAUSE] = 0
+            grower.grow_depth_first(self.team, self.grower, queue, stacks)
+            stacked, below = [], nodes["next"]
+            for node in stacks.tolist():
+                while node != NOWHERE:
+                    stacked.append(node)
+                    node = below[node]
+            queue = np.concatenate([np.array(stacked, np.int64), queue[counters[NEXT_TASK] :]])
+            queue = queue[np.argsort(-nodes["size"][queue], kind="stable")]
+            self._make_room(queue)
+
+    def _grow_best_first(self, n_trees: int, n_leaves: int) -> None:
+        frontiers, heaps = np.zeros(n_trees, grower.FRONTIER), np.empty((n_trees, n_leaves), np.int32)
+        frontiers["top"], frontiers["n_leaves"] = np.arange(n_trees), 1
+        self.grower.pool.nodes["next"][:n_trees] = NOWHERE
+        while frontiers["n_leaves"].min() < n_leaves:
+            grower.grow_best_first(self.team, self.grower, frontiers, heaps)
+            self._make_room(None)
+
+    def grow(self, seeds: Array) -> Array:
+        """Grow a tree per seed, and return each one's count of nodes and of category words."""
+        pool, n_trees = self.grower.pool, len(seeds)
+        pool.counters[:] = self.grower.buffers.chunks[:] = 0
+        pool.counters[NODES_USED], pool.counters[SAMPLES_USED] = n_trees, n_trees * self.bed.room
+        grower.plant(self.team, self.bed._replace(seeds=seeds), pool, self.grower.rules)
+        if self.growth.max_leaf_nodes is None:
+            self._grow_depth_first(n_trees)
+        else:
+            self._grow_best_first(n_trees, min(self.growth.max_leaf_nodes, 4 * self.bed.room))
+        sizes = np.empty((n_trees, 2), np.int64)
+        assembly.measure(self.team, self.grower.pool.nodes, self.grower.bins.features, sizes)
+        return sizes
+
+    def write(self, starts: Array, out: Nodes) -> None:
+        pool = self.grower.pool
+        grown = assembly.Grown(pool.nodes, pool.values, pool.words, self.grower.bins.features)
+        assembly.write(self.team, grown, starts, out, self.scale)
+
+
+def _compacted(samples: Array, nodes: Array, queue: Array, counters: Array) -> Array:
+    sizes = nodes["size"][queue].astype(np.int64)
+    ends, wanted = sizes.cumsum(), int(counters[SAMPLES_USED]) - len(samples)
+    kept = np.empty(max(len(samples), 3 * (int(sizes.sum()) + wanted)), samples.dtype)
+    for start, size, end in zip(nodes["start"][queue].tolist(), sizes.tolist(), ends.tolist(), strict=True):
+        kept[end - size : end] = samples[start : start + size]
+    nodes["start"][queue], counters[SAMPLES_USED] = ends - sizes, sizes.sum()
+    return kept
+
+
+def _with_room(out: Nodes, used: Array, needed: Array, share_done: float) -> Nodes:
+    """Arrays that hold `needed` nodes and words, and probably the rest of the forest; unused pages cost nothing."""
+    if needed[0] <= len(out.feature) and needed[1] <= len(out.categories):
+        return out
+    n_nodes, n_words = (needed * (1.25 / share_done if share_done < 1 else 1)).astype(np.int64)
+    arrays = [_enlarged(array, n_nodes, used[0]) for array in out[:-1]]
+    return Nodes._make([*arrays, _enlarged(out.categories, n_words, used[1])])
+
+
+def grow_trees(
+    team: Team, bins: Bins, target: Target, growth: Growth, seeds: Array, report: Callable[[int], None] | None = None
+) -> Trees:
+    """One tree per seed. `report` is told how many more are done after each batch."""
+    nursery = Nursery(team, bins, target, growth, len(seeds))
+    out, starts = empty_nodes(0, nursery.n_values, 0), np.zeros((len(seeds) + 1, 2), np.int64)
+    for first in range(0, len(seeds), nursery.batch_size):
+        stop = min(first + nursery.batch_size, len(seeds))
+        starts[first + 1 : stop + 1] = starts[first] + nursery.grow(seeds[first:stop]).cumsum(axis=0)
+        out = _with_room(out, starts[first], starts[stop], stop / len(seeds))
+        nursery.write(starts[first:stop], out)
+        if report:
+            report(stop - first)
+    for name, array in out._asdict().items():
+        array.resize((starts[-1, int(name == "categories")], *array.shape[1:]), refcheck=False)
+    return Trees(out, starts)

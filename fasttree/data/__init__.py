@@ -1,0 +1,1 @@
+"""From what users hand over to what kernels read: frames, the schema, tables and bins."""

@@ -1,0 +1,176 @@
+"""Turning a table into codes: at most 255 bins per column, or in exact mode one code per distinct value."""
+
+from __future__ import annotations
+
+import functools
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..kernels import binning
+from ..kernels.binning import EDGE_SLOTS, FEATURE, MAX_BINS, Binner, Bins, Matrix
+from ..kernels.compiler import Array, frozen
+from ..kernels.parallel import Team
+from .schema import Schema
+from .tables import ALL, BLOCK_CELLS, MatrixTable, Rows, Table, as_matrix
+
+# Rows that edges are chosen from: about 400 per bin, which places an edge within 5% of a bin's width.
+SAMPLE_ROWS = 100_000
+
+
+@dataclass(eq=False)
+class Codes:
+    """A table as codes, with what each code stands for. See `kernels.binning.Bins`."""
+
+    matrix: Array  # (rows, features), in either memory order
+    features: Array
+    values: Array
+    edges: Array
+
+    def take(self, rows: Rows) -> Codes:
+        return Codes(self.matrix[rows], self.features, self.values, self.edges)
+
+    def as_bins(self, team: Team) -> Bins:
+        """The growers' view. Bytes get a second copy in the other memory order, unless they live on disk."""
+        by_row = by_column = self.matrix
+        if self.matrix.dtype == np.uint8 and not isinstance(self.matrix, np.memmap):
+            if self.matrix.flags.f_contiguous:
+                by_row = _transposed(team, self.matrix.T)
+            else:
+                by_column = _transposed(team, np.ascontiguousarray(self.matrix)).T
+        return Bins(as_matrix(by_row), as_matrix(by_column), len(self.matrix), self.features, self.values, self.edges)
+
+
+def _transposed(team: Team, source: Array) -> Array:
+    target = np.empty(source.shape[::-1], source.dtype)
+    binning.transpose(team, frozen(source), target)
+    return target
+
+
+class Edges(NamedTuple):
+    """Each column's bins, as (features, 256) arrays. Upper edges are padded with +inf."""
+
+    upper: Array
+    values: Array
+
+    @property
+    def n_codes(self) -> Array:
+        return (self.upper < np.inf).sum(axis=1) + 1
+
+
+def _describe(schema: Schema, n_codes: Array, has_gaps: Array, is_lossy: Array | bool, first: Array) -> Array:
+    features = np.zeros(schema.n_features, FEATURE)
+    features["first"], features["n_codes"] = first, n_codes
+    features["has_gaps"], features["is_lossy"] = has_gaps, is_lossy
+    features["is_categorical"][list(schema.categories)] = True
+    return features
+
+
+def _whole_numbers(n_codes: Array) -> Edges:
+    """One bin for each whole number below a column's `n_codes`."""
+    codes = np.arange(256.0)
+    return Edges(np.where(codes < n_codes[:, None] - 1, codes + 0.5, np.inf), np.tile(codes, (len(n_codes), 1)))
+
+
+def place_edges(team: Team, sample: Array, max_bins: int) -> Edges:
+    """Bins for the columns of `sample`."""
+    ordered = np.array(sample.T, order="C")
+    ordered.sort(axis=1)
+    edges = Edges(np.full((len(ordered), 256), np.inf), np.zeros((len(ordered), 256)))
+    work = np.empty((team.n_threads, 2, len(sample)))
+    binning.place_edges(team, ordered, max_bins, work, *edges)
+    return edges
+
+
+def choose_edges(team: Team, table: Table, schema: Schema, max_bins: int) -> Edges:
+    """Bins from a sample of the rows. The sample depends on the row count alone."""
+    n_rows, n_features = table.shape
+    rows: Rows = ALL
+    if n_rows > SAMPLE_ROWS:  # one row from each of so many equal runs
+        bounds = np.arange(SAMPLE_ROWS + 1) * n_rows // SAMPLE_ROWS
+        rows = bounds[:-1] + np.random.default_rng(0).integers(0, 1 << 31, SAMPLE_ROWS) % np.diff(bounds)
+    width = max(1, BLOCK_CELLS // 2 // min(n_rows, SAMPLE_ROWS))
+    parts = [place_edges(team, table.cells(rows, slice(j, j + width)), max_bins) for j in range(0, n_features, width)]
+    edges = Edges(*map(np.concatenate, zip(*parts, strict=True)))
+    if categorical := list(schema.categories):
+        n_codes = np.array([schema.n_codes(j) for j in categorical])
+        edges.upper[categorical], edges.values[categorical] = _whole_numbers(n_codes)
+    return edges
+
+
+def make_binner(edges: Edges, dtype: np.dtype) -> Binner:
+    upper = np.empty((len(edges.upper), EDGE_SLOTS), dtype)
+    with np.errstate(over="ignore"):
+        upper[:, :256], values = edges.upper, edges.values.astype(dtype)
+    # Rounded down, an edge parts float32 values exactly as its float64 original does.
+    np.nextafter(upper[:, :256], -np.inf, out=upper[:, :256], where=upper[:, :256] > edges.upper)
+    upper[:, 256:] = upper[:, 15:256:16]
+    values[values != edges.values] = np.nan
+    return Binner(upper, values, edges.n_codes, np.zeros(len(upper), bool), np.zeros(len(upper), bool))
+
+
+def assign_bins(team: Team, table: Table, edges: Edges, out: Array) -> Binner:
+    """Write the table's codes to the row-major `out`. The result tells which columns have gaps or lose detail."""
+    binner = make_binner(edges, table.dtype)
+    for rows, block in table.blocks():
+        codes = Matrix(np.asarray(out[rows]).reshape(-1), out.shape[1], 1)
+        binning.assign_bins(team, block, rows.stop - rows.start, binner, codes)
+    return binner
+
+
+def binned_codes(matrix: Array, schema: Schema, edges: Edges, has_gaps: Array, is_lossy: Array) -> Codes:
+    features = _describe(schema, edges.n_codes, has_gaps, is_lossy, 256 * np.arange(schema.n_features))
+    return Codes(matrix, features, edges.values.reshape(-1), edges.upper.reshape(-1))
+
+
+def _bin(team: Team, table: Table, schema: Schema, max_bins: int) -> Codes:
+    edges, matrix = choose_edges(team, table, schema, max_bins), np.empty(table.shape, np.uint8)
+    binner = assign_bins(team, table, edges, matrix)
+    # A column with bins to spare that still loses detail has rare values which the sample missed.
+    for j in np.flatnonzero(binner.is_lossy & (edges.n_codes < max_bins) & (table.shape[0] > SAMPLE_ROWS)):
+        column, codes = table.column(j)[:, None], np.empty((table.shape[0], 1), np.uint8)
+        own = place_edges(Team(1, 0), column, max_bins)
+        binner.is_lossy[j] = assign_bins(team, MatrixTable(column), own, codes).is_lossy[0]
+        edges.upper[j], edges.values[j], matrix[:, j] = own.upper[0], own.values[0], codes[:, 0]
+    return binned_codes(matrix, schema, edges, binner.has_gaps, binner.is_lossy)
+
+
+def _rank_column(table: Table, schema: Schema, matrix: Array, j: int) -> tuple[Array, bool]:
+    column = np.ascontiguousarray(table.column(j))
+    gaps = np.isnan(column)
+    if j in schema.categories:
+        n_codes = max(1, schema.n_codes(j))
+        matrix[:, j] = np.where(gaps, n_codes, column)
+        return np.arange(float(n_codes)), bool(gaps.any())
+    known = np.flatnonzero(~gaps) if gaps.any() else None
+    order = np.argsort(column) if known is None else known[np.argsort(column[known])]
+    ordered, is_new = column[order], np.ones(len(order), bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=is_new[1:])
+    distinct = ordered[is_new] if len(order) else np.zeros(1)
+    matrix[:, j] = len(distinct)
+    matrix[:, j][order] = np.cumsum(is_new, dtype=np.uint32) - 1
+    return distinct, known is not None
+
+
+def _rank(team: Team, table: Table, schema: Schema) -> Codes:
+    matrix = np.empty(table.shape, np.uint32, order="F")
+    rank = functools.partial(_rank_column, table, schema, matrix)
+    if team.n_threads > 1 and table.shape[0] > 10_000:
+        with ThreadPoolExecutor(team.n_threads) as threads:  # NumPy sorts without the GIL
+            columns = list(threads.map(rank, range(table.shape[1])))
+    else:
+        columns = list(map(rank, range(table.shape[1])))
+    n_codes, has_gaps = np.array([len(distinct) for distinct, _ in columns]), np.array([gaps for _, gaps in columns])
+    features = _describe(schema, n_codes, has_gaps, False, np.cumsum(n_codes) - n_codes)
+    values = np.concatenate([distinct for distinct, _ in columns], dtype=np.float64)
+    return Codes(matrix.astype(np.uint8) if n_codes.max() <= MAX_BINS else matrix, features, values, np.empty(0))
+
+
+def encode(team: Team, table: Table, schema: Schema, max_bins: int | None) -> Codes:
+    """The table's codes; exact ones if `max_bins` is None."""
+    if isinstance(table, MatrixTable) and table.matrix.dtype == np.uint8 and max_bins in (None, MAX_BINS):
+        nothing = np.zeros(schema.n_features, bool)  # bytes are their own bins
+        return binned_codes(table.matrix, schema, _whole_numbers(table.matrix.max(axis=0) + np.int64(1)), nothing, nothing)
+    return _rank(team, table, schema) if max_bins is None else _bin(team, table, schema, max_bins)

@@ -1,0 +1,135 @@
+"""One column as it arrived: numbers, or labels with a code per row."""
+
+from __future__ import annotations
+
+import datetime
+import decimal
+import numbers
+from collections.abc import Iterable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..kernels.compiler import Array
+
+
+class Numbers(NamedTuple):
+    values: Array  # of any real dtype; NaN is a gap
+    kind: str = "number"  # or "date" or "duration", both in seconds
+
+
+class Labels(NamedTuple):
+    codes: Array  # positions in `labels`; -1 is a gap
+    labels: list[Any]
+    is_declared: bool = False  # the column's type lists the labels, so their order counts
+
+
+Column: TypeAlias = Numbers | Labels
+
+
+def is_gap(value: Any) -> bool:
+    try:
+        return value is None or bool(value != value)
+    except TypeError:  # pandas.NA has no truth value
+        return True
+
+
+def in_order(labels: Iterable[Any]) -> list[Any]:
+    """Sorted, even if the labels are of types that do not compare."""
+    labels = list(labels)
+    try:
+        return sorted(labels)
+    except TypeError:
+        return sorted(labels, key=lambda label: (type(label).__name__, repr(label)))
+
+
+def factorize(values: Array, name: str) -> Labels:
+    """Any 1-D array as labels."""
+    if values.dtype.kind not in "OT":
+        distinct, codes = np.unique(values, return_inverse=True)
+        labels = distinct.tolist()
+    else:
+        seen: dict[Any, int] = {}
+        try:
+            codes = np.array([seen.setdefault(value, len(seen)) for value in values.tolist()], np.intp)
+        except TypeError as error:
+            raise TypeError(f"{name}: each argument must be a string or a number ({error})") from None
+        labels = list(seen)
+    return without_gap_labels(Labels(codes, labels))
+
+
+def without_gap_labels(column: Labels) -> Labels:
+    """The same column with plain Python labels, none of them None or NaN."""
+    labels = [label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label for label in column.labels]
+    is_known = np.array([not is_gap(label) for label in labels] + [False])
+    if is_known[:-1].all():
+        return column._replace(labels=labels)
+    codes = np.where(is_known, np.cumsum(is_known) - 1, -1)[column.codes]
+    return Labels(codes, [label for label, known in zip(labels, is_known, strict=False) if known], column.is_declared)
+
+
+def from_array(values: Array, name: str) -> Column:
+    kind = values.dtype.kind
+    if kind in "fiu":
+        return Numbers(values)
+    if kind == "b":
+        return Labels(values.view(np.int8), [False, True])
+    if kind == "M":
+        return Numbers((values - np.datetime64(0, "s")) / np.timedelta64(1, "s"), "date")
+    if kind == "m":
+        return Numbers(values / np.timedelta64(1, "s"), "duration")
+    if kind in "OUST":
+        return settle(factorize(values, name))
+    raise ValueError(f"{name} has the type {values.dtype}; only real numbers, text, booleans and dates are supported")
+
+
+def kind_of(label: Any) -> str:
+    if isinstance(label, bool):
+        return "boolean"
+    if isinstance(label, numbers.Real | decimal.Decimal):
+        return "number"
+    if isinstance(label, datetime.date | np.datetime64):
+        return "date"
+    return "duration" if isinstance(label, datetime.timedelta) else "text"
+
+
+def _as_float(label: Any) -> float:
+    if isinstance(label, np.datetime64):
+        return float((label - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
+    if isinstance(label, datetime.datetime):
+        return (label if label.tzinfo else label.replace(tzinfo=datetime.UTC)).timestamp()
+    if isinstance(label, datetime.date):
+        return (label - datetime.date(1970, 1, 1)).total_seconds()
+    return label.total_seconds() if isinstance(label, datetime.timedelta) else float(label)
+
+
+def as_numbers(column: Labels) -> Numbers | None:
+    """The labels' own values, if all are numbers, all dates or all durations."""
+    kinds = {kind_of(label).replace("boolean", "number") for label in column.labels} or {"number"}
+    if len(kinds) > 1 or kinds == {"text"}:
+        return None
+    return Numbers(np.array([*map(_as_float, column.labels), np.nan])[column.codes], kinds.pop())
+
+
+def settle(column: Labels) -> Column:
+    """A column of Python objects is numeric unless it holds text or booleans."""
+    if column.labels and all(isinstance(label, bool) for label in column.labels):
+        return column
+    return as_numbers(column) or column
+
+
+def as_labels(column: Column, name: str) -> Labels:
+    """Numbers taken as category names. Whole ones become ints, so that 3.0 reads as 3."""
+    if isinstance(column, Labels):
+        return column
+    codes, labels, _ = factorize(column.values, name)
+    return Labels(codes, [int(x) if isinstance(x, float) and x.is_integer() else x for x in labels])
+
+
+def first_row(column: Labels, kind: str) -> str | None:
+    """Where a label of this kind first occurs, as words for an error message."""
+    matches = np.array([kind_of(label) == kind for label in column.labels] + [False])[column.codes]
+    if not matches.any():
+        return None
+    row = int(matches.argmax())
+    return f"row {row}: {column.labels[column.codes[row]]!r}"

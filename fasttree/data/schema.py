@@ -1,0 +1,156 @@
+"""What a model knows of its columns, and how later input is matched to it."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..kernels.binning import MAX_BINS
+from ..kernels.compiler import Array
+from .columns import Column, Labels, as_labels, as_numbers, first_row, in_order, kind_of
+from .frames import Frame, column_title
+from .tables import ColumnTable, MatrixTable, Table
+
+MAX_CATEGORIES = 65_535  # in exact mode; a binned fit takes any number, and pools the rare ones
+_WORDS = {"number": "numbers", "date": "dates", "duration": "durations", "boolean": "booleans", "text": "text"}
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    names: list[str] | None
+    kinds: list[str]  # per column: "number", "date", "duration" or "category"
+    categories: dict[int, list[Any]]  # per categorical column, its labels in the order of their codes
+    pools: bool = False  # labels from the 255th on share the last code
+
+    @property
+    def n_features(self) -> int:
+        return len(self.kinds)
+
+    @functools.cached_property
+    def is_plain(self) -> bool:
+        """Whether a matrix of numbers needs no encoding."""
+        return not self.categories
+
+    @functools.cached_property
+    def _codes(self) -> dict[int, dict[Any, int]]:
+        return {
+            j: {label: min(code, self.n_codes(j) - 1) for code, label in enumerate(labels)}
+            for j, labels in self.categories.items()
+        }
+
+    def n_codes(self, j: int) -> int:
+        """How many codes a column has; 0 unless it is categorical."""
+        n_labels = len(self.categories.get(j, ()))
+        return min(n_labels, MAX_BINS) if self.pools else n_labels
+
+    def labels_of(self, j: int, code: int) -> list[Any]:
+        return self.categories[j][code : None if code == self.n_codes(j) - 1 else code + 1]
+
+    def encode(self, frame: Frame, owner: str = "the model") -> Table:
+        """The frame's columns in this schema's order, with its categories' codes."""
+        order = self._match(frame, owner)
+        if frame.matrix is not None and self.is_plain:
+            return MatrixTable(frame.matrix)
+        encoded = [self._encode_column(j, frame.column(source)) for j, source in enumerate(order)]
+        return ColumnTable([values for values, _ in encoded], [lookup for _, lookup in encoded])
+
+    def _match(self, frame: Frame, owner: str) -> list[int] | range:
+        if self.names and frame.names and self.names != frame.names:
+            positions, known = {name: j for j, name in enumerate(frame.names)}, set(self.names)
+            absent = [name for name in self.names if name not in positions]
+            unknown = [name for name in frame.names if name not in known]
+            if absent or unknown:
+                faults = [f"{words}: {_list(names)}" for words, names in (("missing", absent), ("unseen in fit", unknown)) if names]
+                raise ValueError(f"the columns of X differ from those in fit; {'; '.join(faults)}")
+            return [positions[name] for name in self.names]
+        if frame.shape[1] != self.n_features:
+            raise ValueError(
+                f"X has {frame.shape[1]} features, but {owner} is expecting {self.n_features} features as input"
+            )
+        return range(self.n_features)
+
+    def _encode_column(self, j: int, column: Column) -> tuple[Array, Array | None]:
+        title, kind = column_title(self.names, j), self.kinds[j]
+        if kind == "category":
+            column, codes = as_labels(column, title), self._codes[j]
+            lookup = np.array([codes.get(label, np.nan) for label in column.labels] + [np.nan], np.float32)
+            if np.isnan(lookup).all():
+                _check_same_kinds(title, self.categories[j], column)
+            return column.codes, lookup
+        found = as_numbers(column) if isinstance(column, Labels) else column
+        if found is None:
+            assert isinstance(column, Labels)
+            where = first_row(column, "text")
+            now = f"text now, first in {where}" if where else "mixed types now"
+            raise ValueError(f"{title} was {'numeric' if kind == 'number' else _WORDS[kind]} in fit but holds {now}")
+        if found.kind != kind and not np.isnan(found.values).all():
+            raise ValueError(f"{title} held {_WORDS[kind]} in fit but holds {_WORDS[found.kind]} now")
+        return found.values, None
+
+
+def _list(names: list[str]) -> str:
+    return ", ".join(map(repr, names[:10])) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
+
+
+def _check_same_kinds(title: str, known: list[Any], column: Labels) -> None:
+    """Labels of another type would all count as unknown, and give a silently wrong prediction."""
+    before, now = ({kind_of(label) for label in labels} for labels in (known, column.labels))
+    if before and now and not before & now and (where := first_row(column, min(now))):
+        raise ValueError(
+            f"{title} had {_WORDS[min(before)]} such as {known[0]!r} for categories in fit but holds "
+            f"{_WORDS[min(now)]} now, first in {where}"
+        )
+
+
+def _chosen_columns(frame: Frame, choice: Any) -> set[int]:
+    n_features = frame.shape[1]
+    if isinstance(choice, str) or choice is None:
+        return set(range(n_features)) if choice == "all" else set()
+    items = list(choice)
+    if items and all(isinstance(item, bool | np.bool_) for item in items):
+        if len(items) != n_features:
+            raise ValueError(f"categorical_features is a mask of {len(items)} entries, but X has {n_features} columns")
+        return {j for j, is_chosen in enumerate(items) if is_chosen}
+    for item in items:
+        is_index = isinstance(item, numbers.Integral) and -n_features <= int(item) < n_features
+        if not is_index and not (isinstance(item, str) and item in (frame.names or ())):
+            raise ValueError(f"categorical_features names {item!r}, which is not among the {n_features} columns of X")
+    return {(frame.names or []).index(item) if isinstance(item, str) else int(item) % n_features for item in items}
+
+
+def _learn_categories(column: Labels, title: str, pools: bool) -> list[Any]:
+    labels = column.labels if column.is_declared else in_order(column.labels)
+    if not pools and len(labels) > MAX_CATEGORIES:
+        raise ValueError(
+            f"{title} has {len(labels):,} categories, and exact splitting takes {MAX_CATEGORIES:,} at most. "
+            "Drop the column, or use a learner with max_bins=255, which pools rare categories."
+        )
+    if pools and len(labels) > MAX_BINS:
+        counts = dict(zip(column.labels, np.bincount(column.codes.astype(np.intp) + 1, minlength=len(labels) + 1)[1:], strict=True))
+        common = set(sorted(labels, key=lambda label: -counts[label])[: MAX_BINS - 1])
+        return sorted(labels, key=lambda label: label not in common)
+    return labels
+
+
+def learn_schema(frame: Frame, categorical_features: Any, pools: bool) -> Schema:
+    """Text is always categorical. Other labelled columns are under "auto", and numbers only when chosen."""
+    chosen, is_auto = _chosen_columns(frame, categorical_features), isinstance(categorical_features, str)
+    kinds, categories = ["number"] * frame.shape[1], {}
+    for j in range(frame.shape[1]) if frame.matrix is None else sorted(chosen):
+        column, title = frame.column(j), column_title(frame.names, j)
+        if isinstance(column, Labels) and j not in chosen:
+            if not column.is_declared and first_row(column, "number") and (where := first_row(column, "text")):
+                raise ValueError(
+                    f"{title} mixes numbers with text, first in {where}. Write a gap as None or NaN, "
+                    "or name the column in categorical_features."
+                )
+            column = column if is_auto else as_numbers(column) or column
+        if isinstance(column, Labels) or j in chosen:
+            kinds[j], categories[j] = "category", _learn_categories(as_labels(column, title), title, pools)
+        else:
+            kinds[j] = column.kind
+    return Schema(frame.names, kinds, categories, pools)

@@ -1,0 +1,97 @@
+"""Encoded input: numbers and category codes, with NaN for gaps, handed out a block at a time.
+
+A table never holds a converted copy of the whole input.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..kernels.binning import Matrix
+from ..kernels.compiler import Array, frozen
+
+Rows: TypeAlias = slice | Array
+ALL = slice(None)
+# Cells converted at a time: large enough to keep threads busy, small enough to go unnoticed in memory.
+BLOCK_CELLS = 1 << 21
+
+
+def float_type(*dtypes: Any) -> np.dtype[Any]:
+    """float32 if it holds every value of these types, else float64."""
+    return np.dtype(np.float32 if all(np.can_cast(dtype, np.float32) for dtype in set(dtypes)) else np.float64)
+
+
+def as_matrix(block: Array) -> Matrix:
+    """A kernel's view of a 2-D array. Any slice of a C- or Fortran-ordered one needs no copy."""
+    if block.flags.c_contiguous and block.flags.aligned:
+        return Matrix(frozen(block.reshape(-1)), block.shape[1], 1)
+    if not block.flags.aligned or any(stride <= 0 or stride % block.itemsize for stride in block.strides):
+        return as_matrix(block.copy())
+    row_step, column_step = (stride // block.itemsize for stride in block.strides)
+    extent = (block.shape[0] - 1) * row_step + (block.shape[1] - 1) * column_step + 1
+    cells = np.lib.stride_tricks.as_strided(block, (extent,), (block.itemsize,), writeable=False)
+    return Matrix(cells, row_step, column_step)
+
+
+class Table(ABC):
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]  # float32 or float64
+
+    @abstractmethod
+    def cells(self, rows: Rows, columns: slice = ALL) -> Array:
+        """Part of the table, in `dtype`. It may be a view of the user's array."""
+
+    def column(self, j: int) -> Array:
+        return self.cells(ALL, slice(j, j + 1))[:, 0]
+
+    def block_rows(self) -> int:
+        return max(256, BLOCK_CELLS // self.shape[1])
+
+    def blocks(self, most_rows: int = 1 << 62) -> Iterator[tuple[slice, Matrix]]:
+        step = max(1, min(most_rows, self.block_rows()))
+        for start in range(0, self.shape[0], step):
+            rows = slice(start, min(start + step, self.shape[0]))
+            yield rows, as_matrix(self.cells(rows))
+
+    def take(self, rows: Array) -> Table:
+        return ChosenRows(self, rows)
+
+
+class MatrixTable(Table):
+    def __init__(self, matrix: Array) -> None:
+        self.matrix, self.shape, self.dtype = matrix, matrix.shape, float_type(matrix.dtype)
+
+    def cells(self, rows: Rows, columns: slice = ALL) -> Array:
+        return self.matrix[rows, columns].astype(self.dtype, copy=False)
+
+    def block_rows(self) -> int:
+        return super().block_rows() * (16 if self.matrix.dtype == self.dtype else 1)  # views cost nothing
+
+
+class ColumnTable(Table):
+    """Separate columns. One with a lookup holds positions in it."""
+
+    def __init__(self, columns: list[Array], lookups: list[Array | None]) -> None:
+        self.columns, self.lookups, self.shape = columns, lookups, (len(columns[0]), len(columns))
+        self.dtype = float_type(*((c if k is None else k).dtype for c, k in zip(columns, lookups, strict=True)))
+
+    def cells(self, rows: Rows, columns: slice = ALL) -> Array:
+        chosen = range(self.shape[1])[columns]
+        n_rows = len(range(self.shape[0])[rows]) if isinstance(rows, slice) else len(rows)
+        block = np.empty((len(chosen), n_rows), self.dtype)
+        for line, j in zip(block, chosen, strict=True):
+            values, lookup = self.columns[j][rows], self.lookups[j]
+            line[:] = values if lookup is None else lookup.take(values)
+        return block.T
+
+
+class ChosenRows(Table):
+    def __init__(self, table: Table, rows: Array) -> None:
+        self.table, self.rows, self.shape, self.dtype = table, rows, (len(rows), table.shape[1]), table.dtype
+
+    def cells(self, rows: Rows, columns: slice = ALL) -> Array:
+        return self.table.cells(self.rows[rows], columns)

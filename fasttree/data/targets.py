@@ -1,0 +1,128 @@
+"""Checking and encoding what stands beside X: class labels, numeric targets and row weights."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from typing import Any
+
+import numpy as np
+
+from ..kernels.compiler import Array
+from .columns import Labels, as_numbers, factorize, first_row, from_array, in_order, is_gap
+from .frames import as_array, is_instance
+
+MAX_CLASSES = 65_535
+MAX_TARGET = 1e100  # squares of sums of larger targets would overflow
+
+
+def scikit_learn_class(name: str, fallback: type) -> Any:
+    """scikit-learn's class of this name where the program has loaded it, so that its filters apply."""
+    return getattr(sys.modules.get("sklearn.exceptions"), name, fallback)
+
+
+def read_vector(values: Any, n_rows: int | None, name: str) -> Array:
+    if values is None:
+        raise ValueError(f"this estimator requires {name} to be passed, but the target {name} is None")
+    if is_instance(values, "scipy.sparse", "sparray", "spmatrix"):
+        raise ValueError(f"{name} must be dense, but is a sparse matrix")
+    array = as_array(values, name)
+    if array.dtype == object and isinstance(values, list | tuple) and all(isinstance(x, str) for x in array.flat):
+        array = array.astype(str)
+    if array.ndim == 2 and array.shape[1] == 1 and name != "sample_weight":
+        message = "A column-vector y was passed when a 1d array was expected; it is read as one."
+        warnings.warn(message, scikit_learn_class("DataConversionWarning", UserWarning), stacklevel=5)
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise ValueError(f"{name} should be a 1d array with one entry per row, but has the shape {array.shape}")
+    if n_rows is not None and len(array) != n_rows:
+        raise ValueError(f"X has {n_rows} rows but {name} has {len(array)}: inconsistent numbers of samples")
+    return array
+
+
+def read_numbers(values: Any, n_rows: int | None, name: str) -> Array:
+    """Finite float64 values, one per row."""
+    column = from_array(read_vector(values, n_rows, name), name)
+    numbers = as_numbers(column) if isinstance(column, Labels) else column
+    if numbers is None:
+        assert isinstance(column, Labels)
+        raise ValueError(f"{name} must be numeric, but holds text, first in {first_row(column, 'text')}")
+    array = np.ascontiguousarray(numbers.values, np.float64)
+    if not -MAX_TARGET <= array.min() <= array.max() <= MAX_TARGET:
+        row = int(np.argmin(np.abs(array) <= MAX_TARGET))
+        fault = "NaN" if np.isnan(array[row]) else "infinity" if np.isinf(array[row]) else f"a value beyond ±{MAX_TARGET}"
+        raise ValueError(f"{name} contains {fault}, first in row {row}")
+    return array
+
+
+def read_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight") -> Array | None:
+    if sample_weight is None:
+        return None
+    is_scalar = isinstance(sample_weight, int | float | np.number)
+    weights = read_numbers(np.full(n_rows, sample_weight) if is_scalar else sample_weight, n_rows, name)
+    if weights.min() < 0:
+        row = int(np.argmax(weights < 0))
+        raise ValueError(f"{name} must not be negative, but is {weights[row]} in row {row}")
+    if weights.max() == 0:
+        raise ValueError(f"{name} is zero in every row; at least one weight must be a non-zero number")
+    return weights
+
+
+def _small_whole_classes(labels: Array) -> tuple[Array, Array] | None:
+    """The usual labels, whole numbers in a short range, by counting instead of sorting."""
+    if labels.dtype.kind not in "iu" or labels.min() < 0 or labels.max() > MAX_CLASSES:
+        return None
+    is_used = np.zeros(int(labels.max()) + 1, bool)
+    is_used[labels] = True
+    codes = labels.astype(np.uint16) if is_used.all() else (np.cumsum(is_used) - 1).astype(np.uint16)[labels]
+    return np.flatnonzero(is_used).astype(labels.dtype), codes
+
+
+def read_classes(y: Any, n_rows: int | None, name: str = "y") -> tuple[Array, Array]:
+    """The sorted classes, and each row's position among them."""
+    labels = read_vector(y, n_rows, name)
+    if found := _small_whole_classes(labels):
+        classes, codes = found
+    elif labels.dtype.kind in "OT":
+        column = factorize(labels, name)
+        if column.codes.min() < 0:
+            raise ValueError(f"{name} contains NaN or None, first in row {column.codes.argmin()}; every row needs a class")
+        ordered = in_order(column.labels)
+        positions = {label: code for code, label in enumerate(ordered)}
+        classes = np.fromiter(ordered, object, len(ordered))
+        codes = np.array([positions[label] for label in column.labels])[column.codes]
+    else:
+        classes, codes = np.unique(labels, return_inverse=True)
+        if is_gap(classes[-1]):
+            raise ValueError(f"{name} contains NaN, first in row {np.argmax(labels != labels)}; every row needs a class")
+    for label in classes.tolist() if classes.dtype.kind in "fO" else ():
+        if isinstance(label, float) and not label.is_integer():
+            fault = "infinity" if np.isinf(label) else f"continuous values such as {label}"
+            raise ValueError(f"Unknown label type: {name} contains {fault}. Use a regressor, or name the classes.")
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(f"{name} has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. Use a regressor?")
+    return classes, codes.astype(np.uint16, copy=False)
+
+
+def match_classes(y: Any, n_rows: int, classes: Array, name: str) -> Array:
+    """Each row's position among known classes; -1 for another label."""
+    own, codes = read_classes(y, n_rows, name)
+    positions = {label: code for code, label in enumerate(classes.tolist())}
+    return np.array([positions.get(label, -1) for label in own.tolist()])[codes]
+
+
+def weigh_classes(class_weight: Any, classes: Array, codes: Array, weights: Array | None) -> Array | None:
+    """Row weights with `class_weight` multiplied in."""
+    if class_weight is None:
+        return weights
+    if isinstance(class_weight, str):
+        totals = np.bincount(codes, weights, len(classes))
+        factors = np.divide(totals.sum() / np.count_nonzero(totals), totals, np.zeros(len(classes)), where=totals > 0)
+    else:
+        labels = classes.tolist()
+        unknown = [label for label in class_weight if label not in labels]
+        if unknown and any(label not in class_weight for label in labels):
+            raise ValueError(f"class_weight names {unknown[0]!r}, which is not among the classes {labels[:20]}")
+        factors = np.array([class_weight.get(label, 1.0) for label in labels], np.float64)
+    product = factors[codes] if weights is None else factors[codes] * weights
+    return read_weights(product, len(codes), "sample_weight times class_weight")

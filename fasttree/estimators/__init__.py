@@ -1,0 +1,1 @@
+"""Parameters, validation, fit and predict."""

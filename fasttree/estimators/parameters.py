@@ -1,0 +1,119 @@
+"""What each parameter may be. A name means the same in every estimator, so it is checked here once."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..kernels.binning import MAX_BINS
+
+LARGEST = 2**31 - 1
+
+
+class Allowed(NamedTuple):
+    words: str
+    test: Callable[[Any], bool]
+
+    def __or__(self, other: Allowed) -> Allowed:
+        return Allowed(f"{self.words} or {other.words}", lambda value: self.test(value) or other.test(value))
+
+
+def is_whole(value: Any) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
+
+
+def whole(least: int, most: int | None = None) -> Allowed:
+    words = f"an int of at least {least}" if most is None else f"an int from {least} to {most}"
+    return Allowed(words, lambda value: is_whole(value) and least <= value <= (most or math.inf))
+
+
+def real(interval: str) -> Allowed:
+    """A number in an interval written as usual, such as "(0, 1]"."""
+    low, high = map(float, interval[1:-1].split(","))
+
+    def test(value: Any) -> bool:
+        if isinstance(value, bool) or not isinstance(value, float | numbers.Real):
+            return False
+        return low < value < high or (value == low and interval[0] == "[") or (value == high and interval[-1] == "]")
+
+    return Allowed(f"a number in {interval}", test)
+
+
+def share(interval: str) -> Allowed:
+    inside = real(interval).test
+    return Allowed(f"a float in {interval}", lambda value: not is_whole(value) and inside(value))
+
+
+def one_of(*options: str) -> Allowed:
+    return Allowed(" or ".join(map(repr, options)), lambda value: isinstance(value, str) and value in options)
+
+
+NONE = Allowed("None", lambda value: value is None)
+FLAG = Allowed("True or False", lambda value: isinstance(value, bool | np.bool_))
+NOT_NEGATIVE = real("[0, inf)")
+_WEIGHTS = Allowed(
+    "a dict from class to a weight of at least 0",
+    lambda value: isinstance(value, Mapping) and all(map(NOT_NEGATIVE.test, value.values())),
+)
+_COLUMNS = Allowed(
+    "a list of column names, indices or booleans", lambda value: isinstance(value, Iterable) and not isinstance(value, str)
+)
+_GENERATOR = Allowed("a NumPy generator", lambda value: isinstance(value, np.random.Generator | np.random.RandomState))
+
+ALLOWED = {
+    "bootstrap": FLAG,
+    "categorical_features": one_of("auto", "from_dtype", "all") | _COLUMNS | NONE,
+    "class_weight": one_of("balanced") | _WEIGHTS | NONE,
+    "max_bins": whole(2, MAX_BINS) | one_of("auto") | NONE,
+    "max_depth": whole(1) | NONE,
+    "max_features": one_of("sqrt", "log2") | whole(1) | share("(0, 1]") | NONE,
+    "max_leaf_nodes": whole(2) | NONE,
+    "max_samples": whole(1, LARGEST) | share("(0, inf)") | NONE,
+    "min_impurity_decrease": NOT_NEGATIVE,
+    "min_samples_leaf": whole(1) | share("(0, 1)"),
+    "min_samples_split": whole(2) | share("(0, 1]"),
+    "min_weight_fraction_leaf": real("[0, 0.5]"),
+    "n_estimators": whole(1, LARGEST),
+    "n_jobs": Allowed("an int other than 0", lambda value: is_whole(value) and value != 0) | NONE,
+    "oob_score": FLAG,
+    "random_state": whole(0) | _GENERATOR | NONE,
+    "splitter": one_of("best", "random"),
+    "verbose": whole(0) | FLAG,
+    "voting": one_of("soft", "hard"),
+    "warm_start": FLAG,
+}
+
+
+def check_parameter(name: str, value: Any, allowed: Allowed | None = None, owner: str = "") -> None:
+    words, test = allowed or ALLOWED[name]
+    if not test(value):
+        raise ValueError(f"{owner}{': ' if owner else ''}{name} must be {words}, but is {value!r}")
+
+
+def count_rows(amount: float, n_rows: int) -> int:
+    """A parameter that is a count, or else a share of the rows."""
+    return int(amount) if is_whole(amount) else math.ceil(amount * n_rows)
+
+
+def count_features(max_features: str | float | None, n_features: int) -> int:
+    if max_features is None:
+        return n_features
+    if isinstance(max_features, str):
+        return max(1, int(math.sqrt(n_features) if max_features == "sqrt" else math.log2(n_features)))
+    return min(n_features, int(max_features)) if is_whole(max_features) else max(1, int(max_features * n_features))
+
+
+def draw_seed(random_state: Any) -> int:
+    """One number that all of a fit's randomness follows from. NumPy's global generator is left alone."""
+    if is_whole(random_state):
+        return int(random_state)
+    return int.from_bytes((random_state or np.random.default_rng()).bytes(8), "little")
+
+
+def spread_seed(seed: int, n: int) -> Any:
+    """`n` independent uint64 seeds; a longer list starts with the shorter one."""
+    return np.random.SeedSequence(seed).generate_state(n, np.uint64)

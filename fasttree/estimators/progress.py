@@ -1,0 +1,41 @@
+"""Showing how far a fit has come: a tqdm bar, or plain lines where tqdm is absent."""
+
+from __future__ import annotations
+
+import sys
+import time
+from typing import Any, Self
+
+SECONDS_BETWEEN_LINES = 1.0
+
+
+class Progress:
+    def __init__(self, verbose: int, total: int, unit: str, done: int = 0) -> None:
+        self.is_shown, self.total, self.unit, self.done, self.first = bool(verbose), total, unit, done, done
+        self.started = self.last_line = time.monotonic()
+        self.bar: Any = None
+        if verbose:
+            try:
+                from tqdm.auto import tqdm
+            except ImportError:
+                return
+            self.bar = tqdm(total=total, initial=done, unit=unit, desc="fasttree")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self.bar is not None:
+            self.bar.close()
+
+    def advance(self, count: int, remark: str = "") -> None:
+        self.done += count
+        if self.bar is not None:
+            self.bar.set_postfix_str(remark, refresh=False)
+            self.bar.update(count)
+        elif self.is_shown and (self.done == self.total or time.monotonic() > self.last_line + SECONDS_BETWEEN_LINES):
+            self.last_line = time.monotonic()
+            spent = self.last_line - self.started
+            left = spent * (self.total - self.done) / (self.done - self.first)
+            line = f"fasttree: {self.done}/{self.total} {self.unit}s, {spent:.1f} s spent, {left:.1f} s left"
+            print(f"{line}, {remark}" if remark else line, file=sys.stderr)

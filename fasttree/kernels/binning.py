@@ -1,0 +1,208 @@
+"""Turning numbers into bin codes, and the binned table that growers read."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numba import int64, uint64
+
+from .compiler import Array, kernel, step
+from .machine import choose, count_below
+from .parallel import Team, parallel_for
+
+MAX_BINS = 255  # with one more code for gaps, a byte
+EDGE_SLOTS = 256 + 16  # a feature's edges, padded with +inf, then every 16th of them again
+# Rows binned at a time: the block's input must stay in the cache while its columns are read in turn.
+BLOCK_ROWS = 256
+# A node with more than this share of the rows reads the column-major codes, a smaller one the row-major.
+COLUMN_MAJOR_SHARE = 1 / 24
+
+# A feature's values have the codes below `n_codes`; a gap has the code `n_codes`.
+FEATURE = np.dtype(
+    [
+        ("first", np.int64),
+        ("n_codes", np.int64),
+        ("has_gaps", np.bool_),
+        ("is_categorical", np.bool_),
+        ("is_lossy", np.bool_),  # some bin holds several values, so thresholds must be bin edges
+    ],
+    align=True,
+)
+
+
+class Matrix(NamedTuple):
+    """A 2-D array of either memory order, as one type."""
+
+    cells: Array
+    row_step: int
+    column_step: int
+
+    @step
+    def at(self, row: int, column: int) -> float:
+        return self.cells[uint64(int64(row) * self.row_step + int64(column) * self.column_step)]
+
+
+class Bins(NamedTuple):
+    """The training table as codes: uint8 bins, or in exact mode uint32 ranks of the distinct values."""
+
+    by_row: Matrix
+    by_column: Matrix  # the same codes; where memory is short, the very same matrix
+    n_rows: int
+    features: Array  # FEATURE per column
+    values: Array  # values[first + code]: the code's value, or the centre of its bin
+    edges: Array  # edges[first + code]: the bin's upper edge; empty in exact mode
+
+    @step
+    def layout_for(self, n_rows: int) -> Matrix:
+        return self.by_column if n_rows > COLUMN_MAJOR_SHARE * self.n_rows else self.by_row
+
+    @step
+    def last_code_within(self, feature: int, low: int, high: int, bound: float) -> int:
+        """The last code from `low` to `high - 1` whose value is at most `bound`, or else `low`."""
+        first = self.features[feature].first
+        while high - low > 1:
+            middle = (low + high) >> 1
+            within = self.values[first + middle] <= bound
+            low, high = choose(within, middle, low), choose(within, high, middle)
+        return low
+
+    @step
+    def threshold_between(self, feature: int, low: int, high: int) -> float:
+        """The threshold for a cut whose nearest rows have the codes `low` and `high`."""
+        column = self.features[feature]
+        if high >= column.n_codes:
+            return np.inf  # only gaps go right
+        middle = midpoint(self.values[column.first + low], self.values[column.first + high])
+        if not column.is_lossy:
+            return middle
+        return self.edges[column.first + self.last_code_within(feature, low, high, middle)]
+
+
+@step
+def midpoint(low: float, high: float) -> float:
+    """A number in [low, high), midway where floats allow it."""
+    middle = 0.5 * low + 0.5 * high
+    return middle if low <= middle < high else low
+
+
+@step
+def _count_distinct(column: Array, distinct: Array, counts: Array) -> int:
+    """Run-length encode a sorted column, up to the NaNs at its end."""
+    n = 0
+    for value in column:
+        if value != value:
+            break
+        if n == 0 or value != distinct[n - 1]:
+            distinct[n], counts[n] = value, 0.0
+            n += 1
+        counts[n - 1] += 1.0
+    return n
+
+
+@step
+def _weigh_boundaries(distinct: Array, mass: Array, n: int, n_rows: int, max_bins: int) -> None:
+    """Replace each value's count by how much the boundary above it deserves an edge; the sum is 2.
+
+    Half follows the rows, as quantiles do. Half follows the square root of the distance between the
+    neighbours, which keeps a heavy tail apart. Both are capped, so that neither a very common value nor a
+    wild outlier takes the bins.
+    """
+    most_rows = n_rows / max_bins
+    bulk = 0.5 * distinct[n - 2 - n // 100] - 0.5 * distinct[1 + n // 100]
+    widest = 4.0 * bulk if 0.0 < bulk < 1e300 else 1.0
+    all_rows, all_spread = 0.0, 1e-300
+    for i in range(n - 1):
+        mass[i] = min(0.5 * (mass[i] + mass[i + 1]), most_rows)
+        all_rows += mass[i]
+        all_spread += math.sqrt(min(0.5 * distinct[i + 1] - 0.5 * distinct[i], widest))
+    per_row, per_spread = 1.0 / all_rows, 1.0 / all_spread
+    for i in range(n - 1):
+        spread = math.sqrt(min(0.5 * distinct[i + 1] - 0.5 * distinct[i], widest))
+        mass[i] = mass[i] * per_row + spread * per_spread
+
+
+@step
+def _place_edges(
+    feature: int, worker: int, sample: Array, max_bins: int, work: Array, edges: Array, values: Array
+) -> None:
+    distinct, mass = work[worker, 0], work[worker, 1]
+    n = _count_distinct(sample[feature], distinct, mass)
+    if n > max_bins:
+        _weigh_boundaries(distinct, mass, n, sample.shape[1], max_bins)
+    code, first, gathered, remaining = 0, 0, 0.0, 2.0
+    for i in range(n - 1):
+        gathered += mass[i]
+        bins_left = max_bins - code
+        if bins_left > 1 and (n - i <= bins_left or gathered * bins_left >= remaining):
+            edges[feature, code] = midpoint(distinct[i], distinct[i + 1])
+            values[feature, code] = midpoint(distinct[first], distinct[i])
+            code, first, gathered, remaining = code + 1, i + 1, 0.0, remaining - gathered
+    values[feature, code] = midpoint(distinct[first], distinct[n - 1]) if n else 0.0
+
+
+@kernel
+def place_edges(team: Team, sample: Array, max_bins: int, work: Array, edges: Array, values: Array) -> None:
+    """Choose each feature's bins from its sorted `sample[feature]`.
+
+    Writes `edges[feature, code]`, which comes filled with +inf, and `values[feature, code]`.
+    `work` has the shape (threads, 2, sample rows).
+    """
+    parallel_for(team, len(sample), _place_edges, (sample, max_bins, work, edges, values))
+
+
+class Binner(NamedTuple):
+    """What `assign_bins` looks up, and what it finds out, per feature."""
+
+    edges: Array  # (features, EDGE_SLOTS), in the input's float type
+    values: Array  # (features, 256), likewise
+    gap_codes: Array
+    has_gaps: Array
+    is_lossy: Array  # some value differs from its bin's value
+
+
+@step
+def find_bin(edges: Array, feature: int, value: float) -> int:
+    """How many edges lie below the value, in two vector comparisons."""
+    coarse = 16 * count_below(edges, (feature, 256), 16, value)
+    return coarse + count_below(edges, (feature, coarse), 16, value)
+
+
+@step
+def _assign_block(block: int, worker: int, X: Matrix, n_rows: int, binner: Binner, codes: Matrix) -> None:
+    for feature in range(len(binner.edges)):
+        gap_code, has_gaps, is_lossy = int64(binner.gap_codes[feature]), False, False
+        for row in range(block * BLOCK_ROWS, min(n_rows, (block + 1) * BLOCK_ROWS)):
+            value = X.at(row, feature)
+            code, is_gap = find_bin(binner.edges, feature, value), value != value
+            has_gaps |= is_gap
+            is_lossy |= (value != binner.values[feature, uint64(code)]) & (not is_gap)
+            cell = uint64(row * codes.row_step + feature * codes.column_step)
+            codes.cells[cell] = choose(is_gap, gap_code, code)
+        if has_gaps and not binner.has_gaps[feature]:
+            binner.has_gaps[feature] = True
+        if is_lossy and not binner.is_lossy[feature]:
+            binner.is_lossy[feature] = True
+
+
+@kernel
+def assign_bins(team: Team, X: Matrix, n_rows: int, binner: Binner, codes: Matrix) -> None:
+    parallel_for(team, -(-n_rows // BLOCK_ROWS), _assign_block, (X, n_rows, binner, codes))
+
+
+TILE = 64  # a transposed tile's side: one cache line of bytes
+
+
+@step
+def _transpose_band(band: int, worker: int, source: Array, target: Array) -> None:
+    n_rows, n_columns = source.shape
+    for first in range(0, n_columns, TILE):
+        for column in range(first, min(n_columns, first + TILE)):
+            for row in range(band * TILE, min(n_rows, (band + 1) * TILE)):
+                target[uint64(column), uint64(row)] = source[uint64(row), uint64(column)]
+
+
+@kernel
+def transpose(team: Team, source: Array, target: Array) -> None:
+    parallel_for(team, -(-len(source) // TILE), _transpose_band, (source, target))

@@ -1,0 +1,104 @@
+"""How kernels are compiled: `kernel` for what Python calls, `step` for what kernels call.
+
+Numba optimises and assembles every function, then again inside each caller, so code written as many small
+functions compiles slowly. A step is only translated; the kernel that uses it inlines and optimises it once.
+Neither counts references, so views and bundles of arrays are free, and neither can allocate.
+
+A bundle is a `NamedTuple` of arrays and numbers. Its methods, if marked as steps, can be called in kernels
+and are chosen by the bundle's class at compile time. That is how one grower serves every criterion.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numba import njit, types
+from numba.core import codegen, compiler, config
+from numba.core.registry import cpu_target
+from numba.core.typing import templates
+from numba.extending import lower_builtin
+
+from .cache import KernelCache
+
+Array: TypeAlias = np.ndarray[Any, Any]
+Record: TypeAlias = Any  # one item of a structured array: its fields read and write the array
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_TEMPLATES: dict[Callable[..., Any], type] = {}
+
+
+def kernel(function: Function, **options: Any) -> Function:
+    """Compile `function` on its first call from Python, cache it, and release the GIL while it runs."""
+    settings = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+    dispatcher = njit(**settings | options)(function)
+    dispatcher._cache = KernelCache(function)
+    return dispatcher
+
+
+class _LinkOnlyLibrary(codegen.JITCodeLibrary):
+    """Holds a step's LLVM code for its callers, and never turns it into machine code."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+@functools.cache
+def translate(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:
+    """Numba's compile result for one specialisation of a step."""
+    flags = compiler.Flags()
+    flags.nrt = False
+    flags.error_model = "numpy"
+    flags.boundscheck = bool(config.BOUNDSCHECK)
+    flags.forceinline = flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    target = cpu_target.target_context
+    library = _LinkOnlyLibrary(target.codegen(), function.__qualname__)
+    return compiler.compile_extra(
+        cpu_target.typing_context, target, function, argument_types, None, flags, {}, library=library
+    )
+
+
+def step(function: Function) -> Function:
+    """Let compiled code call `function`, with positional arguments. Python still sees the plain function."""
+
+    class Template(templates.AbstractTemplate):
+        key = staticmethod(function)
+
+        def generic(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+            receiver = getattr(self, "this", None)
+            plain = tuple(types.unliteral(argument) for argument in arguments)
+            result = translate(function, plain if receiver is None else (receiver, *plain))
+            return templates.signature(result.signature.return_type, *plain, recvr=receiver)
+
+    @lower_builtin(function, types.VarArg(types.Any))
+    def call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        result = translate(function, signature.args)
+        context.add_linking_libs([result.library])
+        if len(arguments) < len(signature.args):  # Numba takes a bundle without fields for no receiver at all
+            arguments = [context.get_constant_null(signature.args[0]), *arguments]
+        return context.call_internal(builder, result.fndesc, result.signature, arguments)
+
+    _TEMPLATES[function] = Template
+    templates.infer_global(function, types.Function(Template))
+    return function
+
+
+@templates.infer_getattr
+class _BundleMethods(templates.AttributeTemplate):
+    key = types.BaseNamedTuple
+
+    def generic_resolve(self, bundle: Any, name: str) -> Any:
+        template = _TEMPLATES.get(vars(bundle.instance_class).get(name))  # type: ignore[arg-type]
+        return types.BoundFunction(template, bundle) if template else None
+
+
+def frozen(array: Array) -> Array:
+    """A read-only view. Inputs cross the border this way, so writability causes no second compile."""
+    view = array.view(np.ndarray)
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,163 @@
+"""Split criteria: how the sums on the two sides of a cut become a gain.
+
+A criterion is a bundle with four steps:
+
+- `impurity(variance, samples, node, value)`: the node's impurity, given the variance of its targets.
+- `score(cuts, j)`: the worth of the eight cuts from `j` on.
+- `baseline(cuts)`: the worth of not cutting. A cut's gain, the fall in weight × impurity, is the difference.
+- `noise(node, centre)`: how far rounding can move a gain, beyond its relative error.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .compiler import Array, Record, step
+from .lanes import Lanes, load, log, maximum, splat, where
+
+# The channels that are summed over rows. Of the classes present in a node, the last has no channel: it is
+# what remains of the weight. Two classes therefore cost as little as one regression target.
+WEIGHT, ROWS, TARGETS = 0, 1, 2
+ROUNDING = 1e-14
+
+
+class Cuts(NamedTuple):
+    """Candidate cuts, as the sums on their left."""
+
+    left: Array  # (channels, cuts)
+    shift: Array  # per channel, what is added to every cut's left: the gaps' sums, or nothing
+    total: Array  # per channel, the sum on both sides
+    n_channels: int
+    centre: float  # regression targets are summed with this taken off
+
+    @step
+    def sums(self, channel: int, j: int) -> Lanes:
+        return load(self.left, (channel, j)) + self.shift[channel]
+
+
+@step
+def _deviations(cuts: Cuts, j: int) -> tuple[Lanes, Lanes, Lanes]:
+    """How far the left sums lie from their fair share: the sum, the sum of squares, and their scale."""
+    left, weight = cuts.sums(WEIGHT, j), cuts.total[WEIGHT]
+    share, added, squared = left * (1.0 / weight), splat(0.0), splat(0.0)
+    for channel in range(TARGETS, cuts.n_channels):
+        deviation = cuts.sums(channel, j) - share * cuts.total[channel]
+        added += deviation
+        squared += deviation * deviation
+    return added, squared, share * (weight - left)
+
+
+@step
+def _variance_is_impurity(self: object, variance: float, samples: Array, node: Record, value: Array) -> float:
+    return variance
+
+
+@step
+def _no_baseline(self: object, cuts: Cuts) -> float:
+    return 0.0
+
+
+@step
+def _no_noise(self: object, node: Record, centre: float) -> float:
+    return 0.0
+
+
+class SquaredError(NamedTuple):
+    impurity = _variance_is_impurity  # type: ignore[misc]
+    baseline = _no_baseline  # type: ignore[misc]
+    noise = _no_noise  # type: ignore[misc]
+
+    @step
+    def score(self, cuts: Cuts, j: int) -> Lanes:
+        _, squared, scale = _deviations(cuts, j)
+        return squared / scale
+
+
+class Gini(NamedTuple):
+    """The summed variance of one-hot classes. The last class deviates by minus the others' sum."""
+
+    impurity = _variance_is_impurity  # type: ignore[misc]
+    baseline = _no_baseline  # type: ignore[misc]
+    noise = _no_noise  # type: ignore[misc]
+
+    @step
+    def score(self, cuts: Cuts, j: int) -> Lanes:
+        added, squared, scale = _deviations(cuts, j)
+        return (squared + added * added) / scale
+
+
+@step
+def x_log_x(x: Lanes) -> Lanes:
+    return x * log(maximum(x, 1e-300))
+
+
+@step
+def _both_sides(left: Lanes, total: float) -> Lanes:
+    return x_log_x(left) + x_log_x(maximum(total - left, 0.0))
+
+
+class Entropy(NamedTuple):
+    """In bits."""
+
+    @step
+    def impurity(self, variance: float, samples: Array, node: Record, value: Array) -> float:
+        entropy = 0.0
+        for weight in value:
+            if weight > 0:
+                entropy -= weight / node.weight * math.log2(weight / node.weight)
+        return entropy
+
+    @step
+    def score(self, cuts: Cuts, j: int) -> Lanes:
+        scale = 1.0 / cuts.total[WEIGHT]  # shares keep the logarithms, and so their rounding, small
+        last, last_total = cuts.sums(WEIGHT, j) * scale, 1.0
+        score = 0.0 - _both_sides(last, last_total)
+        for channel in range(TARGETS, cuts.n_channels):
+            left, total = cuts.sums(channel, j) * scale, cuts.total[channel] * scale
+            score += _both_sides(left, total)
+            last, last_total = last - left, last_total - total
+        score += _both_sides(maximum(last, 0.0), last_total)
+        return score * (cuts.total[WEIGHT] / math.log(2.0))
+
+    @step
+    def baseline(self, cuts: Cuts) -> float:
+        score, last = 0.0, 1.0
+        for channel in range(TARGETS, cuts.n_channels):
+            share = cuts.total[channel] / cuts.total[WEIGHT]
+            score += share * math.log2(max(share, 1e-300))
+            last -= share
+        return (score + max(last, 0.0) * math.log2(max(last, 1e-300))) * cuts.total[WEIGHT]
+
+    @step
+    def noise(self, node: Record, centre: float) -> float:
+        return 20 * ROUNDING * node.weight
+
+
+class Poisson(NamedTuple):
+    """Half the Poisson deviance. A side whose targets are all zero is not allowed: its mean has no log."""
+
+    baseline = _no_baseline  # type: ignore[misc]
+
+    @step
+    def impurity(self, variance: float, samples: Array, node: Record, value: Array) -> float:
+        deviance, mean = 0.0, value[0]
+        for sample in samples:
+            if sample.target > 0:
+                deviance += sample.weight * sample.target * math.log(sample.target / mean)
+        return max(deviance / node.weight, 0.0)
+
+    @step
+    def score(self, cuts: Cuts, j: int) -> Lanes:
+        weight, left_weight = cuts.total[WEIGHT], cuts.sums(WEIGHT, j)
+        total = cuts.total[TARGETS] + cuts.centre * weight
+        left = cuts.sums(TARGETS, j) + left_weight * cuts.centre
+        right, mean = total - left, total / weight
+        score = left * log(left / (left_weight * mean)) + right * log(right / ((weight - left_weight) * mean))
+        return where((left > 1e-11 * total) & (right > 1e-11 * total), score, -np.inf)
+
+    @step
+    def noise(self, node: Record, centre: float) -> float:
+        return ROUNDING * node.weight * centre

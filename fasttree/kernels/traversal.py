@@ -1,0 +1,220 @@
+"""Prediction: walking rows down trees.
+
+Many rows walk a tree together, a level at a time, so their cache misses overlap and nothing branches on the
+data. A row stops at a leaf, or at a node that blends its gap; `add_blend` finishes those.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import int64, uint64
+
+from .binning import Matrix
+from .compiler import Array, kernel, step
+from .machine import choose, prefetch, stack_array
+from .nodes import BIT_SET, GAP_RIGHT, NO_CHILD, Routes, bit_set_branch, branch, threshold_branch
+from .parallel import Team, parallel_for
+
+# Rows that walk together: enough to hide a miss, few enough that their cells stay in the cache.
+FLOCK = 256
+# A blend's pending branches. The heaviest is visited last, so each further one has at most half the share.
+BLEND_DEPTH = 64
+
+
+class AnySplit(NamedTuple):
+    """Steps through every kind of node."""
+
+    @step
+    def branch(self, routes: Routes, tree: int, node: int, x: float) -> int:
+        return branch(routes, tree, node, x)
+
+
+class Thresholds(NamedTuple):
+    """For trees of thresholds and learned directions alone."""
+
+    @step
+    def branch(self, routes: Routes, tree: int, node: int, x: float) -> int:
+        if x != x:
+            return int64(routes.gap[uint64(node)])
+        return threshold_branch(routes, node, x)
+
+
+class Binary(NamedTuple):
+    """For trees with bit sets too. It answers both ways and selects, as the kind of node is a coin toss."""
+
+    @step
+    def branch(self, routes: Routes, tree: int, node: int, x: float) -> int:
+        is_gap, has_set = x != x, routes.kind[uint64(node)] == BIT_SET
+        looks_up = has_set & (not is_gap)
+        start = routes.starts[tree, 1] + int64(choose(looks_up, routes.threshold[uint64(node)], 0.0))
+        in_set = bit_set_branch(routes.categories, choose(looks_up, start, 0), int64(choose(looks_up, x, 0.0)))
+        known = choose(has_set, in_set, threshold_branch(routes, node, x))
+        return choose(is_gap, int64(routes.gap[uint64(node)] == GAP_RIGHT), known)
+
+
+@step
+def walk(routes: Routes, stepper: Any, tree: int, X: Matrix, rows: Array, ends: Array) -> None:
+    """Write, for each of up to `FLOCK` rows, the node where it stops."""
+    live, first, n_live = stack_array(FLOCK, np.int64), routes.starts[tree, 0], 0
+    for i in range(len(rows)):
+        live[i], ends[i] = i, first
+    n_live = len(rows) if routes.feature[first] >= 0 else 0
+    while n_live:
+        kept = 0
+        for k in range(n_live):
+            i = uint64(live[k])
+            node = ends[i]
+            x = X.at(rows[i], routes.feature[uint64(node)])
+            taken = stepper.branch(routes, tree, node, x)
+            child = first + routes.left[uint64(node)] + taken
+            prefetch(routes.threshold, child)
+            prefetch(routes.left, child)
+            prefetch(routes.feature, child)
+            ends[i], live[uint64(kept)] = choose(taken != NO_CHILD, child, node), i
+            kept += taken != NO_CHILD
+        n_live = 0
+        for k in range(kept):
+            i = live[k]
+            live[uint64(n_live)] = i
+            n_live += routes.feature[uint64(ends[uint64(i)])] >= 0
+
+
+@step
+def descend(routes: Routes, tree: int, node: int, X: Matrix, row: int) -> int:
+    """Where one row stops, from `node` on."""
+    while routes.feature[uint64(node)] >= 0:
+        taken = branch(routes, tree, node, X.at(row, routes.feature[uint64(node)]))
+        if taken == NO_CHILD:
+            break
+        node = routes.starts[tree, 0] + routes.left[uint64(node)] + taken
+    return node
+
+
+@step
+def heaviest_child(routes: Routes, tree: int, node: int) -> int:
+    first = routes.starts[tree, 0]
+    heaviest = first + routes.left[node]
+    for child in range(heaviest + 1, first + routes.right[node] + 1):
+        if routes.weight[child] > routes.weight[heaviest]:
+            heaviest = child
+    return heaviest
+
+
+@step
+def add_blend(routes: Routes, value: Array, tree: int, node: int, X: Matrix, row: int, out: Array) -> None:
+    """Add to `out` the values of the leaves below `node`, each by the share of the row that reaches it."""
+    parents, cursors = stack_array(BLEND_DEPTH, np.int64), stack_array(BLEND_DEPTH, np.int64)
+    heaviest, shares = stack_array(BLEND_DEPTH, np.int64), stack_array(BLEND_DEPTH, np.float64)
+    first, depth, share = routes.starts[tree, 0], 0, 1.0
+    while True:
+        node = descend(routes, tree, node, X, row) if share > 0 else node
+        if routes.feature[node] < 0 or not routes.weight[node] > 0 or not share > 0 or depth == BLEND_DEPTH:
+            for k in range(value.shape[1]):
+                out[k] += share * value[node, k]
+        else:
+            parents[depth], cursors[depth], shares[depth] = node, first + routes.left[node], share
+            heaviest[depth] = heaviest_child(routes, tree, node)
+            depth += 1
+        if depth == 0:
+            return
+        top = depth - 1
+        node = cursors[top] + (cursors[top] == heaviest[top])
+        cursors[top] = node + 1
+        if node > first + routes.right[parents[top]]:
+            node, depth = heaviest[top], top
+        share = shares[top] * (routes.weight[node] / routes.weight[parents[top]])
+
+
+@step
+def first_largest(values: Array) -> int:
+    """The first of the largest values, where a difference within rounding is none."""
+    best = 0
+    for k in range(1, len(values)):
+        best = choose(values[k] > values[best] + 1e-12, k, best)
+    return best
+
+
+class Sums(NamedTuple):
+    """Adds each tree's value to the row's line of `out`."""
+
+    value: Array
+    out: Array
+
+    @step
+    def record(self, routes: Routes, tree: int, X: Matrix, rows: Array, ends: Array) -> None:
+        for node in ends:
+            prefetch(self.value, (node, 0))
+        for i in range(len(rows)):
+            for k in range(self.value.shape[1]):
+                self.out[uint64(rows[i]), k] += self.value[uint64(ends[i]), k]
+
+
+class Blends(NamedTuple):
+    """As `Sums`, for trees that blend gaps, or that vote."""
+
+    value: Array
+    out: Array
+    votes: bool
+    blend: Array  # (rows, k) zeros if the trees vote
+
+    @step
+    def record(self, routes: Routes, tree: int, X: Matrix, rows: Array, ends: Array) -> None:
+        for i in range(len(rows)):
+            line = self.blend[rows[i]] if self.votes else self.out[rows[i]]
+            add_blend(routes, self.value, tree, ends[i], X, rows[i], line)
+            if self.votes:
+                self.out[rows[i], first_largest(line)] += 1.0
+                for k in range(len(line)):
+                    line[k] = 0.0
+
+
+class Leaves(NamedTuple):
+    """Writes each tree's leaf to `out[row, tree]`. A blended gap follows the heaviest branch."""
+
+    out: Array
+
+    @step
+    def record(self, routes: Routes, tree: int, X: Matrix, rows: Array, ends: Array) -> None:
+        for i in range(len(rows)):
+            node = ends[i]
+            while routes.feature[node] >= 0:
+                node = descend(routes, tree, heaviest_child(routes, tree, node), X, rows[i])
+            self.out[rows[i], tree] = node - routes.starts[tree, 0]
+
+
+class Batch(NamedTuple):
+    X: Matrix
+    n_rows: int
+    slab: int  # rows per task; a tree stays in the cache while they all walk it
+    skipped: Array  # (trees, bytes): bit `first_bit + row` set keeps the row from the tree; may be empty
+    first_bit: int
+
+
+@step
+def _walk_slab(slab: int, worker: int, routes: Routes, stepper: Any, batch: Batch, recorder: Any) -> None:
+    rows, ends = stack_array(FLOCK, np.int64), stack_array(FLOCK, np.int64)
+    stop = min(batch.n_rows, (slab + 1) * batch.slab)
+    for tree in range(len(routes.starts) - 1):
+        row = slab * batch.slab
+        while row < stop:
+            n = 0
+            while n < FLOCK and row < stop:
+                rows[uint64(n)], bit = row, batch.first_bit + row
+                n += 1 - ((batch.skipped[tree, bit >> 3] >> (bit & 7)) & 1) if len(batch.skipped) else 1
+                row += 1
+            walk(routes, stepper, tree, batch.X, rows[:n], ends)
+            recorder.record(routes, tree, batch.X, rows[:n], ends[:n])
+
+
+@kernel
+def walk_trees(team: Team, routes: Routes, stepper: Any, batch: Batch, recorder: Any) -> None:
+    """Walk every row down every tree, and hand the nodes reached to the recorder."""
+    parallel_for(team, -(-batch.n_rows // batch.slab), _walk_slab, (routes, stepper, batch, recorder))
+
+
+@kernel
+def pick_largest(values: Array, picks: Array) -> None:
+    for row in range(len(picks)):
+        picks[row] = first_largest(values[row])

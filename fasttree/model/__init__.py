@@ -1,0 +1,1 @@
+"""The fitted model: flat arrays, prediction from them, and their file."""

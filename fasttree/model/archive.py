@@ -1,0 +1,114 @@
+"""The container under a model file: a JSON header and named arrays, checksummed and written atomically."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import mmap
+import os
+import struct
+import uuid
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+
+import numpy as np
+
+from ..kernels.compiler import Array
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+MAGIC = b"\x89fasttree\r\n\x1a"
+VERSION = 1
+PREFIX = struct.Struct("<12sIQQI4x")  # magic, version, the file's size, the header's size, CRC-32 of the rest
+ALIGNMENT = 64
+MAX_HEADER_BYTES = 1 << 28
+_DTYPES = ("|b1", "|u1", "<u2", "<u4", "<u8", "<i4", "<i8", "<f4", "<f8")
+
+
+class ModelFileError(ValueError):
+    """The file is not a model that this version can open."""
+
+
+@contextlib.contextmanager
+def replacing(path: PathLike) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` only once it is whole and on the disk."""
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:12]}.part")
+    try:
+        with open(draft, "xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if target.is_file():
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
+    except OSError as error:
+        if error.errno is None or error.filename not in (None, str(draft)):
+            raise
+        raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def _padding(size: int) -> bytes:
+    return bytes(-size % ALIGNMENT)
+
+
+def write_archive(path: PathLike, header: dict[str, Any], arrays: dict[str, Array]) -> None:
+    arrays = {name: np.ascontiguousarray(array, array.dtype.newbyteorder("<")) for name, array in arrays.items()}
+    index = [[name, array.dtype.str, array.shape] for name, array in arrays.items()]
+    text = json.dumps(header | {"arrays": index}, allow_nan=False).encode()
+    if len(text) > MAX_HEADER_BYTES:
+        raise ValueError(f"the model's names and labels take {len(text):,} bytes; the limit is {MAX_HEADER_BYTES:,}")
+    parts: list[Any] = [text, _padding(PREFIX.size + len(text))]
+    for array in arrays.values():
+        parts += [array.reshape(-1).view(np.uint8), _padding(array.nbytes)]
+    checksum = 0
+    for part in parts:
+        checksum = zlib.crc32(part, checksum)
+    with replacing(path) as file:
+        file.write(PREFIX.pack(MAGIC, VERSION, PREFIX.size + sum(map(len, parts)), len(text), checksum))
+        file.writelines(parts)
+
+
+def _read_prefix(file: IO[bytes]) -> tuple[int, int, int]:
+    prefix, found = file.read(PREFIX.size), os.fstat(file.fileno()).st_size
+    if len(prefix) < PREFIX.size or not prefix.startswith(MAGIC):
+        raise ModelFileError("it is empty" if not prefix else "it is not a fasttree model file")
+    _, version, size, header_size, checksum = PREFIX.unpack(prefix)
+    if version > VERSION:
+        raise ModelFileError(f"it has format {version}, newer than this fasttree's {VERSION}; upgrade fasttree")
+    if size != found:
+        raise ModelFileError(f"it is damaged: it has {found:,} bytes and should have {size:,}")
+    if version < 1 or header_size > min(size - PREFIX.size, MAX_HEADER_BYTES):
+        raise ModelFileError("it is damaged: its version is 0 or its header is oversized")
+    return size, header_size, checksum
+
+
+def read_archive(path: PathLike, maps: bool = False) -> tuple[dict[str, Any], dict[str, Array]]:
+    """The header and the arrays, which are read-only views of one buffer: with `maps`, of the file itself."""
+    with open(path, "rb") as file:
+        size, header_size, checksum = _read_prefix(file)
+        if maps:
+            content = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+        else:
+            file.seek(0)
+            content = np.fromfile(file, np.uint8, size)
+            content.flags.writeable = False
+    if zlib.crc32(content[PREFIX.size :].data) != checksum:
+        raise ModelFileError("it is damaged: its checksum does not match")
+    start, arrays = PREFIX.size + header_size, {}
+    header = json.loads(content[PREFIX.size : start].tobytes())
+    for name, dtype, shape in header.pop("arrays"):
+        if dtype not in _DTYPES or not all(type(side) is int and 0 <= side < 2**48 for side in shape):
+            raise ModelFileError(f"it is damaged: the array {name!r} has no valid type and shape")
+        start += len(_padding(start))
+        stop = start + math.prod(shape) * np.dtype(dtype).itemsize
+        if stop > len(content):
+            raise ModelFileError(f"it is damaged: the array {name!r} is oversized, larger than the file")
+        arrays[name], start = content[start:stop].view(dtype).reshape(shape), stop
+    return header, arrays

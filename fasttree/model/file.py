@@ -1,0 +1,80 @@
+"""A model as a header and arrays, and back. Nothing that is read reaches a kernel unchecked."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..data.schema import Schema
+from ..kernels import structure
+from ..kernels.compiler import Array
+from ..kernels.nodes import Nodes
+from .archive import ModelFileError
+from .fitted import Model
+from .plain import from_plain, to_plain
+from .trees import DTYPES, Trees
+
+_KINDS = ("number", "date", "duration", "category")
+
+
+def require(condition: Any, fault: str) -> None:
+    if not condition:
+        raise ModelFileError(f"it is damaged: {fault}")
+
+
+def pack_schema(schema: Schema) -> dict[str, Any]:
+    categories = [to_plain(schema.categories.get(j)) for j in range(schema.n_features)]
+    return {"names": schema.names, "kinds": schema.kinds, "categories": categories, "pools": schema.pools}
+
+
+def unpack_schema(header: dict[str, Any]) -> Schema:
+    names, kinds, categories = header["names"], header["kinds"], from_plain(header["categories"])
+    require(isinstance(kinds, list) and kinds and all(kind in _KINDS for kind in kinds), "a column's kind is unknown")
+    require(len(categories) == len(kinds) and isinstance(header["pools"], bool), "the columns are inconsistent")
+    if names is not None:
+        is_text = isinstance(names, list) and all(isinstance(name, str) for name in names)
+        require(is_text and len(names) == len(set(names)) == len(kinds), "the column names are inconsistent")
+    for kind, labels in zip(kinds, categories, strict=True):
+        is_distinct = isinstance(labels, list) and len(set(labels)) == len(labels)
+        require(is_distinct if kind == "category" else labels is None, "a column's categories are inconsistent")
+    return Schema(names, kinds, {j: x for j, x in enumerate(categories) if x is not None}, header["pools"])
+
+
+def pack_model(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
+    large = {name: x for name, x in model.records.items() if isinstance(x, np.ndarray)}
+    header = {
+        "schema": pack_schema(model.schema),
+        "classes": to_plain(model.classes),
+        "records": {name: to_plain(x) for name, x in model.records.items() if name not in large},
+    }
+    arrays = model.trees.nodes._asdict() | {"starts": model.trees.starts}
+    return header, arrays | {f"records/{name}": x for name, x in large.items()}
+
+
+def _unpack_trees(arrays: dict[str, Array], schema: Schema) -> Trees:
+    nodes, starts = Nodes._make(arrays[name] for name in Nodes._fields), arrays["starts"]
+    for name, array, dtype in zip(Nodes._fields, nodes, DTYPES, strict=True):
+        require(array.dtype == dtype and array.ndim == 1 + (name == "value"), f"{name} has the wrong type")
+        require(name == "categories" or len(array) == len(nodes.feature), f"{name} has the wrong length")
+    require(starts.dtype == np.int64 and starts.shape[1:] == (2,) and len(starts) > 1, "there are no trees")
+    is_rising = (starts[1:, 0] > starts[:-1, 0]).all() and (starts[1:, 1] >= starts[:-1, 1]).all()
+    ends = [len(nodes.feature), len(nodes.categories)]
+    require(is_rising and not starts[0].any() and starts[-1].tolist() == ends, "the trees' offsets are inconsistent")
+    for name in ("value", "weight", "impurity"):
+        array = getattr(nodes, name)
+        require(array.size and np.isfinite([array.min(), array.max()]).all(), f"{name} is not finite")
+    require(nodes.weight.min() >= 0, "a weight is negative")
+    trees = Trees(nodes, starts)
+    n_codes = np.array([schema.n_codes(j) if schema.categories.get(j, True) else -1 for j in range(schema.n_features)])
+    node = structure.find_fault(trees.nodes, trees.starts, n_codes, np.zeros(len(nodes.feature), bool))
+    require(node < 0, f"node {node} has an index out of range or an impossible test")
+    return trees
+
+
+def unpack_model(header: dict[str, Any], arrays: dict[str, Array]) -> Model:
+    schema, classes = unpack_schema(header["schema"]), from_plain(header["classes"])
+    require(classes is None or (isinstance(classes, np.ndarray) and len(classes)), "the classes are not a list")
+    records = {name: from_plain(x) for name, x in header["records"].items()}
+    records |= {name.removeprefix("records/"): x for name, x in arrays.items() if name.startswith("records/")}
+    return Model(schema, _unpack_trees(arrays, schema), classes, records)

@@ -1,0 +1,124 @@
+"""Trees as flat parallel arrays: many laid end to end, and the view of one."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..kernels import structure
+from ..kernels.compiler import Array, frozen
+from ..kernels.nodes import BIT_SET, CODE_LIST, Nodes, Routes
+
+DTYPES = Nodes(*map(np.dtype, ("i4", "f8", "i4", "i4", "f8", "f8", "f8", "i4", "u1", "u1", "u4")))  # type: ignore[arg-type]
+
+
+def empty_nodes(n_nodes: int, n_values: int, n_words: int) -> Nodes:
+    shapes = {"value": (n_nodes, n_values), "categories": (n_words,)}
+    return Nodes(*(np.empty(shapes.get(name, n_nodes), dtype) for name, dtype in DTYPES._asdict().items()))  # type: ignore[arg-type]
+
+
+class Trees:
+    """An ensemble. `starts[t]` is tree t's first node and first category word, and the last line their totals.
+
+    The arrays are read-only, because kernels trust them.
+    """
+
+    def __init__(self, nodes: Nodes, starts: Array) -> None:
+        self.nodes, self.starts = Nodes(*map(frozen, nodes)), frozen(starts)
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __reduce__(self) -> Any:
+        return type(self), (self.nodes, self.starts)
+
+    def __getitem__(self, t: int) -> Tree:
+        part = self.slice(t, t + 1)
+        return Tree(part.nodes, part.starts)
+
+    def slice(self, start: int, stop: int) -> Trees:
+        (first, first_word), (last, last_word) = self.starts[start], self.starts[stop]
+        nodes = Nodes._make([*(a[first:last] for a in self.nodes[:-1]), self.nodes.categories[first_word:last_word]])
+        return Trees(nodes, self.starts[start : stop + 1] - self.starts[start])
+
+    @staticmethod
+    def join(parts: Sequence[Trees]) -> Trees:
+        nodes = Nodes(*map(np.concatenate, zip(*(part.nodes for part in parts), strict=True)))
+        sizes = np.concatenate([np.zeros((1, 2), np.int64), *(np.diff(part.starts, axis=0) for part in parts)])
+        return Trees(nodes, sizes.cumsum(axis=0))
+
+    @functools.cached_property
+    def routes(self) -> Routes:
+        return Routes._make([*(getattr(self.nodes, name) for name in Routes._fields[:-1]), self.starts])
+
+    def sum_gains(self, n_features: int) -> Array:
+        """(trees, features): the fall in weight × impurity at each feature's splits."""
+        gains = np.zeros((len(self), n_features))
+        structure.sum_gains(self.nodes, self.starts, gains)
+        return gains
+
+
+def _array(name: str, meaning: str) -> Any:
+    return property(lambda tree: getattr(tree.nodes, name), doc=meaning)
+
+
+class Tree(Trees):
+    """One tree: an estimator's `tree_`. The root is node 0, and a child's number is above its parent's."""
+
+    feature = _array("feature", "The column that each node tests; -1 at a leaf.")
+    threshold = _array("threshold", "`x <= threshold` goes left. For a category set, see `left_codes`.")
+    left = children_left = _array("left", "Each node's first child; -1 at a leaf.")
+    right = children_right = _array("right", "Each node's last child; those between are its children too.")
+    value = _array("value", "(nodes, k): class shares, or one column per target.")
+    weight = weighted_n_node_samples = _array("weight", "The training weight that reached each node.")
+    impurity = _array("impurity", "Each node's impurity, by the criterion.")
+    n_rows = n_node_samples = _array("n_rows", "The training rows that reached each node, whole or in part.")
+    kind = _array("kind", "What each node tests: 0 a threshold, 1 or 2 a category set, 3 one branch per category.")
+    gap = _array("gap", "Where a gap goes: 0 left, 1 right, 2 down every branch.")
+
+    @classmethod
+    def of(cls, nodes: Nodes) -> Tree:
+        return cls(nodes, np.array([[0, 0], [len(nodes.feature), len(nodes.categories)]]))
+
+    @functools.cached_property
+    def _lineage(self) -> Array:
+        lineage = np.empty((2, self.node_count), np.int64)
+        structure.measure_depths(self.feature, self.left, self.right, *lineage)
+        return frozen(lineage)
+
+    @property
+    def depth(self) -> Array:
+        return self._lineage[0]
+
+    @property
+    def parent(self) -> Array:
+        """Each node's parent; -1 for the root."""
+        return self._lineage[1]
+
+    @property
+    def node_count(self) -> int:
+        return len(self.feature)
+
+    @property
+    def n_leaves(self) -> int:
+        return int(np.count_nonzero(self.feature < 0))
+
+    @property
+    def max_depth(self) -> int:
+        return int(self.depth.max())
+
+    def children(self, node: int) -> range:
+        return range(self.left[node], self.right[node] + 1) if self.feature[node] >= 0 else range(0)
+
+    def left_codes(self, node: int, n_codes: int) -> Array:
+        """The codes that a category set sends left, out of its feature's `n_codes`."""
+        words = self.nodes.categories[int(self.threshold[node]) :]
+        if self.kind[node] == CODE_LIST:
+            return words[1 : 1 + words[0]].astype(np.intp)
+        if self.kind[node] != BIT_SET:
+            raise ValueError(f"node {node} does not test a category set")
+        codes = np.arange(n_codes)
+        return codes[(words[codes >> 5] >> (codes & 31)) & 1 == 1]
