@@ -9,8 +9,8 @@ import numpy as np
 from ..data.tables import Table
 from ..kernels import grower
 from ..kernels.compiler import Array
+from ..model.fitted import Model
 from ..model.predictor import Predictor
-from ..model.trees import Trees
 
 SKIP_BITS = 1 << 29  # rows × trees whose bag membership is held at once
 
@@ -33,8 +33,9 @@ class Bags(NamedTuple):
         return everyone
 
 
-def predict_out_of_bag(trees: Trees, table: Table, bags: Bags, votes: bool, n_jobs: int | None) -> Array:
+def predict_out_of_bag(model: Model, table: Table, bags: Bags, votes: bool, n_jobs: int | None) -> Array:
     """(rows, k): each row's output from the trees that did not see it; NaN if all did."""
+    trees = model.trees
     sums, counts = np.zeros((bags.n_rows, trees.nodes.value.shape[1])), np.zeros(bags.n_rows)
     step = max(1, SKIP_BITS // bags.n_rows)
     for first in range(0, len(trees), step):
@@ -44,6 +45,6 @@ def predict_out_of_bag(trees: Trees, table: Table, bags: Bags, votes: bool, n_jo
             is_drawn = bags.times_drawn(first + t) > 0
             bits[:] = np.packbits(is_drawn, bitorder="little")
             counts += ~is_drawn
-        sums += Predictor(part).sum_values(table, n_jobs, votes, skipped)
+        Predictor(part, model.schema).add_values(table, n_jobs, sums, votes, skipped)
     with np.errstate(invalid="ignore"):
         return sums / counts[:, None]

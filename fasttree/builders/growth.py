@@ -14,7 +14,7 @@ from ..kernels.nodes import Nodes
 from ..kernels.parallel import Team
 from ..kernels.pool import CHUNK, N_COUNTERS, NEXT_TASK, NODE, NODES_USED, NOWHERE, PAUSE, SAMPLES_USED, WORDS_USED, Pool
 from ..model.trees import Trees, empty_nodes
-from .workspace import Growth, Target, Workspace, make_limits
+from .workspace import Growth, Target, Workspace
 
 # Rows in a batch of small trees. More spread Python's cost per batch; fewer keep the pool in the cache.
 BATCH_ROWS = 100_000
@@ -44,7 +44,7 @@ class Nursery:
         self.bed = grower.Seedbed(frozen(target.values), weights, growth.n_draws, times, np.empty(0, np.uint64), room)
         space = Workspace(n_threads, bins, target, growth)
         pool = self._first_pool(space, room)
-        self.grower = grower.Grower(bins, space.rules(), make_limits(bins, growth), pool, space.tally(), space.buffers())
+        self.grower = grower.Grower(bins, space.rules(), space.limits(), pool, space.tally(), space.buffers())
 
     def _first_pool(self, space: Workspace, room: int) -> Pool:
         growth, slack = self.growth, 2 * CHUNK * self.team.n_threads

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from ..kernels import criteria, cuts, partition, targets
 from ..kernels.binning import Bins
 from ..kernels.compiler import Array
 from ..kernels.pool import N_COUNTERS
-from ..kernels.search import GROUP, Absent, Buffers, Limits, Rules
+from ..kernels.search import GROUP, SLOT, Absent, Buffers, Limits, Rules
 from ..kernels.sorting import MAX_DIGIT_BITS
 from ..kernels.subsets import EXHAUSTIVE_CATEGORIES, Subsets
 
@@ -22,6 +23,7 @@ CRITERIA = {
     "squared_error": criteria.SquaredError(),
     "poisson": criteria.Poisson(),
 }
+CACHE_LINE = 64
 PADDING = 16  # spare cells after a run of bins, as kernels read and clear whole vectors
 
 
@@ -56,11 +58,17 @@ class Growth:
 
 
 def per_thread(n_threads: int, shape: tuple[int, ...], dtype: Any, fill: Any = 0) -> Array:
-    """An array for each thread. A short one is lengthened, so that no two threads write to one cache line."""
-    array = np.zeros((n_threads, *shape[:-1], max(shape[-1], 128 // np.dtype(dtype).itemsize) + PADDING), dtype)
+    """An array for each thread, with at least `PADDING` spare cells in each line.
+
+    Lines start on cache lines, so vectors do not straddle two, and no two threads write to one.
+    """
+    per_line = CACHE_LINE // np.dtype(dtype).itemsize
+    shape = (n_threads, *shape[:-1], -(-(shape[-1] + PADDING) // per_line) * per_line)
+    cells = np.zeros(math.prod(shape) + per_line, dtype)
+    start = -cells.__array_interface__["data"][0] % CACHE_LINE // cells.itemsize
     if fill:
-        array.fill(fill)
-    return array
+        cells.fill(fill)
+    return cells[start : start + len(cells) - per_line].reshape(shape)
 
 
 def sample_type(target: Target, growth: Growth) -> np.dtype[Any]:
@@ -81,23 +89,6 @@ def _record_type(*fields: tuple[str, str]) -> np.dtype[Any]:
     return _RECORD_TYPES.setdefault(fields, np.dtype(list(fields), align=True))
 
 
-def make_limits(bins: Bins, growth: Growth) -> Limits:
-    n_features = len(bins.features)
-    draws = growth.max_features < n_features
-    return Limits(
-        int(growth.max_depth),
-        float(growth.min_samples_split),
-        float(growth.min_samples_leaf),
-        float(growth.min_weight_fraction_leaf),
-        float(growth.min_impurity_decrease),
-        float(growth.min_impurity),
-        int(min(growth.max_features, n_features)),
-        draws or growth.draws_break_ties,
-        draws and not growth.draws_break_ties,
-        growth.min_samples_leaf > 1 or growth.missing == "fractional",
-    )
-
-
 class Workspace:
     """Sizes and allocates what `n_threads` threads need for one kind of tree."""
 
@@ -108,15 +99,38 @@ class Workspace:
         self.n_categories = int(features["n_codes"][features["is_categorical"]].max(initial=0))
         self.n_channels = criteria.TARGETS + max(target.n_classes, 1) + 1
         self.sorts = bins.by_row.cells.dtype != np.uint8
+        is_fractional = growth.missing == "fractional"
+        self.rows_weigh_one = target.weights is None and not growth.n_draws and not is_fractional
+        self.counts_rows = is_fractional or (growth.min_samples_leaf > 1 and not self.rows_weigh_one)
+        is_few = max(bins.n_rows, growth.n_draws) <= targets.MOST_PACKED_ROWS
+        self.packs_rows = self.counts_rows and self.sample_type["weight"] == np.float32 and is_few
 
     def _array(self, *shape: int, dtype: Any = np.float64, fill: Any = 0) -> Array:
         return per_thread(self.n_threads, shape, dtype, fill)
+
+    def limits(self) -> Limits:
+        growth, n_features = self.growth, len(self.bins.features)
+        draws = growth.max_features < n_features
+        return Limits(
+            max_depth=int(growth.max_depth),
+            min_rows_split=float(growth.min_samples_split),
+            min_rows_leaf=float(growth.min_samples_leaf),
+            min_weight_leaf=float(growth.min_samples_leaf * self.rows_weigh_one),
+            min_weight_share=float(growth.min_weight_fraction_leaf),
+            min_gain_share=float(growth.min_impurity_decrease),
+            min_impurity=float(growth.min_impurity),
+            max_features=int(min(growth.max_features, n_features)),
+            shuffles=draws or growth.draws_break_ties,
+            lowest_wins=draws and not growth.draws_break_ties,
+            counts_rows=self.counts_rows,
+            counts_apart=self.counts_rows and not self.packs_rows,
+        )
 
     def rules(self) -> Rules:
         growth = self.growth
         is_random = growth.splitter == "random"
         return Rules(
-            targets.Classes() if self.target.n_classes else targets.Values(),
+            {0: targets.Values(), 2: targets.TwoClasses()}.get(self.target.n_classes, targets.Classes()),
             CRITERIA[growth.criterion],
             cuts.RandomCuts() if is_random else cuts.BestCuts(),
             self._subsets() if self.n_categories else Absent(),
@@ -138,31 +152,30 @@ class Workspace:
         )
 
     def tally(self) -> targets.Tally:
-        plane_size = max(cuts.WINDOW, -(-(self.n_categories + 1) // 8) * 8) + PADDING
-        slot_size = plane_size * (self.target.n_classes or 2)
-        n_cuts = max(plane_size, 1 << EXHAUSTIVE_CATEGORIES if self.n_categories and self.target.n_classes > 2 else 0)
+        n_bins = max(SLOT, -(-(self.n_categories + 1) // 8) * 8 + PADDING)
+        plane_size = GROUP * SLOT + n_bins
+        n_cuts = max(n_bins, 1 << EXHAUSTIVE_CATEGORIES if self.n_categories and self.target.n_classes > 2 else 0)
         is_whole = self.sample_type["weight"] == np.uint16
         return targets.Tally(
-            histogram=self._array((GROUP + 1) * slot_size, dtype=np.int32 if is_whole else np.float64),
-            counts=self._array((GROUP + 1) * plane_size, dtype=np.int32 if self.growth.missing == "learn" else np.float64),
+            histogram=self._array(plane_size * (self.target.n_classes or 2), dtype=np.int32 if is_whole else np.float64),
+            counts=self._array(plane_size, dtype=np.int32 if self.growth.missing == "learn" else np.float64),
             planes=self._array(self.target.n_classes, dtype=np.int64),
             left=self._array(self.n_channels, n_cuts),
             sums=self._array(targets.N_SUMS, self.n_channels),
             gains=self._array(n_cuts),
             plane_size=plane_size,
-            slot_size=slot_size,
+            row_unit=targets.ROW_UNIT * self.packs_rows,
         )
 
     def buffers(self) -> Buffers:
         n_features, code_type = len(self.bins.features), self.bins.by_row.cells.dtype
-        code_at, order = self._array(GROUP + 2, cuts.WINDOW, dtype=np.int32), self._array(n_features, dtype=np.int32)
-        code_at[:, cuts.IDENTITY], order[:] = np.arange(code_at.shape[2]), np.arange(order.shape[1])
+        code_at, order = self._array((cuts.IDENTITY + 1) * SLOT, dtype=np.int32), self._array(n_features, dtype=np.int32)
+        code_at[:, cuts.IDENTITY * SLOT :], order[:] = np.arange(SLOT + PADDING), np.arange(order.shape[1])
         needs_keys = self.sorts or self.growth.splitter != "best"
         return Buffers(
             order=order,
             swaps=np.zeros_like(order),
-            offsets=self._array(GROUP + 1, dtype=np.int64),
-            few_codes=np.zeros((self.n_threads, GROUP + 1, cuts.FEW), code_type),
+            few_codes=self._array(GROUP * cuts.FEW, dtype=code_type),
             code_at=code_at,
             keys=self._array(2, self.bins.n_rows if needs_keys else 0, dtype=np.uint64),
             digits=self._array(1 << MAX_DIGIT_BITS, dtype=np.uint32),

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..kernels import binning
-from ..kernels.binning import EDGE_SLOTS, FEATURE, MAX_BINS, Binner, Bins, Matrix
+from ..kernels.binning import FEATURE, MAX_BINS, Binner, Bins, Matrix
 from ..kernels.compiler import Array, frozen
+from ..kernels.ladder import make_ladder, rounded_down
 from ..kernels.parallel import Team
 from .schema import Schema
 from .tables import ALL, BLOCK_CELLS, MatrixTable, Rows, Table, as_matrix
@@ -101,14 +102,11 @@ def choose_edges(team: Team, table: Table, schema: Schema, max_bins: int) -> Edg
 
 
 def make_binner(edges: Edges, dtype: np.dtype) -> Binner:
-    upper = np.empty((len(edges.upper), EDGE_SLOTS), dtype)
     with np.errstate(over="ignore"):
-        upper[:, :256], values = edges.upper, edges.values.astype(dtype)
-    # Rounded down, an edge parts float32 values exactly as its float64 original does.
-    np.nextafter(upper[:, :256], -np.inf, out=upper[:, :256], where=upper[:, :256] > edges.upper)
-    upper[:, 256:] = upper[:, 15:256:16]
+        values = edges.values.astype(dtype)
     values[values != edges.values] = np.nan
-    return Binner(upper, values, edges.n_codes, np.zeros(len(upper), bool), np.zeros(len(upper), bool))
+    rungs = rounded_down(make_ladder(edges.upper, 2), dtype).reshape(-1)
+    return Binner(rungs, values, edges.n_codes, np.zeros(len(values), bool), np.zeros(len(values), bool))
 
 
 def assign_bins(team: Team, table: Table, edges: Edges, out: Array) -> Binner:

@@ -51,11 +51,11 @@ class Table(ABC):
     def block_rows(self) -> int:
         return max(256, BLOCK_CELLS // self.shape[1])
 
-    def blocks(self, most_rows: int = 1 << 62) -> Iterator[tuple[slice, Matrix]]:
-        step = max(1, min(most_rows, self.block_rows()))
-        for start in range(0, self.shape[0], step):
-            rows = slice(start, min(start + step, self.shape[0]))
-            yield rows, as_matrix(self.cells(rows))
+    def blocks(self, most_rows: int = 1 << 62, rows: slice = ALL) -> Iterator[tuple[slice, Matrix]]:
+        step, (first, stop, _) = max(1, min(most_rows, self.block_rows())), rows.indices(self.shape[0])
+        for start in range(first, stop, step):
+            part = slice(start, min(start + step, stop))
+            yield part, as_matrix(self.cells(part))
 
     def take(self, rows: Array) -> Table:
         return ChosenRows(self, rows)

@@ -93,7 +93,7 @@ class Forest(CartGrowth):
         return False
 
     def _test_out_of_bag(self, trees: Trees, training: Training, bags: Bags) -> dict[str, Any]:
-        outputs = predict_out_of_bag(trees, training.whole, bags, self._votes(), self.n_jobs)
+        outputs = predict_out_of_bag(Model(training.schema, trees, training.classes), training.whole, bags, self._votes(), self.n_jobs)
         is_tested = ~np.isnan(outputs[:, 0])
         if not is_tested.all():
             message = f"{(~is_tested).sum()} rows were in every tree's bag and have no OOB prediction; use more trees."

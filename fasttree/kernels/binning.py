@@ -9,11 +9,12 @@ import numpy as np
 from numba import int64, uint64
 
 from .compiler import Array, kernel, step
-from .machine import choose, count_below
+from .ladder import FAN, climb
+from .machine import choose
 from .parallel import Team, parallel_for
 
 MAX_BINS = 255  # with one more code for gaps, a byte
-EDGE_SLOTS = 256 + 16  # a feature's edges, padded with +inf, then every 16th of them again
+LADDER = FAN + FAN * FAN  # the size of a feature's ladder of edges
 # Rows binned at a time: the block's input must stay in the cache while its columns are read in turn.
 BLOCK_ROWS = 256
 # A node with more than this share of the rows reads the column-major codes, a smaller one the row-major.
@@ -155,7 +156,7 @@ def place_edges(team: Team, sample: Array, max_bins: int, work: Array, edges: Ar
 class Binner(NamedTuple):
     """What `assign_bins` looks up, and what it finds out, per feature."""
 
-    edges: Array  # (features, EDGE_SLOTS), in the input's float type
+    rungs: Array  # each feature's ladder of edges, in the input's float type
     values: Array  # (features, 256), likewise
     gap_codes: Array
     has_gaps: Array
@@ -163,19 +164,12 @@ class Binner(NamedTuple):
 
 
 @step
-def find_bin(edges: Array, feature: int, value: float) -> int:
-    """How many edges lie below the value, in two vector comparisons."""
-    coarse = 16 * count_below(edges, (feature, 256), 16, value)
-    return coarse + count_below(edges, (feature, coarse), 16, value)
-
-
-@step
 def _assign_block(block: int, worker: int, X: Matrix, n_rows: int, binner: Binner, codes: Matrix) -> None:
-    for feature in range(len(binner.edges)):
+    for feature in range(len(binner.gap_codes)):
         gap_code, has_gaps, is_lossy = int64(binner.gap_codes[feature]), False, False
         for row in range(block * BLOCK_ROWS, min(n_rows, (block + 1) * BLOCK_ROWS)):
             value = X.at(row, feature)
-            code, is_gap = find_bin(binner.edges, feature, value), value != value
+            code, is_gap = climb(binner.rungs, feature * LADDER, 2, value), value != value
             has_gaps |= is_gap
             is_lossy |= (value != binner.values[feature, uint64(code)]) & (not is_gap)
             cell = uint64(row * codes.row_step + feature * codes.column_step)

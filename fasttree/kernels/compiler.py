@@ -15,6 +15,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from llvmlite import ir
 from numba import njit, types
 from numba.core import codegen, compiler, config
 from numba.core.registry import cpu_target
@@ -38,8 +39,23 @@ def kernel(function: Function, **options: Any) -> Function:
     return dispatcher
 
 
+def _keep_loops_rolled(module: Any) -> None:
+    """Let LLVM unroll only loops of constant length. Most others run a few times, and unrolling slows them."""
+    hint = module.add_metadata(["llvm.loop.unroll.runtime.disable"])
+    for function in module.functions:
+        for block in function.blocks:
+            if block.terminator is not None and block.terminator.opname == "br":
+                loop = ir.MDValue(module, [hint], name=str(len(module.metadata)))
+                loop.operands = (loop, hint)  # a loop's tag names itself first
+                block.terminator.set_metadata("llvm.loop", loop)
+
+
 class _LinkOnlyLibrary(codegen.JITCodeLibrary):
     """Holds a step's LLVM code for its callers, and never turns it into machine code."""
+
+    def add_ir_module(self, module: Any) -> None:
+        _keep_loops_rolled(module)
+        super().add_ir_module(module)
 
     def _optimize_final_module(self) -> None:
         pass

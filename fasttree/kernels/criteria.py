@@ -32,6 +32,9 @@ class Cuts(NamedTuple):
     total: Array  # per channel, the sum on both sides
     n_channels: int
     centre: float  # regression targets are summed with this taken off
+    weight: float  # on both sides
+    least: float  # the weight that the left needs
+    most: float
 
     @step
     def sums(self, channel: int, j: int) -> Lanes:
@@ -41,7 +44,7 @@ class Cuts(NamedTuple):
 @step
 def _deviations(cuts: Cuts, j: int) -> tuple[Lanes, Lanes, Lanes]:
     """How far the left sums lie from their fair share: the sum, the sum of squares, and their scale."""
-    left, weight = cuts.sums(WEIGHT, j), cuts.total[WEIGHT]
+    left, weight = cuts.sums(WEIGHT, j), cuts.weight
     share, added, squared = left * (1.0 / weight), splat(0.0), splat(0.0)
     for channel in range(TARGETS, cuts.n_channels):
         deviation = cuts.sums(channel, j) - share * cuts.total[channel]
@@ -112,7 +115,7 @@ class Entropy(NamedTuple):
 
     @step
     def score(self, cuts: Cuts, j: int) -> Lanes:
-        scale = 1.0 / cuts.total[WEIGHT]  # shares keep the logarithms, and so their rounding, small
+        scale = 1.0 / cuts.weight  # shares keep the logarithms, and so their rounding, small
         last, last_total = cuts.sums(WEIGHT, j) * scale, 1.0
         score = 0.0 - _both_sides(last, last_total)
         for channel in range(TARGETS, cuts.n_channels):
@@ -120,16 +123,16 @@ class Entropy(NamedTuple):
             score += _both_sides(left, total)
             last, last_total = last - left, last_total - total
         score += _both_sides(maximum(last, 0.0), last_total)
-        return score * (cuts.total[WEIGHT] / math.log(2.0))
+        return score * (cuts.weight / math.log(2.0))
 
     @step
     def baseline(self, cuts: Cuts) -> float:
         score, last = 0.0, 1.0
         for channel in range(TARGETS, cuts.n_channels):
-            share = cuts.total[channel] / cuts.total[WEIGHT]
+            share = cuts.total[channel] / cuts.weight
             score += share * math.log2(max(share, 1e-300))
             last -= share
-        return (score + max(last, 0.0) * math.log2(max(last, 1e-300))) * cuts.total[WEIGHT]
+        return (score + max(last, 0.0) * math.log2(max(last, 1e-300))) * cuts.weight
 
     @step
     def noise(self, node: Record, centre: float) -> float:
@@ -151,7 +154,7 @@ class Poisson(NamedTuple):
 
     @step
     def score(self, cuts: Cuts, j: int) -> Lanes:
-        weight, left_weight = cuts.total[WEIGHT], cuts.sums(WEIGHT, j)
+        weight, left_weight = cuts.weight, cuts.sums(WEIGHT, j)
         total = cuts.total[TARGETS] + cuts.centre * weight
         left = cuts.sums(TARGETS, j) + left_weight * cuts.centre
         right, mean = total - left, total / weight

@@ -15,87 +15,88 @@ import numpy as np
 from numba import int64, uint64
 
 from .compiler import Array, Record, step
-from .machine import count_below, prefetch
+from .machine import count_below, prefetch, stack_array
 from .nodes import GAP_LEFT, GAP_RIGHT, THRESHOLD
 from .random import draw_share
-from .search import GAP_UNSEEN, GROUP, SPARE, Search, search_drawn_features, stateless
+from .search import GAP_UNSEEN, GROUP, SLOT, SPARE, Search, search_drawn_features, stateless
 from .sorting import key_code, key_position, sort_rows
-from .targets import CARRIED, GAPS, KNOWN, NOTHING, TOTAL
+from .targets import GAPS, KNOWN, TOTAL
 
 FEW = 64  # rows that one vector comparison can rank
 WINDOW = 256  # bins of a histogram
-IDENTITY = SPARE + 1  # the row of `code_at` for bins that are codes
+IDENTITY = SPARE + 1  # the slot of `code_at` for bins that are codes
 # How many rows ahead a scattered row's codes are fetched: about one memory latency.
 LOOKAHEAD = 16
 
 
 @step
-def offer_cuts(search: Search, feature: int, n: int, slot: int, has_gaps: bool) -> None:
-    """Let the cuts after `n` cumulated bins contend, with the gaps on either side or left out."""
+def offer_cuts(search: Search, feature: int, slot: int, n: int, code_slot: int, has_gaps: bool) -> None:
+    """Sweep a slot's `n` bins and let their cuts contend, with the gaps on either side or left out."""
     blends = search.rules.missing.blends()
-    total = KNOWN if has_gaps and blends else TOTAL
-    for gaps_go_left in range(2 if has_gaps and not blends else 1):
-        gain = search.score(n, GAPS if gaps_go_left else NOTHING, total)
+    gain = search.sweep(slot, n, KNOWN if has_gaps and blends else TOTAL)
+    gap = GAP_RIGHT if has_gaps else GAP_UNSEEN
+    while True:
         if search.is_contender(gain, feature):
-            cut = search.buffers.code_at[slot, search.first_best(n, gain)]
-            gap = GAP_LEFT if gaps_go_left else GAP_RIGHT if has_gaps else GAP_UNSEEN
+            cut = search.buffers.code_at[uint64(code_slot * SLOT + search.first_best(n, gain))]
             search.accept(gain, feature, THRESHOLD, cut, gap)
+        if gap != GAP_RIGHT or blends:
+            return
+        gain, gap = search.score(n, GAPS, TOTAL), GAP_LEFT
 
 
 @step
-def scan_histogram(search: Search, feature: int, slot: int, n: int, code_row: int) -> None:
+def scan_histogram(search: Search, feature: int, slot: int, n: int, code_slot: int) -> None:
     """Scan a slot whose first `n` bins hold values, and whose next bin holds the gaps."""
-    may_have_gaps = search.bins.features[feature].has_gaps
-    search.unload(slot, n + may_have_gaps)
-    has_gaps = may_have_gaps and search.take_gaps(n)
-    search.cumulate(n)
-    offer_cuts(search, feature, n, code_row, has_gaps)
+    has_gaps = search.bins.features[feature].has_gaps
+    if has_gaps:
+        search.unload_lanes(slot * SLOT + n, 0)
+        has_gaps = search.take_gaps(0)
+    search.start_sweep()
+    offer_cuts(search, feature, slot, n, code_slot, has_gaps)
 
 
 @step
-def _fill_by_code(search: Search, n_slots: int) -> None:
-    samples, tally, targets = search.samples, search.tally, search.rules.targets
-    cells, row_step, offsets = search.codes.cells, search.codes.row_step, search.buffers.offsets
-    is_scattered, last = row_step > 1, len(samples) - 1
+def _fill_by_code(search: Search, offsets: Array, n_slots: int) -> None:
+    samples, cells, row_step = search.samples, search.codes.cells, search.codes.row_step
+    first, last, n_ahead = offsets[0], offsets[n_slots - 1], len(samples) - LOOKAHEAD if row_step > 1 else 0
     for i in range(len(samples)):
-        if is_scattered:
-            ahead = int64(samples[uint64(min(i + LOOKAHEAD, last))].row) * row_step
-            prefetch(cells, ahead + offsets[0])
-            prefetch(cells, ahead + offsets[n_slots - 1])
-        sample = samples[i]
-        first, entry = int64(sample.row) * row_step, targets.entry(sample, tally, search.centre)
-        count = search.rules.missing.count(sample)
+        if i < n_ahead:
+            ahead = int64(samples[uint64(i + LOOKAHEAD)].row) * row_step
+            prefetch(cells, ahead + first)
+            prefetch(cells, ahead + last)
+        start, entry = int64(samples[i].row) * row_step, search.entry(samples[i])
         for slot in range(GROUP):  # a constant bound, so the loop is unrolled
             if slot == n_slots:
                 break
-            code = int64(cells[uint64(first + offsets[slot])])
-            targets.deposit(tally.histogram, slot * tally.slot_size, code, entry)
-            if search.limits.counts_rows:
-                tally.counts[uint64(slot * tally.plane_size + code)] += count
+            search.deposit(slot, int64(cells[uint64(start + offsets[slot])]), entry)
 
 
 @step
-def _fill_by_rank(search: Search, n_slots: int) -> None:
-    samples, cells, buffers = search.samples, search.codes.cells, search.buffers
-    few = buffers.few_codes
-    for slot in range(n_slots):
-        for i in range(FEW):
-            few[slot, i] = -1  # the highest code, which is below none
+def _fill_by_rank(search: Search, offsets: Array, n_slots: int) -> None:
+    samples, cells, few, code_at = search.samples, search.codes.cells, search.buffers.few_codes, search.buffers.code_at
+    for i in range(GROUP * FEW):
+        few[i] = -1  # the highest code, which is below none
     for i in range(len(samples)):
-        first = int64(samples[i].row) * search.codes.row_step
-        for slot in range(n_slots):
-            few[slot, i] = cells[uint64(first + buffers.offsets[slot])]
+        start = int64(samples[i].row) * search.codes.row_step
+        for slot in range(GROUP):
+            if slot == n_slots:
+                break
+            few[uint64(slot * FEW + i)] = cells[uint64(start + offsets[slot])]
     for i in range(len(samples)):
-        for slot in range(n_slots):
-            rank = count_below(few, (slot, 0), FEW, few[slot, i])
-            buffers.code_at[slot, uint64(rank)] = few[slot, i]
-            search.deposit(slot, rank, samples[i])
+        entry = search.entry(samples[i])
+        for slot in range(GROUP):
+            if slot == n_slots:
+                break
+            code = few[uint64(slot * FEW + i)]
+            rank = count_below(few, slot * FEW, FEW, code)
+            code_at[uint64(slot * SLOT + rank)] = code
+            search.deposit(slot, rank, entry)
 
 
 @step
 def _needs_slot(column: Record, is_small: bool) -> bool:
     n_bins = column.n_codes + column.has_gaps
-    return (n_bins > 1) & (is_small | (n_bins <= WINDOW)) & (not column.is_categorical)
+    return (n_bins > 1) & (is_small | (n_bins <= WINDOW))
 
 
 class BestCuts(NamedTuple):
@@ -107,26 +108,29 @@ class BestCuts(NamedTuple):
     @step
     def examine(self, search: Search, features: Array) -> None:
         columns, n_rows, n_slots = search.bins.features, len(search.samples), 0
-        is_small = n_rows <= FEW
+        is_small, offsets = n_rows <= FEW, stack_array(GROUP, np.int64)  # where each slot's feature starts
         for feature in features:
-            search.buffers.offsets[n_slots] = feature * search.codes.column_step
-            n_slots += _needs_slot(columns[feature], is_small)
+            offsets[uint64(n_slots)] = feature * search.codes.column_step
+            n_slots += _needs_slot(columns[uint64(feature)], is_small)
         if is_small:
-            _fill_by_rank(search, n_slots)
+            _fill_by_rank(search, offsets, n_slots)
         elif n_slots:
-            _fill_by_code(search, n_slots)
+            _fill_by_code(search, offsets, n_slots)
         slot = 0
         for feature in features:
-            column = columns[feature]
+            column = columns[uint64(feature)]
             if _needs_slot(column, is_small):
-                n = n_rows if is_small else column.n_codes
-                if is_small and column.has_gaps:
-                    n = count_below(search.buffers.few_codes, (slot, 0), FEW, column.n_codes)
-                scan_histogram(search, feature, slot, n, slot if is_small else IDENTITY)
+                n, code_slot = (n_rows, slot) if is_small else (column.n_codes, IDENTITY)
+                if column.is_categorical:
+                    search.rules.subsets.examine_bins(search, feature, slot, n + column.has_gaps, code_slot)
+                else:
+                    if is_small and column.has_gaps:
+                        n = count_below(search.buffers.few_codes, slot * FEW, FEW, column.n_codes)
+                    scan_histogram(search, feature, slot, n, code_slot)
                 slot += 1
-            elif column.is_categorical:
+            elif column.n_codes > 1 and column.is_categorical:
                 search.rules.subsets.examine(search, feature)
-            elif column.n_codes + column.has_gaps > WINDOW:
+            elif column.n_codes > 1:
                 search.rules.sorter.examine(search, feature)
 
     @step
@@ -139,26 +143,18 @@ class SortedCuts(NamedTuple):
 
     @step
     def examine(self, search: Search, feature: int) -> None:
-        samples, buffers, tally = search.samples, search.buffers, search.tally
+        samples, buffers = search.samples, search.buffers
         keys = buffers.keys[sort_rows(samples, search.codes, feature, buffers.keys, buffers.digits)]
         n_known = len(samples)
         while n_known and key_code(keys[n_known - 1]) == search.bins.features[feature].n_codes:
             n_known -= 1
-            search.deposit(SPARE, 0, samples[key_position(keys[n_known])])
+            search.deposit(SPARE, 0, search.entry(samples[key_position(keys[n_known])]))
         search.unload(SPARE, 1)
-        has_gaps = search.take_gaps(0)
-        for channel in range(search.n_channels):
-            tally.sums[CARRIED, channel] = 0.0
-        done = 0
+        has_gaps, done = search.take_gaps(0), 0
+        search.start_sweep()
         while done < n_known:
             done, n = _fill_window(search, keys[:n_known], done)
-            search.unload(SPARE, n)
-            for channel in range(search.n_channels):
-                tally.left[channel, 0] += tally.sums[CARRIED, channel]
-            search.cumulate(n)
-            for channel in range(search.n_channels):
-                tally.sums[CARRIED, channel] = tally.left[channel, n - 1]
-            offer_cuts(search, feature, n, SPARE, has_gaps)
+            offer_cuts(search, feature, SPARE, n, SPARE, has_gaps)
 
 
 @step
@@ -171,8 +167,8 @@ def _fill_window(search: Search, keys: Array, first: int) -> tuple[int, int]:
         position, previous = position + (key_code(key) != previous), key_code(key)
         if position == WINDOW:
             return i, WINDOW
-        search.buffers.code_at[SPARE, uint64(position)] = previous
-        search.deposit(SPARE, position, search.samples[key_position(key)])
+        search.buffers.code_at[uint64(SPARE * SLOT + position)] = previous
+        search.deposit(SPARE, position, search.entry(search.samples[key_position(key)]))
     return len(keys), position + 1
 
 
@@ -224,8 +220,8 @@ class RandomCuts(NamedTuple):
             gap_code = column.n_codes
             for i in range(len(search.samples)):
                 code = int64(codes[i])
-                search.deposit(SPARE, int64(code > cut) + int64(code == gap_code), search.samples[i])
-            code_at[SPARE, 0], code_at[SPARE, 1] = cut, gap_code - 1
+                search.deposit(SPARE, int64(code > cut) + int64(code == gap_code), search.entry(search.samples[i]))
+            code_at[SPARE * SLOT], code_at[SPARE * SLOT + 1] = cut, gap_code - 1
             scan_histogram(search, feature, SPARE, 2, SPARE)
             if search.node.feature == feature:
                 search.node.threshold = threshold

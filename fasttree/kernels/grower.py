@@ -20,15 +20,13 @@ from .parallel import Team, parallel_for
 from .partition import ONE_SIDED, SHORT_OF_ROOM, Cut
 from .pool import NEXT_TASK, NODES_USED, NOWHERE, PAUSE, Pool
 from .random import draw_below, draw_bits
-from .search import GAP_UNSEEN, TIE, Buffers, Limits, Rules, Search
+from .search import GAP_UNSEEN, LEAST_WEIGHT_SHARE, TIE, Buffers, Limits, Rules, Search
 from .targets import TOTAL, Tally
 
 # Rows × features that a thread examines before it returns to Python: a few tenths of a second at most.
 WORK_PER_CALL = 40_000_000
 # With less than this left on its stack, a thread finishes sooner than it could hand the work over.
 WORK_WORTH_SHARING = 20_000
-# A side lighter than this share of its node cannot be told from rounding.
-LEAST_WEIGHT_SHARE = 1e-12
 
 
 class Grower(NamedTuple):
@@ -132,7 +130,7 @@ def split(grower: Grower, index: int) -> bool:
         grower.buffers,
         n_channels,
         centre,
-        max(min_weight, LEAST_WEIGHT_SHARE * node.weight),
+        max(min_weight, grower.limits.min_weight_leaf, LEAST_WEIGHT_SHARE * node.weight),
         TIE * node.weight * node.impurity + rules.criterion.noise(node, centre),
     )
     rules.splitter.find(search)
@@ -155,8 +153,9 @@ def _divide(search: Search, pool: Pool) -> int:
         return SHORT_OF_ROOM
     if node.kind != THRESHOLD:
         return rules.subsets.divide(search, pool, node.left)
-    left_gap_code = search.bins.features[node.feature].n_codes if node.gap == GAP_LEFT else -1
-    outcome = rules.missing.divide(search, pool, node.left, Cut(int64(node.cut), left_gap_code))
+    first_right = int64(node.cut) + 1
+    n_right = search.bins.features[node.feature].n_codes - first_right + (node.gap != GAP_LEFT)
+    outcome = rules.missing.divide(search, pool, node.left, Cut(first_right, n_right))
     if outcome >= 0:
         node.threshold = rules.splitter.threshold(search, outcome)
     return outcome

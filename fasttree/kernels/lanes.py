@@ -181,16 +181,6 @@ def running_sum(typing_context: Any, values: Any) -> Any:
 
 
 @intrinsic
-def last_lane(typing_context: Any, values: Any) -> Any:
-    """The last lane's number in every lane."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _shuffle(builder, arguments[0], arguments[0], [LANES - 1] * LANES)
-
-    return _lanes(values), generate
-
-
-@intrinsic
 def rounded(typing_context: Any, values: Any) -> Any:
     """The nearest whole numbers."""
 

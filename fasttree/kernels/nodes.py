@@ -65,12 +65,6 @@ def _is_listed(categories: Array, start: int, code: int) -> bool:
 
 
 @step
-def threshold_branch(routes: Routes, node: int, x: float) -> int:
-    """The branch of a known value at a `THRESHOLD` node."""
-    return int64(x > routes.threshold[uint64(node)])
-
-
-@step
 def bit_set_branch(categories: Array, start: int, code: int) -> int:
     return 1 - ((int64(categories[uint64(start + (code >> 5))]) >> (code & 31)) & 1)
 
@@ -86,7 +80,7 @@ def branch(routes: Routes, tree: int, node: int, x: float) -> int:
         return NO_CHILD if gap == GAP_BLEND else gap
     kind = routes.kind[uint64(node)]
     if kind == THRESHOLD:
-        return threshold_branch(routes, node, x)
+        return int64(x > routes.threshold[uint64(node)])
     if kind == MULTIWAY:
         return int64(x)
     start = routes.starts[tree, 1] + int64(routes.threshold[uint64(node)])

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from numba import int64, uint32, uint64
+from numba import int64, uint64
 
 from .compiler import Array, Record, step
 from .machine import choose, fetch_add, put
@@ -20,12 +20,14 @@ ONE_SIDED = -2  # rounding made an empty side look as if it had weight
 
 
 class Cut(NamedTuple):
-    cut: int
-    left_gap_code: int  # the gaps' code if they go left, else -1
+    """A run of codes goes right. The gaps' code, which is the highest, is in it or not."""
+
+    first_right: int
+    n_right: int
 
     @step
     def branch(self, code: int) -> int:
-        return int64((code > self.cut) & (code != self.left_gap_code))
+        return int64(uint64(code - self.first_right) < uint64(self.n_right))
 
 
 class Listed(NamedTuple):
@@ -62,18 +64,19 @@ class Learned(NamedTuple):
         node, samples, half = search.node, search.samples, len(pool.samples) // 2
         start = node.start + half if node.start < half else node.start - half
         target, codes, feature = pool.samples[start : start + node.size], search.codes, node.feature
-        after_cut, nearest = int64(node.cut) + 1, uint32(0x7FFFFFFF)
+        after_cut, nearest = int64(node.cut) + 1, uint64(0x7FFFFFFF)
         left, right = 0, len(samples) - 1
-        for sample in samples:  # the right side fills from the end, so nothing branches
-            code = int64(codes.at(sample.row, feature))
+        for i in range(len(samples)):  # a row is written to both ends and kept at one, so nothing branches
+            code = int64(codes.at(samples[i].row, feature))
             goes_right = rule.branch(code)
-            put(target, choose(goes_right > 0, right, left), sample)
+            put(target, left, samples[i])
+            put(target, right, samples[i])
             left, right = left + 1 - goes_right, right - goes_right
-            nearest = min(nearest, uint32(code - after_cut))  # a code on the left wraps around
+            nearest = min(nearest, uint64(code - after_cut))  # a code on the left wraps around
         first, second = pool.nodes[first_child], pool.nodes[first_child + 1]
         first.start, first.size, first.count = start, left, left
         second.start, second.size, second.count = start + left, node.size - left, node.size - left
-        return after_cut + nearest if 0 < left < node.size else ONE_SIDED
+        return after_cut + int64(nearest) if 0 < left < node.size else ONE_SIDED
 
 
 # A fraction of a row below this is dropped: it changes no sum, and would be copied down for ever.

@@ -10,13 +10,16 @@ from numba import uint64
 from .binning import Bins, Matrix
 from .compiler import Array, Record, step
 from .criteria import ROWS, WEIGHT, Cuts
-from .lanes import LANES, first_true, lane_numbers, largest, last_lane, load, maximum, running_sum, splat, store, where
+from .lanes import LANES, Lanes, first_true, lane_numbers, largest, load, maximum, running_sum, splat, store, where
 from .random import draw_below
-from .targets import GAPS, KNOWN, TOTAL, Tally
+from .targets import CARRIED, GAPS, KNOWN, NOTHING, TOTAL, Tally
 
 # Features whose histograms fill in one pass over the rows. More hide memory latency, but outgrow L1.
 GROUP = 8
-SPARE = GROUP  # the slot of a feature that is examined by itself
+SLOT = 256 + 16  # a feature's room in a plane: its bins, and spare cells for whole vectors
+SPARE = GROUP  # the last slot, for a feature that is examined by itself; it may be longer
+# A side lighter than this share of its node cannot be told from rounding.
+LEAST_WEIGHT_SHARE = 1e-12
 # Gains within this share of the node's weight × impurity differ only by rounding, and are ties.
 TIE = 1e-11
 # `node.gap` during the search, when the node saw no gap.
@@ -27,6 +30,7 @@ class Limits(NamedTuple):
     max_depth: int
     min_rows_split: float
     min_rows_leaf: float
+    min_weight_leaf: float  # stands in for `min_rows_leaf` where every row weighs 1
     min_weight_share: float  # of the tree's weight, for a leaf
     min_gain_share: float  # likewise, for a split's gain
     min_impurity: float
@@ -34,6 +38,7 @@ class Limits(NamedTuple):
     shuffles: bool  # features are drawn, not taken in order
     lowest_wins: bool  # a later feature wins a tie if its index is lower
     counts_rows: bool  # `min_rows_leaf` needs the ROWS channel
+    counts_apart: bool  # and that channel needs `Tally.counts`
 
 
 class Buffers(NamedTuple):
@@ -41,9 +46,8 @@ class Buffers(NamedTuple):
 
     order: Array  # a permutation of the features, sorted between nodes
     swaps: Array  # how to sort it again
-    offsets: Array  # per slot, where its feature starts in the codes
-    few_codes: Array  # (GROUP, FEW): a small node's codes
-    code_at: Array  # (GROUP + 2, 256): the code at each position of a slot; the last row is the identity
+    few_codes: Array  # per slot, `FEW` codes of a small node
+    code_at: Array  # per slot, the code in each of its `SLOT` bins; a further slot holds the identity
     keys: Array  # (2, rows) uint64: code << 32 | position, and room to sort them
     digits: Array  # the radix sort's counters
     chunks: Array  # see `Pool.reserve`
@@ -53,7 +57,6 @@ class Buffers(NamedTuple):
         return Buffers(
             self.order[worker],
             self.swaps[worker],
-            self.offsets[worker],
             self.few_codes[worker],
             self.code_at[worker],
             self.keys[worker],
@@ -105,6 +108,10 @@ class Absent(NamedTuple):
         pass
 
     @step
+    def examine_bins(self, search: Search, feature: int, slot: int, n: int, code_slot: int) -> None:
+        pass
+
+    @step
     def divide(self, search: Search, pool: Any, first_child: int) -> int:
         return 0
 
@@ -130,64 +137,87 @@ class Search(NamedTuple):
     tolerance: float  # for ties
 
     @step
-    def deposit(self, slot: int, position: int, sample: Record) -> None:
-        """Add one row to a bin of a slot's histogram."""
-        tally, targets = self.tally, self.rules.targets
-        entry = targets.entry(sample, tally, self.centre)
-        targets.deposit(tally.histogram, slot * tally.slot_size, position, entry)
-        if self.limits.counts_rows:
-            tally.counts[uint64(slot * tally.plane_size + position)] += self.rules.missing.count(sample)
+    def entry(self, sample: Record) -> Any:
+        """What a row adds to a bin, and to its row count."""
+        return self.rules.targets.entry(sample, self.tally, self.centre), self.rules.missing.count(sample)
+
+    @step
+    def deposit(self, slot: int, position: int, entry: Any) -> None:
+        self.rules.targets.deposit(self.tally.histogram, slot * SLOT + position, entry[0])
+        if self.limits.counts_apart:
+            self.tally.counts[uint64(slot * SLOT + position)] += entry[1]
+
+    @step
+    def unload_lanes(self, position: int, j: int) -> None:
+        tally = self.tally
+        self.rules.targets.unload(tally, position, j, self.n_channels)
+        if self.limits.counts_apart:
+            store(tally.left, (ROWS, j), load(tally.counts, position))
+            store(tally.counts, position, 0.0)
 
     @step
     def unload(self, slot: int, n: int) -> None:
         """Move a slot's first `n` bins to `tally.left`."""
-        tally = self.tally
-        self.rules.targets.unload(tally, slot * tally.slot_size, n, self.n_channels)
-        if self.limits.counts_rows:
-            for j in range(0, n, LANES):
-                store(tally.left, (ROWS, j), load(tally.counts, slot * tally.plane_size + j))
-                store(tally.counts, slot * tally.plane_size + j, 0.0)
+        for j in range(0, n, LANES):
+            self.unload_lanes(slot * SLOT + j, j)
 
     @step
-    def take_gaps(self, position: int) -> bool:
+    def take_gaps(self, j: int) -> bool:
         """Note an unloaded bin as the gaps' sums, and tell whether it holds any."""
         sums = self.tally.sums
         for channel in range(self.n_channels):
-            sums[GAPS, channel] = self.tally.left[channel, position]
+            sums[GAPS, channel] = self.tally.left[channel, j]
             sums[KNOWN, channel] = sums[TOTAL, channel] - sums[GAPS, channel]
         return sums[GAPS, WEIGHT] > 0
 
     @step
-    def cumulate(self, n: int) -> None:
-        """Turn `n` unloaded bins into the sums left of the cut after each."""
-        left = self.tally.left
-        for channel in range(self.n_channels):
-            if channel != ROWS or self.limits.counts_rows:
-                before = splat(0.0)
-                for j in range(0, n, LANES):
-                    within = running_sum(load(left, (channel, j)))
-                    store(left, (channel, j), before + within)
-                    before += last_lane(within)
+    def cuts(self, shift: int, total: int) -> Cuts:
+        """The cuts in `tally.left`. `shift` and `total` name rows of `tally.sums`."""
+        added, both = self.tally.sums[shift], self.tally.sums[total]
+        least = max(self.min_weight, added[WEIGHT] + LEAST_WEIGHT_SHARE * both[WEIGHT])
+        most = both[WEIGHT] - self.min_weight
+        return Cuts(self.tally.left, added, both, self.n_channels, self.centre, both[WEIGHT], least, most)
+
+    @step
+    def gains(self, cuts: Cuts, j: int, baseline: float) -> Lanes:
+        """Eight cuts' gains; -inf where the limits forbid one."""
+        weight = cuts.sums(WEIGHT, j)
+        allowed = (weight >= cuts.least) & (weight <= cuts.most)
+        if self.limits.counts_rows:
+            rows, least_rows = cuts.sums(ROWS, j), self.limits.min_rows_leaf - 1e-9
+            allowed = allowed & (rows >= least_rows) & (rows <= cuts.total[ROWS] - least_rows)
+        return where(allowed, self.rules.criterion.score(cuts, j) - baseline, -np.inf)
 
     @step
     def score(self, n: int, shift: int, total: int) -> float:
-        """Write `n` cuts' gains, -inf where the limits forbid one, and return the highest.
-
-        `shift` and `total` name rows of `tally.sums`.
-        """
-        tally, criterion = self.tally, self.rules.criterion
-        cuts = Cuts(tally.left, tally.sums[shift], tally.sums[total], self.n_channels, self.centre)
-        least, most = self.min_weight, cuts.total[WEIGHT] - self.min_weight
-        least_rows = self.limits.min_rows_leaf - 1e-9
-        baseline, top = criterion.baseline(cuts), splat(-np.inf)
+        """Write the gains of `n` cuts whose sums are in `tally.left`, and return the highest."""
+        cuts, top = self.cuts(shift, total), splat(-np.inf)
+        baseline = self.rules.criterion.baseline(cuts)
         for j in range(0, n, LANES):
-            weight = cuts.sums(WEIGHT, j)
-            allowed = (weight >= least) & (weight <= most) & (weight > cuts.shift[WEIGHT])
-            if self.limits.counts_rows:
-                rows = cuts.sums(ROWS, j)
-                allowed = allowed & (rows >= least_rows) & (rows <= cuts.total[ROWS] - least_rows)
-            gains = where(allowed & (lane_numbers() < n - j), criterion.score(cuts, j) - baseline, -np.inf)
-            store(tally.gains, j, gains)
+            gains = where(lane_numbers() < n - j, self.gains(cuts, j, baseline), -np.inf)
+            store(self.tally.gains, j, gains)
+            top = maximum(gains, top)
+        return largest(top)
+
+    @step
+    def start_sweep(self) -> None:
+        for channel in range(self.n_channels):
+            self.tally.sums[CARRIED, channel] = 0.0
+
+    @step
+    def sweep(self, slot: int, n: int, total: int) -> float:
+        """Unload a slot's `n` bins, sum them up after those already swept, and `score` the cut after each."""
+        left, carried = self.tally.left, self.tally.sums[CARRIED]
+        cuts, top = self.cuts(NOTHING, total), splat(-np.inf)
+        baseline = self.rules.criterion.baseline(cuts)
+        for j in range(0, n, LANES):
+            self.unload_lanes(slot * SLOT + j, j)
+            for channel in range(self.n_channels):
+                if channel != ROWS or self.limits.counts_rows:
+                    store(left, (channel, j), running_sum(load(left, (channel, j))) + carried[channel])
+                    carried[channel] = left[channel, uint64(j + LANES - 1)]
+            gains = self.gains(cuts, j, baseline)
+            store(self.tally.gains, j, gains)
             top = maximum(gains, top)
         return largest(top)
 

@@ -12,7 +12,7 @@ from .nodes import BIT_SET, CODE_LIST, GAP_LEFT, GAP_RIGHT, MAX_BIT_SET
 from .partition import SHORT_OF_ROOM, Listed
 from .pool import NOWHERE, WORDS_USED, Pool
 from .random import draw_below, draw_share
-from .search import GAP_UNSEEN, SPARE, Search
+from .search import GAP_UNSEEN, SLOT, SPARE, Search
 from .sorting import sort_by
 from .targets import KNOWN, NOTHING, TOTAL
 
@@ -46,32 +46,51 @@ class Subsets(NamedTuple):
         )
 
     @step
-    def gather(self, search: Search, feature: int) -> tuple[int, int]:
-        """Sum the rows by category. Returns how many take part, and the row of `tally.sums` they add up to."""
-        position, present, gap_code, n = self.position, self.present, search.bins.features[feature].n_codes, 0
+    def gather(self, search: Search, feature: int) -> int:
+        """Sum the rows into `tally.left`, a bin for each category present, and count those."""
+        position, present, n = self.position, self.present, 0
         for sample in search.samples:
             code = uint64(search.codes.at(sample.row, feature))
             if position[code] < 0:
                 position[code], present[n] = n, code
                 n += 1
-            search.deposit(SPARE, int64(position[code]), sample)
+            search.deposit(SPARE, int64(position[code]), search.entry(sample))
         search.unload(SPARE, n)
-        left_out = position[gap_code] if search.rules.missing.blends() else -1
-        if left_out >= 0:
-            search.take_gaps(left_out)
-        kept = 0
         for place in range(n):
             position[present[place]] = -1
-            if place != left_out:
-                present[kept], self.order[kept] = present[place], kept
-                for channel in range(search.n_channels + 1):
-                    self.sums[channel, kept] = search.tally.left[channel, place]
-                kept += 1
-        return kept, KNOWN if left_out >= 0 else TOTAL
+        return n
+
+    @step
+    def collect(self, search: Search, feature: int, n_bins: int, codes: Array) -> tuple[int, int]:
+        """Keep the unloaded bins that take part. Returns their count, and the row of `tally.sums` they add up to."""
+        left, gap_code, n, total = search.tally.left, search.bins.features[feature].n_codes, 0, TOTAL
+        for j in range(n_bins):
+            code, takes_part = codes[j], left[WEIGHT, j] > 0
+            if search.rules.missing.blends() and takes_part and code == gap_code:
+                search.take_gaps(j)
+                takes_part, total = False, KNOWN
+            self.present[uint64(n)], self.order[uint64(n)] = code, j
+            n += takes_part
+        for place in range(n):
+            for channel in range(search.n_channels + 1):
+                self.sums[channel, place] = left[channel, uint64(self.order[place])]
+            self.order[place] = place
+        return n, total
 
     @step
     def examine(self, search: Search, feature: int) -> None:
-        n, total = self.gather(search, feature)
+        """For a feature with more categories than a slot has bins."""
+        n, total = self.collect(search, feature, self.gather(search, feature), self.present)
+        self.offer(search, feature, n, total)
+
+    @step
+    def examine_bins(self, search: Search, feature: int, slot: int, n_bins: int, code_slot: int) -> None:
+        search.unload(slot, n_bins)
+        n, total = self.collect(search, feature, n_bins, search.buffers.code_at[code_slot * SLOT :])
+        self.offer(search, feature, n, total)
+
+    @step
+    def offer(self, search: Search, feature: int, n: int, total: int) -> None:
         if n < 2:
             return
         n_known = n - (search.bins.features[feature].has_gaps and self.has_gaps(search, feature, n))
@@ -95,7 +114,7 @@ class Subsets(NamedTuple):
     @step
     def examine_one(self, search: Search, feature: int) -> None:
         """One random subset, for extra trees."""
-        n, total = self.gather(search, feature)
+        n, total = self.collect(search, feature, self.gather(search, feature), self.present)
         if n < 2:
             return
         n_left = self.shuffle(search, feature, n)

@@ -5,8 +5,8 @@ Each kind of target is a bundle with five steps:
 - `summarize(samples, node, value)` sets the node's weight and value, and returns its targets' variance.
 - `focus(node, value, tally)` sets the node's totals, and returns its channel count and centre.
 - `entry(sample, tally, centre)` is what one row adds to a bin, worked out once for all features.
-- `deposit(histogram, cell, entry)` adds it.
-- `unload(tally, base, n, n_channels)` moves `n` bins to `tally.left`, and leaves them zero.
+- `deposit(histogram, position, entry)` adds it to a bin.
+- `unload(tally, position, j, n_channels)` moves eight bins to `tally.left[:, j:]`, and leaves them zero.
 """
 
 from __future__ import annotations
@@ -16,26 +16,29 @@ from typing import Any, NamedTuple
 from numba import float64, int64, uint64
 
 from .compiler import Array, Record, step
-from .criteria import TARGETS, WEIGHT
-from .lanes import LANES, load, load_pairs, splat, store
+from .criteria import ROWS, TARGETS, WEIGHT
+from .lanes import LANES, load, load_pairs, rounded, splat, store
 from .machine import add_pair
 
 # Rows of `Tally.sums`.
 TOTAL, GAPS, KNOWN, CARRIED, NOTHING = range(5)
 N_SUMS = 5
+# Where weights are whole, each row adds this to its weight, and the fraction counts the rows for free.
+ROW_UNIT = 2.0**-26
+MOST_PACKED_ROWS = 2**25 - 1
 
 
 class Tally(NamedTuple):
     """One thread's sums. Histograms are all zero between uses."""
 
-    histogram: Array  # flat; per slot, `plane_size` cells for each class, or for weight and target
-    counts: Array  # flat; per slot, `plane_size` row counts
+    histogram: Array  # flat: a plane of bins for each class, or one plane of (weight, target) pairs
+    counts: Array  # a plane of row counts
     planes: Array  # per class, where its plane starts in the present node
     left: Array  # (channels, cuts)
     sums: Array  # (N_SUMS, channels)
     gains: Array  # per cut
     plane_size: int
-    slot_size: int
+    row_unit: float  # `ROW_UNIT` or 0
 
     @step
     def of(self, worker: int) -> Tally:
@@ -47,32 +50,49 @@ class Tally(NamedTuple):
             self.sums[worker],
             self.gains[worker],
             self.plane_size,
-            self.slot_size,
+            self.row_unit,
         )
+
+
+@step
+def _gini(node: Record, value: Array) -> float:
+    weight, mixed = 0.0, 0.0
+    for class_weight in value:
+        mixed += weight * class_weight
+        weight += class_weight
+    node.weight = weight
+    return 2.0 * mixed / (weight * weight)
+
+
+@step
+def _deposit_class(self: object, histogram: Array, position: int, entry: Any) -> None:
+    histogram[uint64(entry[0] + position)] += entry[1]
+
+
+@step
+def _unload_classes(self: object, tally: Tally, position: int, j: int, n_channels: int) -> None:
+    weight = splat(0.0)
+    for channel in range(TARGETS, n_channels + 1):
+        sums = load(tally.histogram, position)
+        store(tally.histogram, position, 0.0)
+        store(tally.left, (channel, j), sums)
+        position, weight = position + tally.plane_size, weight + sums
+    store(tally.left, (WEIGHT, j), weight)
 
 
 class Classes(NamedTuple):
     """`sample.target` is a class. Only the classes present in a node get a plane, so deep nodes are cheap."""
 
+    deposit = _deposit_class  # type: ignore[misc]
+    unload = _unload_classes  # type: ignore[misc]
+
     @step
     def summarize(self, samples: Array, node: Record, value: Array) -> float:
-        if len(value) == 2:  # summing in registers spares a store and a load per row
-            first = second = samples[0].weight * 0
-            for sample in samples:
-                part = sample.weight * sample.target
-                first, second = first + (sample.weight - part), second + part
-            value[0], value[1] = first, second
-        else:
-            for label in range(len(value)):
-                value[label] = 0.0
-            for sample in samples:
-                value[sample.target] += sample.weight
-        weight, mixed = 0.0, 0.0
-        for class_weight in value:
-            mixed += weight * class_weight
-            weight += class_weight
-        node.weight = weight
-        return 2.0 * mixed / (weight * weight)
+        for label in range(len(value)):
+            value[label] = 0.0
+        for sample in samples:
+            value[sample.target] += sample.weight
+        return _gini(node, value)
 
     @step
     def focus(self, node: Record, value: Array, tally: Tally) -> tuple[int, float]:
@@ -86,21 +106,30 @@ class Classes(NamedTuple):
     def entry(self, sample: Record, tally: Tally, centre: float) -> Any:
         return int64(tally.planes[sample.target]), sample.weight
 
-    @step
-    def deposit(self, histogram: Array, base: int, position: int, entry: Any) -> None:
-        histogram[uint64(base + position + entry[0])] += entry[1]
+
+class TwoClasses(NamedTuple):
+    """As `Classes`. The channel count is a constant, so every loop over channels disappears."""
+
+    deposit = _deposit_class  # type: ignore[misc]
+    unload = _unload_classes  # type: ignore[misc]
 
     @step
-    def unload(self, tally: Tally, base: int, n: int, n_channels: int) -> None:
-        histogram, left = tally.histogram, tally.left
-        for j in range(0, n, LANES):
-            cell, weight = base + j, splat(0.0)
-            for channel in range(TARGETS, n_channels + 1):
-                sums = load(histogram, cell)
-                store(histogram, cell, 0.0)
-                store(left, (channel, j), sums)
-                cell, weight = cell + tally.plane_size, weight + sums
-            store(left, (WEIGHT, j), weight)
+    def summarize(self, samples: Array, node: Record, value: Array) -> float:
+        first = second = samples[0].weight * 0
+        for i in range(len(samples)):
+            part = samples[i].weight * samples[i].target
+            first, second = first + (samples[i].weight - part), second + part
+        value[0], value[1] = first, second
+        return _gini(node, value[:2])
+
+    @step
+    def focus(self, node: Record, value: Array, tally: Tally) -> tuple[int, float]:
+        tally.sums[TOTAL, TARGETS], tally.sums[TOTAL, TARGETS + 1] = value[0], value[1]
+        return TARGETS + 1, 0.0
+
+    @step
+    def entry(self, sample: Record, tally: Tally, centre: float) -> Any:
+        return int64(sample.target) * tally.plane_size, sample.weight
 
 
 class Values(NamedTuple):
@@ -126,18 +155,19 @@ class Values(NamedTuple):
     @step
     def entry(self, sample: Record, tally: Tally, centre: float) -> Any:
         weight = float64(sample.weight)
-        return weight, weight * (sample.target - centre)
+        return weight + tally.row_unit, weight * (sample.target - centre)
 
     @step
-    def deposit(self, histogram: Array, base: int, position: int, entry: Any) -> None:
-        add_pair(histogram, base + 2 * position, entry[0], entry[1])
+    def deposit(self, histogram: Array, position: int, entry: Any) -> None:
+        add_pair(histogram, 2 * position, entry[0], entry[1])
 
     @step
-    def unload(self, tally: Tally, base: int, n: int, n_channels: int) -> None:
-        histogram, left = tally.histogram, tally.left
-        for j in range(0, n, LANES):
-            weights, targets = load_pairs(histogram, base + 2 * j)
-            store(histogram, base + 2 * j, 0.0)
-            store(histogram, base + 2 * j + LANES, 0.0)
-            store(left, (WEIGHT, j), weights)
-            store(left, (TARGETS, j), targets)
+    def unload(self, tally: Tally, position: int, j: int, n_channels: int) -> None:
+        weights, targets = load_pairs(tally.histogram, 2 * position)
+        store(tally.histogram, 2 * position, 0.0)
+        store(tally.histogram, 2 * position + LANES, 0.0)
+        if tally.row_unit:
+            store(tally.left, (ROWS, j), (weights - rounded(weights)) * (1 / ROW_UNIT))
+            weights = rounded(weights)
+        store(tally.left, (WEIGHT, j), weights)
+        store(tally.left, (TARGETS, j), targets)

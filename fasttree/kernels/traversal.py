@@ -14,7 +14,7 @@ from numba import int64, uint64
 from .binning import Matrix
 from .compiler import Array, kernel, step
 from .machine import choose, prefetch, stack_array
-from .nodes import BIT_SET, GAP_RIGHT, NO_CHILD, Routes, bit_set_branch, branch, threshold_branch
+from .nodes import NO_CHILD, Routes, branch
 from .parallel import Team, parallel_for
 
 # Rows that walk together: enough to hide a miss, few enough that their cells stay in the cache.
@@ -23,39 +23,8 @@ FLOCK = 256
 BLEND_DEPTH = 64
 
 
-class AnySplit(NamedTuple):
-    """Steps through every kind of node."""
-
-    @step
-    def branch(self, routes: Routes, tree: int, node: int, x: float) -> int:
-        return branch(routes, tree, node, x)
-
-
-class Thresholds(NamedTuple):
-    """For trees of thresholds and learned directions alone."""
-
-    @step
-    def branch(self, routes: Routes, tree: int, node: int, x: float) -> int:
-        if x != x:
-            return int64(routes.gap[uint64(node)])
-        return threshold_branch(routes, node, x)
-
-
-class Binary(NamedTuple):
-    """For trees with bit sets too. It answers both ways and selects, as the kind of node is a coin toss."""
-
-    @step
-    def branch(self, routes: Routes, tree: int, node: int, x: float) -> int:
-        is_gap, has_set = x != x, routes.kind[uint64(node)] == BIT_SET
-        looks_up = has_set & (not is_gap)
-        start = routes.starts[tree, 1] + int64(choose(looks_up, routes.threshold[uint64(node)], 0.0))
-        in_set = bit_set_branch(routes.categories, choose(looks_up, start, 0), int64(choose(looks_up, x, 0.0)))
-        known = choose(has_set, in_set, threshold_branch(routes, node, x))
-        return choose(is_gap, int64(routes.gap[uint64(node)] == GAP_RIGHT), known)
-
-
 @step
-def walk(routes: Routes, stepper: Any, tree: int, X: Matrix, rows: Array, ends: Array) -> None:
+def walk(routes: Routes, tree: int, X: Matrix, rows: Array, ends: Array) -> None:
     """Write, for each of up to `FLOCK` rows, the node where it stops."""
     live, first, n_live = stack_array(FLOCK, np.int64), routes.starts[tree, 0], 0
     for i in range(len(rows)):
@@ -67,7 +36,7 @@ def walk(routes: Routes, stepper: Any, tree: int, X: Matrix, rows: Array, ends: 
             i = uint64(live[k])
             node = ends[i]
             x = X.at(rows[i], routes.feature[uint64(node)])
-            taken = stepper.branch(routes, tree, node, x)
+            taken = branch(routes, tree, node, x)
             child = first + routes.left[uint64(node)] + taken
             prefetch(routes.threshold, child)
             prefetch(routes.left, child)
@@ -144,11 +113,12 @@ class Sums(NamedTuple):
 
     @step
     def record(self, routes: Routes, tree: int, X: Matrix, rows: Array, ends: Array) -> None:
+        column = tree * self.value.shape[1] % self.out.shape[1]
         for node in ends:
             prefetch(self.value, (node, 0))
         for i in range(len(rows)):
             for k in range(self.value.shape[1]):
-                self.out[uint64(rows[i]), k] += self.value[uint64(ends[i]), k]
+                self.out[uint64(rows[i]), uint64(column + k)] += self.value[uint64(ends[i]), k]
 
 
 class Blends(NamedTuple):
@@ -193,7 +163,7 @@ class Batch(NamedTuple):
 
 
 @step
-def _walk_slab(slab: int, worker: int, routes: Routes, stepper: Any, batch: Batch, recorder: Any) -> None:
+def _walk_slab(slab: int, worker: int, routes: Routes, batch: Batch, recorder: Any) -> None:
     rows, ends = stack_array(FLOCK, np.int64), stack_array(FLOCK, np.int64)
     stop = min(batch.n_rows, (slab + 1) * batch.slab)
     for tree in range(len(routes.starts) - 1):
@@ -204,14 +174,14 @@ def _walk_slab(slab: int, worker: int, routes: Routes, stepper: Any, batch: Batc
                 rows[uint64(n)], bit = row, batch.first_bit + row
                 n += 1 - ((batch.skipped[tree, bit >> 3] >> (bit & 7)) & 1) if len(batch.skipped) else 1
                 row += 1
-            walk(routes, stepper, tree, batch.X, rows[:n], ends)
+            walk(routes, tree, batch.X, rows[:n], ends)
             recorder.record(routes, tree, batch.X, rows[:n], ends[:n])
 
 
 @kernel
-def walk_trees(team: Team, routes: Routes, stepper: Any, batch: Batch, recorder: Any) -> None:
+def walk_trees(team: Team, routes: Routes, batch: Batch, recorder: Any) -> None:
     """Walk every row down every tree, and hand the nodes reached to the recorder."""
-    parallel_for(team, -(-batch.n_rows // batch.slab), _walk_slab, (routes, stepper, batch, recorder))
+    parallel_for(team, -(-batch.n_rows // batch.slab), _walk_slab, (routes, batch, recorder))
 
 
 @kernel

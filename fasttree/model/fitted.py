@@ -28,7 +28,7 @@ class Model:
 
     @functools.cached_property
     def predictor(self) -> Predictor:
-        return Predictor(self.trees)
+        return Predictor(self.trees, self.schema)
 
     @functools.cached_property
     def first_tree(self) -> Tree:
@@ -41,7 +41,8 @@ class Model:
 
     def outputs(self, table: Table, n_jobs: int | None, votes: bool = False) -> Array:
         """(rows, k): class probabilities, or values."""
-        sums = self.predictor.sum_values(table, n_jobs, votes)
+        sums = np.zeros((table.shape[0], self.trees.nodes.value.shape[1]))
+        self.predictor.add_values(table, n_jobs, sums, votes)
         sums /= len(self.trees)
         return sums
 

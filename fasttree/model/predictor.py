@@ -1,61 +1,86 @@
-"""Sending tables through trees."""
+"""Sending tables through trees, by the quickest kernels that can follow them."""
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
+from ..data.schema import Schema
 from ..data.tables import Table
 from ..kernels import traversal
 from ..kernels.compiler import Array
-from ..kernels.nodes import BIT_SET, GAP_BLEND, THRESHOLD
+from ..kernels.nodes import BIT_SET, GAP_BLEND
 from ..kernels.parallel import Team, gather_team
+from .layouts import MAX_COLUMNS, WALKS_PER_CALL, PackedForest, Ranks, are_bytes, slab_rows
 from .trees import Trees
 
-# Rows × trees per kernel call: a few tenths of a second, so that Ctrl-C gets through.
-WALKS_PER_CALL = 4_000_000
-# Rows that one task takes through all trees. More reuse a tree's cached nodes; fewer keep their own cells cached.
-SLAB_ROWS = 16_384
-STEPS_PER_WALK = 10  # a rough depth, to judge whether threads pay
 NO_SKIPS = np.empty((0, 0), np.uint8)
+# Costs in steps through the flat arrays. Small jobs never repay loading or compiling further kernels.
+STEPS_TO_PACK_NODE = 4
+STEPS_TO_PREPARE = 500_000
+STEPS_TO_RANK_CELL = 1
+FEWEST_PACKED_ROWS = 32
 
 
 class Predictor:
-    """Picks the cheapest kernels that can follow these trees."""
-
-    def __init__(self, trees: Trees) -> None:
-        self.trees, kind = trees, int(trees.nodes.kind.max())
+    def __init__(self, trees: Trees, schema: Schema) -> None:
+        self.trees, self.schema = trees, schema
         self.blends = int(trees.nodes.gap.max()) == GAP_BLEND
-        self.stepper: Any = traversal.AnySplit()
-        if not self.blends and kind <= BIT_SET:
-            self.stepper = traversal.Thresholds() if kind == THRESHOLD else traversal.Binary()
+        self.is_binary = not self.blends and int(trees.nodes.kind.max()) <= BIT_SET
+        self.steps_per_row, self.steps_taken = len(trees) * (1 + trees.mean_depth), 0.0
+        self._packed: dict[bool, PackedForest] = {}
 
-    def _walk(self, table: Table, n_jobs: int | None, recorder_for: Any, skipped: Array = NO_SKIPS) -> None:
-        n_trees = len(self.trees)
-        with gather_team(n_jobs, table.shape[0] * n_trees * STEPS_PER_WALK) as team:
-            for rows, block in table.blocks(max(traversal.FLOCK, WALKS_PER_CALL // n_trees) * team.n_threads):
-                n_rows = rows.stop - rows.start
-                batch = traversal.Batch(block, n_rows, _slab_rows(team, n_rows), skipped, rows.start)
-                traversal.walk_trees(team, self.trees.routes, self.stepper, batch, recorder_for(rows))
+    @functools.cached_property
+    def ranks(self) -> Ranks | None:
+        return Ranks.of(self.trees, self.schema)
 
-    def sum_values(self, table: Table, n_jobs: int | None, votes: bool = False, skipped: Array = NO_SKIPS) -> Array:
-        """(rows, k): the sum of the trees' values, or their votes. Bit `row` of `skipped[tree]` leaves one out."""
+    def _layout_for(self, team: Team, table: Table) -> PackedForest | None:
+        """A derived layout, once the rows so far would have paid for it."""
+        self.steps_taken += table.shape[0] * self.steps_per_row
+        is_due = self.steps_taken > STEPS_TO_PREPARE + STEPS_TO_PACK_NODE * len(self.trees.nodes.feature)
+        if not (is_due and self.is_binary and table.shape[0] >= FEWEST_PACKED_ROWS):
+            return None
+        ranks = None
+        if not (are_bytes(table) and table.shape[1] <= MAX_COLUMNS):
+            ranks = self.ranks
+            if ranks is None or STEPS_TO_RANK_CELL * len(ranks.features) > self.steps_per_row:
+                return None
+        if (ranks is None) not in self._packed:
+            self._packed[ranks is None] = PackedForest(team, self.trees, self.schema, ranks)
+        return self._packed[ranks is None]
+
+    def _walk(self, team: Team, table: Table, recorder_for: Any, skipped: Array = NO_SKIPS) -> None:
+        for rows, block in table.blocks(max(traversal.FLOCK, WALKS_PER_CALL // len(self.trees)) * team.n_threads):
+            n_rows = rows.stop - rows.start
+            batch = traversal.Batch(block, n_rows, slab_rows(team, n_rows), skipped, rows.start)
+            traversal.walk_trees(team, self.trees.routes, batch, recorder_for(rows))
+
+    def add_values(
+        self, table: Table, n_jobs: int | None, out: Array, votes: bool = False, skipped: Array = NO_SKIPS
+    ) -> None:
+        """Add the trees' values, or their votes, to `out[row]`. Bit `row` of `skipped[tree]` leaves one out.
+
+        Trees with fewer values than `out` has columns take turns at them.
+        """
         value = self.trees.nodes.value
-        out = np.zeros((table.shape[0], value.shape[1]))
-        if votes or self.blends:
-            self._walk(table, n_jobs, lambda rows: traversal.Blends(value, out[rows], votes, np.zeros_like(out[rows])), skipped)
-        else:
-            self._walk(table, n_jobs, lambda rows: traversal.Sums(value, out[rows]), skipped)
-        return out
+
+        def recorder_for(rows: slice) -> Any:
+            if votes or self.blends:
+                return traversal.Blends(value, out[rows], votes, np.zeros_like(out[rows]))
+            return traversal.Sums(value, out[rows])
+
+        with gather_team(n_jobs, table.shape[0] * self.steps_per_row) as team:
+            layout = None if votes or len(skipped) else self._layout_for(team, table)
+            if layout is None:
+                self._walk(team, table, recorder_for, skipped)
+            else:
+                layout.add_values(team, table, out)
 
     def find_leaves(self, table: Table, n_jobs: int | None) -> Array:
         """(rows, trees): the leaf reached. A gap that goes down every branch is followed down the heaviest."""
         out = np.empty((table.shape[0], len(self.trees)), np.int64)
-        self._walk(table, n_jobs, lambda rows: traversal.Leaves(out[rows]))
+        with gather_team(n_jobs, table.shape[0] * self.steps_per_row) as team:
+            self._walk(team, table, lambda rows: traversal.Leaves(out[rows]))
         return out
-
-
-def _slab_rows(team: Team, n_rows: int) -> int:
-    rounds = -(-n_rows // (SLAB_ROWS * team.n_threads))
-    return -(-n_rows // (rounds * team.n_threads))

@@ -54,6 +54,12 @@ class Trees:
     def routes(self) -> Routes:
         return Routes._make([*(getattr(self.nodes, name) for name in Routes._fields[:-1]), self.starts])
 
+    @functools.cached_property
+    def mean_depth(self) -> float:
+        """The steps that a training row took through the first tree."""
+        first = self[0]
+        return float(np.clip(first.n_rows[first.feature >= 0].sum() / max(1, first.n_rows[0]), 0, first.node_count))
+
     def sum_gains(self, n_features: int) -> Array:
         """(trees, features): the fall in weight × impurity at each feature's splits."""
         gains = np.zeros((len(self), n_features))

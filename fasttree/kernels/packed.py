@@ -1,0 +1,185 @@
+"""Deep binary trees in eight bytes a node, for large batches. This layout is derived, and never saved.
+
+A leaf is its own child, so eight rows take several steps together with no test for the end.
+A category set lies just before its node's children, and arrives in the same cache line.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import int64, uint8, uint64
+
+from .binning import Matrix
+from .compiler import Array, Record, kernel, step
+from .machine import choose, prefetch, stack_array
+from .nodes import BIT_SET, GAP_RIGHT, Routes, bit_set_branch
+from .parallel import Team, parallel_for
+from .ranking import find_test
+
+# Keys of `bound` or more go right. `column` is twice the column of keys, plus 1 if gaps go right.
+PACKED = np.dtype([("left", np.uint32), ("column", np.uint16), ("bound", np.uint16)], align=True)
+LEAF_BOUND, SET_BOUND, GAP_KEY = 0xFFFE, 0xFFFF, 0xFFFF
+MARGIN = 4  # nodes before the first tree: the room of the largest set
+
+ABREAST = 8  # rows whose nodes stay in registers
+FLOCK = 256  # rows under way at once; a round through them outlasts a miss to memory
+FLOCK_ROOM = FLOCK + ABREAST
+
+
+class Packed(NamedTuple):
+    nodes: Array  # PACKED
+    as_bytes: Array  # the same memory
+    firsts: Array  # per tree, where its root is
+    origins: Array  # per packed node, its number in its tree; empty if there are no sets, and they agree
+    n_steps: int  # taken between two checks for leaves
+
+
+class Packing(NamedTuple):
+    """How tests become keys."""
+
+    tests: Array  # with their bounds; empty if the keys are the input's own bytes
+    columns: Array  # per feature, its column of keys
+    n_codes: Array  # per feature
+    places: Array  # per node, working space; empty if there are no sets
+
+
+@step
+def _place_nodes(routes: Routes, tree: int, n_codes: Array, places: Array) -> None:
+    """Number a tree's nodes anew, leaving room for each set."""
+    first = routes.starts[tree, 0]
+    for node in range(len(places)):
+        places[node] = node > 0
+    for node in range(first, first + len(places)):
+        if routes.kind[node] == BIT_SET:
+            places[routes.left[node]] += (n_codes[routes.feature[node]] + 63) >> 6
+    for node in range(1, len(places)):
+        places[node] += places[node - 1]
+
+
+@step
+def _pack_set(routes: Routes, start: int, n_codes: int, as_bytes: Array, end: int) -> None:
+    for byte in range((n_codes + 7) >> 3):
+        bits = 0
+        for bit in range(8):
+            bits |= bit_set_branch(routes.categories, start, 8 * byte + bit) << bit
+        as_bytes[end - 1 - byte] = bits
+
+
+@step
+def _pack(tree: int, worker: int, routes: Routes, packing: Packing, packed: Packed) -> None:
+    first, stop, root = routes.starts[tree, 0], routes.starts[tree + 1, 0], packed.firsts[tree]
+    places, has_sets = packing.places[first:stop], len(packing.places) > 0
+    if has_sets:
+        _place_nodes(routes, tree, packing.n_codes, places)
+    for node in range(first, stop):
+        place = int64(places[node - first]) if has_sets else node - first
+        out, feature, threshold = packed.nodes[root + place], routes.feature[node], routes.threshold[node]
+        if has_sets:
+            packed.origins[root + place] = node - first
+        if feature < 0:
+            out.left, out.column, out.bound = place, 0, LEAF_BOUND
+            continue
+        out.left = places[routes.left[node]] if has_sets else routes.left[node]
+        out.column = 2 * packing.columns[feature] + (routes.gap[node] == GAP_RIGHT)
+        if routes.kind[node] == BIT_SET:
+            out.bound, start = SET_BOUND, routes.starts[tree, 1] + int64(threshold)
+            _pack_set(routes, start, packing.n_codes[feature], packed.as_bytes, 8 * (root + out.left))
+        elif len(packing.tests):
+            out.bound = packing.tests[find_test(packing.tests, feature, threshold)].bound
+        else:
+            out.bound = int64(min(max(threshold + 1.0, 0.0), 256.0)) if threshold >= 0 else 0
+
+
+@kernel
+def pack(team: Team, routes: Routes, packing: Packing, packed: Packed) -> None:
+    parallel_for(team, len(packed.firsts), _pack, (routes, packing, packed))
+
+
+class Numbers(NamedTuple):
+    """Steps through trees without sets, for rows without gaps."""
+
+    @step
+    def branch(self, node: Record, key: int, as_bytes: Array) -> int:
+        return uint64(key >= node.bound)
+
+
+class Anything(NamedTuple):
+    @step
+    def branch(self, node: Record, key: int, as_bytes: Array) -> int:
+        is_set, code = node.bound == SET_BOUND, uint64(uint8(key))
+        byte = as_bytes[uint64(8 * (MARGIN + int64(node.left)) - 1) - choose(is_set, code >> uint64(3), uint64(0))]
+        known = choose(is_set, uint64(byte) >> (code & uint64(7)), uint64(key >= node.bound))
+        return choose(key == GAP_KEY, uint64(node.column), known) & uint64(1)
+
+
+@step
+def _advance(stepper: Any, packed: Packed, tree: int, keys: Matrix, rows: Array, reached: Array, n: int) -> None:
+    """Take the first `n` rows `n_steps` further down."""
+    nodes, as_bytes = packed.nodes[packed.firsts[tree] :], packed.as_bytes[8 * (packed.firsts[tree] - MARGIN) :]
+    at, starts = stack_array(ABREAST, np.uint64), stack_array(ABREAST, np.uint64)
+    for k in range(0, n, ABREAST):
+        for lane in range(ABREAST):
+            at[lane], starts[lane] = reached[uint64(k + lane)], rows[uint64(k + lane)] * keys.row_step
+        for _ in range(packed.n_steps):
+            for lane in range(ABREAST):
+                node = nodes[at[lane]]
+                key = keys.cells[starts[lane] + uint64(node.column >> 1)]
+                at[lane] = node.left + stepper.branch(node, key, as_bytes)
+        for lane in range(ABREAST):
+            reached[uint64(k + lane)] = at[lane]
+            prefetch(nodes, at[lane])
+
+
+@step
+def _add_leaves(packed: Packed, tree: int, value: Array, rows: Array, leaves: Array, n: int, out: Array) -> None:
+    width = value.shape[1]
+    column = tree * width % out.shape[1]
+    for k in range(n):
+        if len(packed.origins):
+            leaves[k] = packed.origins[uint64(packed.firsts[tree] + leaves[k])]
+        prefetch(value, (leaves[k], 0))
+    for k in range(n):
+        row, leaf = rows[k], leaves[k]
+        out[row, uint64(column)] += value[leaf, 0]
+        for j in range(1, width):
+            out[row, uint64(column + j)] += value[leaf, uint64(j)]
+
+
+class Walk(NamedTuple):
+    keys: Matrix  # row-major
+    n_rows: int
+    slab: int  # rows per task
+    starts: Array  # as in `Routes`
+    value: Array
+    out: Array
+
+
+@step
+def _sum_slab(slab: int, worker: int, stepper: Any, packed: Packed, walk: Walk) -> None:
+    rows, reached = stack_array(FLOCK_ROOM, np.uint32), stack_array(FLOCK_ROOM, np.uint32)
+    ended, leaves = stack_array(FLOCK_ROOM, np.uint32), stack_array(FLOCK_ROOM, np.uint32)
+    for tree in range(len(packed.firsts)):
+        nodes, value = packed.nodes[packed.firsts[tree] :], walk.value[walk.starts[tree, 0] :]
+        row, stop, n_live = slab * walk.slab, min(walk.n_rows, (slab + 1) * walk.slab), 0
+        while row < stop or n_live:
+            n_new = min(FLOCK - n_live, stop - row)
+            for k in range(n_new + ABREAST):  # the last few only fill up the lanes
+                rows[uint64(n_live + k)], reached[uint64(n_live + k)] = min(row + k, stop - 1), 0
+            row, n_live = row + n_new, n_live + n_new
+            _advance(stepper, packed, tree, walk.keys, rows, reached, n_live)
+            n_ended = 0
+            for k in range(n_live):
+                walker, node = rows[k], reached[k]
+                rows[uint64(k - n_ended)], reached[uint64(k - n_ended)] = walker, node
+                ended[uint64(n_ended)], leaves[uint64(n_ended)] = walker, node
+                n_ended += nodes[node].bound == LEAF_BOUND
+            n_live -= n_ended
+            _add_leaves(packed, tree, value, ended, leaves, n_ended, walk.out)
+
+
+@kernel
+def sum_leaves(team: Team, stepper: Any, packed: Packed, walk: Walk) -> None:
+    """Add each tree's leaf value to the row's line of `walk.out`."""
+    parallel_for(team, -(-walk.n_rows // walk.slab), _sum_slab, (stepper, packed, walk))
