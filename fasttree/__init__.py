@@ -8,40 +8,55 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from . import criteria, embed, mpi
+    from .data.dataset import BinnedDataset
     from .estimators.base import NotFittedError
-    from .estimators.forest import (
-        ExtraTreesClassifier,
-        ExtraTreesRegressor,
-        RandomForestClassifier,
-        RandomForestRegressor,
-    )
+    from .estimators.boosting import GradientBoostingClassifier, GradientBoostingRegressor
+    from .estimators.classic import C45Classifier, ID3Classifier
+    from .estimators.forest import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor, merge
     from .estimators.loading import load
     from .estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
+    from .export.charts import plot_importances, plot_loss, plot_pruning
+    from .export.onnx import to_onnx
+    from .export.picture import plot_tree
+    from .export.rules import export_rules
+    from .export.splits import explain_split
+    from .export.text import export_graphviz, export_text
+    from .export.treelite import to_treelite
     from .model.archive import ModelFileError
 
 # Names load on first use, so that the command line's help does not wait for Numba.
+_MODULES = ("criteria", "embed", "mpi")
 _HOMES = {
+    "data.dataset": ["BinnedDataset"],
     "estimators.base": ["NotFittedError"],
-    "estimators.forest": ["ExtraTreesClassifier", "ExtraTreesRegressor", "RandomForestClassifier", "RandomForestRegressor"],
+    "estimators.boosting": ["GradientBoostingClassifier", "GradientBoostingRegressor"],
+    "estimators.classic": ["C45Classifier", "ID3Classifier"],
+    "estimators.forest": ["ExtraTreesClassifier", "ExtraTreesRegressor", "RandomForestClassifier", "RandomForestRegressor", "merge"],
     "estimators.loading": ["load"],
     "estimators.tree": ["DecisionTreeClassifier", "DecisionTreeRegressor"],
+    "export.charts": ["plot_importances", "plot_loss", "plot_pruning"],
+    "export.onnx": ["to_onnx"],
+    "export.picture": ["plot_tree"],
+    "export.rules": ["export_rules"],
+    "export.splits": ["explain_split"],
+    "export.text": ["export_graphviz", "export_text"],
+    "export.treelite": ["to_treelite"],
     "model.archive": ["ModelFileError"],
 }
 
 __all__ = [
-    "DecisionTreeClassifier",
-    "DecisionTreeRegressor",
-    "ExtraTreesClassifier",
-    "ExtraTreesRegressor",
-    "ModelFileError",
-    "NotFittedError",
-    "RandomForestClassifier",
-    "RandomForestRegressor",
-    "load",
+    "BinnedDataset", "C45Classifier", "DecisionTreeClassifier", "DecisionTreeRegressor", "ExtraTreesClassifier",
+    "ExtraTreesRegressor", "GradientBoostingClassifier", "GradientBoostingRegressor", "ID3Classifier", "ModelFileError",
+    "NotFittedError", "RandomForestClassifier", "RandomForestRegressor", "criteria", "embed", "explain_split",
+    "export_graphviz", "export_rules", "export_text", "load", "merge", "mpi", "plot_importances", "plot_loss",
+    "plot_pruning", "plot_tree", "to_onnx", "to_treelite",
 ]
 
 
 def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(f".{name}", __name__)
     for home, names in _HOMES.items():
         if name in names:
             globals()[name] = getattr(importlib.import_module(f".{home}", __name__), name)

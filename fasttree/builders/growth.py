@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,9 +14,10 @@ from ..kernels.binning import Bins
 from ..kernels.compiler import Array, frozen
 from ..kernels.nodes import Nodes
 from ..kernels.parallel import Team
-from ..kernels.pool import CHUNK, N_COUNTERS, NEXT_TASK, NODE, NODES_USED, NOWHERE, PAUSE, SAMPLES_USED, WORDS_USED, Pool
+from ..kernels.pool import CHUNK, MAX_TERMS, N_COUNTERS, NEXT_TASK, NODE, NODES_USED, NOWHERE, PAUSE, SAMPLES_USED, WORDS_USED, Pool
 from ..model.trees import Trees, empty_nodes
-from .workspace import Growth, Target, Workspace
+from .workspace import MULTIWAY_RULES, Workspace
+from .plans import Growth, Target
 
 # Rows in a batch of small trees. More spread Python's cost per batch; fewer keep the pool in the cache.
 BATCH_ROWS = 100_000
@@ -22,8 +25,10 @@ BATCH_ROWS = 100_000
 FIRST_POOL_BYTES = 1 << 29
 MAX_NODES = 2**31 - 1
 
+Report: TypeAlias = Callable[[int, Callable[[], Trees]], None]
 
-def _enlarged(array: Array, length: int, used: int) -> Array:
+
+def enlarged(array: Array, length: int, used: int) -> Array:
     larger = np.empty((length, *array.shape[1:]), array.dtype)
     larger[:used] = array[:used]
     return larger
@@ -33,15 +38,18 @@ class Nursery:
     """Grows batches of trees in one pool, which it enlarges as they need."""
 
     def __init__(self, team: Team, bins: Bins, target: Target, growth: Growth, n_trees: int) -> None:
-        self.team, self.growth, self.n_values = team, growth, max(target.n_classes, 1)
+        self.team, self.growth, self.n_values = team, growth, target.n_values
         n_threads, room = team.n_threads, min(bins.n_rows, growth.n_draws or bins.n_rows) + 1
         self.batch_size = min(n_trees, n_threads * max(1, BATCH_ROWS // (room * n_threads)))
         # Scaling by a power of two is exact, and keeps squared sums of any weights within range.
-        unit = 1.0 if target.weights is None else 2.0 ** math.frexp(target.weights.max())[1]
+        is_relative = target.weights is not None and growth.splitter not in MULTIWAY_RULES  # C4.5 weighs absolutely
+        unit = 2.0 ** math.frexp(np.max(target.weights))[1] if is_relative else 1.0  # type: ignore[arg-type]
         weights = np.empty(0) if target.weights is None else np.maximum(target.weights / unit, 1e-100)
-        self.scale = assembly.Scale(unit, 0, target.n_classes > 0)
+        self.scale = assembly.Scale(unit, target.n_classes > 0, growth.has_medians, growth.directions is not None)
         times = np.empty((n_threads, bins.n_rows), np.uint16 if growth.n_draws <= 1000 * bins.n_rows else np.uint32)
-        self.bed = grower.Seedbed(frozen(target.values), weights, growth.n_draws, times, np.empty(0, np.uint64), room)
+        values = target.values if target.values.ndim == 1 else np.zeros(bins.n_rows)
+        class_counts, seeds = np.empty((n_threads, target.n_classes * growth.balances)), np.empty(0, np.uint64)
+        self.bed = grower.Seedbed(frozen(values), weights, growth.n_draws, times, seeds, room, class_counts)
         space = Workspace(n_threads, bins, target, growth)
         pool = self._first_pool(space, room)
         self.grower = grower.Grower(bins, space.rules(), space.limits(), pool, space.tally(), space.buffers())
@@ -49,11 +57,12 @@ class Nursery:
     def _first_pool(self, space: Workspace, room: int) -> Pool:
         growth, slack = self.growth, 2 * CHUNK * self.team.n_threads
         n_leaves = min(room, 2 ** min(growth.max_depth, 31), 2 * (growth.max_leaf_nodes or room))
-        most = FIRST_POOL_BYTES // (NODE.itemsize + 8 * self.n_values)
+        most = FIRST_POOL_BYTES // (NODE.itemsize + 8 * (self.n_values + growth.n_notes))
         n_nodes = min(2 * n_leaves * self.batch_size, most) + self.batch_size + slack
         return Pool(
             np.empty(n_nodes, NODE),
             np.empty((n_nodes, self.n_values)),
+            np.empty((n_nodes, growth.n_notes)),
             np.empty(2 * n_nodes if space.n_categories else 0, np.uint32),
             np.empty((2 if growth.missing == "learn" else 4) * room * self.batch_size, space.sample_type),
             np.zeros(N_COUNTERS, np.int64),
@@ -61,20 +70,20 @@ class Nursery:
 
     def _make_room(self, queue: Array | None) -> None:
         """Enlarge what ran out. Given all open nodes, finished nodes' samples are dropped too."""
-        nodes, values, words, samples, counters = self.grower.pool
+        nodes, values, notes, words, samples, counters = self.grower.pool
         if counters[NODES_USED] > len(nodes):
             if len(nodes) == MAX_NODES:
                 raise ValueError(f"the trees need over {MAX_NODES:,} nodes; set max_depth or min_samples_leaf")
             length = min(2 * int(counters[NODES_USED]), MAX_NODES)
-            nodes, values = _enlarged(nodes, length, len(nodes)), _enlarged(values, length, len(nodes))
+            nodes, values, notes = (enlarged(array, length, len(array)) for array in (nodes, values, notes))
         if counters[WORDS_USED] > len(words):
-            words = _enlarged(words, 2 * int(counters[WORDS_USED]), len(words))
+            words = enlarged(words, 2 * int(counters[WORDS_USED]), len(words))
         if counters[SAMPLES_USED] > len(samples):
             if queue is None:
-                samples = _enlarged(samples, 2 * int(counters[SAMPLES_USED]), len(samples))
+                samples = enlarged(samples, 2 * int(counters[SAMPLES_USED]), len(samples))
             else:
                 samples = _compacted(samples, nodes, queue, counters)
-        self.grower = self.grower._replace(pool=Pool(nodes, values, words, samples, counters))
+        self.grower = self.grower._replace(pool=Pool(nodes, values, notes, words, samples, counters))
 
     def _grow_depth_first(self, n_trees: int) -> None:
         queue, stacks = np.arange(n_trees), np.empty(self.team.n_threads, np.int64)
@@ -115,7 +124,7 @@ class Nursery:
 
     def write(self, starts: Array, out: Nodes) -> None:
         pool = self.grower.pool
-        grown = assembly.Grown(pool.nodes, pool.values, pool.words, self.grower.bins.features)
+        grown = assembly.Grown(pool.nodes, pool.values, pool.notes, pool.words, self.grower.bins.features)
         assembly.write(self.team, grown, starts, out, self.scale)
 
 
@@ -129,28 +138,34 @@ def _compacted(samples: Array, nodes: Array, queue: Array, counters: Array) -> A
     return kept
 
 
-def _with_room(out: Nodes, used: Array, needed: Array, share_done: float) -> Nodes:
+def with_room(out: Nodes, used: Array, needed: Array, share_done: float) -> Nodes:
     """Arrays that hold `needed` nodes and words, and probably the rest of the forest; unused pages cost nothing."""
     if needed[0] <= len(out.feature) and needed[1] <= len(out.categories):
         return out
     n_nodes, n_words = (needed * (1.25 / share_done if share_done < 1 else 1)).astype(np.int64)
-    arrays = [_enlarged(array, n_nodes, used[0]) for array in out[:-1]]
-    return Nodes._make([*arrays, _enlarged(out.categories, n_words, used[1])])
+    arrays = [enlarged(array, n_nodes, used[0]) for array in out[:-1]]
+    return Nodes._make([*arrays, enlarged(out.categories, n_words, used[1])])
 
 
 def grow_trees(
-    team: Team, bins: Bins, target: Target, growth: Growth, seeds: Array, report: Callable[[int], None] | None = None
+    team: Team, bins: Bins, target: Target, growth: Growth, seeds: Array, report: Report | None = None
 ) -> Trees:
-    """One tree per seed. `report` is told how many more are done after each batch."""
+    """One tree per seed. After each batch, `report` gets its size and a way to look at the trees so far."""
     nursery = Nursery(team, bins, target, growth, len(seeds))
-    out, starts = empty_nodes(0, nursery.n_values, 0), np.zeros((len(seeds) + 1, 2), np.int64)
+    out = empty_nodes(0, nursery.n_values, 0, 0 if growth.oblique_cells is None else MAX_TERMS)
+    starts = np.zeros((len(seeds) + 1, 2), np.int64)
     for first in range(0, len(seeds), nursery.batch_size):
         stop = min(first + nursery.batch_size, len(seeds))
         starts[first + 1 : stop + 1] = starts[first] + nursery.grow(seeds[first:stop]).cumsum(axis=0)
-        out = _with_room(out, starts[first], starts[stop], stop / len(seeds))
+        out = with_room(out, starts[first], starts[stop], stop / len(seeds))
         nursery.write(starts[first:stop], out)
         if report:
-            report(stop - first)
+            report(stop - first, functools.partial(Trees(out, starts).slice, 0, stop))
+    return trimmed(out, starts)
+
+
+def trimmed(out: Nodes, starts: Array) -> Trees:
+    """The trees, with the arrays' spare room handed back. Nothing else may hold a view of them."""
     for name, array in out._asdict().items():
         array.resize((starts[-1, int(name == "categories")], *array.shape[1:]), refcheck=False)
     return Trees(out, starts)

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ..kernels import criteria, cuts, partition, targets
-from ..kernels.binning import Bins
-from ..kernels.compiler import Array
-from ..kernels.pool import N_COUNTERS
+from ..kernels import criteria, cuts, medians, multiway, oblique, partition, targets
+from ..kernels.binning import Bins, Matrix
+from ..kernels.compiler import Array, frozen
+from ..kernels.monotone import Monotone
+from ..kernels.pool import MAX_TERMS, N_COUNTERS
 from ..kernels.search import GROUP, SLOT, Absent, Buffers, Limits, Rules
 from ..kernels.sorting import MAX_DIGIT_BITS
 from ..kernels.subsets import EXHAUSTIVE_CATEGORIES, Subsets
+from .plans import Growth, Target
 
 CRITERIA = {
     "gini": criteria.Gini(),
@@ -22,39 +23,16 @@ CRITERIA = {
     "log_loss": criteria.Entropy(),
     "squared_error": criteria.SquaredError(),
     "poisson": criteria.Poisson(),
+    "absolute_error": criteria.AbsoluteError(),
+}
+MULTIWAY_RULES = {
+    "gain": multiway.BY_GAIN,
+    "gain_ratio": multiway.BY_RATIO,
+    "textbook": multiway.TEXTBOOK,
+    "release8": multiway.RELEASE_8,
 }
 CACHE_LINE = 64
 PADDING = 16  # spare cells after a run of bins, as kernels read and clear whole vectors
-
-
-class Target(NamedTuple):
-    """What is learned, per row."""
-
-    values: Array  # uint16 classes, or float64 numbers
-    weights: Array | None  # all positive
-    n_classes: int  # 0 for regression
-
-    def take(self, rows: Array) -> Target:
-        return Target(self.values[rows], None if self.weights is None else self.weights[rows], self.n_classes)
-
-
-@dataclass(frozen=True)
-class Growth:
-    """How each tree is grown, with every share resolved to a count."""
-
-    criterion: str
-    splitter: str = "best"
-    max_depth: int = 2**31 - 1
-    min_samples_split: float = 2
-    min_samples_leaf: float = 1
-    min_weight_fraction_leaf: float = 0.0
-    min_impurity_decrease: float = 0.0
-    min_impurity: float = 0.0
-    max_leaf_nodes: int | None = None
-    max_features: int = 2**31 - 1
-    n_draws: int = 0  # the size of a bootstrap sample; 0 takes every row once
-    draws_break_ties: bool = False
-    missing: str = "learn"
 
 
 def per_thread(n_threads: int, shape: tuple[int, ...], dtype: Any, fill: Any = 0) -> Array:
@@ -74,6 +52,7 @@ def per_thread(n_threads: int, shape: tuple[int, ...], dtype: Any, fill: Any = 0
 def sample_type(target: Target, growth: Growth) -> np.dtype[Any]:
     """The narrowest record for a row in a node; whole weights let histograms count in integers."""
     is_whole = target.weights is None and growth.missing == "learn" and growth.n_draws <= 1000 * len(target.values)
+    is_whole = is_whole and not growth.balances and target.values.ndim == 1
     if target.n_classes:
         fields = [("target", "u2"), ("weight", "u2")] if is_whole else [("target", "u4"), ("weight", "f8")]
     else:
@@ -97,10 +76,12 @@ class Workspace:
         self.sample_type = sample_type(target, growth)
         features = bins.features
         self.n_categories = int(features["n_codes"][features["is_categorical"]].max(initial=0))
-        self.n_channels = criteria.TARGETS + max(target.n_classes, 1) + 1
+        self.n_channels = criteria.TARGETS + target.n_values + 1
+        self.n_bins = max(SLOT, -(-(self.n_categories + 1) // 8) * 8 + PADDING)
+        self.plane_size = GROUP * SLOT + self.n_bins
         self.sorts = bins.by_row.cells.dtype != np.uint8
         is_fractional = growth.missing == "fractional"
-        self.rows_weigh_one = target.weights is None and not growth.n_draws and not is_fractional
+        self.rows_weigh_one = target.weights is None and not (growth.n_draws or is_fractional or growth.balances)
         self.counts_rows = is_fractional or (growth.min_samples_leaf > 1 and not self.rows_weigh_one)
         is_few = max(bins.n_rows, growth.n_draws) <= targets.MOST_PACKED_ROWS
         self.packs_rows = self.counts_rows and self.sample_type["weight"] == np.float32 and is_few
@@ -127,16 +108,84 @@ class Workspace:
         )
 
     def rules(self) -> Rules:
-        growth = self.growth
-        is_random = growth.splitter == "random"
+        growth, is_multiway = self.growth, self.growth.splitter in MULTIWAY_RULES
+        splitter = self._multiway() if is_multiway else self._splitter()
+        if is_multiway:
+            subsets: Any = multiway.Branches(*self._subsets()[:2])
+        else:
+            subsets = self._subsets() if self.n_categories else Absent()
         return Rules(
-            {0: targets.Values(), 2: targets.TwoClasses()}.get(self.target.n_classes, targets.Classes()),
-            CRITERIA[growth.criterion],
-            cuts.RandomCuts() if is_random else cuts.BestCuts(),
-            self._subsets() if self.n_categories else Absent(),
-            cuts.SortedCuts() if self.sorts and not is_random else Absent(),
+            *self._scoring(is_multiway),
+            splitter,
+            subsets,
+            cuts.SortedCuts() if self.sorts and isinstance(splitter, cuts.BestCuts) else Absent(),
             partition.Fractional() if growth.missing == "fractional" else partition.Learned(),
-            Absent(),
+            self._medians() if growth.has_medians else Absent(),
+            Absent() if growth.directions is None else self._monotone(growth.directions),
+            Absent() if growth.oblique_cells is None else self._oblique(growth.oblique_cells),
+        )
+
+    def _scoring(self, is_multiway: bool) -> tuple[Any, Any]:
+        """What is summed, and the criterion."""
+        target, name = self.target, self.growth.criterion
+        if target.values.ndim == 2:
+            matrix, is_entropy = frozen(target.values), name in ("entropy", "log_loss")
+            centres = matrix.mean(axis=0) * (name == "squared_error")
+            scale, least_share = 1 / target.n_outputs / (math.log(2) if is_entropy else 1), -1.0 if is_entropy else 1e-11
+            averaged = criteria.Averaged(matrix, scale, is_entropy or name == "poisson", least_share)
+            return targets.Outputs(matrix, centres, self.plane_size), averaged
+        if not target.n_classes:
+            return targets.Values(), CRITERIA[name]
+        return targets.TwoClasses() if target.n_classes == 2 and not is_multiway else targets.Classes(), CRITERIA[name]
+
+    def _splitter(self) -> Any:
+        is_random, n_rows = self.growth.splitter == "random", self.bins.n_rows
+        if self.growth.criterion == "absolute_error":
+            places = self._array(n_rows, dtype=np.uint32)
+            return medians.MedianCuts(is_random, places, self._array(n_rows), self._array(4 * n_rows + 4))
+        return cuts.RandomCuts() if is_random else cuts.BestCuts()
+
+    def _multiway(self) -> multiway.Multiway:
+        growth, features, values = self.growth, self.bins.features, self.bins.values
+        with np.errstate(over="ignore", invalid="ignore"):
+            ranges = values[features["first"] + features["n_codes"] - 1] - values[features["first"]]
+            blur = np.fmin(1.0, ranges / 0.01) * (growth.splitter == "release8")
+        is_many = features["is_categorical"] & (features["n_codes"] >= 0.3 * self.bins.n_rows - multiway.TOLERANCE)
+        is_averaged = ~is_many | is_many.all() | (growth.splitter != "release8")
+        return multiway.Multiway(
+            MULTIWAY_RULES[growth.splitter],
+            growth.criterion == "gini",
+            float(growth.min_gain),
+            float(growth.min_branch_weight),
+            self.target.n_classes,
+            blur,
+            is_averaged,
+            self._array(3, len(features)),
+        )
+
+    def _medians(self) -> medians.Medians:
+        ranks = np.unique(self.target.values, return_inverse=True)[1].astype(np.uint32)
+        keys, digits = self._array(2, len(ranks), dtype=np.uint64), self._array(1 << MAX_DIGIT_BITS, dtype=np.uint32)
+        return medians.Medians(Matrix(ranks, 1, 0), keys, digits, self.growth.criterion == "absolute_error")
+
+    def _monotone(self, directions: Array) -> Monotone:
+        are_shares = self.target.n_classes > 0  # bounds are on the first class, and users speak of the second
+        padded = np.append(directions, 0.0) * (-1 if are_shares else 1)
+        return Monotone(padded, self._array(1), are_shares, self.growth.criterion == "absolute_error")
+
+    def _oblique(self, cells: Matrix) -> oblique.ObliqueCuts:
+        features, n_rows = self.bins.features, self.bins.n_rows
+        is_free = ~features["is_categorical"] & (features["n_codes"] > 1)
+        if self.growth.directions is not None:
+            is_free &= self.growth.directions == 0
+        return oblique.ObliqueCuts(
+            cells,
+            np.flatnonzero(is_free),
+            self._array(len(features), dtype=np.int64),
+            self._array(3, len(features)),
+            self._array(oblique.FIT_ROWS * (MAX_TERMS + 2)),
+            self._array(n_rows),
+            self._array(n_rows, dtype=self.bins.by_row.cells.dtype),
         )
 
     def _subsets(self) -> Subsets:
@@ -152,12 +201,12 @@ class Workspace:
         )
 
     def tally(self) -> targets.Tally:
-        n_bins = max(SLOT, -(-(self.n_categories + 1) // 8) * 8 + PADDING)
-        plane_size = GROUP * SLOT + n_bins
-        n_cuts = max(n_bins, 1 << EXHAUSTIVE_CATEGORIES if self.n_categories and self.target.n_classes > 2 else 0)
+        plane_size, n_values = self.plane_size, self.target.n_values
+        tries_all = self.n_categories and (n_values > 2 or self.target.values.ndim == 2)
+        n_cuts = max(self.n_bins, 1 << EXHAUSTIVE_CATEGORIES if tries_all else 0)
         is_whole = self.sample_type["weight"] == np.uint16
         return targets.Tally(
-            histogram=self._array(plane_size * (self.target.n_classes or 2), dtype=np.int32 if is_whole else np.float64),
+            histogram=self._array(plane_size * (self.target.n_classes or n_values + 1), dtype=np.int32 if is_whole else np.float64),
             counts=self._array(plane_size, dtype=np.int32 if self.growth.missing == "learn" else np.float64),
             planes=self._array(self.target.n_classes, dtype=np.int64),
             left=self._array(self.n_channels, n_cuts),
@@ -171,7 +220,7 @@ class Workspace:
         n_features, code_type = len(self.bins.features), self.bins.by_row.cells.dtype
         code_at, order = self._array((cuts.IDENTITY + 1) * SLOT, dtype=np.int32), self._array(n_features, dtype=np.int32)
         code_at[:, cuts.IDENTITY * SLOT :], order[:] = np.arange(SLOT + PADDING), np.arange(order.shape[1])
-        needs_keys = self.sorts or self.growth.splitter != "best"
+        needs_keys = self.sorts or self.growth.splitter != "best" or self.growth.criterion == "absolute_error"
         return Buffers(
             order=order,
             swaps=np.zeros_like(order),

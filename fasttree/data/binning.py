@@ -85,13 +85,16 @@ def place_edges(team: Team, sample: Array, max_bins: int) -> Edges:
     return edges
 
 
+def sample_rows(n_rows: int) -> Rows:
+    """The rows that bins are chosen from: one from each of so many equal runs."""
+    if n_rows <= SAMPLE_ROWS:
+        return ALL
+    bounds = np.arange(SAMPLE_ROWS + 1) * n_rows // SAMPLE_ROWS
+    return bounds[:-1] + np.random.default_rng(0).integers(0, 1 << 31, SAMPLE_ROWS) % np.diff(bounds)
+
+
 def choose_edges(team: Team, table: Table, schema: Schema, max_bins: int) -> Edges:
-    """Bins from a sample of the rows. The sample depends on the row count alone."""
-    n_rows, n_features = table.shape
-    rows: Rows = ALL
-    if n_rows > SAMPLE_ROWS:  # one row from each of so many equal runs
-        bounds = np.arange(SAMPLE_ROWS + 1) * n_rows // SAMPLE_ROWS
-        rows = bounds[:-1] + np.random.default_rng(0).integers(0, 1 << 31, SAMPLE_ROWS) % np.diff(bounds)
+    (n_rows, n_features), rows = table.shape, sample_rows(table.shape[0])
     width = max(1, BLOCK_CELLS // 2 // min(n_rows, SAMPLE_ROWS))
     parts = [place_edges(team, table.cells(rows, slice(j, j + width)), max_bins) for j in range(0, n_features, width)]
     edges = Edges(*map(np.concatenate, zip(*parts, strict=True)))
@@ -135,35 +138,36 @@ def _bin(team: Team, table: Table, schema: Schema, max_bins: int) -> Codes:
     return binned_codes(matrix, schema, edges, binner.has_gaps, binner.is_lossy)
 
 
-def _rank_column(table: Table, schema: Schema, matrix: Array, j: int) -> tuple[Array, bool]:
+def _rank_column(table: Table, schema: Schema, j: int) -> tuple[Array, Array, bool]:
+    """A column's codes in the narrowest type, what they stand for, and whether it has gaps."""
     column = np.ascontiguousarray(table.column(j))
     gaps = np.isnan(column)
     if j in schema.categories:
         n_codes = max(1, schema.n_codes(j))
-        matrix[:, j] = np.where(gaps, n_codes, column)
-        return np.arange(float(n_codes)), bool(gaps.any())
+        return np.where(gaps, n_codes, column).astype(np.min_scalar_type(n_codes)), np.arange(n_codes), bool(gaps.any())
     known = np.flatnonzero(~gaps) if gaps.any() else None
     order = np.argsort(column) if known is None else known[np.argsort(column[known])]
     ordered, is_new = column[order], np.ones(len(order), bool)
     np.not_equal(ordered[1:], ordered[:-1], out=is_new[1:])
     distinct = ordered[is_new] if len(order) else np.zeros(1)
-    matrix[:, j] = len(distinct)
-    matrix[:, j][order] = np.cumsum(is_new, dtype=np.uint32) - 1
-    return distinct, known is not None
+    codes = np.full(len(column), len(distinct), np.min_scalar_type(len(distinct)))
+    codes[order] = np.cumsum(is_new, dtype=np.uint32) - 1
+    return codes, distinct, known is not None
 
 
 def _rank(team: Team, table: Table, schema: Schema) -> Codes:
-    matrix = np.empty(table.shape, np.uint32, order="F")
-    rank = functools.partial(_rank_column, table, schema, matrix)
+    rank = functools.partial(_rank_column, table, schema)
     if team.n_threads > 1 and table.shape[0] > 10_000:
         with ThreadPoolExecutor(team.n_threads) as threads:  # NumPy sorts without the GIL
-            columns = list(threads.map(rank, range(table.shape[1])))
+            columns, distinct, has_gaps = map(list, zip(*threads.map(rank, range(table.shape[1])), strict=True))
     else:
-        columns = list(map(rank, range(table.shape[1])))
-    n_codes, has_gaps = np.array([len(distinct) for distinct, _ in columns]), np.array([gaps for _, gaps in columns])
-    features = _describe(schema, n_codes, has_gaps, False, np.cumsum(n_codes) - n_codes)
-    values = np.concatenate([distinct for distinct, _ in columns], dtype=np.float64)
-    return Codes(matrix.astype(np.uint8) if n_codes.max() <= MAX_BINS else matrix, features, values, np.empty(0))
+        columns, distinct, has_gaps = map(list, zip(*map(rank, range(table.shape[1])), strict=True))
+    n_codes = np.array([len(values) for values in distinct])
+    matrix = np.empty(table.shape, np.uint8 if n_codes.max() <= MAX_BINS else np.uint32, order="F")
+    while columns:
+        matrix[:, len(columns)] = columns.pop()  # the pop comes first
+    features = _describe(schema, n_codes, np.array(has_gaps), False, np.cumsum(n_codes) - n_codes)
+    return Codes(matrix, features, np.concatenate(distinct, dtype=np.float64), np.empty(0))
 
 
 def encode(team: Team, table: Table, schema: Schema, max_bins: int | None) -> Codes:

@@ -19,10 +19,12 @@ class Frame(NamedTuple):
 
     shape: tuple[int, int]
     names: list[str] | None
-    matrix: Array | None
+    matrix: Any  # a NumPy array, a SciPy sparse one, or None
     columns: list[Column]
 
     def column(self, j: int) -> Column:
+        if is_sparse(self.matrix):
+            raise TypeError("a sparse X cannot hold categories; pass X.toarray(), or no categorical_features")
         return self.columns[j] if self.matrix is None else Numbers(self.matrix[:, j])
 
 
@@ -34,6 +36,10 @@ def is_instance(value: Any, module: str, *classes: str) -> bool:
     """`isinstance` for an optional library: a value can be of its class only if the library is loaded."""
     library = sys.modules.get(module)
     return library is not None and isinstance(value, tuple(getattr(library, name, ()) for name in classes))
+
+
+def is_sparse(value: Any) -> bool:
+    return is_instance(value, "scipy.sparse", "sparray", "spmatrix")
 
 
 def _from_pandas(series: Any, name: str) -> Column:
@@ -138,6 +144,9 @@ def _check_shape(shape: tuple[int, ...]) -> None:
 
 
 def read_frame(X: Any) -> Frame:
+    if type(X) is np.ndarray and X.dtype.kind in "fiu":
+        _check_shape(X.shape)
+        return Frame(X.shape, None, X, [])
     named = _named_columns(X)
     if named is not None:
         _check_shape((len(X), len(named)))
@@ -146,8 +155,10 @@ def read_frame(X: Any) -> Frame:
             raise ValueError(f"X has several columns named {Counter(names).most_common(1)[0][0]!r}")
         columns = [read_column(values, column_title(names, j)) for j, (_, values) in enumerate(named)]
         return Frame((len(X), len(named)), names, None, columns)
-    if is_instance(X, "scipy.sparse", "sparray", "spmatrix"):
-        raise TypeError("sparse input is not supported; pass X.toarray()")
+    if is_sparse(X):
+        _check_shape(X.shape)
+        as_array(np.zeros(0, X.dtype), "X")
+        return Frame(X.shape, None, X, [])
     array = as_array(X, "X")
     _check_shape(array.shape)
     if array.dtype.kind in "fiub":

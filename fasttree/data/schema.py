@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import numbers
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from ..kernels.binning import MAX_BINS
 from ..kernels.compiler import Array
 from .columns import Column, Labels, as_labels, as_numbers, first_row, in_order, kind_of
 from .frames import Frame, column_title
-from .tables import ColumnTable, MatrixTable, Table
+from .tables import ColumnTable, MatrixTable, SparseTable, Table
 
 MAX_CATEGORIES = 65_535  # in exact mode; a binned fit takes any number, and pools the rare ones
 _WORDS = {"number": "numbers", "date": "dates", "duration": "durations", "boolean": "booleans", "text": "text"}
@@ -42,6 +43,13 @@ class Schema:
             for j, labels in self.categories.items()
         }
 
+    def name_of(self, j: int) -> str:
+        return self.names[j] if self.names else f"x{j}"
+
+    def is_like(self, other: Schema) -> bool:
+        mine, theirs = ((s.names, s.kinds, s.categories, [*map(s.n_codes, s.categories)]) for s in (self, other))
+        return mine == theirs
+
     def n_codes(self, j: int) -> int:
         """How many codes a column has; 0 unless it is categorical."""
         n_labels = len(self.categories.get(j, ()))
@@ -54,7 +62,7 @@ class Schema:
         """The frame's columns in this schema's order, with its categories' codes."""
         order = self._match(frame, owner)
         if frame.matrix is not None and self.is_plain:
-            return MatrixTable(frame.matrix)
+            return MatrixTable(frame.matrix) if isinstance(frame.matrix, np.ndarray) else SparseTable(frame.matrix)
         encoded = [self._encode_column(j, frame.column(source)) for j, source in enumerate(order)]
         return ColumnTable([values for values, _ in encoded], [lookup for _, lookup in encoded])
 
@@ -106,6 +114,15 @@ def _check_same_kinds(title: str, known: list[Any], column: Labels) -> None:
         )
 
 
+def find_column(names: list[str] | None, n_features: int, item: Any, parameter: str) -> int:
+    """The position of a column that a parameter gives by name or by index."""
+    if isinstance(item, str) and names and item in names:
+        return names.index(item)
+    if isinstance(item, numbers.Integral) and -n_features <= int(item) < n_features:
+        return int(item) % n_features
+    raise ValueError(f"{parameter} names {item!r}, which is not among the {n_features} columns of X")
+
+
 def _chosen_columns(frame: Frame, choice: Any) -> set[int]:
     n_features = frame.shape[1]
     if isinstance(choice, str) or choice is None:
@@ -115,25 +132,31 @@ def _chosen_columns(frame: Frame, choice: Any) -> set[int]:
         if len(items) != n_features:
             raise ValueError(f"categorical_features is a mask of {len(items)} entries, but X has {n_features} columns")
         return {j for j, is_chosen in enumerate(items) if is_chosen}
-    for item in items:
-        is_index = isinstance(item, numbers.Integral) and -n_features <= int(item) < n_features
-        if not is_index and not (isinstance(item, str) and item in (frame.names or ())):
-            raise ValueError(f"categorical_features names {item!r}, which is not among the {n_features} columns of X")
-    return {(frame.names or []).index(item) if isinstance(item, str) else int(item) % n_features for item in items}
+    return {find_column(frame.names, n_features, item, "categorical_features") for item in items}
 
 
-def _learn_categories(column: Labels, title: str, pools: bool) -> list[Any]:
-    labels = column.labels if column.is_declared else in_order(column.labels)
+def count_labels(column: Labels) -> dict[Any, int]:
+    counts = np.bincount(column.codes.astype(np.intp) + 1, minlength=len(column.labels) + 1)[1:]
+    return dict(zip(column.labels, counts.tolist(), strict=True))
+
+
+def arrange_categories(labels: list[Any], count: Callable[[], dict[Any, int]], title: str, pools: bool) -> list[Any]:
+    """The labels in the order of their codes: as given, but with the rare ones last if those are pooled."""
     if not pools and len(labels) > MAX_CATEGORIES:
         raise ValueError(
             f"{title} has {len(labels):,} categories, and exact splitting takes {MAX_CATEGORIES:,} at most. "
             "Drop the column, or use a learner with max_bins=255, which pools rare categories."
         )
     if pools and len(labels) > MAX_BINS:
-        counts = dict(zip(column.labels, np.bincount(column.codes.astype(np.intp) + 1, minlength=len(labels) + 1)[1:], strict=True))
+        counts = count()
         common = set(sorted(labels, key=lambda label: -counts[label])[: MAX_BINS - 1])
         return sorted(labels, key=lambda label: label not in common)
     return labels
+
+
+def _learn_categories(column: Labels, title: str, pools: bool) -> list[Any]:
+    labels = column.labels if column.is_declared else in_order(column.labels)
+    return arrange_categories(labels, lambda: count_labels(column), title, pools)
 
 
 def learn_schema(frame: Frame, categorical_features: Any, pools: bool) -> Schema:

@@ -5,6 +5,7 @@ A table never holds a converted copy of the whole input.
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, TypeAlias
@@ -72,6 +73,25 @@ class MatrixTable(Table):
         return super().block_rows() * (16 if self.matrix.dtype == self.dtype else 1)  # views cost nothing
 
 
+class SparseTable(Table):
+    """A SciPy matrix, made dense a block at a time. A cell that it omits is 0, not a gap."""
+
+    def __init__(self, matrix: Any) -> None:
+        self.matrix, self.shape, self.dtype = matrix, matrix.shape, float_type(matrix.dtype)
+
+    @functools.cached_property
+    def by_row(self) -> Any:
+        return self.matrix.tocsr()
+
+    @functools.cached_property
+    def by_column(self) -> Any:
+        return self.matrix.tocsc()
+
+    def cells(self, rows: Rows, columns: slice = ALL) -> Array:
+        part = self.by_row if columns == ALL else self.by_column[:, columns]
+        return part[rows].toarray().astype(self.dtype, copy=False)
+
+
 class ColumnTable(Table):
     """Separate columns. One with a lookup holds positions in it."""
 
@@ -95,3 +115,19 @@ class ChosenRows(Table):
 
     def cells(self, rows: Rows, columns: slice = ALL) -> Array:
         return self.table.cells(self.rows[rows], columns)
+
+
+class Shuffled(Table):
+    """A table with one column in random order."""
+
+    def __init__(self, table: Table, j: int, rng: np.random.Generator) -> None:
+        self.table, self.j, self.rng, self.shape, self.dtype = table, j, rng, table.shape, table.dtype
+
+    @functools.cached_property
+    def shuffled(self) -> Array:
+        return self.rng.permutation(self.table.column(self.j))
+
+    def cells(self, rows: Rows, columns: slice = ALL) -> Array:
+        block = np.array(self.table.cells(rows))
+        block[:, self.j] = self.shuffled[rows]
+        return block[:, columns]

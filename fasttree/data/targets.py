@@ -10,7 +10,7 @@ import numpy as np
 
 from ..kernels.compiler import Array
 from .columns import Labels, as_numbers, factorize, first_row, from_array, in_order, is_gap
-from .frames import as_array, is_instance
+from .frames import as_array, is_instance, is_sparse
 
 MAX_CLASSES = 65_535
 MAX_TARGET = 1e100  # squares of sums of larger targets would overflow
@@ -24,7 +24,7 @@ def scikit_learn_class(name: str, fallback: type) -> Any:
 def read_vector(values: Any, n_rows: int | None, name: str) -> Array:
     if values is None:
         raise ValueError(f"this estimator requires {name} to be passed, but the target {name} is None")
-    if is_instance(values, "scipy.sparse", "sparray", "spmatrix"):
+    if is_sparse(values):
         raise ValueError(f"{name} must be dense, but is a sparse matrix")
     array = as_array(values, name)
     if array.dtype == object and isinstance(values, list | tuple) and all(isinstance(x, str) for x in array.flat):
@@ -38,6 +38,16 @@ def read_vector(values: Any, n_rows: int | None, name: str) -> Array:
     if n_rows is not None and len(array) != n_rows:
         raise ValueError(f"X has {n_rows} rows but {name} has {len(array)}: inconsistent numbers of samples")
     return array
+
+
+def split_outputs(y: Any) -> list[Any]:
+    """A target's columns, or just the target if it has one."""
+    if is_instance(y, "pandas", "DataFrame") and y.shape[1] > 1:
+        return [column for _, column in y.items()]
+    if y is None or is_sparse(y) or getattr(y, "ndim", 2) == 1:
+        return [y]
+    array = as_array(y, "y")
+    return list(array.T) if array.ndim == 2 and array.shape[1] > 1 else [y]
 
 
 def read_numbers(values: Any, n_rows: int | None, name: str) -> Array:
@@ -111,18 +121,12 @@ def match_classes(y: Any, n_rows: int, classes: Array, name: str) -> Array:
     return np.array([positions.get(label, -1) for label in own.tolist()])[codes]
 
 
-def weigh_classes(class_weight: Any, classes: Array, codes: Array, weights: Array | None) -> Array | None:
-    """Row weights with `class_weight` multiplied in."""
-    if class_weight is None:
-        return weights
+def class_factors(class_weight: Any, classes: Array, totals: Array) -> Array:
+    """What `class_weight` multiplies each class by, given the classes' total weights."""
     if isinstance(class_weight, str):
-        totals = np.bincount(codes, weights, len(classes))
-        factors = np.divide(totals.sum() / np.count_nonzero(totals), totals, np.zeros(len(classes)), where=totals > 0)
-    else:
-        labels = classes.tolist()
-        unknown = [label for label in class_weight if label not in labels]
-        if unknown and any(label not in class_weight for label in labels):
-            raise ValueError(f"class_weight names {unknown[0]!r}, which is not among the classes {labels[:20]}")
-        factors = np.array([class_weight.get(label, 1.0) for label in labels], np.float64)
-    product = factors[codes] if weights is None else factors[codes] * weights
-    return read_weights(product, len(codes), "sample_weight times class_weight")
+        return np.divide(totals.sum() / np.count_nonzero(totals), totals, np.zeros(len(classes)), where=totals > 0)
+    labels = classes.tolist()
+    unknown = [label for label in class_weight if label not in labels]
+    if unknown and any(label not in class_weight for label in labels):
+        raise ValueError(f"class_weight names {unknown[0]!r}, which is not among the classes {labels[:20]}")
+    return np.array([class_weight.get(label, 1.0) for label in labels], np.float64)

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
 
-from ..data.frames import read_frame
+from ..data.dataset import encode_input
+from ..data.frames import Frame
 from ..data.tables import Table
 from ..data.targets import scikit_learn_class
 from ..kernels.compiler import Array
+from ..model import attribution
 from ..model.archive import PathLike, write_archive
 from ..model.file import pack_model, require
 from ..model.fitted import Model
@@ -44,12 +48,12 @@ def with_parameters(cls: Class) -> Class:
     return dataclasses.dataclass(cls, kw_only=True, eq=False, repr=False)  # type: ignore[call-overload]
 
 
-def recorded(name: str, needs: str) -> Any:
+def recorded(name: str, needs: str, title: str = "") -> Any:
     """A fitted attribute that only some fits have."""
 
     def read(self: Estimator) -> Any:
         if name not in self._model.records:
-            raise AttributeError(f"{name}_ exists only after a fit with {needs}")
+            raise AttributeError(f"{title or name + '_'} exists only after a fit with {needs}")
         return self._model.records[name]
 
     return property(read)
@@ -59,6 +63,7 @@ def recorded(name: str, needs: str) -> Any:
 class Estimator:
     _own_rules: ClassVar[dict[str, Allowed]] = {}  # where a parameter's range depends on the learner
     _estimator_type: ClassVar[str]
+    _takes_outputs: ClassVar[bool] = False  # whether y may have several columns
 
     if TYPE_CHECKING:
         n_jobs: int | None = None
@@ -94,11 +99,38 @@ class Estimator:
         is_classifier = self._estimator_type == "classifier"
         return utils.Tags(
             estimator_type=self._estimator_type,
-            target_tags=utils.TargetTags(required=True),
-            classifier_tags=utils.ClassifierTags() if is_classifier else None,
+            target_tags=utils.TargetTags(required=True, multi_output=self._takes_outputs),
+            classifier_tags=utils.ClassifierTags(multi_label=self._takes_outputs) if is_classifier else None,
             regressor_tags=None if is_classifier else utils.RegressorTags(),
-            input_tags=utils.InputTags(allow_nan=True),
+            input_tags=utils.InputTags(allow_nan=True, sparse=True),
         )
+
+    def get_metadata_routing(self) -> Any:
+        """Which arguments beside X and y a scikit-learn meta-estimator should pass on."""
+        from sklearn.utils import metadata_routing
+
+        if "_metadata_request" in vars(self):  # scikit-learn's `clone` copies the attribute of this name
+            return metadata_routing.get_routing_for_object(vars(self)["_metadata_request"])
+        requests = metadata_routing.MetadataRequest(owner=type(self).__name__)
+        for method in ("fit", "score"):
+            for name in list(inspect.signature(getattr(self, method)).parameters)[2:]:
+                getattr(requests, method).add_request(param=name, alias=None)
+        return requests
+
+    def _set_request(self, method: str, aliases: dict[str, Any]) -> Self:
+        requests = self.get_metadata_routing()
+        for name, alias in aliases.items():
+            if name not in list(inspect.signature(getattr(self, method)).parameters)[2:]:
+                raise TypeError(f"{method} has no argument {name!r} to request")
+            getattr(requests, method).add_request(param=name, alias=alias)
+        vars(self)["_metadata_request"] = requests
+        return self
+
+    def set_fit_request(self, **aliases: bool | str | None) -> Self:
+        return self._set_request("fit", aliases)
+
+    def set_score_request(self, **aliases: bool | str | None) -> Self:
+        return self._set_request("score", aliases)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted" in vars(self)
@@ -116,11 +148,16 @@ class Estimator:
         return self
 
     def _encode(self, X: Any) -> Table:
-        schema = self._model.schema
-        return schema.encode(read_frame(X), type(self).__name__)
+        return encode_input(self._model.schema, X, type(self).__name__)
+
+    def _categorical_features(self, frame: Frame) -> Any:
+        return vars(self)["categorical_features"]
+
+    def _votes(self, model: Model | None = None) -> bool:
+        return False
 
     def _outputs(self, X: Any) -> Array:
-        return self._model.outputs(self._encode(X), self._n_jobs())
+        return self._model.outputs(self._encode(X), self._n_jobs(), self._votes())
 
     def _n_jobs(self) -> int | None:
         if self.n_jobs is not None:
@@ -145,33 +182,73 @@ class Estimator:
 
     @property
     def n_outputs_(self) -> int:
-        return 1 if self._model else 0
+        return self._model.n_outputs
 
     @property
     def feature_importances_(self) -> Array:
         """Each feature's share of a tree's fall in impurity, averaged over the trees."""
         return as_shares(as_shares(self._model.trees.sum_gains(self.n_features_in_)).sum(axis=0))
 
+    def _check_explicable(self) -> None:
+        if self._votes():
+            raise ValueError("SHAP values are not supported with voting='hard'; set voting='soft'")
+
+    def shap_values(self, X: Any) -> Array:
+        """Exact path-dependent TreeSHAP: (rows, features), with a last axis for several classes or outputs.
+
+        A row's values and `expected_value_` add up to its probabilities or values; in boosting, to its raw score.
+        """
+        self._check_explicable()
+        values = attribution.shap_values(self._model, self._encode(X), self._n_jobs())
+        return values[..., 0] if values.shape[2] == 1 else values
+
+    @property
+    def expected_value_(self) -> Any:
+        """What `shap_values` are measured from: the mean output over the training rows."""
+        values = attribution.expected_values(self._model)
+        return float(values[0]) if len(values) == 1 else values
+
     def save(self, path: PathLike) -> None:
         """Write the fitted model to one file, which `fasttree.load` opens. An earlier file survives a failure."""
-        header, arrays = pack_model(self._model)
+        self._write(path, self._model)
+
+    def _write(self, path: PathLike, model: Model) -> None:
+        header, arrays = pack_model(model)
         self._check_parameters()
-        parameters = {name: to_plain(_storable(value)) for name, value in self.get_params().items()}
+        parameters = self._plain_parameters()
         owner = next(cls for cls in type(self).__mro__ if cls.__module__.startswith(f"{__package__}."))
         write_archive(path, {"estimator": owner.__name__, "parameters": parameters} | header, arrays)
+
+    def _plain_parameters(self) -> dict[str, Any]:
+        """Functions and generators matter only to fitting, and are stored as the parameter's default."""
+        unstorable = Callable | np.random.Generator | np.random.RandomState
+        values = {name: self._defaults()[name] if isinstance(x, unstorable) else x for name, x in self.get_params().items()}  # type: ignore[arg-type]
+        return {name: to_plain(_storable(value)) for name, value in values.items()}
 
     def _check_loaded(self, model: Model) -> None:
         """Refuse a model that is sound by itself, but that this learner cannot have made."""
         require((model.classes is not None) == (self._estimator_type == "classifier"), "the classes do not fit the task")
-        n_values = 1 if model.classes is None else len(model.classes)
-        require(model.trees.nodes.value.shape[1] == n_values, "the values do not fit the classes")
+        require((model.base is None) != hasattr(self, "learning_rate"), "the trees do not fit the learner")
+        require(model.n_outputs == 1 or self._takes_outputs, "the outputs do not fit the learner")
+        if model.classes is not None and model.base is None:
+            n_values = sum(map(len, model.classes)) if model.n_outputs > 1 else len(model.classes)
+            require(model.width == n_values, "the values do not fit the classes")
 
 
 def _storable(value: Any) -> Any:
-    """A parameter as a file can hold it. Functions and generators matter only to fitting, and become None."""
-    if isinstance(value, Callable | np.random.Generator | np.random.RandomState):  # type: ignore[arg-type]
-        return None
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     return list(value) if hasattr(value, "__iter__") and not isinstance(value, str | dict | tuple) else value
+
+
+class Results(dict[str, Any]):
+    """Named arrays, readable as keys or as attributes."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
 
 
 def as_shares(amounts: Array) -> Array:

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..builders.workspace import Growth
+from ..builders.plans import Growth
+from ..data.tables import ALL, as_matrix
+from ..kernels.compiler import Array
 from .base import Estimator, with_parameters
-from .parameters import LARGEST, count_features, count_rows, one_of
+from .parameters import LARGEST, count_features, count_rows, one_of, read_directions
 from .training import Training
 
 CLASSIFICATION_RULES = {"criterion": one_of("gini", "entropy", "log_loss")}
-REGRESSION_RULES = {"criterion": one_of("squared_error")}
+REGRESSION_RULES = {"criterion": one_of("squared_error", "friedman_mse", "absolute_error", "poisson")}
 
 
 @with_parameters
 class CartGrowth(Estimator):
+    _takes_outputs = True
+
     criterion: str = ""
     splitter: str = "best"
+    split_axis: str = "parallel"
     max_depth: int | None = None
     min_samples_split: float = 2
     min_samples_leaf: float = 1
@@ -24,21 +29,57 @@ class CartGrowth(Estimator):
     max_features: str | float | None = None
     max_leaf_nodes: int | None = None
     min_impurity_decrease: float = 0.0
+    min_impurity: float = 0.0
+    ccp_alpha: float = 0.0
+    monotonic_cst: Any = None
+    missing: str = "learn"
     max_bins: int | str | None = "auto"
     categorical_features: Any = "auto"
     n_jobs: int | None = None
     random_state: Any = None
 
     def _growth(self, training: Training, **others: Any) -> Growth:
+        is_oblique = self.split_axis == "oblique"
+        if is_oblique and self.criterion == "absolute_error":
+            raise ValueError("split_axis='oblique' is not supported with criterion='absolute_error'")
+        if self.criterion == "poisson":
+            _check_counts(training.target.values)
         return Growth(
-            criterion=self.criterion,
+            criterion=self.criterion.replace("friedman_mse", "squared_error"),  # the two choose the same splits
             splitter=self.splitter,
             max_depth=min(self.max_depth or LARGEST, LARGEST),
             min_samples_split=count_rows(self.min_samples_split, training.n_rows),
             min_samples_leaf=count_rows(self.min_samples_leaf, training.n_rows),
             min_weight_fraction_leaf=self.min_weight_fraction_leaf,
             min_impurity_decrease=self.min_impurity_decrease,
+            min_impurity=self.min_impurity,
             max_leaf_nodes=self.max_leaf_nodes,
             max_features=count_features(self.max_features, training.schema.n_features),
+            missing=self.missing,
+            has_medians=self._has_medians(training),
+            directions=self._directions(training),
+            oblique_cells=as_matrix(training.table.cells(ALL)) if is_oblique else None,
             **others,
         )
+
+    def _has_medians(self, training: Training) -> bool:
+        leaf_value = getattr(self, "leaf_value", "auto")
+        if leaf_value == "mean" and self.criterion == "absolute_error":
+            raise ValueError("criterion='absolute_error' has median leaves; leave leaf_value at 'auto'")
+        has_medians = leaf_value == "median" or self.criterion == "absolute_error"
+        if has_medians and training.target.n_outputs > 1:
+            raise ValueError("criterion='absolute_error' and leaf_value='median' are not supported with several outputs")
+        return has_medians
+
+    def _directions(self, training: Training) -> Array | None:
+        directions = read_directions(self.monotonic_cst, training.schema)
+        if directions is not None and (training.target.n_outputs > 1 or training.target.n_classes > 2):
+            raise ValueError("monotonic_cst is not supported with several outputs, or with more than two classes")
+        return None if training.target.n_classes == 1 else directions
+
+
+def _check_counts(y: Array) -> None:
+    if y.min() < 0:
+        raise ValueError(f"criterion='poisson' needs y of at least 0, but y has {y.min()}")
+    if y.max() == 0:
+        raise ValueError("criterion='poisson' needs some positive y, but y is 0 in every row")

@@ -2,61 +2,74 @@
 
 from __future__ import annotations
 
-import dataclasses
+import copy
+import functools
+import itertools
 import warnings
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from ..builders import pruning
 from ..builders.bagging import Bags, predict_out_of_bag
 from ..builders.growth import grow_trees
+from ..data.tables import Shuffled
 from ..kernels.compiler import Array
 from ..kernels.parallel import gather_team
+from ..model import quantiles as leaf_quantiles
+from ..model.file import require
 from ..model.fitted import Model
 from ..model.paths import trace_paths
 from ..model.trees import Trees
-from .base import recorded, with_parameters
+from .base import Results, recorded, with_parameters
 from .cart import CLASSIFICATION_RULES, REGRESSION_RULES, CartGrowth
-from .parameters import LARGEST, check_parameter, draw_seed, is_whole, spread_seed
+from .checkpoints import Checkpoint
+from .ensemble import Ensemble, have_same_classes
+from .parameters import CLASS_WEIGHTS, LARGEST, check_parameter, draw_seed, is_whole, one_of, spread_seed, whole
 from .progress import Progress
-from .tasks import Classifier, Regressor
+from .tasks import Classifier, Regressor, label_outputs, per_output
 from .training import Training, read_training
 from .tree import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 
 
 @with_parameters
-class Forest(CartGrowth):
+class Forest(CartGrowth, Ensemble):
     _member: ClassVar[type[DecisionTree]]
-    _oob_name: ClassVar[str]
+    _score_outputs: ClassVar[Callable[..., float]]
 
-    n_estimators: int = dataclasses.field(default=100, kw_only=False)
     max_bins: int | str | None = 255
     bootstrap: bool = True
     max_samples: float | None = None
-    oob_score: bool = False
-    warm_start: bool = False
-    verbose: int = 0
+    oob_score: bool | Callable[[Array, Array], float] = False
 
     oob_score_ = recorded("oob_score", "oob_score=True")
+    _oob_outputs = recorded("oob_outputs", "oob_score=True", "the out-of-bag prediction")
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        earlier = self._model if self.warm_start is True and self.__sklearn_is_fitted__() else None
-        training = read_training(self, X, y, sample_weight, earlier.schema if earlier else None)
-        n_draws = self._count_draws(training.n_rows)
-        seeds = spread_seed(draw_seed(self.random_state), self.n_estimators)
-        parts = []
-        if earlier:
-            self._check_continuation(earlier, training, n_draws)
-            seeds[: len(earlier.trees)] = earlier.records["seeds"]
-            parts.append(earlier.trees)
-        if (n_done := sum(map(len, parts))) < len(seeds):
-            parts.append(self._grow(training, n_draws, seeds, n_done))
-        trees = Trees.join(parts) if len(parts) > 1 else parts[0]
-        bags = Bags(seeds, n_draws, training.whole.shape[0], training.kept)
+        earlier = self._earlier_model()
+        return self._fit(read_training(self, X, y, sample_weight, earlier.schema if earlier else None))
+
+    def _fit(self, training: Training) -> Self:
+        earlier, checkpoint = self._earlier_model(), Checkpoint(self, training)
+        seeds = spread_seed(checkpoint.seed(draw_seed(self.random_state)), self.n_estimators)
+        bags = Bags(seeds, self._count_draws(training.n_rows), training.whole.shape[0], training.kept)
         records = {name: value for name, value in bags._asdict().items() if value is not None}
-        if self.oob_score:
-            records |= self._test_out_of_bag(trees, training, bags)
-        return self._adopt(Model(training.schema, trees, training.classes, records))
+        if earlier:
+            self._check_continuation(earlier, training, len(earlier.trees))
+            if _drew_alike(earlier, bags):
+                seeds[: len(earlier.trees)] = earlier.records["seeds"]
+            elif self.oob_score:
+                raise ValueError("with warm_start, oob_score needs the same rows and max_samples as before")
+            else:
+                records = {}
+        start = checkpoint.saved or earlier
+        trees = self._grow(training, bags, [start.trees] if start else [], checkpoint)
+        model = Model(training.schema, trees, training.classes, records)
+        records |= self._test_out_of_bag(model, training, bags) if self.oob_score else {}
+        if getattr(self, "keep_samples", False):
+            records |= leaf_quantiles.keep_samples(model, training.table, *training.target[:2], self.n_jobs)
+        return self._adopt(model)
 
     def _count_draws(self, n_rows: int) -> int:
         if not self.bootstrap:
@@ -68,88 +81,188 @@ class Forest(CartGrowth):
             raise ValueError(f"max_samples={amount} asks for more than {LARGEST:,} rows")
         return int(amount) if is_whole(amount) else max(1, int(amount * n_rows))
 
-    def _check_continuation(self, earlier: Model, training: Training, n_draws: int) -> None:
-        if self.n_estimators < len(earlier.trees):
-            raise ValueError(f"with warm_start, n_estimators={self.n_estimators} cannot be below the {len(earlier.trees)} trees fitted")
-        if not np.array_equal(earlier.classes, training.classes):  # type: ignore[arg-type]
-            raise ValueError(f"with warm_start, y must have the same classes as before: {earlier.classes}")
-        before = earlier.records
-        is_same = (before["n_draws"], before["n_rows"]) == (n_draws, training.whole.shape[0])
-        if self.oob_score and not (is_same and np.array_equal(before.get("kept"), training.kept)):  # type: ignore[arg-type]
-            raise ValueError("with warm_start, oob_score needs the same rows and max_samples as before")
-        if self.n_estimators == len(earlier.trees):
-            warnings.warn("Warm-start fitting without increasing n_estimators does not fit new trees.", stacklevel=3)
+    def _grow(self, training: Training, bags: Bags, parts: list[Trees], checkpoint: Checkpoint) -> Trees:
+        """All the trees, given the first ones. Processes that hold the same rows each grow their share."""
+        balances = getattr(self, "class_weight", None) == "balanced_subsample"
+        growth = self._growth(training, n_draws=bags.n_draws, draws_break_ties=True, balances=balances)
+        peers, n_done = training.peers, sum(map(len, parts))
 
-    def _grow(self, training: Training, n_draws: int, seeds: Array, n_done: int) -> Trees:
-        growth = self._growth(training, n_draws=n_draws, draws_break_ties=True)
+        def model_with(trees: list[Trees]) -> Model:
+            return Model(training.schema, Trees.join(parts + trees), training.classes)
+
+        def report(count: int, grown: Callable[[], Trees]) -> None:
+            progress.advance(count)
+            if peers.size == 1:
+                checkpoint.offer(lambda: model_with([self._pruned(grown())]), False)
+
         with (
-            gather_team(self.n_jobs, training.n_cells * (len(seeds) - n_done)) as team,
-            Progress(self.verbose, len(seeds), "tree", n_done) as progress,
+            gather_team(self.n_jobs, training.n_cells * (len(bags.seeds) - n_done)) as team,
+            Progress(self.verbose * (peers.rank == 0), -(-len(bags.seeds) // peers.size), "tree", n_done // peers.size) as progress,
         ):
-            bins = training.codes(team).as_bins(team)
-            return grow_trees(team, bins, training.target, growth, seeds[n_done:], progress.advance)
+            codes = training.codes(team)
+            checkpoint.check_data(training, codes)
+            bins = codes.as_bins(team)
 
-    def _votes(self) -> bool:
-        return False
+            def grow(seeds: Array) -> list[Trees]:
+                return [self._pruned(grow_trees(team, bins, training.target, growth, seeds, report))] if len(seeds) else []
 
-    def _test_out_of_bag(self, trees: Trees, training: Training, bags: Bags) -> dict[str, Any]:
-        outputs = predict_out_of_bag(Model(training.schema, trees, training.classes), training.whole, bags, self._votes(), self.n_jobs)
-        is_tested = ~np.isnan(outputs[:, 0])
-        if not is_tested.all():
-            message = f"{(~is_tested).sum()} rows were in every tree's bag and have no OOB prediction; use more trees."
-            warnings.warn(message, stacklevel=3)
-        if training.kept is not None:
-            is_tested &= training.whole_target.weights > 0  # type: ignore[operator]
-        truth = training.whole_target.values[is_tested]
-        score = self._score_outputs(outputs[is_tested], truth, None) if len(truth) else np.nan  # type: ignore[attr-defined]
-        return {"oob_score": score, self._oob_name: outputs[:, 0] if training.classes is None else outputs}
+            # Processes can save only where they meet, so with a checkpoint they meet after every batch.
+            stride = sum(peers.gather(team.n_threads)) if peers.size > 1 and self.checkpoint else len(bags.seeds)
+            for first in range(n_done, len(bags.seeds), stride):
+                own = np.array_split(bags.seeds[first : first + stride], peers.size)[peers.rank]
+                parts += [trees for theirs in peers.gather(peers.together(functools.partial(grow, own))) for trees in theirs]
+                checkpoint.offer(lambda: model_with([]), first + stride >= len(bags.seeds))
+        return Trees.join(parts)
 
-    def _outputs(self, X: Any) -> Array:
-        return self._model.outputs(self._encode(X), self._n_jobs(), self._votes())
+    def _pruned(self, trees: Trees) -> Trees:
+        if not self.ccp_alpha:
+            return trees
+        return Trees.join([pruning.Path.of(trees[t]).pruned(self.ccp_alpha) for t in range(len(trees))])
+
+    def _test_out_of_bag(self, model: Model, training: Training, bags: Bags) -> dict[str, Any]:
+        outputs = predict_out_of_bag(model, training.whole, bags, self._votes(model), self.n_jobs)
+        if n_untested := np.isnan(outputs[:, 0]).sum():
+            message = f"{n_untested} rows were in every tree's bag and have no OOB prediction; use more trees."
+            warnings.warn(message, stacklevel=4)
+        return {"oob_score": self._score_out_of_bag(outputs, training), "oob_outputs": outputs}
+
+    def _score_out_of_bag(self, outputs: Array, training: Training) -> float:
+        is_tested, (values, weights, *_), classes = ~np.isnan(outputs[:, 0]), training.whole_target, training.classes
+        is_tested &= True if weights is None else weights > 0
+        if not is_tested.any():
+            return np.nan
+        truth = values[is_tested]
+        if classes is not None:
+            truth = label_outputs(truth, classes) if truth.ndim == 2 else classes[truth]
+        if callable(self.oob_score):
+            return float(self.oob_score(truth, label_outputs(outputs[is_tested], classes)))
+        return self._score_outputs(outputs[is_tested], classes, truth, None)
+
+    def _bags(self) -> Bags:
+        records = self._model.records
+        if "seeds" not in records:
+            raise AttributeError("this forest's trees were not all drawn from one table, so their samples are unknown")
+        return Bags(records["seeds"], records["n_draws"], records["n_rows"], records.get("kept"))
+
+    def oob_permutation_importance(self, X: Any, y: Any, n_repeats: int = 3, random_state: Any = None) -> Results:
+        """How far the out-of-bag score falls when a column is shuffled. X and y must be the training rows.
+
+        Gives `importances` (features, repeats), `importances_mean` and `importances_std`.
+        """
+        check_parameter("n_repeats", n_repeats, whole(1))
+        check_parameter("random_state", random_state)
+        model, bags, rng = self._model, self._bags(), np.random.default_rng(draw_seed(random_state))
+        weights = None if bags.kept is None else np.bincount(bags.kept, minlength=bags.n_rows)
+        training = read_training(self, X, y, weights, model.schema)
+        if not bags.n_draws:
+            raise ValueError("out-of-bag importance needs a forest with bootstrap=True")
+        if training.whole.shape[0] != bags.n_rows or not have_same_classes(training.classes, model.classes):
+            raise ValueError(f"out-of-bag importance needs the {bags.n_rows} rows that the forest was fitted on")
+        shuffled = (Shuffled(training.whole, j, rng) for j in range(self.n_features_in_) for _ in range(n_repeats))
+        tables = itertools.chain([training.whole], shuffled)
+        outputs = (predict_out_of_bag(model, table, bags, self._votes(), self.n_jobs) for table in tables)
+        scores = np.array([self._score_out_of_bag(x, training) for x in outputs])
+        falls = scores[0] - scores[1:].reshape(-1, n_repeats)
+        return Results(importances=falls, importances_mean=falls.mean(axis=1), importances_std=falls.std(axis=1))
+
+    @property
+    def estimator_(self) -> Any:
+        """An unfitted tree with the members' parameters."""
+        shared = (name for name in self._member._defaults() if name in self._defaults() and self._model)
+        return self._member(**{name: getattr(self, name) for name in shared if name != "class_weight"})
 
     @property
     def estimators_(self) -> list[Any]:
         """The trees, as fitted single-tree estimators that share the forest's arrays."""
-        shared = {name: getattr(self, name) for name in self._member._defaults() if name in self._defaults()}
-        return [self._member(**shared)._adopt(member) for member in self._model.members]
+        template = self.estimator_
+        return [copy.copy(template)._adopt(member) for member in self._model.members]
 
-    def apply(self, X: Any) -> Array:
-        """(rows, trees): the leaf that each row reaches in each tree."""
-        return self._model.predictor.find_leaves(self._encode(X), self._n_jobs())
+    @property
+    def estimators_samples_(self) -> list[Array]:
+        """The rows that each tree drew, in order, each as often as it was drawn."""
+        bags = self._bags()
+        return [np.repeat(np.arange(bags.n_rows), bags.times_drawn(t)) for t in range(len(bags.seeds))]
 
     def decision_path(self, X: Any) -> tuple[Any, Array]:
         """A sparse (rows, nodes of all trees) matrix of the nodes passed, and where each tree's nodes start."""
         return trace_paths(self._model.trees, self.apply(X)), self._model.trees.starts[:, 0].copy()
 
+    def _check_loaded(self, model: Model) -> None:
+        super()._check_loaded(model)
+        if "seeds" in model.records:
+            seeds, n_draws, n_rows, kept = (model.records.get(name) for name in Bags._fields)
+            require(getattr(seeds, "dtype", None) == np.uint64 and np.shape(seeds) == (len(model.trees),), "seeds are missing")
+            require(whole(0, LARGEST).test(n_draws) and whole(1, LARGEST).test(n_rows), "the sample sizes are impossible")
+            is_inside = kept is None or (kept.dtype == np.int64 and kept.ndim == 1 and 0 <= kept.min() <= kept.max() < n_rows)
+            require(is_inside, "a training row is out of range")
+        if "oob_outputs" in model.records:
+            require(np.shape(model.records["oob_outputs"])[1:] == (model.width,), "the out-of-bag predictions are uneven")
+        leaf_quantiles.check_samples(model)
+
+
+def _drew_alike(earlier: Model, bags: Bags) -> bool:
+    before: dict[str, Any] = earlier.records
+    return all(np.array_equal(before.get(name), getattr(bags, name)) for name in Bags._fields[1:])  # type: ignore[arg-type]
+
+
+def merge(forests: Iterable[Any]) -> Any:
+    """One forest of all the trees of forests that were trained apart, on like columns and the same classes."""
+    forests = list(forests)
+    if not forests or not all(isinstance(forest, Forest) for forest in forests):
+        raise TypeError("merge takes one or more fitted random forests or extra trees")
+    first = forests[0]._model
+    for i, model in enumerate(forest._model for forest in forests):
+        if not model.schema.is_like(first.schema):
+            raise ValueError(
+                f"forest {i} has other columns or categories than forest 0. "
+                "Give each text column one categorical type, with the same categories, before the table is divided."
+            )
+        if model.width != first.width or not have_same_classes(model.classes, first.classes):
+            raise ValueError(f"forest {i} has other classes or outputs than forest 0: {model.classes}, not {first.classes}")
+    model = Model(first.schema, Trees.join([forest._model.trees for forest in forests]), first.classes)
+    return copy.copy(forests[0]).set_params(n_estimators=len(model.trees))._adopt(model)
+
 
 @with_parameters
-class ForestClassifier(Forest, Classifier):
-    _own_rules = CLASSIFICATION_RULES
+class ForestClassifier(Classifier, Forest):
+    _own_rules = CLASSIFICATION_RULES | {"class_weight": one_of("balanced", "balanced_subsample") | CLASS_WEIGHTS}
     _member = DecisionTreeClassifier
-    _oob_name = "oob_decision_function"
 
     criterion: str = "gini"
     max_features: str | float | None = "sqrt"
     voting: str = "soft"
 
-    oob_decision_function_ = recorded("oob_decision_function", "oob_score=True")
+    def _votes(self, model: Model | None = None) -> bool:
+        if self.voting == "soft":
+            return False
+        check_parameter("voting", self.voting)
+        if (model or self._model).n_outputs > 1:
+            raise ValueError("voting='hard' is not supported with several outputs")
+        return True
 
-    def _votes(self) -> bool:
-        if self.voting != "soft":
-            check_parameter("voting", self.voting)
-        return self.voting == "hard"
+    @property
+    def oob_decision_function_(self) -> Any:
+        parts = per_output(self._oob_outputs, self.classes_)
+        return parts if len(parts) > 1 else parts[0]
 
 
 @with_parameters
-class ForestRegressor(Forest, Regressor):
+class ForestRegressor(Regressor, Forest):
     _own_rules = REGRESSION_RULES
     _member = DecisionTreeRegressor
-    _oob_name = "oob_prediction"
 
     criterion: str = "squared_error"
     max_features: str | float | None = 1.0
+    leaf_value: str = "auto"
+    keep_samples: bool = False
 
-    oob_prediction_ = recorded("oob_prediction", "oob_score=True")
+    @property
+    def oob_prediction_(self) -> Array:
+        return label_outputs(self._oob_outputs, None)
+
+    def predict_quantiles(self, X: Any, quantiles: Any) -> Array:
+        """(rows, quantiles): quantiles of y given each row, by Meinshausen's method. Needs `keep_samples=True`."""
+        return leaf_quantiles.predict_quantiles(self._model, self._encode(X), quantiles, self._n_jobs())
 
 
 @with_parameters

@@ -8,6 +8,8 @@ from typing import Any
 from ..model.archive import ModelFileError, PathLike, read_archive
 from ..model.file import unpack_model
 from ..model.plain import from_plain
+from .boosting import GradientBoostingClassifier, GradientBoostingRegressor
+from .classic import C45Classifier, ID3Classifier
 from .forest import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
 from .tree import DecisionTreeClassifier, DecisionTreeRegressor
 
@@ -20,6 +22,10 @@ LEARNERS: dict[str, Any] = {
         RandomForestRegressor,
         ExtraTreesClassifier,
         ExtraTreesRegressor,
+        GradientBoostingClassifier,
+        GradientBoostingRegressor,
+        ID3Classifier,
+        C45Classifier,
     )
 }
 

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 import numbers
+import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..data.schema import Schema, find_column
 from ..kernels.binning import MAX_BINS
+from ..kernels.compiler import Array
 
 LARGEST = 2**31 - 1
 
@@ -64,24 +67,71 @@ _COLUMNS = Allowed(
 )
 _GENERATOR = Allowed("a NumPy generator", lambda value: isinstance(value, np.random.Generator | np.random.RandomState))
 
+FUNCTION = Allowed("a function", callable)
+_POSITIVE = real("(0, inf)")
+CLASS_WEIGHTS = (
+    _WEIGHTS | Allowed("a list of those", lambda value: isinstance(value, list) and all(map(_WEIGHTS.test, value))) | NONE
+)
+
+
+def _are_directions(value: Any) -> bool:
+    items = value.values() if isinstance(value, Mapping) else value
+    return _COLUMNS.test(items) and all(isinstance(item, numbers.Real) and item in (-1, 0, 1) for item in items)
+
+
 ALLOWED = {
+    "alpha": NOT_NEGATIVE,
+    "base_score": real("(-inf, inf)") | NONE,
     "bootstrap": FLAG,
     "categorical_features": one_of("auto", "from_dtype", "all") | _COLUMNS | NONE,
-    "class_weight": one_of("balanced") | _WEIGHTS | NONE,
+    "ccp_alpha": NOT_NEGATIVE,
+    "checkpoint": Allowed("a path", lambda value: isinstance(value, str | os.PathLike)) | NONE,
+    "class_weight": one_of("balanced") | CLASS_WEIGHTS,
+    "colsample_bynode": real("(0, 1]"),
+    "colsample_bytree": real("(0, 1]"),
+    "confidence": real("(0, 0.5]"),
+    "cv": whole(2),
+    "early_stopping_rounds": whole(1) | NONE,
+    "gamma": NOT_NEGATIVE,
+    "huber_slope": _POSITIVE,
+    "interaction_cst": one_of("pairwise", "no_interactions")
+    | Allowed("a list of lists of columns", lambda value: _COLUMNS.test(value) and all(map(_COLUMNS.test, value)))
+    | NONE,
+    "keep_samples": FLAG,
+    "leaf_value": one_of("auto", "mean", "median"),
+    "learning_rate": _POSITIVE,
     "max_bins": whole(2, MAX_BINS) | one_of("auto") | NONE,
+    "max_delta_step": NOT_NEGATIVE | NONE,
     "max_depth": whole(1) | NONE,
     "max_features": one_of("sqrt", "log2") | whole(1) | share("(0, 1]") | NONE,
     "max_leaf_nodes": whole(2) | NONE,
     "max_samples": whole(1, LARGEST) | share("(0, inf)") | NONE,
+    "min_child_weight": NOT_NEGATIVE,
+    "min_gain": NOT_NEGATIVE,
+    "min_impurity": NOT_NEGATIVE,
     "min_impurity_decrease": NOT_NEGATIVE,
     "min_samples_leaf": whole(1) | share("(0, 1)"),
     "min_samples_split": whole(2) | share("(0, 1]"),
     "min_weight_fraction_leaf": real("[0, 0.5]"),
+    "missing": one_of("learn", "fractional"),
+    "monotonic_cst": Allowed("a list or a dict of -1, 0 and 1", _are_directions) | NONE,
     "n_estimators": whole(1, LARGEST),
     "n_jobs": Allowed("an int other than 0", lambda value: is_whole(value) and value != 0) | NONE,
-    "oob_score": FLAG,
+    "one_standard_error": FLAG,
+    "oob_score": FLAG | FUNCTION,
+    "prune_ties": FLAG,
+    "pruning": one_of("pre_validation", "reduced_error", "entropy", "cost_complexity", "error_based") | NONE,
+    "quantile_alpha": real("(0, 1)"),
     "random_state": whole(0) | _GENERATOR | NONE,
+    "reg_alpha": NOT_NEGATIVE,
+    "reg_lambda": NOT_NEGATIVE,
+    "split_axis": one_of("parallel", "oblique"),
     "splitter": one_of("best", "random"),
+    "subsample": real("(0, 1]"),
+    "subtree_raising": FLAG,
+    "tweedie_variance_power": real("(1, 2)"),
+    "validation_fraction": real("(0, 1)") | NONE,
+    "variant": one_of("release8", "textbook"),
     "verbose": whole(0) | FLAG,
     "voting": one_of("soft", "hard"),
     "warm_start": FLAG,
@@ -105,6 +155,24 @@ def count_features(max_features: str | float | None, n_features: int) -> int:
     if isinstance(max_features, str):
         return max(1, int(math.sqrt(n_features) if max_features == "sqrt" else math.log2(n_features)))
     return min(n_features, int(max_features)) if is_whole(max_features) else max(1, int(max_features * n_features))
+
+
+def read_directions(monotonic_cst: Any, schema: Schema) -> Array | None:
+    """`monotonic_cst` as a number per column; None if it constrains none."""
+    if monotonic_cst is None:
+        return None
+    directions = np.zeros(schema.n_features)
+    if isinstance(monotonic_cst, Mapping):
+        for column, direction in monotonic_cst.items():
+            directions[find_column(schema.names, schema.n_features, column, "monotonic_cst")] = direction
+    elif len(monotonic_cst) == schema.n_features:
+        directions[:] = monotonic_cst
+    else:
+        raise ValueError(f"monotonic_cst has {len(monotonic_cst)} entries, but X has {schema.n_features} columns")
+    for j in schema.categories:
+        if directions[j]:
+            raise ValueError(f"monotonic_cst constrains {schema.name_of(j)!r}, which is categorical and has no order")
+    return directions if directions.any() else None
 
 
 def draw_seed(random_state: Any) -> int:

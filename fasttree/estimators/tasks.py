@@ -6,74 +6,124 @@ from typing import Any
 
 import numpy as np
 
-from ..builders.workspace import Target
-from ..data.targets import match_classes, read_classes, read_numbers, read_weights, weigh_classes
+from ..builders.plans import Target
+from ..data.targets import class_factors, match_classes, read_classes, read_numbers, read_weights, split_outputs
 from ..kernels.compiler import Array
 from ..model.fitted import pick_classes
 from .base import Estimator, with_parameters
+
+
+def _columns_of(y: Any, n_outputs: int) -> list[Any]:
+    columns = split_outputs(y)
+    if len(columns) != n_outputs:
+        raise ValueError(f"y has {len(columns)} columns, but had {n_outputs} in fit")
+    return columns
+
+
+def per_output(outputs: Array, classes: Any) -> list[Array]:
+    """Probabilities side by side, parted into one array per output."""
+    return np.split(outputs, np.cumsum([*map(len, classes[:-1])]), axis=1) if isinstance(classes, list) else [outputs]
+
+
+def label_outputs(outputs: Array, classes: Any) -> Array:
+    """What `predict` makes of probabilities or values."""
+    if classes is None:
+        return outputs[:, 0] if outputs.shape[1] == 1 else outputs
+    if not isinstance(classes, list):
+        return classes.take(pick_classes(outputs))
+    columns = [label_outputs(*pair) for pair in zip(per_output(outputs, classes), classes, strict=True)]
+    is_mixed = len({column.dtype.kind for column in columns}) > 1
+    return np.column_stack([column.astype(object) if is_mixed else column for column in columns])
 
 
 @with_parameters
 class Classifier(Estimator):
     _estimator_type = "classifier"
 
-    class_weight: dict[Any, float] | str | None = None
+    class_weight: Any = None
 
-    def _read_target(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Target, Array | None]:
-        classes, codes = read_classes(y, n_rows)
-        weights = weigh_classes(self.class_weight, classes, codes, read_weights(sample_weight, n_rows))
-        return Target(codes, weights, len(classes)), classes
+    def _read_target(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Target, Any, Array | None]:
+        """The target, the classes, and the factors that `class_weight` has put on them."""
+        outputs = [read_classes(column, n_rows) for column in (split_outputs(y) if self._takes_outputs else [y])]
+        weights, factors = read_weights(sample_weight, n_rows), None
+        if (choices := self._class_weights(len(outputs))) is not None:
+            product = np.ones(n_rows) if weights is None else weights.copy()
+            for (classes, codes), choice in zip(outputs, choices, strict=True):
+                factors = class_factors(choice, classes, np.bincount(codes, weights, len(classes)))
+                product *= factors[codes]
+            weights = read_weights(product, n_rows, "sample_weight times class_weight")
+        if len(outputs) == 1:
+            return Target(outputs[0][1], weights, len(outputs[0][0])), outputs[0][0], factors
+        one_hot = np.hstack([codes[:, None] == np.arange(len(classes)) for classes, codes in outputs])
+        return Target(one_hot.astype(np.float64), weights, 0, len(outputs)), [classes for classes, _ in outputs], None
+
+    def _class_weights(self, n_outputs: int) -> list[Any] | None:
+        choice = self.class_weight
+        if choice is None or (choice == "balanced_subsample" and n_outputs == 1):
+            return None  # the latter is applied by each tree
+        if choice == "balanced_subsample":
+            raise ValueError("class_weight='balanced_subsample' is not supported with several outputs; use 'balanced'")
+        choices = choice if isinstance(choice, list) else [choice] * (n_outputs if isinstance(choice, str) else 1)
+        if len(choices) != n_outputs:
+            raise ValueError(f"class_weight must be a list of one dict for each of the {n_outputs} outputs")
+        return choices
 
     @property
-    def classes_(self) -> Array:
-        assert self._model.classes is not None
+    def classes_(self) -> Any:
         return self._model.classes
 
     @property
-    def n_classes_(self) -> int:
-        return len(self.classes_)
+    def n_classes_(self) -> Any:
+        return [*map(len, self.classes_)] if self.n_outputs_ > 1 else len(self.classes_)
 
-    def predict_proba(self, X: Any) -> Array:
-        """(rows, classes): probabilities, in the order of `classes_`."""
-        return self._outputs(X)
+    def predict_proba(self, X: Any) -> Any:
+        """(rows, classes): probabilities, in the order of `classes_`. For several outputs, a list of those."""
+        parts = per_output(self._outputs(X), self.classes_)
+        return parts if len(parts) > 1 else parts[0]
 
-    def predict_log_proba(self, X: Any) -> Array:
+    def predict_log_proba(self, X: Any) -> Any:
+        probabilities = self.predict_proba(X)
         with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X))
+            return [*map(np.log, probabilities)] if isinstance(probabilities, list) else np.log(probabilities)
 
     def predict(self, X: Any) -> Array:
         """Each row's most probable class; of equals, the first in `classes_`."""
-        return self.classes_.take(pick_classes(self._outputs(X)))
+        return label_outputs(self._outputs(X), self._model.classes)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows that are predicted right."""
-        outputs = self._outputs(X)
-        truth = match_classes(y, len(outputs), self.classes_, "y")
-        return self._score_outputs(outputs, truth, read_weights(sample_weight, len(outputs)))
+        """The share of rows that are predicted right, in every output."""
+        return self._score_outputs(self._outputs(X), self.classes_, y, sample_weight)
 
     @staticmethod
-    def _score_outputs(outputs: Array, truth: Array, weights: Array | None) -> float:
-        return float(np.average(pick_classes(outputs) == truth, weights=weights))
+    def _score_outputs(outputs: Array, classes: Any, y: Any, sample_weight: Any) -> float:
+        parts, is_right = per_output(outputs, classes), np.ones(len(outputs), bool)
+        for part, own, column in zip(parts, classes if len(parts) > 1 else [classes], _columns_of(y, len(parts)), strict=True):
+            is_right &= pick_classes(part) == match_classes(column, len(outputs), own, "y")
+        return float(np.average(is_right, weights=read_weights(sample_weight, len(outputs))))
 
 
 @with_parameters
 class Regressor(Estimator):
     _estimator_type = "regressor"
 
-    def _read_target(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Target, Array | None]:
-        return Target(read_numbers(y, n_rows, "y"), read_weights(sample_weight, n_rows), 0), None
+    def _read_target(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Target, Any, Array | None]:
+        columns = [read_numbers(column, n_rows, "y") for column in (split_outputs(y) if self._takes_outputs else [y])]
+        values = columns[0] if len(columns) == 1 else np.column_stack(columns)
+        return Target(values, read_weights(sample_weight, n_rows), 0, len(columns)), None, None
 
     def predict(self, X: Any) -> Array:
-        return self._outputs(X)[:, 0]
+        return label_outputs(self._outputs(X), None)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², the share of the target's variance that is explained."""
-        outputs = self._outputs(X)
-        truth = read_numbers(y, len(outputs), "y")
-        return self._score_outputs(outputs, truth, read_weights(sample_weight, len(outputs)))
+        """R², the share of the target's variance that is explained; for several outputs, its mean."""
+        return self._score_outputs(self._outputs(X), None, y, sample_weight)
 
     @staticmethod
-    def _score_outputs(outputs: Array, truth: Array, weights: Array | None) -> float:
-        error = np.average((truth - outputs[:, 0]) ** 2, weights=weights)
-        variance = np.average((truth - np.average(truth, weights=weights)) ** 2, weights=weights)
-        return float(1 - error / variance if variance > 0 else error == 0)
+    def _score_outputs(outputs: Array, classes: None, y: Any, sample_weight: Any) -> float:
+        weights, scores = read_weights(sample_weight, len(outputs)), []
+        for predicted, column in zip(outputs.T, _columns_of(y, outputs.shape[1]), strict=True):
+            truth = read_numbers(column, len(outputs), "y")
+            error = np.average((truth - predicted) ** 2, weights=weights)
+            variance = np.average((truth - np.average(truth, weights=weights)) ** 2, weights=weights)
+            scores.append(1 - error / variance if variance > 0 else error == 0)
+        return float(np.mean(scores))

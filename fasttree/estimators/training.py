@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..builders.workspace import Target
+from ..builders.plans import Examples, Target
+from ..builders.selection import hold_out
 from ..data import binning
+from ..data.dataset import BinnedDataset, encode_input
 from ..data.frames import read_frame
+from ..data.peers import SOLO, Peers
 from ..data.schema import Schema, learn_schema
 from ..data.tables import Table
+from ..data.targets import match_classes, read_numbers, read_weights
 from ..kernels.binning import MAX_BINS
 from ..kernels.compiler import Array
 from ..kernels.parallel import Team
@@ -24,15 +29,18 @@ class Training:
     """A fit's input, checked. Rows of weight 0 are in `whole` and `whole_target`, but not in the others."""
 
     schema: Schema
-    classes: Array | None
+    classes: Any
     max_bins: int | None
     whole: Table
     whole_target: Target
+    whole_codes: binning.Codes | None = None  # if X came binned
+    class_factors: Array | None = None  # from `class_weight`
+    peers: Peers = SOLO
 
     def __post_init__(self) -> None:
         self.table, self.target, self.kept = self.whole, self.whole_target, None
         weights = self.target.weights
-        if weights is not None and weights.min() == 0:
+        if weights is not None and not weights.all():
             self.kept = np.flatnonzero(weights)
             self.table, self.target = self.table.take(self.kept), self.target.take(self.kept)
         if self.target.weights is not None and (self.target.weights == 1).all():
@@ -46,20 +54,58 @@ class Training:
     def n_cells(self) -> int:
         return self.n_rows * self.schema.n_features
 
+    @property
+    def examples(self) -> Examples:
+        return Examples(self.table, self.target)
+
     def codes(self, team: Team) -> binning.Codes:
-        return binning.encode(team, self.table, self.schema, self.max_bins)
+        if self.whole_codes is None:
+            return binning.encode(team, self.table, self.schema, self.max_bins)
+        return self.whole_codes if self.kept is None else self.whole_codes.take(self.kept)
+
+    def take(self, rows: Array) -> Training:
+        """Some of the rows of positive weight."""
+        codes = self.whole_codes and self.whole_codes.take(rows if self.kept is None else self.kept[rows])
+        return dataclasses.replace(self, whole=self.table.take(rows), whole_target=self.target.take(rows), whole_codes=codes)
+
+    def hold_out(self, share: float, seed: int) -> tuple[Training, Examples]:
+        kept, held = hold_out(self.target, share, seed)
+        return self.take(kept), self.examples.take(held)
+
+    def read_validation(self, X: Any, y: Any, sample_weight: Any) -> Examples | None:
+        if X is None and y is None and sample_weight is None:
+            return None
+        if X is None or y is None:
+            raise ValueError("X_val and y_val must be given together")
+        try:
+            table = encode_input(self.schema, X, "the model")
+        except ValueError as error:
+            raise ValueError(f"X_val: {error}") from None
+        weights = read_weights(sample_weight, table.shape[0], "sample_weight_val")
+        if self.classes is None:
+            return Examples(table, Target(read_numbers(y, table.shape[0], "y_val"), weights, 0))
+        codes = match_classes(y, table.shape[0], self.classes, "y_val")
+        if codes.max() < 0:
+            raise ValueError(f"y_val holds none of the classes of y, which are {self.classes.tolist()[:20]}")
+        if self.class_factors is not None:
+            weights = np.append(self.class_factors, 1.0)[codes] * (1.0 if weights is None else weights)
+        return Examples(table, Target(codes, weights, len(self.classes)))
 
 
 def read_training(estimator: Any, X: Any, y: Any, sample_weight: Any, schema: Schema | None = None) -> Training:
     """Check the parameters and the input. A given `schema` is kept, as when a model grows further."""
     estimator._check_parameters()
+    if isinstance(X, BinnedDataset):
+        table = encode_input(schema or X._schema, X, type(estimator).__name__)
+        target, classes, factors = estimator._read_target(y, sample_weight, len(X))
+        return Training(X._schema, classes, None, table, target, X._codes, factors)
     frame, max_bins = read_frame(X), getattr(estimator, "max_bins", None)
-    target, classes = estimator._read_target(y, sample_weight, frame.shape[0])
+    target, classes, factors = estimator._read_target(y, sample_weight, frame.shape[0])
     if max_bins == "auto":
         n_rows = frame.shape[0] if target.weights is None else np.count_nonzero(target.weights)
         max_bins = None if n_rows <= EXACT_ROWS else MAX_BINS
     if schema is None:
-        schema = learn_schema(frame, getattr(estimator, "categorical_features", "all"), pools=max_bins is not None)
+        schema = learn_schema(frame, estimator._categorical_features(frame), pools=max_bins is not None)
     elif schema.pools != (max_bins is not None):
         raise ValueError("with warm_start, max_bins cannot change between exact and binned splitting")
-    return Training(schema, classes, max_bins, schema.encode(frame, type(estimator).__name__), target)
+    return Training(schema, classes, max_bins, schema.encode(frame, type(estimator).__name__), target, None, factors)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from numba import int64
 
 from .compiler import Array, Record, kernel, step
-from .nodes import BIT_SET, CODE_LIST, Nodes
+from .nodes import BIT_SET, CODE_LIST, OBLIQUE, Nodes
 from .parallel import Team, parallel_for
-from .pool import NOWHERE
+from .pool import HIGH, LOW, MAX_TERMS, MEDIAN, NOWHERE, TERMS
 from .subsets import count_words
 
 
@@ -18,6 +18,7 @@ class Grown(NamedTuple):
 
     nodes: Array
     values: Array
+    notes: Array
     words: Array
     features: Array
 
@@ -26,8 +27,9 @@ class Scale(NamedTuple):
     """How the pool's numbers become the model's."""
 
     weight: float
-    first_value: int  # the first column of `pool.values` that is kept
     are_shares: bool  # values are class weights, to be divided by the node's
+    has_medians: bool
+    has_bounds: bool
 
 
 @step
@@ -66,8 +68,23 @@ def _write_leaf(pool: Grown, index: int, out: Nodes, at: int, parent_at: int, sc
     out.weight[at], out.impurity[at], out.n_rows[at] = node.weight * scale.weight, node.impurity, node.size
     divisor = node.weight if scale.are_shares else 1.0
     for k in range(out.value.shape[1]):
-        value = pool.values[index, scale.first_value + k] / divisor
-        out.value[at, k] = value if node.size else out.value[parent_at, k]
+        out.value[at, k] = pool.values[index, k] / divisor if node.size else out.value[parent_at, k]
+    if pool.notes.shape[1]:
+        _write_notes(node, pool.notes[index], out, at, scale)
+
+
+@step
+def _write_notes(node: Record, notes: Array, out: Nodes, at: int, scale: Scale) -> None:
+    if scale.has_medians:
+        out.value[at, 0] = notes[MEDIAN]
+    if scale.has_bounds:
+        out.value[at, 0] = min(max(out.value[at, 0], notes[LOW]), notes[HIGH])
+        if scale.are_shares:
+            out.value[at, 1] = 1.0 - out.value[at, 0]
+    is_oblique = node.n_children > 0 and node.kind == OBLIQUE
+    for k in range(out.terms.shape[1]):
+        out.terms[at, k] = int64(notes[TERMS + k]) if is_oblique else -1
+        out.coefficients[at, k] = notes[TERMS + MAX_TERMS + k] if is_oblique else 0.0
 
 
 @step

@@ -164,3 +164,52 @@ class Poisson(NamedTuple):
     @step
     def noise(self, node: Record, centre: float) -> float:
         return ROUNDING * node.weight * centre
+
+
+class AbsoluteError(NamedTuple):
+    """Sums cannot score it, so `medians` supplies both the impurity and the search."""
+
+    impurity = _variance_is_impurity  # type: ignore[misc]
+    noise = _no_noise  # type: ignore[misc]
+
+
+class Averaged(NamedTuple):
+    """The mean over several outputs of the variance, or of the Poisson deviance. On one-hot classes, these are
+    Gini and entropy."""
+
+    matrix: Array  # the targets
+    scale: float  # 1 / outputs, and for entropy the change to bits
+    is_deviance: bool
+    least_share: float  # of each column's sum, that a side must exceed
+
+    baseline = _no_baseline  # type: ignore[misc]
+
+    @step
+    def impurity(self, variance: float, samples: Array, node: Record, value: Array) -> float:
+        if not self.is_deviance:
+            return variance * self.scale
+        deviance = 0.0
+        for sample in samples:
+            for k in range(len(value)):
+                target = self.matrix[sample.row, k]
+                if target > 0:
+                    deviance += sample.weight * target * math.log(target / value[k])
+        return max(deviance / node.weight, 0.0) * self.scale
+
+    @step
+    def score(self, cuts: Cuts, j: int) -> Lanes:
+        if not self.is_deviance:
+            _, squared, scale = _deviations(cuts, j)
+            return squared / scale * self.scale
+        share, score = cuts.sums(WEIGHT, j) * (1.0 / cuts.weight), splat(0.0)
+        for channel in range(TARGETS, cuts.n_channels):
+            total = cuts.total[channel]
+            if total > 1e-13 * cuts.weight or (total > 0 and self.least_share > 0):
+                left = cuts.sums(channel, j) * (1.0 / total)
+                gain = _both_sides(left, 1.0) - left * log(share) - (1.0 - left) * log(1.0 - share)
+                score += where((left > self.least_share) & (1.0 - left > self.least_share), gain * total, -np.inf)
+        return score * self.scale
+
+    @step
+    def noise(self, node: Record, centre: float) -> float:
+        return 20 * ROUNDING * node.weight * (self.least_share < 0)

@@ -33,6 +33,7 @@ LOOKAHEAD = 16
 def offer_cuts(search: Search, feature: int, slot: int, n: int, code_slot: int, has_gaps: bool) -> None:
     """Sweep a slot's `n` bins and let their cuts contend, with the gaps on either side or left out."""
     blends = search.rules.missing.blends()
+    search.rules.bounds.turn_to(feature)
     gain = search.sweep(slot, n, KNOWN if has_gaps and blends else TOTAL)
     gap = GAP_RIGHT if has_gaps else GAP_UNSEEN
     while True:
@@ -40,8 +41,9 @@ def offer_cuts(search: Search, feature: int, slot: int, n: int, code_slot: int, 
             cut = search.buffers.code_at[uint64(code_slot * SLOT + search.first_best(n, gain))]
             search.accept(gain, feature, THRESHOLD, cut, gap)
         if gap != GAP_RIGHT or blends:
-            return
+            break
         gain, gap = search.score(n, GAPS, TOTAL), GAP_LEFT
+    search.rules.bounds.turn_to(-1)
 
 
 @step
@@ -143,22 +145,29 @@ class SortedCuts(NamedTuple):
 
     @step
     def examine(self, search: Search, feature: int) -> None:
-        samples, buffers = search.samples, search.buffers
-        keys = buffers.keys[sort_rows(samples, search.codes, feature, buffers.keys, buffers.digits)]
-        n_known = len(samples)
-        while n_known and key_code(keys[n_known - 1]) == search.bins.features[feature].n_codes:
-            n_known -= 1
-            search.deposit(SPARE, 0, search.entry(samples[key_position(keys[n_known])]))
-        search.unload(SPARE, 1)
-        has_gaps, done = search.take_gaps(0), 0
-        search.start_sweep()
+        side, n_known = start_sorted_sweep(search, feature)
+        keys, done = search.buffers.keys[side, :n_known], 0
         while done < n_known:
-            done, n = _fill_window(search, keys[:n_known], done)
-            offer_cuts(search, feature, SPARE, n, SPARE, has_gaps)
+            done, n = fill_window(search, keys, done)
+            offer_cuts(search, feature, SPARE, n, SPARE, n_known < len(search.samples))
 
 
 @step
-def _fill_window(search: Search, keys: Array, first: int) -> tuple[int, int]:
+def start_sorted_sweep(search: Search, feature: int) -> tuple[int, int]:
+    """Sort the rows and sum up the gaps. Returns the row of `buffers.keys` that is sorted, and the known rows."""
+    samples, buffers, n_known = search.samples, search.buffers, len(search.samples)
+    side = sort_rows(samples, search.codes, feature, buffers.keys, buffers.digits)
+    while n_known and key_code(buffers.keys[side, n_known - 1]) == search.bins.features[feature].n_codes:
+        n_known -= 1
+        search.deposit(SPARE, 0, search.entry(samples[key_position(buffers.keys[side, n_known])]))
+    search.unload(SPARE, 1)
+    search.take_gaps(0)
+    search.start_sweep()
+    return side, n_known
+
+
+@step
+def fill_window(search: Search, keys: Array, first: int) -> tuple[int, int]:
     """Deposit sorted rows from `first` on, a bin per code. Returns where it stopped and the bins used."""
     position, previous = -1, -1
     for i in range(first, len(keys)):

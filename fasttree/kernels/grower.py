@@ -15,7 +15,7 @@ from .binning import Bins
 from .compiler import Array, Record, kernel, step
 from .criteria import ROWS, WEIGHT
 from .machine import fetch_add, read_shared
-from .nodes import GAP_BLEND, GAP_LEFT, GAP_RIGHT, THRESHOLD
+from .nodes import GAP_BLEND, GAP_LEFT, GAP_RIGHT, OBLIQUE, THRESHOLD
 from .parallel import Team, parallel_for
 from .partition import ONE_SIDED, SHORT_OF_ROOM, Cut
 from .pool import NEXT_TASK, NODES_USED, NOWHERE, PAUSE, Pool
@@ -53,6 +53,7 @@ class Seedbed(NamedTuple):
     times: Array  # (threads, rows): how often each was drawn
     seeds: Array  # per tree
     room: int  # samples set aside per tree
+    class_counts: Array  # (threads, classes) if each tree balances the classes that it drew, else (threads, 0)
 
 
 @step
@@ -70,6 +71,18 @@ def count_draws(seed: int, n_draws: int, times: Array) -> None:
 
 
 @step
+def _balance_classes(samples: Array, times: Array, counts: Array) -> None:
+    for label in range(len(counts)):
+        counts[label] = 0
+    n_present, n_drawn = 0, 0
+    for sample in samples:
+        n_present, n_drawn = n_present + (counts[int64(sample.target)] == 0), n_drawn + int64(times[sample.row])
+        counts[int64(sample.target)] += times[sample.row]
+    for sample in samples:
+        sample.weight = sample.weight * (n_drawn / (n_present * counts[int64(sample.target)]))
+
+
+@step
 def _plant(tree: int, worker: int, bed: Seedbed, pool: Pool, rules: Rules) -> None:
     times, samples, size = bed.times[worker], pool.samples[tree * bed.room :], 0
     draw_bootstrap(bed.seeds[tree], bed.n_draws, times)
@@ -79,10 +92,13 @@ def _plant(tree: int, worker: int, bed: Seedbed, pool: Pool, rules: Rules) -> No
         sample.weight = times[row] * bed.weight[row] if len(bed.weight) else times[row]
         rules.missing.plant(sample)
         size += times[row] > 0
+    if bed.class_counts.shape[1]:
+        _balance_classes(samples[:size], times, bed.class_counts[worker])
     root = pool.nodes[tree]
     root.start, root.size, root.count = tree * bed.room, size, size
     root.depth, root.root, root.seed = 0, tree, draw_bits(bed.seeds[tree], -1)
     describe(rules.of(worker), pool, tree)
+    rules.bounds.hand_down(pool, NOWHERE, tree)
 
 
 @kernel
@@ -101,7 +117,7 @@ def describe(rules: Rules, pool: Pool, index: int) -> None:
         variance = rules.targets.summarize(samples, node, value)
         if variance > 0:
             node.impurity = rules.criterion.impurity(variance, samples, node, value)
-        rules.leaves.describe(samples, node, value)
+        rules.leaves.describe(samples, node, pool.notes[index])
 
 
 @step
@@ -121,6 +137,7 @@ def split(grower: Grower, index: int) -> bool:
     min_weight = grower.limits.min_weight_share * pool.nodes[node.root].weight * (1 - TIE)
     search = Search(
         node,
+        pool.notes[index],
         pool.samples[node.start : node.start + node.size],
         grower.bins.layout_for(node.size),
         grower.bins,
@@ -134,13 +151,14 @@ def split(grower: Grower, index: int) -> bool:
         TIE * node.weight * node.impurity + rules.criterion.noise(node, centre),
     )
     rules.splitter.find(search)
+    rules.oblique.find(search)
     least_gain = grower.limits.min_gain_share * pool.nodes[node.root].weight - search.tolerance
     outcome = _divide(search, pool) if node.feature >= 0 and node.gain >= least_gain else ONE_SIDED
     node.is_open = outcome == SHORT_OF_ROOM
     if outcome < 0:
         node.n_children = 0
     else:
-        _open_children(grower, node)
+        _open_children(grower, index)
     return not node.is_open
 
 
@@ -151,6 +169,8 @@ def _divide(search: Search, pool: Pool) -> int:
     node.left = pool.reserve(NODES_USED, node.n_children, len(pool.nodes), search.buffers.chunks)
     if node.left == NOWHERE:
         return SHORT_OF_ROOM
+    if node.kind == OBLIQUE:
+        return rules.oblique.divide(search, pool, node.left)
     if node.kind != THRESHOLD:
         return rules.subsets.divide(search, pool, node.left)
     first_right = int64(node.cut) + 1
@@ -162,13 +182,15 @@ def _divide(search: Search, pool: Pool) -> int:
 
 
 @step
-def _open_children(grower: Grower, node: Record) -> None:
-    pool = grower.pool
+def _open_children(grower: Grower, index: int) -> None:
+    pool, node = grower.pool, grower.pool.nodes[index]
     for branch in range(node.n_children):
         child = pool.nodes[node.left + branch]
         child.depth, child.root, child.seed = node.depth + 1, node.root, draw_bits(node.seed, -1 - branch)
         describe(grower.rules, pool, node.left + branch)
         child.is_open = may_split(grower.limits, child)
+    for branch in range(node.n_children):
+        grower.rules.bounds.hand_down(pool, index, node.left + branch)
     if grower.rules.missing.blends():
         node.gap = GAP_BLEND
     elif node.gap == GAP_UNSEEN:

@@ -124,6 +124,18 @@ def store(typing_context: Any, array: Any, index: Any, values: Any) -> Any:
 
 
 @intrinsic
+def store_pairs(typing_context: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
+    """Write eight pairs to a float32 array."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = as_vector(builder, address(context, builder, signature, arguments, 2 * LANES), 2 * LANES)
+        picks = ir.Constant(ir.VectorType(I32, 2 * LANES), [i // 2 + i % 2 * LANES for i in range(2 * LANES)])
+        builder.store(builder.fptrunc(builder.shuffle_vector(*arguments[2:], picks), pointer.type.pointee), pointer, align=1)
+
+    return types.void(array, index, first, second), generate
+
+
+@intrinsic
 def splat(typing_context: Any, number: Any) -> Any:
     """The same number in every lane."""
     return _lanes(types.float64), lambda context, builder, _, values: broadcast(builder, values[0], LANES)
@@ -225,6 +237,11 @@ def maximum(a: Lanes, b: Lanes) -> Lanes:
 @step
 def minimum(a: Lanes, b: Lanes) -> Lanes:
     return where(a < b, a, b)
+
+
+@step
+def absolute(x: Lanes) -> Lanes:
+    return maximum(x, 0.0 - x)
 
 
 @step

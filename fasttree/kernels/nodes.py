@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from numba import int64, uint64
+from numba import float64, int64, uint64
 
+from .binning import Matrix
 from .compiler import Array, step
 
 # What a node tests. The two category sets are stored at `categories[int(threshold)]`, and go left.
@@ -13,6 +14,7 @@ THRESHOLD = 0  # x <= threshold goes left
 BIT_SET = 1  # one bit per category of the feature
 CODE_LIST = 2  # a count, then that many codes in ascending order
 MULTIWAY = 3  # category x goes to the child left + x
+OBLIQUE = 4  # as THRESHOLD, where x is the sum of `coefficients` × the features in `terms`
 MAX_BIT_SET = 256  # a feature with more categories lists them, so a node's size follows its rows
 
 # Where a gap goes.
@@ -36,6 +38,8 @@ class Nodes(NamedTuple):
     n_rows: Array  # int32
     kind: Array  # uint8
     gap: Array  # uint8
+    terms: Array  # int32 (nodes, width): features, padded with -1; the width is 0 unless the trees are oblique
+    coefficients: Array  # float64 (nodes, width)
     categories: Array  # uint32; not per node
 
 
@@ -49,6 +53,8 @@ class Routes(NamedTuple):
     weight: Array
     kind: Array
     gap: Array
+    terms: Array
+    coefficients: Array
     categories: Array
     starts: Array  # (trees + 1, 2): each tree's first node and first category word
 
@@ -79,7 +85,7 @@ def branch(routes: Routes, tree: int, node: int, x: float) -> int:
         gap = int64(routes.gap[uint64(node)])
         return NO_CHILD if gap == GAP_BLEND else gap
     kind = routes.kind[uint64(node)]
-    if kind == THRESHOLD:
+    if kind == THRESHOLD or kind == OBLIQUE:
         return int64(x > routes.threshold[uint64(node)])
     if kind == MULTIWAY:
         return int64(x)
@@ -87,3 +93,21 @@ def branch(routes: Routes, tree: int, node: int, x: float) -> int:
     if kind == BIT_SET:
         return bit_set_branch(routes.categories, start, int64(x))
     return 0 if _is_listed(routes.categories, start, int64(x)) else 1
+
+
+@step
+def project(terms: Array, coefficients: Array, X: Matrix, row: int) -> float:
+    x = 0.0
+    for k in range(len(terms)):
+        if terms[k] >= 0:
+            x += coefficients[k] * X.at(row, terms[k])
+    return x
+
+
+@step
+def branch_of_row(routes: Routes, tree: int, node: int, X: Matrix, row: int) -> int:
+    if routes.terms.shape[1] and routes.kind[uint64(node)] == OBLIQUE:
+        x = project(routes.terms[node], routes.coefficients[node], X, row)
+    else:
+        x = float64(X.at(row, routes.feature[uint64(node)]))
+    return branch(routes, tree, node, x)

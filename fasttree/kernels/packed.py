@@ -9,19 +9,20 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import int64, uint8, uint64
+from numba import int64, uint64
 
-from .binning import Matrix
+from .binning import BLOCK_ROWS, Matrix
 from .compiler import Array, Record, kernel, step
 from .machine import choose, prefetch, stack_array
 from .nodes import BIT_SET, GAP_RIGHT, Routes, bit_set_branch
 from .parallel import Team, parallel_for
 from .ranking import find_test
 
-# Keys of `bound` or more go right. `column` is twice the column of keys, plus 1 if gaps go right.
+# Keys of `bound` or more go right. `column` is twice the column of keys, plus 1 if gaps go right: rows with
+# gaps have each key twice, the lowest and the highest standing for a gap. A set is a bit per key.
 PACKED = np.dtype([("left", np.uint32), ("column", np.uint16), ("bound", np.uint16)], align=True)
-LEAF_BOUND, SET_BOUND, GAP_KEY = 0xFFFE, 0xFFFF, 0xFFFF
-MARGIN = 4  # nodes before the first tree: the room of the largest set
+LEAF_BOUND, SET_BOUND = 0xFFFE, 0
+MARGIN = 1  # nodes before the first tree
 
 ABREAST = 8  # rows whose nodes stay in registers
 FLOCK = 256  # rows under way at once; a round through them outlasts a miss to memory
@@ -30,7 +31,7 @@ FLOCK_ROOM = FLOCK + ABREAST
 
 class Packed(NamedTuple):
     nodes: Array  # PACKED
-    as_bytes: Array  # the same memory
+    words: Array  # the same memory, as uint64
     firsts: Array  # per tree, where its root is
     origins: Array  # per packed node, its number in its tree; empty if there are no sets, and they agree
     n_steps: int  # taken between two checks for leaves
@@ -53,18 +54,16 @@ def _place_nodes(routes: Routes, tree: int, n_codes: Array, places: Array) -> No
         places[node] = node > 0
     for node in range(first, first + len(places)):
         if routes.kind[node] == BIT_SET:
-            places[routes.left[node]] += (n_codes[routes.feature[node]] + 63) >> 6
+            places[routes.left[node]] += (n_codes[routes.feature[node]] + 64) >> 6
     for node in range(1, len(places)):
         places[node] += places[node - 1]
 
 
 @step
-def _pack_set(routes: Routes, start: int, n_codes: int, as_bytes: Array, end: int) -> None:
-    for byte in range((n_codes + 7) >> 3):
-        bits = 0
-        for bit in range(8):
-            bits |= bit_set_branch(routes.categories, start, 8 * byte + bit) << bit
-        as_bytes[end - 1 - byte] = bits
+def _pack_set(routes: Routes, start: int, n_codes: int, gap: int, words: Array, end: int) -> None:
+    words[end - 1] = gap  # the key 0; a category's key is its code plus 1
+    for key in range(1, n_codes + 1):
+        words[end - 1 - (key >> 6)] |= uint64(bit_set_branch(routes.categories, start, key - 1)) << uint64(key & 63)
 
 
 @step
@@ -85,7 +84,7 @@ def _pack(tree: int, worker: int, routes: Routes, packing: Packing, packed: Pack
         out.column = 2 * packing.columns[feature] + (routes.gap[node] == GAP_RIGHT)
         if routes.kind[node] == BIT_SET:
             out.bound, start = SET_BOUND, routes.starts[tree, 1] + int64(threshold)
-            _pack_set(routes, start, packing.n_codes[feature], packed.as_bytes, 8 * (root + out.left))
+            _pack_set(routes, start, packing.n_codes[feature], routes.gap[node], packed.words, root + out.left)
         elif len(packing.tests):
             out.bound = packing.tests[find_test(packing.tests, feature, threshold)].bound
         else:
@@ -98,26 +97,39 @@ def pack(team: Team, routes: Routes, packing: Packing, packed: Packed) -> None:
 
 
 class Numbers(NamedTuple):
-    """Steps through trees without sets, for rows without gaps."""
+    """Steps through trees without sets."""
 
     @step
-    def branch(self, node: Record, key: int, as_bytes: Array) -> int:
+    def branch(self, node: Record, key: int, words: Array) -> int:
         return uint64(key >= node.bound)
 
 
-class Anything(NamedTuple):
+class NumbersAndSets(NamedTuple):
     @step
-    def branch(self, node: Record, key: int, as_bytes: Array) -> int:
-        is_set, code = node.bound == SET_BOUND, uint64(uint8(key))
-        byte = as_bytes[uint64(8 * (MARGIN + int64(node.left)) - 1) - choose(is_set, code >> uint64(3), uint64(0))]
-        known = choose(is_set, uint64(byte) >> (code & uint64(7)), uint64(key >= node.bound))
-        return choose(key == GAP_KEY, uint64(node.column), known) & uint64(1)
+    def branch(self, node: Record, key: int, words: Array) -> int:
+        is_set = node.bound == SET_BOUND
+        word = words[uint64(node.left) - choose(is_set, uint64(key) >> uint64(6), uint64(0))]
+        return choose(is_set, (word >> (uint64(key) & uint64(63))) & uint64(1), uint64(key >= node.bound))
+
+
+class Single(NamedTuple):
+    """Keys of rows without gaps."""
+
+    @step
+    def column(self, node: Record) -> int:
+        return uint64(node.column >> 1)
+
+
+class Doubled(NamedTuple):
+    @step
+    def column(self, node: Record) -> int:
+        return uint64(node.column)
 
 
 @step
 def _advance(stepper: Any, packed: Packed, tree: int, keys: Matrix, rows: Array, reached: Array, n: int) -> None:
-    """Take the first `n` rows `n_steps` further down."""
-    nodes, as_bytes = packed.nodes[packed.firsts[tree] :], packed.as_bytes[8 * (packed.firsts[tree] - MARGIN) :]
+    """Take the first `n` rows `n_steps` further down. `stepper` is how to find a key, and how to test it."""
+    nodes, words = packed.nodes[packed.firsts[tree] :], packed.words[packed.firsts[tree] - MARGIN :]
     at, starts = stack_array(ABREAST, np.uint64), stack_array(ABREAST, np.uint64)
     for k in range(0, n, ABREAST):
         for lane in range(ABREAST):
@@ -125,8 +137,8 @@ def _advance(stepper: Any, packed: Packed, tree: int, keys: Matrix, rows: Array,
         for _ in range(packed.n_steps):
             for lane in range(ABREAST):
                 node = nodes[at[lane]]
-                key = keys.cells[starts[lane] + uint64(node.column >> 1)]
-                at[lane] = node.left + stepper.branch(node, key, as_bytes)
+                key = keys.cells[starts[lane] + stepper[0].column(node)]
+                at[lane] = node.left + stepper[1].branch(node, key, words)
         for lane in range(ABREAST):
             reached[uint64(k + lane)] = at[lane]
             prefetch(nodes, at[lane])
@@ -183,3 +195,17 @@ def _sum_slab(slab: int, worker: int, stepper: Any, packed: Packed, walk: Walk) 
 def sum_leaves(team: Team, stepper: Any, packed: Packed, walk: Walk) -> None:
     """Add each tree's leaf value to the row's line of `walk.out`."""
     parallel_for(team, -(-walk.n_rows // walk.slab), _sum_slab, (stepper, packed, walk))
+
+
+@step
+def _double_block(block: int, worker: int, keys: Array, is_categorical: Array, out: Array) -> None:
+    for row in range(block * BLOCK_ROWS, min(len(keys), (block + 1) * BLOCK_ROWS)):
+        for column in range(keys.shape[1]):
+            key = keys[uint64(row), column]
+            out[uint64(row), 2 * column] = low = choose(key == 0xFFFF, 0, int64(key))
+            out[uint64(row), 2 * column + 1] = low if is_categorical[column] else int64(key)
+
+
+@kernel
+def double_keys(team: Team, keys: Array, is_categorical: Array, out: Array) -> None:
+    parallel_for(team, -(-len(keys) // BLOCK_ROWS), _double_block, (keys, is_categorical, out))

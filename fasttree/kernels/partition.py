@@ -11,9 +11,13 @@ from typing import Any, NamedTuple
 from numba import int64, uint64
 
 from .compiler import Array, Record, step
-from .machine import choose, fetch_add, put
+from .machine import choose, fetch_add, prefetch, put
 from .pool import SAMPLES_USED, Pool
 from .search import Search
+
+# The search has just read the codes of a node up to this size, and they are still in the cache.
+CACHED_ROWS = 2048
+LOOKAHEAD = 32  # rows; partitioning one takes half as long as adding it to histograms
 
 SHORT_OF_ROOM = -1
 ONE_SIDED = -2  # rounding made an empty side look as if it had weight
@@ -66,7 +70,10 @@ class Learned(NamedTuple):
         target, codes, feature = pool.samples[start : start + node.size], search.codes, node.feature
         after_cut, nearest = int64(node.cut) + 1, uint64(0x7FFFFFFF)
         left, right = 0, len(samples) - 1
+        column, n_ahead = feature * codes.column_step, len(samples) - LOOKAHEAD if len(samples) > CACHED_ROWS else 0
         for i in range(len(samples)):  # a row is written to both ends and kept at one, so nothing branches
+            if i < n_ahead:
+                prefetch(codes.cells, int64(samples[uint64(i + LOOKAHEAD)].row) * codes.row_step + column)
             code = int64(codes.at(samples[i].row, feature))
             goes_right = rule.branch(code)
             put(target, left, samples[i])

@@ -39,6 +39,10 @@ NODE = np.dtype(
 )
 NOWHERE = -1
 
+# Columns of `Pool.notes`. An oblique test is `MAX_TERMS` features and then as many coefficients.
+MEDIAN, LOW, HIGH, TERMS = range(4)
+MAX_TERMS = 8
+
 # Slots of `Pool.counters`.
 NODES_USED, WORDS_USED, SAMPLES_USED, NEXT_TASK, PAUSE = range(5)
 N_COUNTERS = 5
@@ -49,6 +53,7 @@ CHUNK = 512
 class Pool(NamedTuple):
     nodes: Array  # NODE
     values: Array  # (nodes, k): class weights, or each target's mean
+    notes: Array  # (nodes, as many columns as this learner uses); usually none
     words: Array  # uint32 category sets
     samples: Array  # records of row, target and weight; a node's rows are consecutive
     counters: Array  # int64

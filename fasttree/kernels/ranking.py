@@ -1,7 +1,7 @@
 """Replacing each value by its rank among a model's thresholds, so that a node compares small integers.
 
 With the sorted thresholds t of a feature, `x > t[i]` exactly if x's key, the number of them below it, is
-`i + 1` or more. A category's key is its code.
+`i + 1` or more. A category's key is its code plus 1.
 """
 
 from __future__ import annotations
@@ -58,7 +58,8 @@ class Ladders(NamedTuple):
 
 
 @step
-def _rank_block(block: int, worker: int, X: Matrix, n_rows: int, ladders: Ladders, keys: Matrix, gaps: Array) -> None:
+def rank_block(block: int, X: Matrix, n_rows: int, ladders: Ladders, keys: Matrix, origin: int) -> bool:
+    """Write a block's keys, where the row `origin` has the first. A gap gets the highest key, and is reported."""
     rows, has_gaps = range(block * BLOCK_ROWS, min(n_rows, (block + 1) * BLOCK_ROWS)), False
     for column in range(len(ladders.features)):
         feature, start, n_levels = ladders.features[column], ladders.starts[column], ladders.n_levels[column]
@@ -67,14 +68,19 @@ def _rank_block(block: int, worker: int, X: Matrix, n_rows: int, ladders: Ladder
             if n_levels == 2:  # the usual case, unrolled
                 key = climb(ladders.rungs, start, 2, value)
             else:
-                key = climb(ladders.rungs, start, n_levels, value) if n_levels else int64(value)
-            keys.cells[uint64(row * keys.row_step + column * keys.column_step)] = choose(value != value, -1, key)
+                key = climb(ladders.rungs, start, n_levels, value) if n_levels else int64(value) + 1
+            keys.cells[uint64((row - origin) * keys.row_step + column * keys.column_step)] = choose(value != value, -1, key)
             has_gaps |= value != value
-    if has_gaps:
+    return has_gaps
+
+
+@step
+def _rank_block(block: int, worker: int, X: Matrix, n_rows: int, ladders: Ladders, keys: Matrix, gaps: Array) -> None:
+    if rank_block(block, X, n_rows, ladders, keys, 0):
         gaps[0] = True
 
 
 @kernel
 def rank_rows(team: Team, X: Matrix, n_rows: int, ladders: Ladders, keys: Matrix, gaps: Array) -> None:
-    """Write the rows' keys. A gap gets the highest key of the type, and sets `gaps[0]`."""
+    """Write the rows' keys, and set `gaps[0]` if they have gaps."""
     parallel_for(team, -(-n_rows // BLOCK_ROWS), _rank_block, (X, n_rows, ladders, keys, gaps))

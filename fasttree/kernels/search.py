@@ -9,7 +9,7 @@ from numba import uint64
 
 from .binning import Bins, Matrix
 from .compiler import Array, Record, step
-from .criteria import ROWS, WEIGHT, Cuts
+from .criteria import ROWS, TARGETS, WEIGHT, Cuts
 from .lanes import LANES, Lanes, first_true, lane_numbers, largest, load, maximum, running_sum, splat, store, where
 from .random import draw_below
 from .targets import CARRIED, GAPS, KNOWN, NOTHING, TOTAL, Tally
@@ -75,6 +75,8 @@ class Rules(NamedTuple):
     sorter: Any  # SortedCuts for features of many codes; Absent if there are none
     missing: Any  # Learned or Fractional
     leaves: Any  # Medians, or Absent for means
+    bounds: Any  # Monotone, or Absent
+    oblique: Any  # ObliqueCuts, or Absent
 
     @step
     def of(self, worker: int) -> Rules:
@@ -86,6 +88,8 @@ class Rules(NamedTuple):
             self.sorter,
             self.missing,
             self.leaves.of(worker),
+            self.bounds.of(worker),
+            self.oblique.of(worker),
         )
 
 
@@ -116,7 +120,31 @@ class Absent(NamedTuple):
         return 0
 
     @step
-    def describe(self, samples: Array, node: Record, value: Array) -> None:
+    def key_rows(self, search: Search, feature: int, is_random: bool) -> int:
+        return 0
+
+    @step
+    def choose(self, search: Search, gain: float, feature: int, n: int, n_first: int) -> None:
+        pass
+
+    @step
+    def describe(self, samples: Array, node: Record, notes: Array) -> None:
+        pass
+
+    @step
+    def find(self, search: Search) -> None:
+        pass
+
+    @step
+    def turn_to(self, feature: int) -> None:
+        pass
+
+    @step
+    def restrict(self, search: Search, allowed: Any, left: Lanes, right: Lanes) -> Any:
+        return allowed
+
+    @step
+    def hand_down(self, pool: Any, parent: int, child: int) -> None:
         pass
 
 
@@ -124,6 +152,7 @@ class Search(NamedTuple):
     """Everything about the node being split. The best split so far is kept in `node`."""
 
     node: Record
+    notes: Array  # its line of `Pool.notes`
     samples: Array
     codes: Matrix
     bins: Bins
@@ -186,6 +215,9 @@ class Search(NamedTuple):
         if self.limits.counts_rows:
             rows, least_rows = cuts.sums(ROWS, j), self.limits.min_rows_leaf - 1e-9
             allowed = allowed & (rows >= least_rows) & (rows <= cuts.total[ROWS] - least_rows)
+        target = cuts.sums(TARGETS, j)  # the two means below are computed only if a part reads them
+        left, right = target / weight, (cuts.total[TARGETS] - target) / (cuts.weight - weight)
+        allowed = self.rules.bounds.restrict(self, allowed, left + self.centre, right + self.centre)
         return where(allowed, self.rules.criterion.score(cuts, j) - baseline, -np.inf)
 
     @step

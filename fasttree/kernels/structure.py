@@ -5,7 +5,7 @@ from __future__ import annotations
 from numba import int64
 
 from .compiler import Array, kernel, step
-from .nodes import BIT_SET, CODE_LIST, GAP_BLEND, MAX_BIT_SET, MULTIWAY, THRESHOLD, Nodes
+from .nodes import BIT_SET, CODE_LIST, GAP_BLEND, MAX_BIT_SET, MULTIWAY, OBLIQUE, THRESHOLD, Nodes
 
 
 @kernel
@@ -27,7 +27,34 @@ def sum_gains(nodes: Nodes, starts: Array, gains: Array) -> None:
                 gain = nodes.weight[node] * nodes.impurity[node]
                 for child in range(first + nodes.left[node], first + nodes.right[node] + 1):
                     gain -= nodes.weight[child] * nodes.impurity[child]
-                gains[tree, nodes.feature[node]] += max(gain, 0.0)
+                if nodes.kind[node] != OBLIQUE:
+                    gains[tree, nodes.feature[node]] += max(gain, 0.0)
+                    continue
+                n_terms = 0
+                for feature in nodes.terms[node]:
+                    n_terms += feature >= 0
+                for feature in nodes.terms[node]:
+                    if feature >= 0:
+                        gains[tree, feature] += max(gain, 0.0) / n_terms
+
+
+@kernel
+def sum_over_leaves(feature: Array, left: Array, right: Array, amounts: Array) -> None:
+    """Replace each inner node's amount by the sum over the leaves below it."""
+    for node in range(len(feature) - 1, -1, -1):
+        if feature[node] >= 0:
+            amounts[node] = 0
+            for child in range(left[node], right[node] + 1):
+                amounts[node] += amounts[child]
+
+
+@kernel
+def mark_reached(feature: Array, left: Array, right: Array, is_reached: Array) -> None:
+    is_reached[0] = True
+    for node in range(len(feature)):
+        if is_reached[node] and feature[node] >= 0:
+            for child in range(left[node], right[node] + 1):
+                is_reached[child] = True
 
 
 @kernel
@@ -64,7 +91,7 @@ def _has_sound_test(nodes: Nodes, node: int, n_codes: int, words: Array) -> bool
         return n_children == n_codes and n_codes > 1 and nodes.gap[node] == GAP_BLEND
     if n_children != 2 or nodes.gap[node] > GAP_BLEND:
         return False
-    if kind == THRESHOLD:
+    if kind == THRESHOLD or (kind == OBLIQUE and nodes.terms.shape[1]):
         return n_codes == 0 and threshold == threshold
     return kind <= CODE_LIST and n_codes > 0 and _has_sound_set(kind, threshold, n_codes, words)
 

@@ -13,7 +13,7 @@ from .partition import SHORT_OF_ROOM, Listed
 from .pool import NOWHERE, WORDS_USED, Pool
 from .random import draw_below, draw_share
 from .search import GAP_UNSEEN, SLOT, SPARE, Search
-from .sorting import sort_by
+from .sorting import make_key, sort_by
 from .targets import KNOWN, NOTHING, TOTAL
 
 # With three classes or more, all subsets are tried up to this many categories in the node.
@@ -126,6 +126,28 @@ class Subsets(NamedTuple):
             self.choose(search, gain, feature, n, n_left)
 
     @step
+    def key_rows(self, search: Search, feature: int, is_random: bool) -> int:
+        """Order the categories present, and key each row by its category's place. Returns their count.
+
+        For splitters that score rows, not sums. A gap that takes no part is keyed by the count.
+        """
+        n = self.collect(search, feature, self.gather(search, feature), self.present)[0]
+        if n < 2:
+            return 0
+        for place in range(n):
+            self.rank[place] = self.sums[TARGETS, place] / self.sums[WEIGHT, place]
+        n_left = self.shuffle(search, feature, n) if is_random else 0
+        sort_by(self.order[:n], self.rank)
+        for j in range(n):
+            self.position[self.present[self.order[j]]] = (n_left - 1 if j < n_left else n - 1) if is_random else j
+        for i in range(len(search.samples)):
+            place = self.position[uint64(search.codes.at(search.samples[i].row, feature))]
+            search.buffers.keys[0, i] = make_key(place if place >= 0 else n, i)
+        for place in range(n):
+            self.position[self.present[place]] = -1
+        return n
+
+    @step
     def shuffle(self, search: Search, feature: int, n: int) -> int:
         """Rank the categories at random, and draw how many go left."""
         seed, n_features = search.node.seed, len(search.bins.features)
@@ -208,7 +230,7 @@ class Subsets(NamedTuple):
             for code in chosen:
                 self.rank[code] = code
             sort_by(chosen, self.rank)
-        _write_set(pool.words[first : first + n_words], node.kind, chosen)
+        write_set(pool.words[first : first + n_words], node.kind, chosen)
         for code in chosen:
             self.branches[code] = 0
         self.branches[gap_code] = node.gap != GAP_LEFT
@@ -233,7 +255,7 @@ def count_words(kind: int, n_categories: int, n_chosen: int) -> int:
 
 
 @step
-def _write_set(words: Array, kind: int, chosen: Array) -> None:
+def write_set(words: Array, kind: int, chosen: Array) -> None:
     if kind == BIT_SET:
         for i in range(len(words)):
             words[i] = 0

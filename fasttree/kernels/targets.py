@@ -1,12 +1,13 @@
 """What is summed per bin: class weights, or a weight and a weighted target.
 
-Each kind of target is a bundle with five steps:
+Each kind of target is a bundle with six steps:
 
 - `summarize(samples, node, value)` sets the node's weight and value, and returns its targets' variance.
 - `focus(node, value, tally)` sets the node's totals, and returns its channel count and centre.
 - `entry(sample, tally, centre)` is what one row adds to a bin, worked out once for all features.
 - `deposit(histogram, position, entry)` adds it to a bin.
 - `unload(tally, position, j, n_channels)` moves eight bins to `tally.left[:, j:]`, and leaves them zero.
+- `is_high(sample, pivot, centre)` parts the rows in two by target, for oblique tests to aim at.
 """
 
 from __future__ import annotations
@@ -80,11 +81,17 @@ def _unload_classes(self: object, tally: Tally, position: int, j: int, n_channel
     store(tally.left, (WEIGHT, j), weight)
 
 
+@step
+def _is_same_class(self: object, sample: Record, pivot: Record, centre: float) -> bool:
+    return sample.target == pivot.target
+
+
 class Classes(NamedTuple):
     """`sample.target` is a class. Only the classes present in a node get a plane, so deep nodes are cheap."""
 
     deposit = _deposit_class  # type: ignore[misc]
     unload = _unload_classes  # type: ignore[misc]
+    is_high = _is_same_class  # type: ignore[misc]
 
     @step
     def summarize(self, samples: Array, node: Record, value: Array) -> float:
@@ -112,6 +119,7 @@ class TwoClasses(NamedTuple):
 
     deposit = _deposit_class  # type: ignore[misc]
     unload = _unload_classes  # type: ignore[misc]
+    is_high = _is_same_class  # type: ignore[misc]
 
     @step
     def summarize(self, samples: Array, node: Record, value: Array) -> float:
@@ -171,3 +179,59 @@ class Values(NamedTuple):
             weights = rounded(weights)
         store(tally.left, (WEIGHT, j), weights)
         store(tally.left, (TARGETS, j), targets)
+
+    @step
+    def is_high(self, sample: Record, pivot: Record, centre: float) -> bool:
+        return sample.target > centre
+
+
+class Outputs(NamedTuple):
+    """Several targets, looked up by row. Classes are one-hot columns."""
+
+    matrix: Array  # (rows, columns)
+    centres: Array  # taken off each column before it is summed
+    plane_size: int
+
+    @step
+    def summarize(self, samples: Array, node: Record, value: Array) -> float:
+        weight, variance = 0.0, 0.0
+        for sample in samples:
+            weight += sample.weight
+        for k in range(len(value)):
+            origin, added, squared = self.matrix[samples[0].row, k], 0.0, 0.0
+            for sample in samples:
+                offset = self.matrix[sample.row, k] - origin
+                added, squared = added + sample.weight * offset, squared + sample.weight * offset * offset
+            value[k] = origin + added / weight
+            variance += max(squared - added * (added / weight), 1e-16 * squared) / weight
+        node.weight = weight
+        return variance
+
+    @step
+    def focus(self, node: Record, value: Array, tally: Tally) -> tuple[int, float]:
+        for k in range(len(value)):
+            tally.sums[TOTAL, TARGETS + k] = (value[k] - self.centres[k]) * node.weight
+        return TARGETS + len(value), 0.0
+
+    @step
+    def entry(self, sample: Record, tally: Tally, centre: float) -> Any:
+        return int64(sample.row), float64(sample.weight)
+
+    @step
+    def deposit(self, histogram: Array, position: int, entry: Any) -> None:
+        row, weight = entry
+        histogram[uint64(position)] += weight
+        for k in range(len(self.centres)):
+            histogram[uint64(position + (k + 1) * self.plane_size)] += weight * (self.matrix[row, k] - self.centres[k])
+
+    @step
+    def unload(self, tally: Tally, position: int, j: int, n_channels: int) -> None:
+        for plane in range(n_channels + 1 - TARGETS):
+            store(tally.left, (TARGETS + plane - 1 if plane else WEIGHT, j), load(tally.histogram, position))
+            store(tally.histogram, position, 0.0)
+            position += self.plane_size
+
+    @step
+    def is_high(self, sample: Record, pivot: Record, centre: float) -> bool:
+        k = int64(pivot.row) % len(self.centres)
+        return self.matrix[sample.row, k] > self.matrix[pivot.row, k]

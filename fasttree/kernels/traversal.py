@@ -14,7 +14,7 @@ from numba import int64, uint64
 from .binning import Matrix
 from .compiler import Array, kernel, step
 from .machine import choose, prefetch, stack_array
-from .nodes import NO_CHILD, Routes, branch
+from .nodes import NO_CHILD, Routes, branch_of_row
 from .parallel import Team, parallel_for
 
 # Rows that walk together: enough to hide a miss, few enough that their cells stay in the cache.
@@ -35,8 +35,7 @@ def walk(routes: Routes, tree: int, X: Matrix, rows: Array, ends: Array) -> None
         for k in range(n_live):
             i = uint64(live[k])
             node = ends[i]
-            x = X.at(rows[i], routes.feature[uint64(node)])
-            taken = branch(routes, tree, node, x)
+            taken = branch_of_row(routes, tree, node, X, rows[i])
             child = first + routes.left[uint64(node)] + taken
             prefetch(routes.threshold, child)
             prefetch(routes.left, child)
@@ -54,7 +53,7 @@ def walk(routes: Routes, tree: int, X: Matrix, rows: Array, ends: Array) -> None
 def descend(routes: Routes, tree: int, node: int, X: Matrix, row: int) -> int:
     """Where one row stops, from `node` on."""
     while routes.feature[uint64(node)] >= 0:
-        taken = branch(routes, tree, node, X.at(row, routes.feature[uint64(node)]))
+        taken = branch_of_row(routes, tree, node, X, row)
         if taken == NO_CHILD:
             break
         node = routes.starts[tree, 0] + routes.left[uint64(node)] + taken

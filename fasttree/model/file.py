@@ -11,7 +11,7 @@ from ..kernels import structure
 from ..kernels.compiler import Array
 from ..kernels.nodes import Nodes
 from .archive import ModelFileError
-from .fitted import Model
+from .fitted import LINKS, Model
 from .plain import from_plain, to_plain
 from .trees import DTYPES, Trees
 
@@ -46,6 +46,8 @@ def pack_model(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
     header = {
         "schema": pack_schema(model.schema),
         "classes": to_plain(model.classes),
+        "base": to_plain(model.base),
+        "link": model.link,
         "records": {name: to_plain(x) for name, x in model.records.items() if name not in large},
     }
     arrays = model.trees.nodes._asdict() | {"starts": model.trees.starts}
@@ -55,7 +57,7 @@ def pack_model(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
 def _unpack_trees(arrays: dict[str, Array], schema: Schema) -> Trees:
     nodes, starts = Nodes._make(arrays[name] for name in Nodes._fields), arrays["starts"]
     for name, array, dtype in zip(Nodes._fields, nodes, DTYPES, strict=True):
-        require(array.dtype == dtype and array.ndim == 1 + (name == "value"), f"{name} has the wrong type")
+        require(array.dtype == dtype and array.ndim == 1 + (name in ("value", "terms", "coefficients")), f"{name} has the wrong type")
         require(name == "categories" or len(array) == len(nodes.feature), f"{name} has the wrong length")
     require(starts.dtype == np.int64 and starts.shape[1:] == (2,) and len(starts) > 1, "there are no trees")
     is_rising = (starts[1:, 0] > starts[:-1, 0]).all() and (starts[1:, 1] >= starts[:-1, 1]).all()
@@ -67,6 +69,9 @@ def _unpack_trees(arrays: dict[str, Array], schema: Schema) -> Trees:
     require(nodes.weight.min() >= 0, "a weight is negative")
     trees = Trees(nodes, starts)
     n_codes = np.array([schema.n_codes(j) if schema.categories.get(j, True) else -1 for j in range(schema.n_features)])
+    is_term = np.append(n_codes == 0, True)
+    is_inside = nodes.terms.shape == nodes.coefficients.shape and ((nodes.terms >= -1) & (nodes.terms < len(n_codes))).all()
+    require(is_inside and is_term[nodes.terms].all(), "an oblique term is out of range")
     node = structure.find_fault(trees.nodes, trees.starts, n_codes, np.zeros(len(nodes.feature), bool))
     require(node < 0, f"node {node} has an index out of range or an impossible test")
     return trees
@@ -74,7 +79,11 @@ def _unpack_trees(arrays: dict[str, Array], schema: Schema) -> Trees:
 
 def unpack_model(header: dict[str, Any], arrays: dict[str, Array]) -> Model:
     schema, classes = unpack_schema(header["schema"]), from_plain(header["classes"])
-    require(classes is None or (isinstance(classes, np.ndarray) and len(classes)), "the classes are not a list")
+    outputs = [] if classes is None else classes if isinstance(classes, list) and len(classes) > 1 else [classes]
+    require(all(isinstance(x, np.ndarray) and len(x) for x in outputs), "the classes are not a list")
+    base = from_plain(header["base"])
+    is_sound = isinstance(base, np.ndarray) and base.dtype == np.float64 and len(base) and np.isfinite(base).all()
+    require(header["link"] == "identity" if base is None else is_sound and header["link"] in LINKS, "the link is unknown")
     records = {name: from_plain(x) for name, x in header["records"].items()}
     records |= {name.removeprefix("records/"): x for name, x in arrays.items() if name.startswith("records/")}
-    return Model(schema, _unpack_trees(arrays, schema), classes, records)
+    return Model(schema, _unpack_trees(arrays, schema), classes, records, base, header["link"])

@@ -15,13 +15,17 @@ from ..kernels.compiler import Array
 from .predictor import Predictor
 from .trees import Tree, Trees
 
+LINKS = ("identity", "exp", "logistic", "softmax")
+
 
 @dataclass(frozen=True, eq=False)
 class Model:
     schema: Schema
     trees: Trees
-    classes: Array | None  # None for regression
+    classes: Any  # an array; a list of them for several outputs; None for regression
     records: dict[str, Any] = field(default_factory=dict)  # what else the fit found: arrays and plain values
+    base: Array | None = None  # boosted trees are added to this, taking turns at its entries; others are averaged
+    link: str = "identity"  # from such a sum to a prediction: one of `LINKS`
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
@@ -36,19 +40,50 @@ class Model:
 
     @functools.cached_property
     def members(self) -> list[Model]:
-        """Each tree as a model of its own."""
-        return [Model(self.schema, self.trees[t], self.classes) for t in range(len(self.trees))]
+        """Each tree as a model of its own. A boosted tree holds numbers, whatever the task."""
+        classes = self.classes if self.base is None else None
+        return [Model(self.schema, self.trees[t], classes) for t in range(len(self.trees))]
+
+    @property
+    def width(self) -> int:
+        """The columns of `raw_outputs`."""
+        return self.trees.nodes.value.shape[1] if self.base is None else len(self.base)
+
+    @property
+    def n_outputs(self) -> int:
+        return self.width if self.classes is None else len(self.classes) if isinstance(self.classes, list) else 1
+
+    def raw_outputs(self, table: Table, n_jobs: int | None, votes: bool = False) -> Array:
+        sums = np.zeros((table.shape[0], self.width))
+        if self.base is not None:
+            sums += self.base
+        self.predictor.add_values(table, n_jobs, sums, votes)
+        if self.base is None:
+            sums /= len(self.trees)
+        return sums
 
     def outputs(self, table: Table, n_jobs: int | None, votes: bool = False) -> Array:
         """(rows, k): class probabilities, or values."""
-        sums = np.zeros((table.shape[0], self.trees.nodes.value.shape[1]))
-        self.predictor.add_values(table, n_jobs, sums, votes)
-        sums /= len(self.trees)
-        return sums
+        return apply_link(self.link, self.raw_outputs(table, n_jobs, votes))
+
+
+def apply_link(link: str, raw: Array) -> Array:
+    if link == "identity":
+        return raw
+    if link == "exp":
+        return np.exp(np.minimum(raw, 700.0))
+    if link == "logistic":
+        both = np.empty((len(raw), 2))
+        odds = np.exp(np.minimum(raw[:, 0], 700.0))
+        np.divide(1.0, 1.0 + odds, out=both[:, 0])
+        np.multiply(odds, both[:, 0], out=both[:, 1])
+        return both
+    shares = np.exp(raw - raw.max(axis=1, keepdims=True))
+    return shares / shares.sum(axis=1, keepdims=True)
 
 
 def pick_classes(probabilities: Array) -> Array:
     """Each row's most probable class: the first of those that are equal up to rounding."""
     picks = np.empty(len(probabilities), np.intp)
-    traversal.pick_largest(probabilities, picks)
+    traversal.pick_largest(np.ascontiguousarray(probabilities), picks)
     return picks

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data.schema import Schema
 from ..data.tables import MatrixTable, Table, as_matrix
-from ..kernels import packed, ranking
+from ..kernels import packed, ranking, shallow
 from ..kernels.binning import Matrix
 from ..kernels.compiler import Array, frozen
 from ..kernels.ladder import count_levels, make_ladder, rounded_down
@@ -43,10 +43,12 @@ class Ranks:
         features, firsts, counts = np.unique(tests["feature"][cells], return_index=True, return_counts=True)
         tests["bound"][cells] = np.arange(1, len(cells) + 1) - np.repeat(firsts, counts)
         self.tests, self.features, self.most_cuts = tests, features.astype(np.int64), int(counts.max(initial=0))
+        self.most_finite_cuts = int(np.bincount(tests["feature"][cells], tests["threshold"][cells] < np.inf).max(initial=0))
         self.columns = np.zeros(schema.n_features, np.int64)
         self.columns[features] = np.arange(len(features))
         self._cuts = np.split(tests["threshold"][cells], firsts[1:])
         self._levels = [0 if j in schema.categories else count_levels(n) for j, n in zip(features.tolist(), counts.tolist(), strict=True)]
+        self.is_categorical = np.array(self._levels) == 0
         self._ladders: dict[np.dtype, ranking.Ladders] = {}
 
     @classmethod
@@ -85,11 +87,11 @@ class PackedForest:
         self.has_sets = len(nodes.categories) > 0
         if self.has_sets:
             sets = np.flatnonzero(nodes.kind == BIT_SET)
-            room = np.append(0, np.cumsum((n_codes[nodes.feature[sets]] + 63) >> 6))
+            room = np.append(0, np.cumsum((n_codes[nodes.feature[sets]] + 64) >> 6))
             sizes += np.diff(room[np.searchsorted(sets, trees.starts[:, 0])])
         cells = np.zeros(packed.MARGIN + sizes.sum(), packed.PACKED)
         firsts, origins = packed.MARGIN + sizes.cumsum() - sizes, np.empty(len(cells) * self.has_sets, np.uint32)
-        self.packed = packed.Packed(cells, cells.view(np.uint8), firsts, origins, _steps_per_round(trees))
+        self.packed = packed.Packed(cells, cells.view(np.uint64), firsts, origins, _steps_per_round(trees))
         tests, columns = (ranks.tests, ranks.columns) if ranks else (np.empty(0, ranking.TEST), np.arange(len(n_codes)))
         places = np.empty(len(nodes.feature) * self.has_sets, np.int32)
         packed.pack(team, trees.routes, packed.Packing(tests, columns, n_codes, places), self.packed)
@@ -101,7 +103,8 @@ class PackedForest:
         for start in range(0, n_rows, step):
             rows = slice(start, min(start + step, n_rows))
             keys, has_gaps = self._keys(team, table, rows)
-            stepper = packed.Anything() if has_gaps or self.has_sets else packed.Numbers()
+            test = packed.NumbersAndSets() if self.has_sets else packed.Numbers()
+            stepper = (packed.Doubled() if has_gaps else packed.Single(), test)
             nodes, starts = self.trees.nodes, self.trees.starts
             walk = packed.Walk(as_matrix(keys), len(keys), slab_rows(team, len(keys)), starts, nodes.value, out[rows])
             packed.sum_leaves(team, stepper, self.packed, walk)
@@ -114,9 +117,49 @@ class PackedForest:
         for part, block in table.blocks(rows=rows):
             target = Matrix(keys[part.start - rows.start :].reshape(-1), keys.shape[1], 1)
             has_gaps |= self.ranks.write_keys(team, block, part.stop - part.start, target)
+        if has_gaps:
+            single, keys = keys, np.empty((len(keys), 2 * keys.shape[1]), np.uint16)
+            packed.double_keys(team, single, self.ranks.is_categorical, keys)
         return frozen(keys), has_gaps
 
 
 def _steps_per_round(trees: Trees) -> int:
     """Shallow trees end in one round. In deep ones, longer rounds waste steps at leaves, shorter ones on checks."""
     return max(1, math.ceil(trees.mean_depth - 1e-6)) if trees.mean_depth <= 8 else 5
+
+
+class ShallowForest:
+    """Small binary trees in `kernels.shallow`'s layout. Without `ranks`, they take bytes as keys."""
+
+    def __init__(self, trees: Trees, schema: Schema, ranks: Ranks | None) -> None:
+        self.trees, self.ranks, nodes = trees, ranks, trees.nodes
+        inner = np.flatnonzero(nodes.feature >= 0)
+        features, columns = np.unique(nodes.feature[inner], return_inverse=True)
+        zeros = np.zeros(len(features), np.int64)
+        self.byte_ladders = ranking.Ladders(features.astype(np.int64), zeros, zeros, np.empty(0, np.uint8))
+        tables = np.zeros((np.count_nonzero(nodes.kind == BIT_SET), shallow.TABLE), np.uint8)
+        self.program = shallow.Program(np.zeros(len(inner), shallow.TEST), np.searchsorted(inner, trees.starts[:, 0]), tables)
+        self.program.tests["column"] = columns
+        n_codes = np.array([schema.n_codes(j) for j in range(schema.n_features)])
+        shallow.translate(trees.routes, ranks.tests if ranks else np.empty(0, ranking.TEST), n_codes, self.program)
+
+    @staticmethod
+    def suits(trees: Trees, schema: Schema, ranks: Ranks | None) -> bool:
+        most_codes = max(map(schema.n_codes, schema.categories), default=0)
+        has_byte_keys = ranks is None or max(ranks.most_finite_cuts, most_codes) < shallow.GAP_KEY
+        return has_byte_keys and 1 < np.diff(trees.starts[:, 0]).max() <= shallow.MAX_NODES
+
+    def add_values(self, team: Team, table: Table, out: Array) -> None:
+        width, most_rows = len(self.byte_ladders.features), team.n_threads * 20 * WALKS_PER_CALL // len(self.trees)
+        keys = np.zeros((team.n_threads, (width + 1) * BLOCK_ROWS), np.uint8)
+        sums = np.zeros((team.n_threads, out.shape[1], BLOCK_ROWS))
+        if self.ranks is None:
+            assert isinstance(table, MatrixTable)
+            parts = [slice(first, min(len(out), first + most_rows)) for first in range(0, len(out), most_rows)]
+            blocks: Any = ((rows, as_matrix(table.matrix[rows])) for rows in parts)
+        else:
+            blocks = table.blocks(most_rows)
+        for rows, block in blocks:
+            ladders = self.ranks.ladders(block.cells.dtype) if self.ranks else self.byte_ladders
+            batch = shallow.Batch(block, ladders, keys, sums, out[rows])
+            shallow.sum_leaves(team, self.program, self.trees.starts, self.trees.nodes.value, batch)

@@ -13,7 +13,7 @@ from ..kernels import traversal
 from ..kernels.compiler import Array
 from ..kernels.nodes import BIT_SET, GAP_BLEND
 from ..kernels.parallel import Team, gather_team
-from .layouts import MAX_COLUMNS, WALKS_PER_CALL, PackedForest, Ranks, are_bytes, slab_rows
+from .layouts import MAX_COLUMNS, WALKS_PER_CALL, PackedForest, Ranks, ShallowForest, are_bytes, slab_rows
 from .trees import Trees
 
 NO_SKIPS = np.empty((0, 0), np.uint8)
@@ -30,13 +30,13 @@ class Predictor:
         self.blends = int(trees.nodes.gap.max()) == GAP_BLEND
         self.is_binary = not self.blends and int(trees.nodes.kind.max()) <= BIT_SET
         self.steps_per_row, self.steps_taken = len(trees) * (1 + trees.mean_depth), 0.0
-        self._packed: dict[bool, PackedForest] = {}
+        self._packed: dict[bool, PackedForest | ShallowForest] = {}
 
     @functools.cached_property
     def ranks(self) -> Ranks | None:
         return Ranks.of(self.trees, self.schema)
 
-    def _layout_for(self, team: Team, table: Table) -> PackedForest | None:
+    def _layout_for(self, team: Team, table: Table) -> PackedForest | ShallowForest | None:
         """A derived layout, once the rows so far would have paid for it."""
         self.steps_taken += table.shape[0] * self.steps_per_row
         is_due = self.steps_taken > STEPS_TO_PREPARE + STEPS_TO_PACK_NODE * len(self.trees.nodes.feature)
@@ -48,7 +48,8 @@ class Predictor:
             if ranks is None or STEPS_TO_RANK_CELL * len(ranks.features) > self.steps_per_row:
                 return None
         if (ranks is None) not in self._packed:
-            self._packed[ranks is None] = PackedForest(team, self.trees, self.schema, ranks)
+            parts = self.trees, self.schema, ranks
+            self._packed[ranks is None] = ShallowForest(*parts) if ShallowForest.suits(*parts) else PackedForest(team, *parts)
         return self._packed[ranks is None]
 
     def _walk(self, team: Team, table: Table, recorder_for: Any, skipped: Array = NO_SKIPS) -> None:

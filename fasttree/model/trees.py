@@ -12,11 +12,12 @@ from ..kernels import structure
 from ..kernels.compiler import Array, frozen
 from ..kernels.nodes import BIT_SET, CODE_LIST, Nodes, Routes
 
-DTYPES = Nodes(*map(np.dtype, ("i4", "f8", "i4", "i4", "f8", "f8", "f8", "i4", "u1", "u1", "u4")))  # type: ignore[arg-type]
+DTYPES = Nodes(*map(np.dtype, ("i4", "f8", "i4", "i4", "f8", "f8", "f8", "i4", "u1", "u1", "i4", "f8", "u4")))  # type: ignore[arg-type]
 
 
-def empty_nodes(n_nodes: int, n_values: int, n_words: int) -> Nodes:
-    shapes = {"value": (n_nodes, n_values), "categories": (n_words,)}
+def empty_nodes(n_nodes: int, n_values: int, n_words: int, n_terms: int = 0) -> Nodes:
+    shapes: dict[str, Any] = {"value": (n_nodes, n_values), "categories": n_words}
+    shapes["terms"] = shapes["coefficients"] = (n_nodes, n_terms)
     return Nodes(*(np.empty(shapes.get(name, n_nodes), dtype) for name, dtype in DTYPES._asdict().items()))  # type: ignore[arg-type]
 
 
@@ -46,6 +47,10 @@ class Trees:
 
     @staticmethod
     def join(parts: Sequence[Trees]) -> Trees:
+        if len(parts) == 1:
+            return parts[0]
+        if len({part.nodes.terms.shape[1] for part in parts}) > 1:
+            raise ValueError("trees with and without split_axis='oblique' cannot be in one model")
         nodes = Nodes(*map(np.concatenate, zip(*(part.nodes for part in parts), strict=True)))
         sizes = np.concatenate([np.zeros((1, 2), np.int64), *(np.diff(part.starts, axis=0) for part in parts)])
         return Trees(nodes, sizes.cumsum(axis=0))
@@ -82,7 +87,9 @@ class Tree(Trees):
     weight = weighted_n_node_samples = _array("weight", "The training weight that reached each node.")
     impurity = _array("impurity", "Each node's impurity, by the criterion.")
     n_rows = n_node_samples = _array("n_rows", "The training rows that reached each node, whole or in part.")
-    kind = _array("kind", "What each node tests: 0 a threshold, 1 or 2 a category set, 3 one branch per category.")
+    kind = _array("kind", "What each node tests: 0 a threshold, 1 or 2 a set, 3 a branch per category, 4 a sum of terms.")
+    terms = _array("terms", "(nodes, width): the features that an oblique node sums, padded with -1.")
+    coefficients = _array("coefficients", "(nodes, width): what each of `terms` is multiplied by.")
     gap = _array("gap", "Where a gap goes: 0 left, 1 right, 2 down every branch.")
 
     @classmethod

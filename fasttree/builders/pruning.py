@@ -1,0 +1,188 @@
+"""The pruning methods. Each takes a tree and returns a smaller one."""
+
+from __future__ import annotations
+
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from ..data.tables import ALL, Table, as_matrix
+from ..kernels import holdout, pessimism, structure, weakest_link
+from ..kernels.binning import Matrix
+from ..kernels.compiler import Array, frozen
+from ..kernels.nodes import Nodes
+from ..model.trees import Tree
+from .growth import enlarged
+from .plans import Examples
+
+NODES_PER_CALL = 4096  # so that Ctrl-C gets through
+
+
+def _reachable_part(nodes: Nodes) -> Tree:
+    """The tree that remains once `feature` is -1 at every node that is cut."""
+    is_kept = np.zeros(len(nodes.feature), bool)
+    structure.mark_reached(frozen(nodes.feature), frozen(nodes.left), frozen(nodes.right), is_kept)
+    kept, numbers = Nodes._make([*(array[is_kept] for array in nodes[:-1]), nodes.categories]), is_kept.cumsum() - 1
+    is_leaf = kept.feature < 0
+    for children in (kept.left, kept.right):
+        children[:] = np.where(is_leaf, -1, numbers[children])
+    kept.threshold[is_leaf] = kept.kind[is_leaf] = kept.gap[is_leaf] = kept.coefficients[is_leaf] = 0
+    kept.terms[is_leaf] = -1
+    return Tree.of(kept)
+
+
+def cut(tree: Tree, is_cut: Array) -> Tree:
+    return _reachable_part(tree.nodes._replace(feature=np.where(is_cut, np.int32(-1), tree.feature)))
+
+
+def entropy_of(shares: Array) -> Array:
+    """In bits, along the last axis."""
+    return 0.0 - (shares * np.log2(np.where(shares > 0, shares, 1.0))).sum(axis=-1)
+
+
+def gini_of(shares: Array) -> Array:
+    return (shares * (1 - shares)).sum(axis=-1)
+
+
+def collapse(tree: Tree) -> Tree:
+    """J48's last rule: a subtree that makes as many training errors as its root alone becomes a leaf."""
+    as_leaf = tree.weight * (1 - tree.value.max(axis=1))
+    as_tree = as_leaf.copy()
+    structure.sum_over_leaves(tree.feature, tree.left, tree.right, as_tree)
+    return cut(tree, as_tree >= as_leaf - 1e-3)
+
+
+class Path(NamedTuple):
+    """Nested trees. The first is the whole tree; tree i + 1 also has `nodes[i]` cut."""
+
+    tree: Tree
+    nodes: Array
+    alphas: Array
+    costs: Array
+    n_leaves: Array
+
+    @classmethod
+    def of(cls, tree: Tree, cost: Array | None = None) -> Path:
+        """By default a leaf costs its share of the weight times its impurity."""
+        cost = tree.weight / tree.weight[0] * tree.impurity if cost is None else cost
+        links = np.zeros(tree.node_count, weakest_link.LINK)
+        weakest_link.find_links(tree.feature, tree.left, tree.right, cost, links)
+        nodes = np.flatnonzero(links["is_cut"])[::-1]
+        nodes = nodes[np.argsort(links["alpha"][nodes], kind="stable")]
+        costs = np.append(cost[tree.feature < 0].sum(), links["rise"][nodes]).cumsum()
+        n_leaves = np.append(tree.n_leaves, -links["n_leaves"][nodes]).cumsum()
+        return cls(tree, nodes, np.append(0.0, links["alpha"][nodes]), costs, n_leaves)
+
+    def step_at(self, alpha: float | Array) -> Array:
+        """The smallest tree that is best at this alpha."""
+        return np.searchsorted(self.alphas, alpha * (1 + 1e-10), side="right") - 1
+
+    def pruned(self, alpha: float) -> Tree:
+        is_cut = np.zeros(self.tree.node_count, bool)
+        is_cut[self.nodes[: self.step_at(alpha)]] = True
+        return cut(self.tree, is_cut)
+
+
+def by_entropy(tree: Tree, alpha: float) -> Tree:
+    return Path.of(tree, tree.weight * entropy_of(tree.value)).pruned(alpha)
+
+
+def _first_visits(tree: Tree, n_rows: int) -> holdout.Visits:
+    items, spans = np.empty(8 * n_rows, holdout.VISIT), np.zeros((tree.node_count, 2), np.int64)
+    items["row"][:n_rows], items["share"][:n_rows], spans[0, 1] = np.arange(n_rows), 1.0, n_rows
+    return holdout.Visits(items, spans, np.empty(tree.node_count))
+
+
+def _with_more_room(visits: holdout.Visits) -> holdout.Visits:
+    return visits._replace(items=enlarged(visits.items, 2 * len(visits.items), len(visits.items)))
+
+
+def list_visits(tree: Tree, table: Table) -> tuple[Matrix, holdout.Visits]:
+    """The table's cells, and the rows that reach each node, with their shares."""
+    X, visits, node, top = as_matrix(table.cells(ALL)), _first_visits(tree, table.shape[0]), 0, table.shape[0]
+    while node < tree.node_count:
+        before, (node, top) = node, holdout.list_visits(tree.routes, X, visits, node, top)
+        visits = _with_more_room(visits) if node == before else visits
+    return X, visits
+
+
+def _weights(examples: Examples) -> Array:
+    weights = examples.target.weights
+    return np.ones(examples.table.shape[0]) if weights is None else weights.copy()
+
+
+def _start_trial(tree: Tree, held_out: Examples, is_open: bool) -> holdout.Trial:
+    (X, visits), target = list_visits(tree, held_out.table), held_out.target
+    feature, outputs = np.where(is_open, tree.feature, np.int32(-1)), np.zeros((len(target.values), tree.value.shape[1]))
+    leaves = np.flatnonzero(tree.feature < 0) if is_open else np.zeros(1, np.intp)
+    starts, sizes = visits.spans[leaves, 0], np.diff(visits.spans[leaves])[:, 0]
+    reached = visits.items[np.arange(sizes.sum()) + np.repeat(starts - sizes.cumsum() + sizes, sizes)]
+    np.add.at(outputs, reached["row"], reached["share"][:, None] * tree.value[np.repeat(leaves, sizes)])
+    routes, truth = tree.routes._replace(feature=frozen(feature)), target.values.astype(np.float64)
+    line = np.empty(outputs.shape[1])
+    return holdout.Trial(routes, feature, tree.value, X, visits, truth, _weights(held_out), target.n_classes > 0, outputs, line)
+
+
+def _in_parts(nodes: Array) -> list[Array]:
+    return [nodes[first : first + NODES_PER_CALL].copy() for first in range(0, len(nodes), NODES_PER_CALL)]
+
+
+def by_reduced_error(tree: Tree, held_out: Examples, cuts_ties: bool) -> Tree:
+    trial = _start_trial(tree, held_out, is_open=True)
+    for nodes in _in_parts(np.flatnonzero(tree.feature >= 0)[::-1]):
+        holdout.cut_where_better(trial, nodes, bool(cuts_ties))
+    return cut(tree, trial.feature < 0)
+
+
+def by_pre_validation(tree: Tree, held_out: Examples) -> Tree:
+    """A split does not depend on those elsewhere, so opening a grown tree from the top is growing it."""
+    trial = _start_trial(tree, held_out, is_open=False)
+    for nodes in _in_parts(np.flatnonzero(tree.feature >= 0)):
+        holdout.open_where_better(trial, nodes, tree.feature, tree.parent)
+    return cut(tree, trial.feature < 0)
+
+
+def sum_losses(path: Path, held_out: Examples) -> Array:
+    """(trees of the path, 2): the weighted sum of the rows' losses, and of their squares."""
+    trial = _start_trial(path.tree, held_out, is_open=True)
+    if trial.has_classes:
+        is_best = trial.outputs >= trial.outputs.max(axis=1, keepdims=True) - 1e-12
+        losses = 1.0 * (is_best.argmax(axis=1) != trial.truth)
+    else:
+        losses = (trial.outputs[:, 0] - trial.truth) ** 2
+    changes = [np.array([[trial.weights @ losses, trial.weights @ losses**2]])]
+    for nodes in _in_parts(path.nodes):
+        changes.append(np.empty((len(nodes), 2)))
+        holdout.cut_in_turn(trial, nodes, changes[-1])
+    return np.concatenate(changes).cumsum(axis=0)
+
+
+def by_estimated_error(tree: Tree, training: Examples, confidence: float, raises: bool, uses_gini: bool) -> Tree:
+    nodes, n_nodes = Nodes._make(array.copy() for array in tree.nodes), tree.node_count
+    agenda = np.zeros((n_nodes + 1, 3), np.int64)
+    agenda[0, pessimism.TOP], agenda[-1, 0] = training.table.shape[0], 1
+    judge = pessimism.Pessimist(
+        nodes,
+        Tree.of(nodes).routes,
+        as_matrix(training.table.cells(ALL)),
+        _first_visits(tree, training.table.shape[0]),
+        frozen(training.target.values),
+        _weights(training),
+        float(confidence),
+        NormalDist().inv_cdf(1 - confidence),
+        bool(raises),
+        np.empty(n_nodes),
+        np.empty(nodes.value.shape[1]),
+        agenda,
+        np.empty((n_nodes, 2), np.int64),
+    )
+    while (outcome := pessimism.prune(judge)) != pessimism.DONE:
+        if outcome == pessimism.SHORT_OF_ROOM:
+            judge = judge._replace(visits=_with_more_room(judge.visits))
+    pruned = _reachable_part(nodes)
+    is_empty = pruned.weight == 0
+    shares = pruned.value / np.where(is_empty, 1.0, pruned.weight)[:, None]
+    impurity = gini_of(shares) if uses_gini else entropy_of(shares)
+    shares[is_empty] = shares[pruned.parent[is_empty]]
+    return Tree.of(pruned.nodes._replace(value=shares, impurity=impurity))

@@ -1,0 +1,122 @@
+"""One schema and one set of bins for a table that comes in parts: chunks of a file, or the shards of a cluster."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..kernels.compiler import Array
+from ..kernels.parallel import Team
+from . import binning
+from .columns import Labels, Numbers, as_labels, in_order
+from .frames import Frame, column_title
+from .peers import Peers
+from .schema import Schema, arrange_categories, count_labels, learn_schema
+from .tables import MatrixTable, Table
+
+
+@dataclass
+class Survey:
+    """What some rows show of the columns. A column of nothing but gaps has the kind None."""
+
+    n_rows: int
+    names: list[str] | None
+    kinds: list[str | None]
+    counts: dict[int, Counter[Any]]
+    declared: set[int]
+
+    @classmethod
+    def of(cls, frame: Frame, categorical_features: Any) -> Survey:
+        schema = learn_schema(frame, categorical_features, pools=True)
+        survey = cls(frame.shape[0], frame.names, list(schema.kinds), {}, set())
+        for j in range(schema.n_features) if frame.matrix is None else schema.categories:
+            column = frame.column(j)
+            if j in schema.categories:
+                survey.counts[j] = Counter(count_labels(as_labels(column, column_title(frame.names, j))))
+                survey.declared |= {j} if isinstance(column, Labels) and column.is_declared else set()
+            elif isinstance(column, Numbers) and np.isnan(column.values).all():
+                survey.kinds[j] = None
+        return survey
+
+    def absorb(self, other: Survey) -> Survey:
+        if (self.names, len(self.kinds)) != (other.names, len(other.kinds)):
+            found = [survey.names or f"{len(survey.kinds)} unnamed ones" for survey in (self, other)]
+            raise ValueError(f"the parts of X have different columns: {found[0]}, and from row {self.n_rows} {found[1]}")
+        for j, (mine, theirs) in enumerate(zip(self.kinds, other.kinds, strict=True)):
+            if mine and theirs and mine != theirs:
+                raise ValueError(f"{column_title(self.names, j)} is of the kind {mine}, but from row {self.n_rows} {theirs}")
+            self.kinds[j] = mine or theirs
+        for j, counts in other.counts.items():
+            self.counts.setdefault(j, Counter()).update(counts)
+        self.n_rows, self.declared = self.n_rows + other.n_rows, self.declared | other.declared
+        return self
+
+    def schema(self) -> Schema:
+        categories = {}
+        for j, counts in sorted(self.counts.items()):
+            labels = list(counts) if j in self.declared else in_order(counts)
+            categories[j] = arrange_categories(labels, counts.copy, column_title(self.names, j), pools=True)
+        return Schema(self.names, [kind or "number" for kind in self.kinds], categories, pools=True)
+
+
+def merge_surveys(surveys: Iterable[Survey]) -> Survey:
+    remaining = iter(surveys)
+    if (first := next(remaining, None)) is None:
+        raise ValueError("X has no rows in any of its parts")
+    return functools.reduce(Survey.absorb, remaining, first)
+
+
+@dataclass
+class Parts:
+    """This process's rows, from `first_row` on among `n_rows` in all. `read` yields them, again and again."""
+
+    read: Callable[[], Iterable[Table]]
+    schema: Schema
+    first_row: int
+    n_rows: int
+    peers: Peers
+
+    def sample(self) -> Table:
+        """The very rows that the table in one piece would choose its bins from."""
+        wanted, first, found = binning.sample_rows(self.n_rows), self.first_row, [np.empty((0, self.schema.n_features))]
+        wanted = np.arange(self.n_rows) if isinstance(wanted, slice) else wanted
+        for table in self.read():
+            low, high = np.searchsorted(wanted, [first, first + table.shape[0]])
+            found.append(table.cells(wanted[low:high] - first))
+            first += table.shape[0]
+        return MatrixTable(self.peers.join(np.concatenate(found)))
+
+    def assign(self, team: Team, edges: binning.Edges, out: Array) -> Array:
+        """Write the codes. Returns which columns have gaps, and which lose detail."""
+        first, flags = 0, np.zeros((2, self.schema.n_features))
+        for table in self.read():
+            if first + table.shape[0] <= len(out):
+                binner = binning.assign_bins(team, table, edges, out[first : first + table.shape[0]])
+                flags += binner.has_gaps, binner.is_lossy
+            first += table.shape[0]
+        if first != len(out):
+            raise ValueError(f"the chunks had {len(out):,} rows at first, and {first:,} when read again")
+        return self.peers.add(flags) > 0
+
+    def distinct_values(self, columns: list[int], most: int) -> list[Array]:
+        """Each column's values; just over `most` of them if it has more."""
+        found = [np.empty(0)] * len(columns)
+        for table in self.read():
+            found = [np.union1d(x, table.column(j))[: most + 1] for x, j in zip(found, columns, strict=True)]
+        return [np.unique(np.concatenate(everyones)) for everyones in zip(*self.peers.gather(found), strict=True)]
+
+    def bin(self, team: Team, max_bins: int, out: Array) -> binning.Codes:
+        edges = binning.choose_edges(team, self.sample(), self.schema, max_bins)
+        has_gaps, is_lossy = self.assign(team, edges, out)
+        if columns := np.flatnonzero(is_lossy & (edges.n_codes < max_bins)).tolist():  # the sample missed rare values
+            for j, values in zip(columns, self.distinct_values(columns, max_bins), strict=True):
+                if np.count_nonzero(values == values) <= max_bins:
+                    own = binning.place_edges(team, values[:, None], max_bins)
+                    edges.upper[j], edges.values[j] = own.upper[0], own.values[0]
+            has_gaps, is_lossy = self.assign(team, edges, out)
+        return binning.binned_codes(out, self.schema, edges, has_gaps, is_lossy)

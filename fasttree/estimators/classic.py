@@ -1,0 +1,98 @@
+"""Quinlan's learners: ID3 and C4.5."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..builders import pruning
+from ..builders.plans import Growth
+from ..data.columns import Numbers
+from ..data.frames import Frame, column_title
+from ..model.trees import Tree
+from .base import with_parameters
+from .parameters import LARGEST, NONE, Allowed, count_rows, one_of, real
+from .single import SingleClassTree
+from .tasks import Classifier
+from .training import Training
+
+
+@with_parameters
+class MultiwayTree(SingleClassTree, Classifier):
+    max_depth: int | None = None
+    min_gain: float = 0.0
+
+    def _multiway_growth(self, criterion: str, rule: str, **limits: Any) -> Growth:
+        depth = min(self.max_depth or LARGEST, LARGEST)
+        return Growth(criterion, rule, depth, missing="fractional", min_gain=self.min_gain, **limits)
+
+
+@with_parameters
+class ID3Classifier(MultiwayTree):
+    """ID3: every column is categorical, and a split has a branch for each category.
+
+    docs/reference.md describes the parameters.
+    """
+
+    _own_rules: ClassVar[dict[str, Allowed]] = {"criterion": one_of("gain", "entropy", "gain_ratio", "gini")}
+
+    criterion: str = "gain"
+    min_samples_split: float = 2
+    min_samples_leaf: float = 1
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical, tags.input_tags.allow_nan, tags.input_tags.sparse = True, False, False
+        return tags
+
+    def _categorical_features(self, frame: Frame) -> Any:
+        for j in range(frame.shape[1]):
+            column = frame.column(j)
+            if isinstance(column, Numbers) and column.values.dtype.kind == "f":
+                is_odd = (np.floor(column.values) < column.values) | np.isinf(column.values)
+                if is_odd.any():
+                    raise ValueError(
+                        f"ID3 takes categories and integers, not fractions or inf, but {column_title(frame.names, j)} has "
+                        f"{column.values[is_odd.argmax()]} in row {is_odd.argmax()}. C45Classifier splits numeric columns."
+                    )
+        return "all"
+
+    def _growth(self, training: Training, **others: Any) -> Growth:
+        for j in range(training.schema.n_features):
+            title, gaps = column_title(training.schema.names, j), np.flatnonzero(np.isnan(training.table.column(j)))
+            if j not in training.schema.categories:
+                raise ValueError(f"{title} is numeric; for ID3, make the BinnedDataset with categorical_features='all'")
+            if len(gaps):
+                row = gaps[0] if training.kept is None else training.kept[gaps[0]]
+                raise ValueError(f"ID3 takes no gaps, but {title} has one (NaN) in row {row}. C45Classifier takes them.")
+        return self._multiway_growth(
+            "gini" if self.criterion == "gini" else "entropy",
+            "gain_ratio" if self.criterion == "gain_ratio" else "gain",
+            min_samples_split=count_rows(self.min_samples_split, training.n_rows),
+            min_samples_leaf=count_rows(self.min_samples_leaf, training.n_rows),
+        )
+
+
+@with_parameters
+class C45Classifier(MultiwayTree):
+    """C4.5: gain ratio, numeric cuts, fractional gaps and error-based pruning. By default, Weka's J48 exactly.
+
+    docs/reference.md describes the parameters.
+    """
+
+    _own_rules: ClassVar[dict[str, Allowed]] = {"min_samples_leaf": real("[0, inf)") | NONE}
+
+    variant: str = "release8"
+    min_samples_leaf: float | None = None
+    pruning: str | None = "error_based"
+    categorical_features: Any = "auto"
+
+    def _growth(self, training: Training, **others: Any) -> Growth:
+        usual = 2.0 if self.variant == "release8" else 0.0
+        least = usual if self.min_samples_leaf is None else self.min_samples_leaf
+        return self._multiway_growth("entropy", self.variant, min_samples_split=0, min_samples_leaf=0, min_branch_weight=least)
+
+    def _grow(self, training: Training, seed: int, n_jobs: int | None) -> Tree:
+        tree = super()._grow(training, seed, n_jobs)
+        return pruning.collapse(tree) if self.variant == "release8" else tree

@@ -1,0 +1,55 @@
+"""What forests and boosting share."""
+
+from __future__ import annotations
+
+import dataclasses
+import warnings
+from typing import Any
+
+from ..kernels.compiler import Array
+from ..model.fitted import Model
+from .base import Estimator, with_parameters
+from .training import Training
+
+
+@with_parameters
+class Ensemble(Estimator):
+    n_estimators: int = dataclasses.field(default=100, kw_only=False)
+    warm_start: bool = False
+    checkpoint: Any = None
+    verbose: int = 0
+
+    def _earlier_model(self) -> Model | None:
+        return self._model if self.warm_start and self.__sklearn_is_fitted__() else None
+
+    def _check_continuation(self, earlier: Model, training: Training, n_fitted: int) -> None:
+        if self.n_estimators < n_fitted:
+            raise ValueError(f"with warm_start, n_estimators={self.n_estimators} cannot be below the {n_fitted} fitted")
+        if earlier.n_outputs != training.target.n_outputs or not have_same_classes(earlier.classes, training.classes):
+            raise ValueError(f"with warm_start, y must have the same outputs and classes as before: {earlier.classes}")
+        if self.n_estimators == n_fitted:
+            warnings.warn("Warm-start fitting without increasing n_estimators does not fit new trees.", stacklevel=4)
+
+    @property
+    def estimators_(self) -> Any:
+        raise NotImplementedError
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.estimators_[index]
+
+    def __len__(self) -> int:
+        return len(self.estimators_)
+
+    def __bool__(self) -> bool:
+        return True  # `__len__` needs a fit
+
+    def apply(self, X: Any) -> Array:
+        """(rows, trees): the leaf that each row reaches in each tree."""
+        return self._model.predictor.find_leaves(self._encode(X), self._n_jobs())
+
+
+def have_same_classes(first: Any, second: Any) -> bool:
+    def labels(classes: Any) -> Any:
+        return classes if classes is None else [*map(labels, classes)] if isinstance(classes, list) else classes.tolist()
+
+    return labels(first) == labels(second)

@@ -1,0 +1,154 @@
+"""What ID3, C4.5 and CART share: growing one tree, pruning it, and looking into it."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from typing import Any, Self
+
+import numpy as np
+
+from ..builders import pruning, selection
+from ..builders.growth import grow_trees
+from ..builders.plans import Examples, Growth
+from ..kernels.compiler import Array
+from ..kernels.parallel import count_threads, gather_team
+from ..model.file import require
+from ..model.fitted import Model
+from ..model.paths import trace_paths
+from ..model.trees import Tree
+from .base import Estimator, Results, recorded, with_parameters
+from .parameters import draw_seed, spread_seed
+from .training import Training, read_training
+
+HELD_OUT_METHODS = ("pre_validation", "reduced_error", "cost_complexity")
+USUAL_VALIDATION_FRACTION = 0.25
+TABLE_COLUMNS = ("alpha", "leaves", "error", "standard_error")
+
+
+@with_parameters
+class SingleTree(Estimator):
+    pruning: str | None = None
+    ccp_alpha: float = 0.0
+    prune_ties: bool = False
+    validation_fraction: float | None = None
+    cv: int = 5
+    one_standard_error: bool = False
+    n_jobs: int | None = None
+    random_state: Any = None
+
+    ccp_alpha_ = recorded("ccp_alpha", "pruning='cost_complexity'")
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None, sample_weight_val: Any = None
+    ) -> Self:
+        """Grow the tree and prune it. The validation rows serve the three methods that test on held-out rows."""
+        training, seed = read_training(self, X, y, sample_weight), draw_seed(self.random_state)
+        self._check_pruning(training, X_val is not None)
+        held_out = training.read_validation(X_val, y_val, sample_weight_val)
+        is_cross_validated = self.pruning == "cost_complexity" and self.validation_fraction is None
+        if held_out is None and self.pruning in HELD_OUT_METHODS and not is_cross_validated:
+            training, held_out = training.hold_out(self.validation_fraction or USUAL_VALIDATION_FRACTION, seed)
+        tree, records = self._grow(training, seed, self.n_jobs), {}
+        if self.pruning == "cost_complexity":
+            tree, records = self._choose_subtree(pruning.Path.of(tree), training, held_out, seed)
+        elif self.pruning is not None:
+            tree = self._prune(tree, training, held_out)
+        if self.ccp_alpha:
+            tree = pruning.Path.of(tree).pruned(self.ccp_alpha)
+        return self._adopt(Model(training.schema, tree, training.classes, records))
+
+    def _growth(self, training: Training, **others: Any) -> Growth:
+        raise NotImplementedError
+
+    def _grow(self, training: Training, seed: int, n_jobs: int | None) -> Tree:
+        growth = self._growth(training)
+        with gather_team(n_jobs, training.n_cells) as team:
+            return grow_trees(team, training.codes(team).as_bins(team), training.target, growth, spread_seed(seed, 1))[0]
+
+    def _check_pruning(self, training: Training, has_validation: bool) -> None:
+        if self.pruning in ("entropy", "error_based") and training.classes is None:
+            raise ValueError(f"pruning={self.pruning!r} is for classes; a regressor takes one of {HELD_OUT_METHODS}")
+        if self.pruning is not None and training.target.n_outputs > 1:
+            raise ValueError("pruning is not supported with several outputs; use ccp_alpha")
+        if self.pruning == "error_based" and getattr(self, "monotonic_cst", None) is not None:
+            raise ValueError("pruning='error_based' is not supported with monotonic_cst, as it weighs leaves anew")
+        if has_validation and self.pruning not in HELD_OUT_METHODS:
+            raise ValueError(f"X_val is used only if pruning is one of {HELD_OUT_METHODS}, but it is {self.pruning!r}")
+
+    def _prune(self, tree: Tree, training: Training, held_out: Examples | None) -> Tree:
+        assert held_out is not None
+        if self.pruning == "pre_validation":
+            return pruning.by_pre_validation(tree, held_out)
+        return pruning.by_reduced_error(tree, held_out, self.prune_ties)
+
+    def _choose_subtree(
+        self, path: pruning.Path, training: Training, held_out: Examples | None, seed: int
+    ) -> tuple[Tree, dict[str, Any]]:
+        if held_out is None:
+            grow = functools.partial(self._grow, seed=seed, n_jobs=1)
+            table = selection.cross_validate(
+                path, training.examples, lambda rows: grow(training.take(rows)), self.cv, seed, count_threads(self.n_jobs)
+            )
+        else:
+            table = selection.validate(path, held_out)
+        alpha = selection.choose_alpha(table, self.one_standard_error)
+        return path.pruned(alpha), {"ccp_alpha": alpha} | {f"pruning_{name}": x for name, x in table.items()}
+
+    @property
+    def pruning_table_(self) -> Results:
+        """For each tree of the path, from the largest to the root: alpha, leaves, error and standard_error."""
+        if "ccp_alpha" not in self._model.records:
+            raise AttributeError("pruning_table_ exists only after a fit with pruning='cost_complexity'")
+        return Results({name: self._model.records[f"pruning_{name}"] for name in TABLE_COLUMNS})
+
+    def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Results:
+        """`ccp_alphas`, and the unpruned tree's `impurities` and `n_leaves` as each takes effect."""
+        path = pruning.Path.of(copy.copy(self).set_params(pruning=None, ccp_alpha=0.0).fit(X, y, sample_weight).tree_)
+        return Results(ccp_alphas=path.alphas, impurities=path.costs, n_leaves=path.n_leaves)
+
+    @property
+    def tree_(self) -> Tree:
+        return self._model.first_tree
+
+    def get_depth(self) -> int:
+        return self.tree_.max_depth
+
+    def get_n_leaves(self) -> int:
+        return self.tree_.n_leaves
+
+    def apply(self, X: Any) -> Array:
+        """The leaf that each row reaches. A gap that goes down every branch is followed down the heaviest."""
+        return self._model.predictor.find_leaves(self._encode(X), self._n_jobs())[:, 0]
+
+    def decision_path(self, X: Any) -> Any:
+        """A sparse (rows, nodes) matrix that marks the nodes which each row passes."""
+        return trace_paths(self.tree_, self.apply(X)[:, None])
+
+    def _repr_svg_(self) -> str | None:
+        from ..export.svg import draw_svg
+
+        return draw_svg(self._model) if self.__sklearn_is_fitted__() else None
+
+    def _check_loaded(self, model: Model) -> None:
+        super()._check_loaded(model)
+        require(len(model.trees) == 1, "a single tree's file holds several")
+        if "ccp_alpha" in model.records:
+            require(len({np.shape(model.records[f"pruning_{name}"]) for name in TABLE_COLUMNS}) == 1, "the table is uneven")
+
+
+@with_parameters
+class SingleClassTree(SingleTree):
+    """Adds the two methods that need classes."""
+
+    alpha: float = 1.0
+    confidence: float = 0.25
+    subtree_raising: bool = True
+
+    def _prune(self, tree: Tree, training: Training, held_out: Examples | None) -> Tree:
+        if self.pruning == "entropy":
+            return pruning.by_entropy(tree, self.alpha)
+        if self.pruning == "error_based":
+            uses_gini = getattr(self, "criterion", "") == "gini"
+            return pruning.by_estimated_error(tree, training.examples, self.confidence, self.subtree_raising, uses_gini)
+        return super()._prune(tree, training, held_out)
