@@ -60,7 +60,9 @@ def measure(job: dict[str, Any]) -> dict[str, float]:
 
     def warm_up() -> None:
         small = entrant.make(settings._replace(n_trees=min(settings.n_trees, 4)))
-        small.fit(head, np.unique(y[:WARM_UP_ROWS], return_inverse=True)[1] if settings.is_classifier else y[:WARM_UP_ROWS])
+        small.fit(
+            head, np.unique(y[:WARM_UP_ROWS], return_inverse=True)[1] if settings.is_classifier else y[:WARM_UP_ROWS]
+        )
         small.predict(head)
 
     entrant.make(settings)  # imports the library
@@ -71,7 +73,11 @@ def measure(job: dict[str, Any]) -> dict[str, float]:
     predict = best_time(lambda: model.predict(X_test), [], least=2)
     row = best_time(lambda: model.predict(one_row), [], least=2)
     predicted = model.predict(X_test)
-    score = np.mean(predicted == y_test) if settings.is_classifier else 1 - np.mean((predicted - y_test) ** 2) / y_test.var()
+    score = (
+        np.mean(predicted == y_test)
+        if settings.is_classifier
+        else 1 - np.mean((predicted - y_test) ** 2) / y_test.var()
+    )
     return {"fit": fit, "predict": predict, "row": row, "memory": peak, "score": float(score), "first_use": first_use}
 
 
@@ -79,7 +85,9 @@ def run(job: dict[str, Any]) -> dict[str, float]:
     """`measure` in a fresh process that every thread pool sees as limited to the job's threads."""
     limits = dict.fromkeys(("OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "MKL_NUM_THREADS"), str(job["threads"]))
     command = [sys.executable, "-m", __spec__.name, json.dumps(job)]
-    done = subprocess.run(command, env=os.environ | limits, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    done = subprocess.run(
+        command, env=os.environ | limits, cwd=Path(__file__).parents[1], capture_output=True, text=True
+    )
     if done.returncode:
         raise RuntimeError(done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}")
     return json.loads(done.stdout.splitlines()[-1])

@@ -1,8 +1,8 @@
 """Race fasttree against the installed peers, and write a table and a chart.
 
-    python -m bench.race forest                       # the four shared workloads, or else generated tables
-    python -m bench.race forest physics --rows 200000
-    python -m bench.race boosting my.csv --target price
+python -m bench.race forest                       # the four shared workloads, or else generated tables
+python -m bench.race forest physics --rows 200000
+python -m bench.race boosting my.csv --target price
 """
 
 from __future__ import annotations

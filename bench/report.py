@@ -13,7 +13,9 @@ TIMES = {"fit": "fit, s", "predict": "predict, s"}
 def hardware(threads: int) -> str:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    model = next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine())
+    model = next(
+        (line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine()
+    )
     return f"{model}, {threads} thread{'s' * (threads > 1)}"
 
 
@@ -29,7 +31,9 @@ def as_table(results: Results) -> str:
             rows.append([table, library, *times, f"{x['memory']:.0f}", f"{x['score']:.4f}", f"{x['first_use']:.2f}"])
         peers = [x for library, x in libraries.items() if library != "fasttree"]
         if peers and (ours := libraries.get("fasttree")):
-            leads = [min(x[name] for x in peers) / max(ours[name], 1e-9) for name in ("fit", "predict", "row", "memory")]
+            leads = [
+                min(x[name] for x in peers) / max(ours[name], 1e-9) for name in ("fit", "predict", "row", "memory")
+            ]
             rows.append([table, "**lead over the best peer**", *(f"**{lead:.1f}×**" for lead in leads), "", ""])
     return markdown(["table", "library", *TIMES.values(), "one row, µs", "peak MB", "score", "first use, s"], rows)
 

@@ -13,7 +13,13 @@ if TYPE_CHECKING:
     from .estimators.base import NotFittedError
     from .estimators.boosting import GradientBoostingClassifier, GradientBoostingRegressor
     from .estimators.classic import C45Classifier, ID3Classifier
-    from .estimators.forest import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor, merge
+    from .estimators.forest import (
+        ExtraTreesClassifier,
+        ExtraTreesRegressor,
+        RandomForestClassifier,
+        RandomForestRegressor,
+        merge,
+    )
     from .estimators.loading import load
     from .estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
     from .export.charts import plot_importances, plot_loss, plot_pruning
@@ -32,7 +38,13 @@ _HOMES = {
     "estimators.base": ["NotFittedError"],
     "estimators.boosting": ["GradientBoostingClassifier", "GradientBoostingRegressor"],
     "estimators.classic": ["C45Classifier", "ID3Classifier"],
-    "estimators.forest": ["ExtraTreesClassifier", "ExtraTreesRegressor", "RandomForestClassifier", "RandomForestRegressor", "merge"],
+    "estimators.forest": [
+        "ExtraTreesClassifier",
+        "ExtraTreesRegressor",
+        "RandomForestClassifier",
+        "RandomForestRegressor",
+        "merge",
+    ],
     "estimators.loading": ["load"],
     "estimators.tree": ["DecisionTreeClassifier", "DecisionTreeRegressor"],
     "export.charts": ["plot_importances", "plot_loss", "plot_pruning"],
@@ -46,11 +58,34 @@ _HOMES = {
 }
 
 __all__ = [
-    "BinnedDataset", "C45Classifier", "DecisionTreeClassifier", "DecisionTreeRegressor", "ExtraTreesClassifier",
-    "ExtraTreesRegressor", "GradientBoostingClassifier", "GradientBoostingRegressor", "ID3Classifier", "ModelFileError",
-    "NotFittedError", "RandomForestClassifier", "RandomForestRegressor", "criteria", "embed", "explain_split",
-    "export_graphviz", "export_rules", "export_text", "load", "merge", "mpi", "plot_importances", "plot_loss",
-    "plot_pruning", "plot_tree", "to_onnx", "to_treelite",
+    "BinnedDataset",
+    "C45Classifier",
+    "DecisionTreeClassifier",
+    "DecisionTreeRegressor",
+    "ExtraTreesClassifier",
+    "ExtraTreesRegressor",
+    "GradientBoostingClassifier",
+    "GradientBoostingRegressor",
+    "ID3Classifier",
+    "ModelFileError",
+    "NotFittedError",
+    "RandomForestClassifier",
+    "RandomForestRegressor",
+    "criteria",
+    "embed",
+    "explain_split",
+    "export_graphviz",
+    "export_rules",
+    "export_text",
+    "load",
+    "merge",
+    "mpi",
+    "plot_importances",
+    "plot_loss",
+    "plot_pruning",
+    "plot_tree",
+    "to_onnx",
+    "to_treelite",
 ]
 
 

@@ -115,8 +115,14 @@ class TreeGrower:
         # The odd factor keeps the rounding of a total, which differs between processes, from changing its exponent.
         tree.source.rounders[:] = [math.ldexp(1.5, math.frexp(1.1 * total)[1] + 1) for total in totals]
         if self.n_per_tree < len(self.usable):
-            self.groups = self._group(np.sort(np.random.default_rng(seed).choice(self.usable, self.n_per_tree, replace=False)))
-        while not (n_nodes := booster.advance(self.team, tree, self.groups, objective, seed, WORK_PER_CALL * self.team.n_threads)):
+            self.groups = self._group(
+                np.sort(np.random.default_rng(seed).choice(self.usable, self.n_per_tree, replace=False))
+            )
+        while not (
+            n_nodes := booster.advance(
+                self.team, tree, self.groups, objective, seed, WORK_PER_CALL * self.team.n_threads
+            )
+        ):
             slot = tree.nodes["slot"][tree.state["filled"][0]]
             self.peers.add(tree.slots[slot, : self.groups.starts[-1]])
         nodes = tree.nodes[:n_nodes]

@@ -88,7 +88,9 @@ class Scores:
 
 
 def overflow_error(loss: Loss) -> ValueError:
-    return ValueError(f"the {loss.name} loss overflowed; lower learning_rate, set max_delta_step, or rescale y or the weights")
+    return ValueError(
+        f"the {loss.name} loss overflowed; lower learning_rate, set max_delta_step, or rescale y or the weights"
+    )
 
 
 class Rounds:
@@ -97,7 +99,10 @@ class Rounds:
     def __init__(self, team: Team, bins: Bins, scores: Scores, plan: Boosting, seeds: Array, n_done: int) -> None:
         """`seeds` has a line for each round and one more, with a seed for each column of scores."""
         self.scores, self.plan, self.seeds, self.n_done, peers = scores, plan, seeds, n_done, scores.peers
-        self.grower, self.first_row = TreeGrower(team, bins, plan, scores.rows.pairs, peers), sum(peers.gather(bins.n_rows)[: peers.rank])
+        self.grower, self.first_row = (
+            TreeGrower(team, bins, plan, scores.rows.pairs, peers),
+            sum(peers.gather(bins.n_rows)[: peers.rank]),
+        )
         self.out, self.n_trees = empty_nodes(0, 1, 0), 0
         self.starts = np.zeros((seeds[n_done:-1].size + 1, 2), np.int64)
         self.units: Any = None
@@ -111,8 +116,14 @@ class Rounds:
         for column, seed in enumerate(self.seeds[self.n_done]):
             totals = scores.prepare(column, draw)
             if self.units != scores.units:
-                self.units, self.objective, (slope, curvature) = scores.units, grower.objective(scores.units), scores.units
-                self.factors = np.array([self.plan.learning_rate * slope / curvature, curvature, slope / curvature * slope])
+                self.units, self.objective, (slope, curvature) = (
+                    scores.units,
+                    grower.objective(scores.units),
+                    scores.units,
+                )
+                self.factors = np.array(
+                    [self.plan.learning_rate * slope / curvature, curvature, slope / curvature * slope]
+                )
             nodes = grower.grow(self.objective, totals, seed)
             if scores.loss.refits_leaves:
                 self._refit_leaves(nodes)
@@ -124,7 +135,11 @@ class Rounds:
         """A loss without curvature has its least at a quantile of the leaf's residuals."""
         scores, (n_rows, y, weights, *_), join = self.scores, self.scores.rows, self.scores.peers.join
         leaves, residuals = join(self.grower.tree.leaves), join(y[:n_rows] - scores.raw[0, :n_rows])
-        own = join(weights[:n_rows] if len(weights) else np.ones(n_rows)) if len(weights) or scores.peers.size > 1 else None
+        own = (
+            join(weights[:n_rows] if len(weights) else np.ones(n_rows))
+            if len(weights) or scores.peers.size > 1
+            else None
+        )
         order, ends = np.argsort(leaves, kind="stable"), np.bincount(leaves, minlength=len(nodes)).cumsum()
         for node, rows in zip(nodes, np.split(order, ends[:-1]), strict=True):
             if len(rows):

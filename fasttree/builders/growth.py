@@ -14,10 +14,22 @@ from ..kernels.binning import Bins
 from ..kernels.compiler import Array, frozen
 from ..kernels.nodes import Nodes
 from ..kernels.parallel import Team
-from ..kernels.pool import CHUNK, MAX_TERMS, N_COUNTERS, NEXT_TASK, NODE, NODES_USED, NOWHERE, PAUSE, SAMPLES_USED, WORDS_USED, Pool
+from ..kernels.pool import (
+    CHUNK,
+    MAX_TERMS,
+    N_COUNTERS,
+    NEXT_TASK,
+    NODE,
+    NODES_USED,
+    NOWHERE,
+    PAUSE,
+    SAMPLES_USED,
+    WORDS_USED,
+    Pool,
+)
 from ..model.trees import Trees, empty_nodes
-from .workspace import MULTIWAY_RULES, Workspace
 from .plans import Growth, Target
+from .workspace import MULTIWAY_RULES, Workspace
 
 # Rows in a batch of small trees. More spread Python's cost per batch; fewer keep the pool in the cache.
 BATCH_ROWS = 100_000

@@ -20,11 +20,16 @@ LOG_LINK_STEP = 2.0  # the usual `max_delta_step` there: Newton's step on an exp
 def weighted_quantile(values: Array, weights: Array | None, level: float) -> float:
     """The least value with that share of the weight at or below it; midway to the next if the share is exact."""
     if weights is None:
-        places = [max(0, math.ceil(level * len(values) * (1 - 1e-12)) - 1), min(len(values) - 1, int(level * len(values) * (1 + 1e-12)))]
+        places = [
+            max(0, math.ceil(level * len(values) * (1 - 1e-12)) - 1),
+            min(len(values) - 1, int(level * len(values) * (1 + 1e-12))),
+        ]
         return float(np.partition(values, places)[places].mean())
     order = np.argsort(values)
     below = weights[order].cumsum()
-    return float(values[order[np.searchsorted(below[:-1], level * below[-1] * np.array([1 - 1e-12, 1 + 1e-12]))]].mean())
+    return float(
+        values[order[np.searchsorted(below[:-1], level * below[-1] * np.array([1 - 1e-12, 1 + 1e-12]))]].mean()
+    )
 
 
 @dataclass(frozen=True)
@@ -43,14 +48,20 @@ class Loss:
         is_outside = y <= 0 if self.name == "gamma" else y < 0
         if self.link == "exp" and is_outside.any():
             domain = "above 0" if self.name == "gamma" else "of at least 0"
-            raise ValueError(f"loss={self.name!r} needs targets {domain}, but has {y[is_outside.argmax()]} in row {is_outside.argmax()}")
+            raise ValueError(
+                f"loss={self.name!r} needs targets {domain}, but has {y[is_outside.argmax()]} in row {is_outside.argmax()}"
+            )
 
     def start(self, target: Target, base_score: float | None, peers: Peers) -> Array:
         """The raw scores before the first tree."""
         y, weights = target.values, np.ones(len(target.values)) if target.weights is None else target.weights
         if self.link == "softmax":
             totals = peers.add(np.bincount(y, weights, target.n_classes).astype(np.float64))
-            return np.log(np.maximum(totals / totals.sum(), 1e-15)) if base_score is None else np.full(len(totals), float(base_score))
+            return (
+                np.log(np.maximum(totals / totals.sum(), 1e-15))
+                if base_score is None
+                else np.full(len(totals), float(base_score))
+            )
         if base_score is not None:
             mean = float(base_score)
             if (self.link != "identity" and mean <= 0) or (self.link == "logistic" and mean >= 1):
@@ -74,7 +85,9 @@ class Loss:
         scores = raw[0].copy() if len(raw) == 1 else raw.T.copy()
         answer = self.function(y.astype(np.int64 if y.dtype.kind == "u" else np.float64), scores)
         if not isinstance(answer, tuple | list) or len(answer) != 2:
-            raise ValueError(f"the loss function must return (gradients, hessians), but returned a {type(answer).__name__}")
+            raise ValueError(
+                f"the loss function must return (gradients, hessians), but returned a {type(answer).__name__}"
+            )
         arrays = [np.asarray(part, np.float64) for part in answer]
         for name, array in zip(("gradients", "hessians"), arrays, strict=True):
             if array.shape != scores.shape:

@@ -48,9 +48,18 @@ class Watch:
     def __init__(self, held_out: Examples, start: Model, loss: Loss, metric: Any, n_jobs: int | None) -> None:
         if held_out.target.values.min() < 0 < held_out.target.n_classes:
             raise ValueError(f"y_val has a class that y lacks, first in row {held_out.target.values.argmin()}")
-        self.table, self.target, self.start, self.n_jobs = MatrixTable(held_out.table.cells(ALL)), held_out.target, start, n_jobs
+        self.table, self.target, self.start, self.n_jobs = (
+            MatrixTable(held_out.table.cells(ALL)),
+            held_out.target,
+            start,
+            n_jobs,
+        )
         if loss.function:  # its value is unknown, so the task's usual loss stands in
-            loss = class_loss("log_loss", self.target.n_classes) if self.target.n_classes else value_loss("squared_error", 0.5, 1, 1.5)
+            loss = (
+                class_loss("log_loss", self.target.n_classes)
+                if self.target.n_classes
+                else value_loss("squared_error", 0.5, 1, 1.5)
+            )
         loss.check_targets(self.target.values)
         self.loss, self.metric, self.raw = loss, metric, raw_scores(start, self.table, n_jobs)
 
@@ -63,7 +72,11 @@ class Watch:
         outputs = apply_link(self.loss.link, self.raw.copy())
         if not callable(self.metric):
             return float(METRICS[self.metric](outputs, y, np.ones(len(y)) if weights is None else weights))
-        value = float(self.metric(self.start.classes[y] if n_classes else y.copy(), outputs[:, -1] if outputs.shape[1] <= 2 else outputs))
+        value = float(
+            self.metric(
+                self.start.classes[y] if n_classes else y.copy(), outputs[:, -1] if outputs.shape[1] <= 2 else outputs
+            )
+        )
         if value != value:
             raise ValueError("eval_metric returned NaN")
         return value

@@ -114,14 +114,19 @@ def _weights(examples: Examples) -> Array:
 
 def _start_trial(tree: Tree, held_out: Examples, is_open: bool) -> holdout.Trial:
     (X, visits), target = list_visits(tree, held_out.table), held_out.target
-    feature, outputs = np.where(is_open, tree.feature, np.int32(-1)), np.zeros((len(target.values), tree.value.shape[1]))
+    feature, outputs = (
+        np.where(is_open, tree.feature, np.int32(-1)),
+        np.zeros((len(target.values), tree.value.shape[1])),
+    )
     leaves = np.flatnonzero(tree.feature < 0) if is_open else np.zeros(1, np.intp)
     starts, sizes = visits.spans[leaves, 0], np.diff(visits.spans[leaves])[:, 0]
     reached = visits.items[np.arange(sizes.sum()) + np.repeat(starts - sizes.cumsum() + sizes, sizes)]
     np.add.at(outputs, reached["row"], reached["share"][:, None] * tree.value[np.repeat(leaves, sizes)])
     routes, truth = tree.routes._replace(feature=frozen(feature)), target.values.astype(np.float64)
     line = np.empty(outputs.shape[1])
-    return holdout.Trial(routes, feature, tree.value, X, visits, truth, _weights(held_out), target.n_classes > 0, outputs, line)
+    return holdout.Trial(
+        routes, feature, tree.value, X, visits, truth, _weights(held_out), target.n_classes > 0, outputs, line
+    )
 
 
 def _in_parts(nodes: Array) -> list[Array]:

@@ -37,7 +37,12 @@ def _table(path: Path, sums: Array, target: Target) -> dict[str, Array]:
     (error, squares), relative = (sums / weights.sum()).T, weights / weights.max()
     n_rows, steps = relative.sum() ** 2 / (relative**2).sum(), _distinct_steps(path)
     spread = np.sqrt(np.maximum(squares - error**2, 0.0) / n_rows)
-    return {"alpha": path.alphas[steps], "leaves": path.n_leaves[steps], "error": np.maximum(error, 0.0), "standard_error": spread}
+    return {
+        "alpha": path.alphas[steps],
+        "leaves": path.n_leaves[steps],
+        "error": np.maximum(error, 0.0),
+        "standard_error": spread,
+    }
 
 
 def validate(path: Path, held_out: Examples) -> dict[str, Array]:

@@ -131,7 +131,10 @@ class Workspace:
         if target.values.ndim == 2:
             matrix, is_entropy = frozen(target.values), name in ("entropy", "log_loss")
             centres = matrix.mean(axis=0) * (name == "squared_error")
-            scale, least_share = 1 / target.n_outputs / (math.log(2) if is_entropy else 1), -1.0 if is_entropy else 1e-11
+            scale, least_share = (
+                1 / target.n_outputs / (math.log(2) if is_entropy else 1),
+                -1.0 if is_entropy else 1e-11,
+            )
             averaged = criteria.Averaged(matrix, scale, is_entropy or name == "poisson", least_share)
             return targets.Outputs(matrix, centres, self.plane_size), averaged
         if not target.n_classes:
@@ -206,7 +209,9 @@ class Workspace:
         n_cuts = max(self.n_bins, 1 << EXHAUSTIVE_CATEGORIES if tries_all else 0)
         is_whole = self.sample_type["weight"] == np.uint16
         return targets.Tally(
-            histogram=self._array(plane_size * (self.target.n_classes or n_values + 1), dtype=np.int32 if is_whole else np.float64),
+            histogram=self._array(
+                plane_size * (self.target.n_classes or n_values + 1), dtype=np.int32 if is_whole else np.float64
+            ),
             counts=self._array(plane_size, dtype=np.int32 if self.growth.missing == "learn" else np.float64),
             planes=self._array(self.target.n_classes, dtype=np.int64),
             left=self._array(self.n_channels, n_cuts),
@@ -218,7 +223,10 @@ class Workspace:
 
     def buffers(self) -> Buffers:
         n_features, code_type = len(self.bins.features), self.bins.by_row.cells.dtype
-        code_at, order = self._array((cuts.IDENTITY + 1) * SLOT, dtype=np.int32), self._array(n_features, dtype=np.int32)
+        code_at, order = (
+            self._array((cuts.IDENTITY + 1) * SLOT, dtype=np.int32),
+            self._array(n_features, dtype=np.int32),
+        )
         code_at[:, cuts.IDENTITY * SLOT :], order[:] = np.arange(SLOT + PADDING), np.arange(order.shape[1])
         needs_keys = self.sorts or self.growth.splitter != "best" or self.growth.criterion == "absolute_error"
         return Buffers(

@@ -174,5 +174,7 @@ def encode(team: Team, table: Table, schema: Schema, max_bins: int | None) -> Co
     """The table's codes; exact ones if `max_bins` is None."""
     if isinstance(table, MatrixTable) and table.matrix.dtype == np.uint8 and max_bins in (None, MAX_BINS):
         nothing = np.zeros(schema.n_features, bool)  # bytes are their own bins
-        return binned_codes(table.matrix, schema, _whole_numbers(table.matrix.max(axis=0) + np.int64(1)), nothing, nothing)
+        return binned_codes(
+            table.matrix, schema, _whole_numbers(table.matrix.max(axis=0) + np.int64(1)), nothing, nothing
+        )
     return _rank(team, table, schema) if max_bins is None else _bin(team, table, schema, max_bins)

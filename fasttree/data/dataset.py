@@ -91,7 +91,10 @@ class BinnedDataset:
 
         survey = merge_surveys(surveys())
         schema = survey.schema()
-        parts, shape = Parts(lambda: map(schema.encode, frames()), schema, 0, survey.n_rows, SOLO), (survey.n_rows, schema.n_features)
+        parts, shape = (
+            Parts(lambda: map(schema.encode, frames()), schema, 0, survey.n_rows, SOLO),
+            (survey.n_rows, schema.n_features),
+        )
         out = np.empty(shape, np.uint8) if path is None else _new_file(path, shape)
         try:
             with gather_team(n_jobs, out.size) as team:

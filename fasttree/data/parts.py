@@ -46,10 +46,14 @@ class Survey:
     def absorb(self, other: Survey) -> Survey:
         if (self.names, len(self.kinds)) != (other.names, len(other.kinds)):
             found = [survey.names or f"{len(survey.kinds)} unnamed ones" for survey in (self, other)]
-            raise ValueError(f"the parts of X have different columns: {found[0]}, and from row {self.n_rows} {found[1]}")
+            raise ValueError(
+                f"the parts of X have different columns: {found[0]}, and from row {self.n_rows} {found[1]}"
+            )
         for j, (mine, theirs) in enumerate(zip(self.kinds, other.kinds, strict=True)):
             if mine and theirs and mine != theirs:
-                raise ValueError(f"{column_title(self.names, j)} is of the kind {mine}, but from row {self.n_rows} {theirs}")
+                raise ValueError(
+                    f"{column_title(self.names, j)} is of the kind {mine}, but from row {self.n_rows} {theirs}"
+                )
             self.kinds[j] = mine or theirs
         for j, counts in other.counts.items():
             self.counts.setdefault(j, Counter()).update(counts)

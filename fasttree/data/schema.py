@@ -72,7 +72,11 @@ class Schema:
             absent = [name for name in self.names if name not in positions]
             unknown = [name for name in frame.names if name not in known]
             if absent or unknown:
-                faults = [f"{words}: {_list(names)}" for words, names in (("missing", absent), ("unseen in fit", unknown)) if names]
+                faults = [
+                    f"{words}: {_list(names)}"
+                    for words, names in (("missing", absent), ("unseen in fit", unknown))
+                    if names
+                ]
                 raise ValueError(f"the columns of X differ from those in fit; {'; '.join(faults)}")
             return [positions[name] for name in self.names]
         if frame.shape[1] != self.n_features:

@@ -60,7 +60,9 @@ def read_numbers(values: Any, n_rows: int | None, name: str) -> Array:
     array = np.ascontiguousarray(numbers.values, np.float64)
     if not -MAX_TARGET <= array.min() <= array.max() <= MAX_TARGET:
         row = int(np.argmin(np.abs(array) <= MAX_TARGET))
-        fault = "NaN" if np.isnan(array[row]) else "infinity" if np.isinf(array[row]) else f"a value beyond ±{MAX_TARGET}"
+        fault = (
+            "NaN" if np.isnan(array[row]) else "infinity" if np.isinf(array[row]) else f"a value beyond ±{MAX_TARGET}"
+        )
         raise ValueError(f"{name} contains {fault}, first in row {row}")
     return array
 
@@ -96,7 +98,9 @@ def read_classes(y: Any, n_rows: int | None, name: str = "y") -> tuple[Array, Ar
     elif labels.dtype.kind in "OT":
         column = factorize(labels, name)
         if column.codes.min() < 0:
-            raise ValueError(f"{name} contains NaN or None, first in row {column.codes.argmin()}; every row needs a class")
+            raise ValueError(
+                f"{name} contains NaN or None, first in row {column.codes.argmin()}; every row needs a class"
+            )
         ordered = in_order(column.labels)
         positions = {label: code for code, label in enumerate(ordered)}
         classes = np.fromiter(ordered, object, len(ordered))
@@ -104,7 +108,9 @@ def read_classes(y: Any, n_rows: int | None, name: str = "y") -> tuple[Array, Ar
     else:
         classes, codes = np.unique(labels, return_inverse=True)
         if is_gap(classes[-1]):
-            raise ValueError(f"{name} contains NaN, first in row {np.argmax(labels != labels)}; every row needs a class")
+            raise ValueError(
+                f"{name} contains NaN, first in row {np.argmax(labels != labels)}; every row needs a class"
+            )
     for label in classes.tolist() if classes.dtype.kind in "fO" else ():
         if isinstance(label, float) and not label.is_integer():
             fault = "infinity" if np.isinf(label) else f"continuous values such as {label}"

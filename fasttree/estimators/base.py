@@ -79,7 +79,9 @@ class Estimator:
     def set_params(self, **parameters: Any) -> Self:
         for name in parameters:
             if name not in self._defaults():
-                raise ValueError(f"Invalid parameter {name!r} for {type(self).__name__}, which has {list(self._defaults())}")
+                raise ValueError(
+                    f"Invalid parameter {name!r} for {type(self).__name__}, which has {list(self._defaults())}"
+                )
         vars(self).update(parameters)
         return self
 
@@ -222,12 +224,16 @@ class Estimator:
     def _plain_parameters(self) -> dict[str, Any]:
         """Functions and generators matter only to fitting, and are stored as the parameter's default."""
         unstorable = Callable | np.random.Generator | np.random.RandomState
-        values = {name: self._defaults()[name] if isinstance(x, unstorable) else x for name, x in self.get_params().items()}  # type: ignore[arg-type]
+        values = {
+            name: self._defaults()[name] if isinstance(x, unstorable) else x for name, x in self.get_params().items()
+        }  # type: ignore[arg-type]
         return {name: to_plain(_storable(value)) for name, value in values.items()}
 
     def _check_loaded(self, model: Model) -> None:
         """Refuse a model that is sound by itself, but that this learner cannot have made."""
-        require((model.classes is not None) == (self._estimator_type == "classifier"), "the classes do not fit the task")
+        require(
+            (model.classes is not None) == (self._estimator_type == "classifier"), "the classes do not fit the task"
+        )
         require((model.base is None) != hasattr(self, "learning_rate"), "the trees do not fit the learner")
         require(model.n_outputs == 1 or self._takes_outputs, "the outputs do not fit the learner")
         if model.classes is not None and model.base is None:

@@ -68,7 +68,14 @@ class GradientBoosting(Ensemble):
     best_score_ = recorded("best_score", "validation rows")
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None, sample_weight_val: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
     ) -> Self:
         earlier = self._earlier_model()
         training = read_training(self, X, y, sample_weight, earlier.schema if earlier else None)
@@ -87,7 +94,9 @@ class GradientBoosting(Ensemble):
         if earlier:
             self._check_continuation(earlier, training, len(earlier.trees) // earlier.width)
             if earlier.link != loss.link:
-                raise ValueError(f"with warm_start, loss={loss.name!r} cannot continue a model with the {earlier.link} link")
+                raise ValueError(
+                    f"with warm_start, loss={loss.name!r} cannot continue a model with the {earlier.link} link"
+                )
         start = checkpoint.saved or earlier
         if start is None:
             base = loss.start(training.target, self.base_score, peers)
@@ -120,9 +129,13 @@ class GradientBoosting(Ensemble):
                 histories["train_loss"].append(rounds.train_loss)
                 if watch:
                     newest = rounds.look(rounds.n_trees - start.width)
-                    histories["validation_loss"].append(peers.together(functools.partial(watch.after, newest, start.schema)))
+                    histories["validation_loss"].append(
+                        peers.together(functools.partial(watch.after, newest, start.schema))
+                    )
                 if self.verbose:
-                    progress.advance(1, ", ".join(f"{name.replace('_', ' ')} {x[-1]:.5g}" for name, x in histories.items()))
+                    progress.advance(
+                        1, ", ".join(f"{name.replace('_', ' ')} {x[-1]:.5g}" for name, x in histories.items())
+                    )
                 if self.checkpoint is not None:
                     checkpoint.offer(lambda: model_with(rounds.look()), is_over())
         return model_with(rounds.finish())
@@ -133,7 +146,10 @@ class GradientBoosting(Ensemble):
 
     def _best_part(self, model: Model, seed: int) -> Model:
         """With early stopping, the rounds after the best are dropped."""
-        records, trees = {name: model.records[name] for name in HISTORIES if name in model.records} | {"seed": seed}, model.trees
+        records, trees = (
+            {name: model.records[name] for name in HISTORIES if name in model.records} | {"seed": seed},
+            model.trees,
+        )
         if "validation_loss" in records:
             best = self._best_round(records["validation_loss"])
             records |= {"best_iteration": best, "best_score": float(records["validation_loss"][best])}
@@ -151,7 +167,9 @@ class GradientBoosting(Ensemble):
         if directions is not None and loss.link == "softmax":
             raise ValueError("monotonic_cst is not supported with the softmax loss, or more than two classes")
         usual_step = LOG_LINK_STEP if loss.link == "exp" else 0.0
-        numbers = "learning_rate reg_lambda reg_alpha gamma min_child_weight subsample colsample_bytree colsample_bynode"
+        numbers = (
+            "learning_rate reg_lambda reg_alpha gamma min_child_weight subsample colsample_bytree colsample_bynode"
+        )
         is_named = isinstance(self.interaction_cst, str)
         return Boosting(
             **{name: float(getattr(self, name)) for name in numbers.split()},
@@ -167,7 +185,9 @@ class GradientBoosting(Ensemble):
         model, table = self._model, self._encode(X)
         raw = raw_scores(dataclasses.replace(model, trees=NO_TREES), table, None)
         for first in range(0, len(model.trees), model.width):
-            Predictor(model.trees.slice(first, first + model.width), model.schema).add_values(table, self._n_jobs(), raw)
+            Predictor(model.trees.slice(first, first + model.width), model.schema).add_values(
+                table, self._n_jobs(), raw
+            )
             yield raw.copy()
 
     def staged_predict(self, X: Any) -> Iterator[Array]:
@@ -199,8 +219,12 @@ class GradientBoosting(Ensemble):
         n_classes = 0 if model.classes is None else len(model.classes)
         widths = {"logistic": n_classes == 2, "softmax": n_classes}.get(model.link, n_classes == 0)
         is_whole = model.trees.nodes.value.shape[1] == 1 and len(model.trees) % model.width == 0
-        require(is_whole and model.width == widths and model.trees.nodes.gap.max() <= 1, "the trees do not fit the link")
-        require(type(model.records["seed"]) is int and np.ndim(model.records["train_loss"]) == 1, "the history is missing")
+        require(
+            is_whole and model.width == widths and model.trees.nodes.gap.max() <= 1, "the trees do not fit the link"
+        )
+        require(
+            type(model.records["seed"]) is int and np.ndim(model.records["train_loss"]) == 1, "the history is missing"
+        )
 
 
 def _read_interactions(choice: Any, schema: Schema) -> Array:
@@ -242,7 +266,8 @@ class GradientBoostingRegressor(Regressor, GradientBoosting):
     """Boosted trees for numbers. docs/reference.md describes the parameters."""
 
     _own_rules: ClassVar[dict[str, Allowed]] = {
-        "loss": one_of("squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie") | FUNCTION,
+        "loss": one_of("squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie")
+        | FUNCTION,
         "eval_metric": one_of("loss", "rmse", "mae") | FUNCTION,
     }
 

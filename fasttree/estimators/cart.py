@@ -68,7 +68,9 @@ class CartGrowth(Estimator):
             raise ValueError("criterion='absolute_error' has median leaves; leave leaf_value at 'auto'")
         has_medians = leaf_value == "median" or self.criterion == "absolute_error"
         if has_medians and training.target.n_outputs > 1:
-            raise ValueError("criterion='absolute_error' and leaf_value='median' are not supported with several outputs")
+            raise ValueError(
+                "criterion='absolute_error' and leaf_value='median' are not supported with several outputs"
+            )
         return has_medians
 
     def _directions(self, training: Training) -> Array | None:

@@ -58,7 +58,9 @@ class Checkpoint:
         return earlier._model
 
     def _refusal(self, reason: str) -> ValueError:
-        return ValueError(f"cannot resume from {os.fspath(self.path)}: {reason}. Delete it, or choose another checkpoint.")
+        return ValueError(
+            f"cannot resume from {os.fspath(self.path)}: {reason}. Delete it, or choose another checkpoint."
+        )
 
     def seed(self, drawn: int) -> int:
         """The interrupted fit's seed, if there was one."""

@@ -65,7 +65,9 @@ class ID3Classifier(MultiwayTree):
                 raise ValueError(f"{title} is numeric; for ID3, make the BinnedDataset with categorical_features='all'")
             if len(gaps):
                 row = gaps[0] if training.kept is None else training.kept[gaps[0]]
-                raise ValueError(f"ID3 takes no gaps, but {title} has one (NaN) in row {row}. C45Classifier takes them.")
+                raise ValueError(
+                    f"ID3 takes no gaps, but {title} has one (NaN) in row {row}. C45Classifier takes them."
+                )
         return self._multiway_growth(
             "gini" if self.criterion == "gini" else "entropy",
             "gain_ratio" if self.criterion == "gain_ratio" else "gain",
@@ -91,7 +93,9 @@ class C45Classifier(MultiwayTree):
     def _growth(self, training: Training, **others: Any) -> Growth:
         usual = 2.0 if self.variant == "release8" else 0.0
         least = usual if self.min_samples_leaf is None else self.min_samples_leaf
-        return self._multiway_growth("entropy", self.variant, min_samples_split=0, min_samples_leaf=0, min_branch_weight=least)
+        return self._multiway_growth(
+            "entropy", self.variant, min_samples_split=0, min_samples_leaf=0, min_branch_weight=least
+        )
 
     def _grow(self, training: Training, seed: int, n_jobs: int | None) -> Tree:
         tree = super()._grow(training, seed, n_jobs)

@@ -50,6 +50,8 @@ class Ensemble(Estimator):
 
 def have_same_classes(first: Any, second: Any) -> bool:
     def labels(classes: Any) -> Any:
-        return classes if classes is None else [*map(labels, classes)] if isinstance(classes, list) else classes.tolist()
+        return (
+            classes if classes is None else [*map(labels, classes)] if isinstance(classes, list) else classes.tolist()
+        )
 
     return labels(first) == labels(second)

@@ -97,20 +97,26 @@ class Forest(CartGrowth, Ensemble):
 
         with (
             gather_team(self.n_jobs, training.n_cells * (len(bags.seeds) - n_done)) as team,
-            Progress(self.verbose * (peers.rank == 0), -(-len(bags.seeds) // peers.size), "tree", n_done // peers.size) as progress,
+            Progress(
+                self.verbose * (peers.rank == 0), -(-len(bags.seeds) // peers.size), "tree", n_done // peers.size
+            ) as progress,
         ):
             codes = training.codes(team)
             checkpoint.check_data(training, codes)
             bins = codes.as_bins(team)
 
             def grow(seeds: Array) -> list[Trees]:
-                return [self._pruned(grow_trees(team, bins, training.target, growth, seeds, report))] if len(seeds) else []
+                return (
+                    [self._pruned(grow_trees(team, bins, training.target, growth, seeds, report))] if len(seeds) else []
+                )
 
             # Processes can save only where they meet, so with a checkpoint they meet after every batch.
             stride = sum(peers.gather(team.n_threads)) if peers.size > 1 and self.checkpoint else len(bags.seeds)
             for first in range(n_done, len(bags.seeds), stride):
                 own = np.array_split(bags.seeds[first : first + stride], peers.size)[peers.rank]
-                parts += [trees for theirs in peers.gather(peers.together(functools.partial(grow, own))) for trees in theirs]
+                parts += [
+                    trees for theirs in peers.gather(peers.together(functools.partial(grow, own))) for trees in theirs
+                ]
                 checkpoint.offer(lambda: model_with([]), first + stride >= len(bags.seeds))
         return Trees.join(parts)
 
@@ -191,12 +197,21 @@ class Forest(CartGrowth, Ensemble):
         super()._check_loaded(model)
         if "seeds" in model.records:
             seeds, n_draws, n_rows, kept = (model.records.get(name) for name in Bags._fields)
-            require(getattr(seeds, "dtype", None) == np.uint64 and np.shape(seeds) == (len(model.trees),), "seeds are missing")
-            require(whole(0, LARGEST).test(n_draws) and whole(1, LARGEST).test(n_rows), "the sample sizes are impossible")
-            is_inside = kept is None or (kept.dtype == np.int64 and kept.ndim == 1 and 0 <= kept.min() <= kept.max() < n_rows)
+            require(
+                getattr(seeds, "dtype", None) == np.uint64 and np.shape(seeds) == (len(model.trees),),
+                "seeds are missing",
+            )
+            require(
+                whole(0, LARGEST).test(n_draws) and whole(1, LARGEST).test(n_rows), "the sample sizes are impossible"
+            )
+            is_inside = kept is None or (
+                kept.dtype == np.int64 and kept.ndim == 1 and 0 <= kept.min() <= kept.max() < n_rows
+            )
             require(is_inside, "a training row is out of range")
         if "oob_outputs" in model.records:
-            require(np.shape(model.records["oob_outputs"])[1:] == (model.width,), "the out-of-bag predictions are uneven")
+            require(
+                np.shape(model.records["oob_outputs"])[1:] == (model.width,), "the out-of-bag predictions are uneven"
+            )
         leaf_quantiles.check_samples(model)
 
 
@@ -218,7 +233,9 @@ def merge(forests: Iterable[Any]) -> Any:
                 "Give each text column one categorical type, with the same categories, before the table is divided."
             )
         if model.width != first.width or not have_same_classes(model.classes, first.classes):
-            raise ValueError(f"forest {i} has other classes or outputs than forest 0: {model.classes}, not {first.classes}")
+            raise ValueError(
+                f"forest {i} has other classes or outputs than forest 0: {model.classes}, not {first.classes}"
+            )
     model = Model(first.schema, Trees.join([forest._model.trees for forest in forests]), first.classes)
     return copy.copy(forests[0]).set_params(n_estimators=len(model.trees))._adopt(model)
 

@@ -63,14 +63,17 @@ _WEIGHTS = Allowed(
     lambda value: isinstance(value, Mapping) and all(map(NOT_NEGATIVE.test, value.values())),
 )
 _COLUMNS = Allowed(
-    "a list of column names, indices or booleans", lambda value: isinstance(value, Iterable) and not isinstance(value, str)
+    "a list of column names, indices or booleans",
+    lambda value: isinstance(value, Iterable) and not isinstance(value, str),
 )
 _GENERATOR = Allowed("a NumPy generator", lambda value: isinstance(value, np.random.Generator | np.random.RandomState))
 
 FUNCTION = Allowed("a function", callable)
 _POSITIVE = real("(0, inf)")
 CLASS_WEIGHTS = (
-    _WEIGHTS | Allowed("a list of those", lambda value: isinstance(value, list) and all(map(_WEIGHTS.test, value))) | NONE
+    _WEIGHTS
+    | Allowed("a list of those", lambda value: isinstance(value, list) and all(map(_WEIGHTS.test, value)))
+    | NONE
 )
 
 

@@ -40,7 +40,14 @@ class SingleTree(Estimator):
     ccp_alpha_ = recorded("ccp_alpha", "pruning='cost_complexity'")
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None, sample_weight_val: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
     ) -> Self:
         """Grow the tree and prune it. The validation rows serve the three methods that test on held-out rows."""
         training, seed = read_training(self, X, y, sample_weight), draw_seed(self.random_state)
@@ -64,7 +71,9 @@ class SingleTree(Estimator):
     def _grow(self, training: Training, seed: int, n_jobs: int | None) -> Tree:
         growth = self._growth(training)
         with gather_team(n_jobs, training.n_cells) as team:
-            return grow_trees(team, training.codes(team).as_bins(team), training.target, growth, spread_seed(seed, 1))[0]
+            return grow_trees(team, training.codes(team).as_bins(team), training.target, growth, spread_seed(seed, 1))[
+                0
+            ]
 
     def _check_pruning(self, training: Training, has_validation: bool) -> None:
         if self.pruning in ("entropy", "error_based") and training.classes is None:
@@ -88,7 +97,12 @@ class SingleTree(Estimator):
         if held_out is None:
             grow = functools.partial(self._grow, seed=seed, n_jobs=1)
             table = selection.cross_validate(
-                path, training.examples, lambda rows: grow(training.take(rows)), self.cv, seed, count_threads(self.n_jobs)
+                path,
+                training.examples,
+                lambda rows: grow(training.take(rows)),
+                self.cv,
+                seed,
+                count_threads(self.n_jobs),
             )
         else:
             table = selection.validate(path, held_out)
@@ -134,7 +148,9 @@ class SingleTree(Estimator):
         super()._check_loaded(model)
         require(len(model.trees) == 1, "a single tree's file holds several")
         if "ccp_alpha" in model.records:
-            require(len({np.shape(model.records[f"pruning_{name}"]) for name in TABLE_COLUMNS}) == 1, "the table is uneven")
+            require(
+                len({np.shape(model.records[f"pruning_{name}"]) for name in TABLE_COLUMNS}) == 1, "the table is uneven"
+            )
 
 
 @with_parameters

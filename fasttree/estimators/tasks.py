@@ -97,7 +97,9 @@ class Classifier(Estimator):
     @staticmethod
     def _score_outputs(outputs: Array, classes: Any, y: Any, sample_weight: Any) -> float:
         parts, is_right = per_output(outputs, classes), np.ones(len(outputs), bool)
-        for part, own, column in zip(parts, classes if len(parts) > 1 else [classes], _columns_of(y, len(parts)), strict=True):
+        for part, own, column in zip(
+            parts, classes if len(parts) > 1 else [classes], _columns_of(y, len(parts)), strict=True
+        ):
             is_right &= pick_classes(part) == match_classes(column, len(outputs), own, "y")
         return float(np.average(is_right, weights=read_weights(sample_weight, len(outputs))))
 

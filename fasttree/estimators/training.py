@@ -66,7 +66,9 @@ class Training:
     def take(self, rows: Array) -> Training:
         """Some of the rows of positive weight."""
         codes = self.whole_codes and self.whole_codes.take(rows if self.kept is None else self.kept[rows])
-        return dataclasses.replace(self, whole=self.table.take(rows), whole_target=self.target.take(rows), whole_codes=codes)
+        return dataclasses.replace(
+            self, whole=self.table.take(rows), whole_target=self.target.take(rows), whole_codes=codes
+        )
 
     def hold_out(self, share: float, seed: int) -> tuple[Training, Examples]:
         kept, held = hold_out(self.target, share, seed)

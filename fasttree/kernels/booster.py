@@ -19,7 +19,17 @@ from .histograms import BAND, BIN, Groups, Source
 from .lanes import LANES, largest, splat
 from .machine import prefetch, stack_array
 from .nodes import BIT_SET, GAP_LEFT, GAP_RIGHT, THRESHOLD, Nodes, bit_set_branch
-from .objective import CUT, GAPS_LEFT, MOST_CATEGORIES, N_CUTS, SCORE, Objective, order_categories, scan_categories, scan_cuts
+from .objective import (
+    CUT,
+    GAPS_LEFT,
+    MOST_CATEGORIES,
+    N_CUTS,
+    SCORE,
+    Objective,
+    order_categories,
+    scan_categories,
+    scan_cuts,
+)
 from .parallel import Team, parallel_for
 from .random import draw_below, draw_bits
 
@@ -28,7 +38,9 @@ _INTEGERS = ("parent", "depth", "n_rows", "slot", "feature", "cut", "kind", "gap
 # G and H are the sums, `least` what H a child needs, and `low` and `high` bound the step.
 NODE = np.dtype([*((name, np.float64) for name in _FLOATS), *((name, np.int64) for name in _INTEGERS)])
 # `filled` has a new histogram, and `derived` holds its parent's; `to_fill` and `then_fill` wait for theirs.
-STATE = np.dtype([(name, np.int64) for name in ("n_nodes", "n_waiting", "n_free", "filled", "derived", "to_fill", "then_fill")])
+STATE = np.dtype(
+    [(name, np.int64) for name in ("n_nodes", "n_waiting", "n_free", "filled", "derived", "to_fill", "then_fill")]
+)
 NONE = -1
 SET_WORDS = 8
 SHARED_WORK = 12_000  # cells or bins; less is not worth waking other threads for
@@ -144,14 +156,17 @@ def _search_group(group: int, worker: int, tree: Booster, groups: Groups, object
     features, first = groups.features[group * LANES : (group + 1) * LANES], group * LANES
     for which in range(1 + (state.derived != NONE)):
         node, findings = tree.nodes[state.derived if which else state.filled], tree.findings[which]
-        if node.H < 2 * node.least:
+        if 2 * node.least > node.H:
             continue
         bins = tree.slots[node.slot, start:]
         histograms.clear(gaps, 0, BIN)
         for lane in range(len(features)):
             column = tree.bins.features[features[lane]]
             if column.has_gaps and not column.is_categorical:
-                gaps[2 * lane], gaps[2 * lane + 1] = bins[column.n_codes * BIN + 2 * lane], bins[column.n_codes * BIN + 2 * lane + 1]
+                gaps[2 * lane], gaps[2 * lane + 1] = (
+                    bins[column.n_codes * BIN + 2 * lane],
+                    bins[column.n_codes * BIN + 2 * lane + 1],
+                )
         scan_cuts(objective, node, bins, gaps, findings, first)
         for lane in range(len(features)):
             column = tree.bins.features[features[lane]]
@@ -170,7 +185,11 @@ def _take_cut(tree: Booster, node: Record, bins: Array, cut: int, gaps_left: boo
         node.left_G, node.left_H = node.left_G + bins[code * BIN], node.left_H + bins[code * BIN + 1]
     while high < column.n_codes and bins[high * BIN] == 0 and bins[high * BIN + 1] == 0:
         high += 1
-    node.kind, node.cut, node.threshold = THRESHOLD, column.n_codes - 1, tree.bins.threshold_between(node.feature, low, high)
+    node.kind, node.cut, node.threshold = (
+        THRESHOLD,
+        column.n_codes - 1,
+        tree.bins.threshold_between(node.feature, low, high),
+    )
     if high < column.n_codes:
         node.cut = tree.bins.last_code_within(node.feature, low, high, node.threshold)
         node.threshold = tree.bins.edges[column.first + node.cut] if len(tree.bins.edges) else node.threshold
@@ -208,13 +227,16 @@ def _release(tree: Booster, node: Record) -> None:
 def _choose_split(tree: Booster, groups: Groups, objective: Objective, index: int, findings: Array) -> None:
     """Let a searched node wait for its turn, with its histogram if that will serve and there is room."""
     node, state, best, top = tree.nodes[index], tree.state[0], NONE, tree.nodes[index].score
-    for column in range(len(groups.features) if node.H >= 2 * node.least else 0):
+    for column in range(len(groups.features) if 2 * node.least <= node.H else 0):
         if findings[SCORE, column] > top + 1e-12 * abs(top) and findings[N_CUTS, column]:
             best, top = column, findings[SCORE, column]
     node.gain = top - node.score
     is_split = best != NONE and node.gain >= objective.gamma
     if is_split:
-        node.feature, bins = groups.features[best], tree.slots[node.slot, groups.starts[best // LANES] + 2 * (best % LANES) :]
+        node.feature, bins = (
+            groups.features[best],
+            tree.slots[node.slot, groups.starts[best // LANES] + 2 * (best % LANES) :],
+        )
         if tree.bins.features[node.feature].is_categorical:
             _take_subset(tree, objective, index, bins, int64(findings[CUT, best]))
         else:
@@ -227,7 +249,12 @@ def _choose_split(tree: Booster, groups: Groups, objective: Objective, index: in
 @step
 def _settle(node: Record, objective: Objective, G: float, H: float) -> None:
     best_step = objective.best_step(node, splat(G), splat(H))
-    node.G, node.H, node.step, node.score = G, H, largest(best_step), largest(objective.score(splat(G), splat(H), best_step))
+    node.G, node.H, node.step, node.score = (
+        G,
+        H,
+        largest(best_step),
+        largest(objective.score(splat(G), splat(H), best_step)),
+    )
 
 
 @step
@@ -251,7 +278,11 @@ def _search(team: Team, tree: Booster, groups: Groups, objective: Objective, see
 def _partition(shard: int, worker: int, tree: Booster, index: int, is_last: bool) -> None:
     """Send a shard's rows to the children; where those are leaves, just note each row's."""
     node, spans, codes, branches = tree.nodes[index], tree.spans[shard], tree.bins.by_column, tree.branches
-    rows, target, leaves = tree.rows[_layer(node.depth), spans[index, 0] : spans[index, 1]], tree.rows[_layer(node.depth + 1)], tree.leaves
+    rows, target, leaves = (
+        tree.rows[_layer(node.depth), spans[index, 0] : spans[index, 1]],
+        tree.rows[_layer(node.depth + 1)],
+        tree.leaves,
+    )
     cells, row_step, first_child = codes.cells[node.feature * codes.column_step :], codes.row_step, node.left
     left, right, n_ahead = spans[index, 0], spans[index, 1] - 1, len(rows) - LOOKAHEAD if node.depth > 1 else 0
     for i in range(len(rows)):
@@ -288,7 +319,9 @@ def _split(team: Team, tree: Booster, objective: Objective, index: int) -> None:
     node, state = tree.nodes[index], tree.state[0]
     n_codes = tree.bins.features[node.feature].n_codes
     for code in range(n_codes):
-        tree.branches[code] = bit_set_branch(tree.words[index], 0, code) if node.kind == BIT_SET else int64(code > node.cut)
+        tree.branches[code] = (
+            bit_set_branch(tree.words[index], 0, code) if node.kind == BIT_SET else int64(code > node.cut)
+        )
     tree.branches[n_codes] = node.gap
     _add_children(tree, objective, index)
     left, right, is_last = tree.nodes[node.left], tree.nodes[node.left + 1], node.depth + 1 == tree.shape.max_depth
@@ -373,7 +406,9 @@ def write(nodes: Array, words: Array, features: Array, out: Nodes, first: int, f
         node, at, is_leaf = nodes[index], first + index, nodes[index].left == NONE
         out.value[at, 0], out.weight[at], out.n_rows[at] = node.step * units[0], node.H * units[1], node.n_rows
         out.impurity[at] = -node.score * units[2] / out.weight[at] if out.weight[at] > 0 else 0.0
-        out.feature[at], out.left[at], out.right[at] = (-1, -1, -1) if is_leaf else (node.feature, node.left, node.left + 1)
+        out.feature[at], out.left[at], out.right[at] = (
+            (-1, -1, -1) if is_leaf else (node.feature, node.left, node.left + 1)
+        )
         out.kind[at], out.gap[at], out.threshold[at] = (0, 0, 0.0) if is_leaf else (node.kind, node.gap, node.threshold)
         if not is_leaf and node.kind == BIT_SET:
             out.threshold[at] = n_words

@@ -53,7 +53,11 @@ def spread(routes: Routes, X: Matrix, visits: Visits, node: int, top: int, weigh
         return -1
     for visit in items[spans[node, 0] : spans[node, 1]]:
         taken = branch_of_row(routes, 0, node, X, visit.row)
-        first, stop = (children.start, children.stop) if taken == NO_CHILD else (children.start + taken, children.start + taken + 1)
+        first, stop = (
+            (children.start, children.stop)
+            if taken == NO_CHILD
+            else (children.start + taken, children.start + taken + 1)
+        )
         for child in range(first, stop):
             if taken != NO_CHILD or shares[child] > 0:
                 copy = items[spans[child, 1]]
@@ -109,7 +113,11 @@ class Trial(NamedTuple):
                 for k in range(len(line)):
                     line[k] = output[k] + (visit.share if opens else -visit.share) * (line[k] - self.value[node, k])
             old, new, weight = self.loss(visit.row, output), self.loss(visit.row, line), self.weights[visit.row]
-            before, after, squares = before + weight * old, after + weight * new, squares + weight * (new * new - old * old)
+            before, after, squares = (
+                before + weight * old,
+                after + weight * new,
+                squares + weight * (new * new - old * old),
+            )
             for k in range(len(line) * commits):
                 output[k] = line[k]
         return before, after, squares

@@ -130,7 +130,9 @@ def store_pairs(typing_context: Any, array: Any, index: Any, first: Any, second:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         pointer = as_vector(builder, address(context, builder, signature, arguments, 2 * LANES), 2 * LANES)
         picks = ir.Constant(ir.VectorType(I32, 2 * LANES), [i // 2 + i % 2 * LANES for i in range(2 * LANES)])
-        builder.store(builder.fptrunc(builder.shuffle_vector(*arguments[2:], picks), pointer.type.pointee), pointer, align=1)
+        builder.store(
+            builder.fptrunc(builder.shuffle_vector(*arguments[2:], picks), pointer.type.pointee), pointer, align=1
+        )
 
     return types.void(array, index, first, second), generate
 

@@ -12,7 +12,23 @@ import numpy as np
 from numba import uint64
 
 from .compiler import Array, kernel, step
-from .lanes import LANES, Lanes, absolute, exp, lane_numbers, largest, load, log, maximum, minimum, running_sum, splat, store, store_pairs, where
+from .lanes import (
+    LANES,
+    Lanes,
+    absolute,
+    exp,
+    lane_numbers,
+    largest,
+    load,
+    log,
+    maximum,
+    minimum,
+    running_sum,
+    splat,
+    store,
+    store_pairs,
+    where,
+)
 from .machine import stack_array
 from .parallel import Team, parallel_for
 from .random import draw_share
@@ -148,7 +164,11 @@ def _differentiate(block: int, worker: int, loss: Any, scores: Array, rows: Rows
         slope, curvature = slope * weight, curvature * weight
         slopes, curvatures = slopes + absolute(slope), curvatures + curvature
         store_pairs(rows.pairs, 2 * row, slope * (1.0 / units[0]), curvature * (1.0 / units[1]))
-    rows.sums[block, LOSS], rows.sums[block, SLOPE], rows.sums[block, CURVATURE] = _total(losses), _total(slopes), _total(curvatures)
+    rows.sums[block, LOSS], rows.sums[block, SLOPE], rows.sums[block, CURVATURE] = (
+        _total(losses),
+        _total(slopes),
+        _total(curvatures),
+    )
 
 
 @step

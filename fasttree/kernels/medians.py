@@ -188,7 +188,11 @@ class MedianCuts(NamedTuple):
             if place + stride < n:
                 more_weight, more_amount = self.side(place + stride, left, both)
                 if weight_below + more_weight < 0.5 * weight:
-                    place, weight_below, amount_below = place + stride, weight_below + more_weight, amount_below + more_amount
+                    place, weight_below, amount_below = (
+                        place + stride,
+                        weight_below + more_weight,
+                        amount_below + more_amount,
+                    )
             stride >>= 1
         median = self.targets[place]
         return amount - 2.0 * amount_below - median * (weight - 2.0 * weight_below), median

@@ -106,7 +106,11 @@ class Multiway(NamedTuple):
             if count == 0:
                 return -1
             least_gain = total / count - (GAIN_SLACK if self.rule == RELEASE_8 else TIE)
-        scores, best, top = self.scores[GAIN if self.rule == BY_GAIN else RATIO], -1, 0.0 if self.rule == RELEASE_8 else OUT
+        scores, best, top = (
+            self.scores[GAIN if self.rule == BY_GAIN else RATIO],
+            -1,
+            0.0 if self.rule == RELEASE_8 else OUT,
+        )
         for feature in range(n_features):
             if gains[feature] > OUT and gains[feature] >= least_gain and scores[feature] > top + self.tolerance():
                 best, top = feature, scores[feature]
@@ -154,7 +158,10 @@ class Multiway(NamedTuple):
         least = self.least_side(known)
         if n_known < 2 or (self.rule == RELEASE_8 and n_known < 2 * least - TOLERANCE):
             return OUT, 0.0
-        values, codes = search.bins.values[search.bins.features[feature].first :], search.buffers.code_at[SPARE * SLOT :]
+        values, codes = (
+            search.bins.values[search.bins.features[feature].first :],
+            search.buffers.code_at[SPARE * SLOT :],
+        )
         nearness, margin = NEIGHBOURHOOD * self.blur[feature], self.tolerance() * weight
         best, best_left, n_cuts, done = 0.0 if self.rule == RELEASE_8 else OUT, 0.0, 0, 0
         while done < n_known:
@@ -171,7 +178,9 @@ class Multiway(NamedTuple):
             best -= math.log2(max(n_cuts, 1))
             if best < margin:
                 return OUT, 0.0
-        return best / weight, _bits(best_left, weight) + _bits(known - best_left, weight) + _bits(weight - known, weight)
+        return best / weight, _bits(best_left, weight) + _bits(known - best_left, weight) + _bits(
+            weight - known, weight
+        )
 
     @step
     def threshold(self, search: Search, next_code: int) -> float:

@@ -9,7 +9,7 @@ from numba import int64
 
 from .compiler import Array, Record, step
 from .histograms import BIN
-from .lanes import LANES, Lanes, absolute, largest, load, load_pairs, maximum, minimum, splat, store, where
+from .lanes import Lanes, absolute, largest, load, load_pairs, maximum, minimum, splat, store, where
 from .machine import stack_array
 from .sorting import sort_by
 
@@ -63,8 +63,12 @@ def scan_cuts(objective: Objective, node: Record, bins: Array, gaps: Array, find
             more_G, more_H = load_pairs(bins, j * BIN)
             G, H = G + more_G, H + more_H
             score, divisor = objective.score_cut(node, G, H, directions)
-            is_better = (H >= least) & (H <= most) & (cut < n_cuts) & (score * per > best * divisor)
-            best, per, best_cut = where(is_better, score, best), where(is_better, divisor, per), where(is_better, cut + gaps_left * n_bins, best_cut)
+            is_better = (least <= H) & (most >= H) & (cut < n_cuts) & (score * per > best * divisor)
+            best, per, best_cut = (
+                where(is_better, score, best),
+                where(is_better, divisor, per),
+                where(is_better, cut + gaps_left * n_bins, best_cut),
+            )
             cut += 1.0
     is_left = best_cut >= max(n_bins, 1)
     store(findings, (SCORE, first), best / per)

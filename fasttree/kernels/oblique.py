@@ -46,12 +46,18 @@ class ObliqueCuts(NamedTuple):
     @step
     def of(self, worker: int) -> ObliqueCuts:
         X, eligible, drawn, statistics, design, positions, sides = self
-        return ObliqueCuts(X, eligible, drawn[worker], statistics[worker], design[worker], positions[worker], sides[worker])
+        return ObliqueCuts(
+            X, eligible, drawn[worker], statistics[worker], design[worker], positions[worker], sides[worker]
+        )
 
     @step
     def find(self, search: Search) -> None:
         node = search.node
-        if node.size < FEWEST_ROWS or len(self.eligible) < 2 or node.gain >= node.weight * node.impurity - search.tolerance:
+        if (
+            node.size < FEWEST_ROWS
+            or len(self.eligible) < 2
+            or node.gain >= node.weight * node.impurity - search.tolerance
+        ):
             return
         n_rows = min(int64(node.size), FIT_ROWS)
         n_terms = self.pick_terms(search, n_rows)
@@ -74,7 +80,10 @@ class ObliqueCuts(NamedTuple):
         pivot, n_eligible = samples[draw_below(seed, -1, len(samples))], len(self.eligible)
         for i in range(n_rows):
             sample = samples[i * len(samples) // n_rows]
-            self.design[i * LINE], self.design[i * LINE + LINE - 1] = 1.0, search.rules.targets.is_high(sample, pivot, search.centre)
+            self.design[i * LINE], self.design[i * LINE + LINE - 1] = (
+                1.0,
+                search.rules.targets.is_high(sample, pivot, search.centre),
+            )
         wanted, n = min(n_eligible, 2 * search.limits.max_features), 0
         for k in range(n_eligible):  # each is drawn with the chance that fills the remaining places
             if draw_below(seed, k, n_eligible - k) < wanted:
@@ -122,7 +131,10 @@ class ObliqueCuts(NamedTuple):
                 while at and notes[at - 1] > feature:
                     notes[at], coefficients[at], at = notes[at - 1], coefficients[at - 1], at - 1
                 notes[at], coefficients[at], n = feature, coefficient, n + 1
-                length, boundary = math.hypot(length, coefficient), boundary + coefficient * self.statistics[MEAN, feature]
+                length, boundary = (
+                    math.hypot(length, coefficient),
+                    boundary + coefficient * self.statistics[MEAN, feature],
+                )
         length = math.copysign(length, coefficients[0])
         for k in range(n):
             coefficients[k] /= length
@@ -159,7 +171,9 @@ class ObliqueCuts(NamedTuple):
             x = self.positions[i]
             self.sides[samples[i].row] = int64(x > node.threshold) if x == x else gap_code
         sides = Matrix(self.sides, 1, 0)
-        along = Search(node, notes, samples, sides, bins, rules, limits, tally, buffers, n_channels, centre, min_weight, tolerance)
+        along = Search(
+            node, notes, samples, sides, bins, rules, limits, tally, buffers, n_channels, centre, min_weight, tolerance
+        )
         return rules.missing.divide(along, pool, first_child, Cut(1, gap_code - (node.gap == GAP_LEFT)))
 
 

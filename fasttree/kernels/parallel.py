@@ -77,9 +77,7 @@ def _define_entry(context: Any, module: Any, task: Any, frame_type: Any) -> Any:
     builder = ir.IRBuilder(entry.append_basic_block())
     frame = builder.inttoptr(entry.args[0], frame_type.as_pointer())
     shared = cgutils.unpack_tuple(builder, builder.load(cgutils.gep_inbounds(builder, frame, 0, 1)))
-    status, _ = context.call_internal_no_propagate(
-        builder, task.fndesc, task.signature, [*entry.args[1:], *shared]
-    )
+    status, _ = context.call_internal_no_propagate(builder, task.fndesc, task.signature, [*entry.args[1:], *shared])
     with cgutils.if_unlikely(builder, status.is_error):
         builder.store(I64(1), cgutils.gep_inbounds(builder, frame, 0, 0))
     builder.ret_void()

@@ -69,7 +69,12 @@ class Pessimist(NamedTuple):
     def charge_raised(self, node: int, branch: int, top: int) -> tuple[float, int]:
         """What a branch would be charged with all the node's rows (-1 for lack of room), and the work done."""
         spans, pending, total, work, n = self.visits.spans, self.pending, 0.0, 0, 1
-        spans[branch, 0], spans[branch, 1], pending[0, NODE], pending[0, TOP] = spans[node, 0], spans[node, 1], branch, top
+        spans[branch, 0], spans[branch, 1], pending[0, NODE], pending[0, TOP] = (
+            spans[node, 0],
+            spans[node, 1],
+            branch,
+            top,
+        )
         while n:
             n -= 1
             node, top = pending[n, NODE], pending[n, TOP]

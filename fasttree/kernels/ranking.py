@@ -69,7 +69,9 @@ def rank_block(block: int, X: Matrix, n_rows: int, ladders: Ladders, keys: Matri
                 key = climb(ladders.rungs, start, 2, value)
             else:
                 key = climb(ladders.rungs, start, n_levels, value) if n_levels else int64(value) + 1
-            keys.cells[uint64((row - origin) * keys.row_step + column * keys.column_step)] = choose(value != value, -1, key)
+            keys.cells[uint64((row - origin) * keys.row_step + column * keys.column_step)] = choose(
+                value != value, -1, key
+            )
             has_gaps |= value != value
     return has_gaps
 

@@ -22,7 +22,10 @@ from .ranking import Ladders, find_test, rank_block
 
 MAX_NODES, GAP_KEY, TABLE = 256, 255, 32  # a table has a bit for each key
 # Keys from `first` to `first + span`, counted round the byte, go `inside`. A set's keys are in `table`, else -1.
-TEST = np.dtype([("column", "i4"), ("table", "i4"), *((name, "u1") for name in ("node", "first", "span", "inside", "outside"))], align=True)
+TEST = np.dtype(
+    [("column", "i4"), ("table", "i4"), *((name, "u1") for name in ("node", "first", "span", "inside", "outside"))],
+    align=True,
+)
 I8 = ir.IntType(8)
 
 
@@ -74,13 +77,20 @@ def _move_rows(context: Any, builder: Any, at_type: Any, arguments: Any, is_insi
     pointer = as_vector(builder, builder.gep(data, [arguments[1]]), width)
     node, inside, outside = (broadcast(builder, number, width) for number in arguments[2:])
     at = builder.load(pointer, align=1)
-    builder.store(builder.select(builder.icmp_unsigned("==", at, node), builder.select(is_inside, inside, outside), at), pointer, align=1)
+    builder.store(
+        builder.select(builder.icmp_unsigned("==", at, node), builder.select(is_inside, inside, outside), at),
+        pointer,
+        align=1,
+    )
 
 
 @intrinsic
 def _send_by_range(typing_context: Any, keys: Any, index: Any, first: Any, span: Any, at: Any, *rest: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        offsets = builder.sub(_load_block(context, builder, signature, arguments, BLOCK_ROWS), broadcast(builder, arguments[2], BLOCK_ROWS))
+        offsets = builder.sub(
+            _load_block(context, builder, signature, arguments, BLOCK_ROWS),
+            broadcast(builder, arguments[2], BLOCK_ROWS),
+        )
         is_inside = builder.icmp_unsigned("<=", offsets, broadcast(builder, arguments[3], BLOCK_ROWS))
         numbers = [builder.extract_value(arguments[5], k) for k in range(3)]
         _move_rows(context, builder, at, [arguments[4], I32(0), *numbers], is_inside, BLOCK_ROWS)
@@ -92,7 +102,9 @@ def _look_up(builder: Any, table: Any, indices: Any) -> Any:
     """Lane by lane, which LLVM turns into one byte shuffle where the CPU has it."""
     found = ir.Constant(indices.type, ir.Undefined)
     for lane in map(I32, range(TABLE)):
-        found = builder.insert_element(found, builder.extract_element(table, builder.extract_element(indices, lane)), lane)
+        found = builder.insert_element(
+            found, builder.extract_element(table, builder.extract_element(indices, lane)), lane
+        )
     return found
 
 
@@ -114,7 +126,12 @@ def _send_by_table(typing_context: Any, keys: Any, index: Any, table: Any, at: A
 
 @step
 def _sum_block(block: int, worker: int, program: Program, starts: Array, value: Array, batch: Batch) -> None:
-    keys, sums, at, origin = batch.keys[worker], batch.sums[worker], stack_array(BLOCK_ROWS, np.uint8), block * BLOCK_ROWS
+    keys, sums, at, origin = (
+        batch.keys[worker],
+        batch.sums[worker],
+        stack_array(BLOCK_ROWS, np.uint8),
+        block * BLOCK_ROWS,
+    )
     out = batch.out[origin : origin + BLOCK_ROWS]
     rank_block(block, batch.X, len(batch.out), batch.ladders, Matrix(keys, 1, BLOCK_ROWS), origin)
     for row in range(len(out)):
@@ -129,7 +146,9 @@ def _sum_block(block: int, worker: int, program: Program, starts: Array, value: 
                 _send_by_range(keys, column, test.first, test.span, at, test.node, test.inside, test.outside)
                 continue
             for row in range(0, BLOCK_ROWS, TABLE):
-                _send_by_table(keys, column + row, program.tables[test.table], at, row, test.node, test.inside, test.outside)
+                _send_by_table(
+                    keys, column + row, program.tables[test.table], at, row, test.node, test.inside, test.outside
+                )
         for k in range(value.shape[1]):
             line, own = sums[(tree * value.shape[1] + k) % out.shape[1]], value[starts[tree, 0] :, k]
             for row in range(BLOCK_ROWS):

@@ -60,7 +60,9 @@ def _arrive(ask: Question, trail: Trail, tree: int, level: int, node: int, first
             store(trail.below, (level, k, q, 0), load(trail.product, (level, q, 0)) * value)
     if feature >= 0:
         for lane in range(LANES):
-            trail.taken[level, lane] = branch(routes, tree, node, ask.X.at(min(first_row + lane, len(ask.out) - 1), feature))
+            trail.taken[level, lane] = branch(
+                routes, tree, node, ask.X.at(min(first_row + lane, len(ask.out) - 1), feature)
+            )
 
 
 @step
@@ -75,7 +77,11 @@ def _go_down(ask: Question, trail: Trail, level: int, parent: int, child: int, t
     for q in range(len(ask.points)):
         factor = rows * ask.points[q] + (1.0 - ask.points[q]) * trail.weights[level]
         store(trail.inverse, (level, q, 0), 1.0 / maximum(factor, 1e-150))
-        store(trail.product, (level, q, 0), load(trail.product, (level - 1, q, 0)) * load(trail.inverse, (earlier, q, 0)) * factor)
+        store(
+            trail.product,
+            (level, q, 0),
+            load(trail.product, (level - 1, q, 0)) * load(trail.inverse, (earlier, q, 0)) * factor,
+        )
 
 
 @step

@@ -57,7 +57,10 @@ def pack_model(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
 def _unpack_trees(arrays: dict[str, Array], schema: Schema) -> Trees:
     nodes, starts = Nodes._make(arrays[name] for name in Nodes._fields), arrays["starts"]
     for name, array, dtype in zip(Nodes._fields, nodes, DTYPES, strict=True):
-        require(array.dtype == dtype and array.ndim == 1 + (name in ("value", "terms", "coefficients")), f"{name} has the wrong type")
+        require(
+            array.dtype == dtype and array.ndim == 1 + (name in ("value", "terms", "coefficients")),
+            f"{name} has the wrong type",
+        )
         require(name == "categories" or len(array) == len(nodes.feature), f"{name} has the wrong length")
     require(starts.dtype == np.int64 and starts.shape[1:] == (2,) and len(starts) > 1, "there are no trees")
     is_rising = (starts[1:, 0] > starts[:-1, 0]).all() and (starts[1:, 1] >= starts[:-1, 1]).all()
@@ -70,7 +73,9 @@ def _unpack_trees(arrays: dict[str, Array], schema: Schema) -> Trees:
     trees = Trees(nodes, starts)
     n_codes = np.array([schema.n_codes(j) if schema.categories.get(j, True) else -1 for j in range(schema.n_features)])
     is_term = np.append(n_codes == 0, True)
-    is_inside = nodes.terms.shape == nodes.coefficients.shape and ((nodes.terms >= -1) & (nodes.terms < len(n_codes))).all()
+    is_inside = (
+        nodes.terms.shape == nodes.coefficients.shape and ((nodes.terms >= -1) & (nodes.terms < len(n_codes))).all()
+    )
     require(is_inside and is_term[nodes.terms].all(), "an oblique term is out of range")
     node = structure.find_fault(trees.nodes, trees.starts, n_codes, np.zeros(len(nodes.feature), bool))
     require(node < 0, f"node {node} has an index out of range or an impossible test")
@@ -83,7 +88,9 @@ def unpack_model(header: dict[str, Any], arrays: dict[str, Array]) -> Model:
     require(all(isinstance(x, np.ndarray) and len(x) for x in outputs), "the classes are not a list")
     base = from_plain(header["base"])
     is_sound = isinstance(base, np.ndarray) and base.dtype == np.float64 and len(base) and np.isfinite(base).all()
-    require(header["link"] == "identity" if base is None else is_sound and header["link"] in LINKS, "the link is unknown")
+    require(
+        header["link"] == "identity" if base is None else is_sound and header["link"] in LINKS, "the link is unknown"
+    )
     records = {name: from_plain(x) for name, x in header["records"].items()}
     records |= {name.removeprefix("records/"): x for name, x in arrays.items() if name.startswith("records/")}
     return Model(schema, _unpack_trees(arrays, schema), classes, records, base, header["link"])

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from ..data.schema import Schema
 from ..data.tables import MatrixTable, Table, as_matrix
 from ..kernels import packed, ranking, shallow
-from ..kernels.binning import Matrix
+from ..kernels.binning import BLOCK_ROWS, Matrix
 from ..kernels.compiler import Array, frozen
 from ..kernels.ladder import count_levels, make_ladder, rounded_down
 from ..kernels.nodes import BIT_SET
@@ -43,11 +44,16 @@ class Ranks:
         features, firsts, counts = np.unique(tests["feature"][cells], return_index=True, return_counts=True)
         tests["bound"][cells] = np.arange(1, len(cells) + 1) - np.repeat(firsts, counts)
         self.tests, self.features, self.most_cuts = tests, features.astype(np.int64), int(counts.max(initial=0))
-        self.most_finite_cuts = int(np.bincount(tests["feature"][cells], tests["threshold"][cells] < np.inf).max(initial=0))
+        self.most_finite_cuts = int(
+            np.bincount(tests["feature"][cells], tests["threshold"][cells] < np.inf).max(initial=0)
+        )
         self.columns = np.zeros(schema.n_features, np.int64)
         self.columns[features] = np.arange(len(features))
         self._cuts = np.split(tests["threshold"][cells], firsts[1:])
-        self._levels = [0 if j in schema.categories else count_levels(n) for j, n in zip(features.tolist(), counts.tolist(), strict=True)]
+        self._levels = [
+            0 if j in schema.categories else count_levels(n)
+            for j, n in zip(features.tolist(), counts.tolist(), strict=True)
+        ]
         self.is_categorical = np.array(self._levels) == 0
         self._ladders: dict[np.dtype, ranking.Ladders] = {}
 
@@ -138,7 +144,9 @@ class ShallowForest:
         zeros = np.zeros(len(features), np.int64)
         self.byte_ladders = ranking.Ladders(features.astype(np.int64), zeros, zeros, np.empty(0, np.uint8))
         tables = np.zeros((np.count_nonzero(nodes.kind == BIT_SET), shallow.TABLE), np.uint8)
-        self.program = shallow.Program(np.zeros(len(inner), shallow.TEST), np.searchsorted(inner, trees.starts[:, 0]), tables)
+        self.program = shallow.Program(
+            np.zeros(len(inner), shallow.TEST), np.searchsorted(inner, trees.starts[:, 0]), tables
+        )
         self.program.tests["column"] = columns
         n_codes = np.array([schema.n_codes(j) for j in range(schema.n_features)])
         shallow.translate(trees.routes, ranks.tests if ranks else np.empty(0, ranking.TEST), n_codes, self.program)

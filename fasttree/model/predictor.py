@@ -49,7 +49,9 @@ class Predictor:
                 return None
         if (ranks is None) not in self._packed:
             parts = self.trees, self.schema, ranks
-            self._packed[ranks is None] = ShallowForest(*parts) if ShallowForest.suits(*parts) else PackedForest(team, *parts)
+            self._packed[ranks is None] = (
+                ShallowForest(*parts) if ShallowForest.suits(*parts) else PackedForest(team, *parts)
+            )
         return self._packed[ranks is None]
 
     def _walk(self, team: Team, table: Table, recorder_for: Any, skipped: Array = NO_SKIPS) -> None:

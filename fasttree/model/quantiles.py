@@ -14,11 +14,18 @@ from ..kernels.sorting import MAX_DIGIT_BITS
 from .file import require
 from .fitted import Model
 
-RECORDS = {"sample_targets": np.float64, "sample_weights": np.float64, "leaf_members": np.uint32, "leaf_starts": np.int64}
+RECORDS = {
+    "sample_targets": np.float64,
+    "sample_weights": np.float64,
+    "leaf_members": np.uint32,
+    "leaf_starts": np.int64,
+}
 ROWS_PER_CALL = 4096
 
 
-def keep_samples(model: Model, table: Table, targets: Array, weights: Array | None, n_jobs: int | None) -> dict[str, Array]:
+def keep_samples(
+    model: Model, table: Table, targets: Array, weights: Array | None, n_jobs: int | None
+) -> dict[str, Array]:
     if targets.ndim > 1:
         raise ValueError("keep_samples is not supported with several outputs")
     order = np.argsort(targets, kind="stable")
@@ -26,14 +33,23 @@ def keep_samples(model: Model, table: Table, targets: Array, weights: Array | No
     members = np.concatenate([np.argsort(column, kind="stable").astype(np.uint32) for column in leaves.T])
     leaves += model.trees.starts[:-1, 0]
     starts = np.append(0, np.bincount(leaves.reshape(-1), minlength=model.trees.starts[-1, 0]).cumsum())
-    return dict(zip(RECORDS, (targets[order], np.ones(len(order)) if weights is None else weights[order], members, starts), strict=True))
+    return dict(
+        zip(
+            RECORDS,
+            (targets[order], np.ones(len(order)) if weights is None else weights[order], members, starts),
+            strict=True,
+        )
+    )
 
 
 def check_samples(model: Model) -> None:
     if not RECORDS.keys() & model.records.keys():
         return
     targets, weights, members, starts = arrays = [model.records[name] for name in RECORDS]
-    require(all(x.dtype == dtype and x.ndim == 1 for x, dtype in zip(arrays, RECORDS.values(), strict=True)), "the kept samples have the wrong type")
+    require(
+        all(x.dtype == dtype and x.ndim == 1 for x, dtype in zip(arrays, RECORDS.values(), strict=True)),
+        "the kept samples have the wrong type",
+    )
     is_rising = len(starts) == model.trees.starts[-1, 0] + 1 and starts[0] == 0 and (starts[1:] >= starts[:-1]).all()
     is_inside = is_rising and starts[-1] == len(members) and members.max() < len(targets) == len(weights)
     require(is_inside and (weights > 0).all() and weights.max() < 1e200, "a kept sample is out of range")
@@ -52,7 +68,11 @@ def predict_quantiles(model: Model, table: Table, wanted: Any, n_jobs: int | Non
         leaves = model.predictor.find_leaves(table.take(rows), n_jobs) + model.trees.starts[:-1, 0]
         with gather_team(n_jobs, 20 * leaves.size) as team:
             n = team.n_threads
-            room = np.zeros((n, n_known)), np.empty((n, 2, n_known + 1), np.uint64), np.empty((n, 1 << MAX_DIGIT_BITS), np.uint32)
+            room = (
+                np.zeros((n, n_known)),
+                np.empty((n, 2, n_known + 1), np.uint64),
+                np.empty((n, 1 << MAX_DIGIT_BITS), np.uint32),
+            )
             known = quantiles.Neighbours._make([*(frozen(model.records[name]) for name in RECORDS), *room])
             quantiles.find_quantiles(team, known, leaves, ascending, out[first:])
     return out[:, places.reshape(levels.shape)]

@@ -87,7 +87,9 @@ class Tree(Trees):
     weight = weighted_n_node_samples = _array("weight", "The training weight that reached each node.")
     impurity = _array("impurity", "Each node's impurity, by the criterion.")
     n_rows = n_node_samples = _array("n_rows", "The training rows that reached each node, whole or in part.")
-    kind = _array("kind", "What each node tests: 0 a threshold, 1 or 2 a set, 3 a branch per category, 4 a sum of terms.")
+    kind = _array(
+        "kind", "What each node tests: 0 a threshold, 1 or 2 a set, 3 a branch per category, 4 a sum of terms."
+    )
     terms = _array("terms", "(nodes, width): the features that an oblique node sums, padded with -1.")
     coefficients = _array("coefficients", "(nodes, width): what each of `terms` is multiplied by.")
     gap = _array("gap", "Where a gap goes: 0 left, 1 right, 2 down every branch.")
