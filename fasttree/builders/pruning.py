@@ -14,6 +14,7 @@ from ..kernels.compiler import Array, frozen
 from ..kernels.nodes import Nodes
 from ..model.trees import Tree
 from .growth import enlarged
+from .measures import entropy_of, gini_of
 from .plans import Examples
 
 NODES_PER_CALL = 4096  # so that Ctrl-C gets through
@@ -34,15 +35,6 @@ def _reachable_part(nodes: Nodes) -> Tree:
 
 def cut(tree: Tree, is_cut: Array) -> Tree:
     return _reachable_part(tree.nodes._replace(feature=np.where(is_cut, np.int32(-1), tree.feature)))
-
-
-def entropy_of(shares: Array) -> Array:
-    """In bits, along the last axis."""
-    return 0.0 - (shares * np.log2(np.where(shares > 0, shares, 1.0))).sum(axis=-1)
-
-
-def gini_of(shares: Array) -> Array:
-    return (shares * (1 - shares)).sum(axis=-1)
 
 
 def collapse(tree: Tree) -> Tree:

@@ -67,7 +67,7 @@ def read_numbers(values: Any, n_rows: int | None, name: str) -> Array:
     return array
 
 
-def read_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight") -> Array | None:
+def read_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight", may_vanish: bool = False) -> Array | None:
     if sample_weight is None:
         return None
     is_scalar = isinstance(sample_weight, int | float | np.number)
@@ -75,7 +75,7 @@ def read_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight") -
     if weights.min() < 0:
         row = int(np.argmax(weights < 0))
         raise ValueError(f"{name} must not be negative, but is {weights[row]} in row {row}")
-    if weights.max() == 0:
+    if weights.max() == 0 and not may_vanish:
         raise ValueError(f"{name} is zero in every row; at least one weight must be a non-zero number")
     return weights
 

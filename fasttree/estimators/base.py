@@ -140,7 +140,7 @@ class Estimator:
     @property
     def _model(self) -> Model:
         try:
-            return vars(self)["_fitted"]
+            return self.__dict__["_fitted"]
         except KeyError:
             raise _not_fitted(f"This {type(self).__name__} is not fitted yet; call fit first.") from None
 
@@ -158,7 +158,15 @@ class Estimator:
     def _votes(self, model: Model | None = None) -> bool:
         return False
 
+    def _one_row(self, X: Any) -> tuple[Array, int] | None:
+        """The short way for a single NumPy row: its outputs and the place of the largest."""
+        if type(X) is np.ndarray and X.ndim == 2 and len(X) == 1 and not self._votes():
+            return self._model.pinned.predict(X)
+        return None
+
     def _outputs(self, X: Any) -> Array:
+        if found := self._one_row(X):
+            return found[0]
         return self._model.outputs(self._encode(X), self._n_jobs(), self._votes())
 
     def _n_jobs(self) -> int | None:
@@ -239,6 +247,12 @@ class Estimator:
         if model.classes is not None and model.base is None:
             n_values = sum(map(len, model.classes)) if model.n_outputs > 1 else len(model.classes)
             require(model.width == n_values, "the values do not fit the classes")
+
+
+def fitted_model(estimator: Any) -> Model:
+    if not isinstance(estimator, Estimator):
+        raise TypeError(f"model must be a fitted fasttree estimator, but is a {type(estimator).__name__}")
+    return estimator._model
 
 
 def _storable(value: Any) -> Any:

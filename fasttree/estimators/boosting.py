@@ -84,13 +84,16 @@ class GradientBoosting(Ensemble):
     def _loss(self, n_classes: int) -> Loss:
         raise NotImplementedError
 
+    def _held_out_share(self) -> float | None:
+        return self.validation_fraction or (USUAL_VALIDATION_FRACTION if self.early_stopping_rounds else None)
+
     def _fit(self, training: Training, held_out: Examples | None = None) -> Self:
         loss, peers, checkpoint = self._loss(training.target.n_classes), training.peers, Checkpoint(self, training)
         plan, earlier = self._plan(training.schema, loss), self._earlier_model()
         peers.together(lambda: loss.check_targets(training.whole_target.values))
         seed = checkpoint.seed(int(earlier.records["seed"]) if earlier else draw_seed(self.random_state))
-        if held_out is None and (self.early_stopping_rounds or self.validation_fraction):
-            training, held_out = training.hold_out(self.validation_fraction or USUAL_VALIDATION_FRACTION, seed)
+        if held_out is None and (share := self._held_out_share()):
+            training, held_out = training.hold_out(share, seed)
         if earlier:
             self._check_continuation(earlier, training, len(earlier.trees) // earlier.width)
             if earlier.link != loss.link:
@@ -109,7 +112,7 @@ class GradientBoosting(Ensemble):
             rounds = Rounds(team, codes.as_bins(team), scores, plan, seeds, len(start.trees) // start.width)
             watch = peers.together(lambda: held_out and Watch(held_out, start, loss, self.eval_metric, self.n_jobs))
             model = self._boost(start, rounds, watch, checkpoint)
-        return self._adopt(self._best_part(model, seed))
+        return self._adopt(self._best_part(model, {"seed": seed, "has_gaps": training.has_gaps}))
 
     def _boost(self, start: Model, rounds: Rounds, watch: Watch | None, checkpoint: Checkpoint) -> Model:
         names, peers = HISTORIES[: 1 + (watch is not None)], rounds.scores.peers
@@ -144,12 +147,9 @@ class GradientBoosting(Ensemble):
         values = np.array(history) * (-1 if self.eval_metric == "auc" else 1)
         return len(values) - 1 if np.isnan(values).all() else int(np.nanargmin(values))
 
-    def _best_part(self, model: Model, seed: int) -> Model:
+    def _best_part(self, model: Model, records: dict[str, Any]) -> Model:
         """With early stopping, the rounds after the best are dropped."""
-        records, trees = (
-            {name: model.records[name] for name in HISTORIES if name in model.records} | {"seed": seed},
-            model.trees,
-        )
+        records, trees = records | {name: x for name, x in model.records.items() if name in HISTORIES}, model.trees
         if "validation_loss" in records:
             best = self._best_round(records["validation_loss"])
             records |= {"best_iteration": best, "best_score": float(records["validation_loss"][best])}

@@ -66,6 +66,7 @@ class Forest(CartGrowth, Ensemble):
         start = checkpoint.saved or earlier
         trees = self._grow(training, bags, [start.trees] if start else [], checkpoint)
         model = Model(training.schema, trees, training.classes, records)
+        records["has_gaps"] = training.has_gaps
         records |= self._test_out_of_bag(model, training, bags) if self.oob_score else {}
         if getattr(self, "keep_samples", False):
             records |= leaf_quantiles.keep_samples(model, training.table, *training.target[:2], self.n_jobs)

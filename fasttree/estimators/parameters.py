@@ -31,7 +31,7 @@ def is_whole(value: Any) -> bool:
 
 def whole(least: int, most: int | None = None) -> Allowed:
     words = f"an int of at least {least}" if most is None else f"an int from {least} to {most}"
-    return Allowed(words, lambda value: is_whole(value) and least <= value <= (most or math.inf))
+    return Allowed(words, lambda value: is_whole(value) and least <= value <= (math.inf if most is None else most))
 
 
 def real(interval: str) -> Allowed:

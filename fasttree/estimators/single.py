@@ -63,7 +63,7 @@ class SingleTree(Estimator):
             tree = self._prune(tree, training, held_out)
         if self.ccp_alpha:
             tree = pruning.Path.of(tree).pruned(self.ccp_alpha)
-        return self._adopt(Model(training.schema, tree, training.classes, records))
+        return self._adopt(Model(training.schema, tree, training.classes, records | {"has_gaps": training.has_gaps}))
 
     def _growth(self, training: Training, **others: Any) -> Growth:
         raise NotImplementedError
@@ -140,9 +140,9 @@ class SingleTree(Estimator):
         return trace_paths(self.tree_, self.apply(X)[:, None])
 
     def _repr_svg_(self) -> str | None:
-        from ..export.svg import draw_svg
+        from ..export.svg import draw_svg  # a notebook's hook, and the one import that points up
 
-        return draw_svg(self._model) if self.__sklearn_is_fitted__() else None
+        return draw_svg(self) if self.__sklearn_is_fitted__() else None
 
     def _check_loaded(self, model: Model) -> None:
         super()._check_loaded(model)

@@ -88,7 +88,10 @@ class Classifier(Estimator):
 
     def predict(self, X: Any) -> Array:
         """Each row's most probable class; of equals, the first in `classes_`."""
-        return label_outputs(self._outputs(X), self._model.classes)
+        classes = self._model.classes
+        if type(classes) is not list and (found := self._one_row(X)):
+            return classes[found[1] : found[1] + 1].copy()
+        return label_outputs(self._outputs(X), classes)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that are predicted right, in every output."""

@@ -43,7 +43,7 @@ class Training:
         if weights is not None and not weights.all():
             self.kept = np.flatnonzero(weights)
             self.table, self.target = self.table.take(self.kept), self.target.take(self.kept)
-        if self.target.weights is not None and (self.target.weights == 1).all():
+        if self.target.weights is not None and self.peers.size == 1 and (self.target.weights == 1).all():
             self.target = self.target._replace(weights=None)
 
     @property
@@ -59,9 +59,9 @@ class Training:
         return Examples(self.table, self.target)
 
     def codes(self, team: Team) -> binning.Codes:
-        if self.whole_codes is None:
-            return binning.encode(team, self.table, self.schema, self.max_bins)
-        return self.whole_codes if self.kept is None else self.whole_codes.take(self.kept)
+        codes = self.whole_codes or binning.encode(team, self.table, self.schema, self.max_bins)
+        self.has_gaps = codes.features["has_gaps"].copy()
+        return codes if self.whole_codes is None or self.kept is None else codes.take(self.kept)
 
     def take(self, rows: Array) -> Training:
         """Some of the rows of positive weight."""

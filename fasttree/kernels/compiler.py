@@ -39,6 +39,10 @@ def kernel(function: Function, **options: Any) -> Function:
     return dispatcher
 
 
+def allocating_kernel(function: Function) -> Function:
+    return kernel(function, _nrt=True)
+
+
 def _keep_loops_rolled(module: Any) -> None:
     """Let LLVM unroll only loops of constant length. Most others run a few times, and unrolling slows them."""
     hint = module.add_metadata(["llvm.loop.unroll.runtime.disable"])

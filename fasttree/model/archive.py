@@ -36,6 +36,8 @@ class ModelFileError(ValueError):
 def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is whole and on the disk."""
     target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise OSError(f"{os.fspath(path)} is a folder or a device, not a file that can be replaced")
     draft = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:12]}.part")
     try:
         with open(draft, "xb") as file:

@@ -11,7 +11,8 @@ from ..kernels import structure
 from ..kernels.compiler import Array
 from ..kernels.nodes import Nodes
 from .archive import ModelFileError
-from .fitted import LINKS, Model
+from .fitted import Model
+from .rows import LINKS
 from .plain import from_plain, to_plain
 from .trees import DTYPES, Trees
 

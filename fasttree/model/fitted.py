@@ -13,9 +13,9 @@ from ..data.tables import Table
 from ..kernels import traversal
 from ..kernels.compiler import Array
 from .predictor import Predictor
+from .rows import PinnedModel
 from .trees import Tree, Trees
 
-LINKS = ("identity", "exp", "logistic", "softmax")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,7 @@ class Model:
     classes: Any  # an array; a list of them for several outputs; None for regression
     records: dict[str, Any] = field(default_factory=dict)  # what else the fit found: arrays and plain values
     base: Array | None = None  # boosted trees are added to this, taking turns at its entries; others are averaged
-    link: str = "identity"  # from such a sum to a prediction: one of `LINKS`
+    link: str = "identity"  # from such a sum to a prediction: one of `rows.LINKS`
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
@@ -42,7 +42,17 @@ class Model:
     def members(self) -> list[Model]:
         """Each tree as a model of its own. A boosted tree holds numbers, whatever the task."""
         classes = self.classes if self.base is None else None
-        return [Model(self.schema, self.trees[t], classes) for t in range(len(self.trees))]
+        return [Model(self.schema, self.trees[t], classes, {"has_gaps": self.has_gaps}) for t in range(len(self.trees))]
+
+    @property
+    def has_gaps(self) -> Array:
+        """Per column, whether training had gaps in it; true where that is unknown."""
+        known = self.records.get("has_gaps")
+        return np.asarray(known, bool) if np.shape(known) == (self.schema.n_features,) else np.ones(self.schema.n_features, bool)
+
+    @functools.cached_property
+    def pinned(self) -> PinnedModel:
+        return PinnedModel(self, votes=False)
 
     @property
     def width(self) -> int:

@@ -1,0 +1,48 @@
+"""Entropy, Gini and gain in plain NumPy, for whatever is not in a hot loop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..kernels.compiler import Array
+
+
+def entropy_of(shares: Array) -> Array:
+    """In bits, along the last axis."""
+    return 0.0 - (shares * np.log2(np.where(shares > 0, shares, 1.0))).sum(axis=-1)
+
+
+def gini_of(shares: Array) -> Array:
+    return (shares * (1 - shares)).sum(axis=-1)
+
+
+class Contingency(NamedTuple):
+    """The weight of each branch and class, and that of the rows in no branch."""
+
+    known: Array
+    gaps: float
+
+    @classmethod
+    def of(cls, branches: Array, classes: Array, weights: Array | None) -> Contingency:
+        """A row's branch is -1 if it has a gap."""
+        shape = int(branches.max()) + 2, int(classes.max()) + 1
+        cells = np.bincount((branches.astype(np.intp) + 1) * shape[1] + classes, weights, shape[0] * shape[1])
+        table = cells.reshape(shape) / cells.sum()
+        return cls(table[1:][table[1:].any(axis=1)], float(table[0].sum()))
+
+    def mean_within(self, impurity: Callable[[Array], Array]) -> float:
+        sizes = self.known.sum(axis=1)
+        return float(sizes @ impurity(self.known / sizes[:, None]) / sizes.sum()) if len(sizes) else np.nan
+
+    def gain(self) -> float:
+        if not len(self.known):
+            return 0.0
+        share = self.known.sum()
+        return max(0.0, float(share * (entropy_of(self.known.sum(axis=0) / share) - self.mean_within(entropy_of))))
+
+    def gain_ratio(self, penalty: float = 0.0) -> float:
+        own = float(entropy_of(np.append(self.known.sum(axis=1), self.gaps)))
+        return (self.gain() - penalty) / own if len(self.known) > 1 else 0.0

@@ -1,0 +1,1 @@
+"""One fit across many processes."""

@@ -1,0 +1,80 @@
+"""Trees as other formats know them: binary tests on one number per column, where a gap goes one way."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..estimators.base import fitted_model
+from ..estimators.parameters import check_parameter, one_of
+from ..kernels.compiler import Array
+from ..kernels.nodes import GAP_BLEND, GAP_LEFT, MULTIWAY, OBLIQUE, THRESHOLD
+from ..model.fitted import Model, pick_classes
+from ..model.rows import category_numbers
+from ..model.trees import Tree
+
+UNANSWERED = -1  # the leaf of a gap that would have to go down every branch; its values are NaN
+
+
+class Test(NamedTuple):
+    """`x <= threshold`, or `x in members`. `yes` and `no` are nodes, or numbers past the last node for further tests."""
+
+    feature: int
+    threshold: float
+    members: list[float] | None
+    gap_passes: bool
+    yes: int
+    no: int
+
+
+def exportable(estimator: Any, format_name: str, gaps: str) -> tuple[Model, Array]:
+    """The model, and what each node adds to the sum."""
+    model = fitted_model(estimator)
+    check_parameter("gaps", gaps, one_of("exact", "nan"))
+    if model.trees.nodes.kind.max() == OBLIQUE:
+        raise ValueError(f"{format_name} cannot express oblique splits (split_axis='oblique')")
+    if isinstance(model.classes, list):
+        raise ValueError(f"{format_name} export does not cover classifiers with several outputs")
+    if not estimator._votes():
+        return model, model.trees.nodes.value
+    if model.predictor.blends:
+        raise ValueError(f"{format_name} cannot express voting='hard' together with missing='fractional'")
+    return model, np.eye(model.width)[pick_classes(model.trees.nodes.value.copy())]
+
+
+class Binariser:
+    def __init__(self, model: Model) -> None:
+        self.schema = model.schema
+        self.numbers = {j: category_numbers(model.schema, j) for j in model.schema.categories}
+
+    def _members(self, j: int, codes: Any, invert: bool = False) -> list[float]:
+        numbers, own_codes = self.numbers[j]
+        return numbers[np.isin(own_codes, codes, invert=invert)].tolist()
+
+    def _alternatives(self, tree: Tree, node: int) -> tuple[list[tuple[float, Any, int]], int]:
+        """Tests to try in turn, each with its child, and where a gap or an unknown category goes."""
+        j, left, gap, threshold = int(tree.feature[node]), int(tree.left[node]), tree.gap[node], tree.threshold[node]
+        if tree.kind[node] == THRESHOLD:
+            return [(float(threshold), None, left), (math.inf, None, left + 1)], UNANSWERED
+        if tree.kind[node] == MULTIWAY:
+            return [(0.0, self._members(j, child - left), child) for child in tree.children(node)], UNANSWERED
+        codes = tree.left_codes(node, self.schema.n_codes(j))
+        sides = [(0.0, self._members(j, codes, bool(side)), left + side) for side in (0, 1) if side != gap]
+        return sides, UNANSWERED if gap == GAP_BLEND else left + int(gap)
+
+    def tests(self, tree: Tree) -> Iterator[tuple[int, Test]]:
+        """Every test with its number, the root's first."""
+        inner, spare = np.flatnonzero(tree.feature >= 0), tree.node_count
+        columns = (x[inner].tolist() for x in (tree.feature, tree.threshold, tree.left, tree.kind, tree.gap))
+        for node, j, threshold, left, kind, gap in zip(inner.tolist(), *columns, strict=True):
+            if kind == THRESHOLD and gap != GAP_BLEND:
+                yield node, Test(j, threshold, None, gap == GAP_LEFT, left, left + 1)
+                continue
+            alternatives, last = self._alternatives(tree, node)
+            numbers = [node, *range(spare, spare + len(alternatives) - 1), last]
+            spare += len(alternatives) - 1
+            for k, (bound, members, child) in enumerate(alternatives):
+                yield numbers[k], Test(j, bound, members, False, child, numbers[k + 1])

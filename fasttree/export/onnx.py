@@ -1,0 +1,96 @@
+"""Models for ONNX: `TreeEnsemble` of ai.onnx.ml 5, which compares in float64."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from ..kernels.compiler import Array
+from ..model.fitted import Model
+from ..optional import need
+from .binary import UNANSWERED, Binariser, Test, exportable
+from .onnx_blends import sum_blends
+from .onnx_graph import Graph
+
+BRANCH_LEQ, BRANCH_MEMBER = 0, 6
+
+
+def _tree_attributes(model: Model, leaf_value: Array, n_targets: int) -> dict[str, Any]:
+    """`leaf_value` has a number for each node, and a last one for `UNANSWERED`."""
+    found: dict[str, list[Any]] = defaultdict(list)
+    binariser = Binariser(model)
+    for t, first in enumerate(model.trees.starts[:-1, 0].tolist()):
+        tree, root = model.trees[t], len(found["nodes_modes"])
+        tests = dict(binariser.tests(tree)) or {-2: Test(0, 0.0, None, False, 0, 0)}  # a lone leaf needs a test too
+        places = {key: root + place for place, key in enumerate(tests)}
+        found["tree_roots"].append(root)
+        for test in tests.values():
+            found["nodes_featureids"].append(test.feature)
+            found["nodes_splits"].append(test.threshold)
+            found["nodes_modes"].append(BRANCH_LEQ if test.members is None else BRANCH_MEMBER)
+            found["nodes_missing_value_tracks_true"].append(int(test.gap_passes))
+            if test.members is not None:  # a set may not be empty, and infinity is no category's number
+                found["membership_values"] += [*(test.members or [math.inf]), math.nan]
+            for way, key in ("true", test.yes), ("false", test.no):
+                found[f"nodes_{way}leafs"].append(int(key not in places))
+                found[f"nodes_{way}nodeids"].append(places.get(key, len(found["leaf_weights"])))
+                if key not in places:
+                    found["leaf_weights"].append(leaf_value[-1 if key == UNANSWERED else first + key])
+                    found["leaf_targetids"].append(t % n_targets)
+    tensors = {"nodes_splits": np.float64, "nodes_modes": np.uint8, "membership_values": np.float64, "leaf_weights": np.float64}
+    return {name: np.array(x, tensors[name]) if name in tensors else x for name, x in found.items()} | {"n_targets": n_targets}
+
+
+def _sum_trees(graph: Graph, X: str, model: Model, values: Array) -> str:
+    """A leaf holds one number there, so for several the trees give their leaves' places in a table."""
+    values = np.vstack([values, np.full(values.shape[1], np.nan)])
+    if values.shape[1] == 1:
+        return graph.add("TreeEnsemble", X, domain="ai.onnx.ml", **_tree_attributes(model, values[:, 0], model.width))
+    is_leaf = np.append(model.trees.nodes.feature < 0, True)
+    attributes = _tree_attributes(model, is_leaf.cumsum() - 1.0, len(model.trees))
+    places = graph.cast(graph.add("TreeEnsemble", X, domain="ai.onnx.ml", **attributes), np.int64)
+    return graph.add("ReduceSum", graph.add("Gather", values[is_leaf], places), np.array([1]), keepdims=0)
+
+
+def _apply_link(graph: Graph, raw: str, link: str) -> str:
+    if link == "logistic":
+        return graph.add("Softmax", graph.add("Mul", raw, np.array([0.0, 1.0])))
+    if link == "exp":
+        return graph.add("Exp", graph.add("Min", raw, np.array(700.0)))
+    return graph.add("Softmax", raw) if link == "softmax" else raw
+
+
+def _pick_labels(graph: Graph, probabilities: str, classes: Array) -> tuple[str, Any]:
+    """The first class that is the most probable up to rounding. Labels other than whole numbers become text."""
+    least = graph.add("Sub", graph.add("ReduceMax", probabilities, np.array([1])), np.array(1e-12))
+    is_best = graph.cast(graph.add("GreaterOrEqual", probabilities, least), np.int32)
+    labels = np.array(classes.tolist())
+    labels = labels.astype(np.int64) if labels.dtype.kind in "biuf" else np.array([*map(str, classes)], object)
+    return graph.add("Gather", labels, graph.add("ArgMax", is_best, axis=1, keepdims=0)), labels.dtype
+
+
+def to_onnx(model: Any, *, dtype: Any = np.float64, gaps: str = "exact") -> Any:
+    """An `onnx.ModelProto`. Its input "X" takes the rows of `fasttree.embed.encode`, in `dtype`.
+
+    The outputs are "label" and "probabilities", or "values". Fractional gaps are exact, at a cost of rows × nodes;
+    with `gaps="nan"` such a model runs as fast as others, and a row whose gap meets a test gets NaN probabilities.
+    """
+    (fitted, values), graph = exportable(model, "ONNX", gaps), Graph(need("onnx", "onnx"))
+    if np.dtype(dtype) not in (np.float32, np.float64):
+        raise ValueError(f"dtype must be float32 or float64, but is {dtype!r}")
+    X = graph.cast(graph.input("X", dtype, [None, fitted.schema.n_features]), np.float64)
+    add_up = sum_blends if fitted.predictor.blends and gaps == "exact" else _sum_trees
+    sums = add_up(graph, X, fitted, values)
+    if fitted.base is None:
+        outputs = graph.add("Div", sums, np.array(float(len(fitted.trees))))
+    else:
+        outputs = _apply_link(graph, graph.add("Add", sums, fitted.base), fitted.link)
+    if fitted.classes is None:
+        graph.output("values", outputs, np.float64, [None, fitted.width])
+    else:
+        graph.output("label", *_pick_labels(graph, outputs, fitted.classes), [None])
+        graph.output("probabilities", outputs, np.float64, [None, len(fitted.classes)])
+    return graph.finish(type(model).__name__, fitted.schema)

@@ -1,0 +1,68 @@
+"""Fractional gaps in ONNX. Its tree operator sends a gap one way, so plain tensor operations do the work.
+
+Every row meets every test. A node's factor is 1 or 0 by its parent's test, or its share for a gap; the product of
+the factors above a leaf is the part of the row that reaches it.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..kernels.compiler import Array
+from ..kernels.nodes import MULTIWAY, THRESHOLD
+from ..model.fitted import Model
+from ..model.rows import category_numbers
+from .onnx_graph import Graph
+
+MOST_NODES = 100_000
+
+
+def _as_codes(graph: Graph, X: str, model: Model) -> str:
+    """Categories become their codes, and unknown ones NaN."""
+    columns = []
+    for j in range(model.schema.n_features):
+        column = graph.add("Gather", X, np.array([j]), axis=1)
+        if model.schema.categories.get(j):
+            numbers, codes = category_numbers(model.schema, j)
+            matches = graph.cast(graph.add("Equal", column, numbers), np.float64)
+            known = graph.add("MatMul", matches, np.ones((len(codes), 1)))
+            column = graph.add("Div", graph.add("MatMul", matches, codes[:, None] * 1.0), known)  # 0 / 0 if unknown
+        columns.append(column)
+    return graph.add("Concat", *columns, axis=1)
+
+
+def _branches(graph: Graph, x: str, is_gap: str, model: Model, parents: Array) -> str:
+    """(rows, nodes): the branch that each node's parent sends a known value to."""
+    nodes, tables, offsets = model.trees.nodes, [np.zeros(1)], np.zeros(len(model.trees.nodes.kind))
+    kinds, size = nodes.kind[parents], 1
+    for t, first in enumerate(model.trees.starts[:-1, 0]):
+        tree = model.trees[t]
+        for node in np.flatnonzero((tree.kind != THRESHOLD) & (tree.kind != MULTIWAY)).tolist():
+            codes = np.arange(model.schema.n_codes(int(tree.feature[node])))
+            tables.append(1.0 - np.isin(codes, tree.left_codes(node, len(codes))))
+            offsets[first + node], size = size, size + len(codes)
+    is_set, zero = offsets[parents] > 0, np.array(0.0)
+    code = graph.add("Where", graph.add("And", graph.add("Not", is_gap), is_set), x, zero)
+    by_set = graph.add("Gather", np.concatenate(tables), graph.cast(graph.add("Add", code, offsets[parents]), np.int64))
+    by_cut = graph.cast(graph.add("Greater", x, nodes.threshold[parents]), np.float64)
+    return graph.add("Where", kinds == THRESHOLD, by_cut, graph.add("Where", is_set, by_set, x))
+
+
+def sum_blends(graph: Graph, X: str, model: Model, values: Array) -> str:
+    trees, nodes = model.trees, model.trees.nodes
+    if len(values) > MOST_NODES:
+        raise ValueError(
+            f"ONNX cannot express fractional gaps in over {MOST_NODES:,} nodes, and this model has {len(values):,}; "
+            "with gaps='nan', rows that meet one are predicted as NaN"
+        )
+    parents = np.concatenate([np.maximum(trees[t].parent, 0) + first for t, first in enumerate(trees.starts[:-1, 0])])
+    firsts = np.repeat(trees.starts[:-1, 0], np.diff(trees.starts[:, 0]))
+    own_branch = np.arange(len(parents)) - firsts - nodes.left[parents] * 1.0
+    x = graph.add("Gather", _as_codes(graph, X, model), np.maximum(nodes.feature[parents], 0).astype(np.int64), axis=1)
+    is_gap = graph.add("IsNaN", x)
+    is_taken = graph.cast(graph.add("Equal", _branches(graph, x, is_gap, model, parents), own_branch), np.float64)
+    shares = nodes.weight / np.where(nodes.weight[parents] > 0, nodes.weight[parents], 1.0)
+    parts = graph.add("Where", parents == np.arange(len(parents)), np.array(1.0), graph.add("Where", is_gap, shares, is_taken))
+    while (parents != firsts).any():  # each round doubles the levels that a product covers
+        parts, parents = graph.add("Mul", parts, graph.add("Gather", parts, parents, axis=1)), parents[parents]
+    return graph.add("MatMul", parts, values * (nodes.feature < 0)[:, None])

@@ -1,0 +1,56 @@
+"""Writing an ONNX graph one operation at a time."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import numpy as np
+
+from .. import __version__
+from ..data.schema import Schema
+from ..kernels.compiler import Array
+
+OPSETS, IR_VERSION = {"": 21, "ai.onnx.ml": 5}, 10
+
+
+class Graph:
+    def __init__(self, onnx: Any) -> None:
+        self.helper, self.tensor = onnx.helper, onnx.numpy_helper.from_array
+        self.proto = onnx.GraphProto()
+
+    def _type(self, dtype: Any) -> int:
+        return self.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+    def _name(self, operand: str | Array) -> str:
+        if isinstance(operand, str):
+            return operand
+        self.proto.initializer.append(self.tensor(operand, f"constant{len(self.proto.initializer)}"))
+        return self.proto.initializer[-1].name
+
+    def add(self, operation: str, *operands: str | Array, result: str = "", **attributes: Any) -> str:
+        """Operands are constants or earlier results. Returns this result's name."""
+        result = result or f"{operation}{len(self.proto.node)}"
+        attributes = {name: self.tensor(x) if isinstance(x, np.ndarray) else x for name, x in attributes.items()}
+        self.proto.node.append(self.helper.make_node(operation, [*map(self._name, operands)], [result], **attributes))
+        return result
+
+    def cast(self, operand: str, dtype: Any) -> str:
+        return self.add("Cast", operand, to=self._type(dtype))
+
+    def input(self, name: str, dtype: Any, shape: list[int | None]) -> str:
+        self.proto.input.append(self.helper.make_tensor_value_info(name, self._type(dtype), shape))
+        return name
+
+    def output(self, name: str, operand: str, dtype: Any, shape: list[int | None]) -> None:
+        self.add("Identity", operand, result=name)
+        self.proto.output.append(self.helper.make_tensor_value_info(name, self._type(dtype), shape))
+
+    def finish(self, name: str, schema: Schema) -> Any:
+        self.proto.name = name
+        opsets = [self.helper.make_opsetid(*pair) for pair in OPSETS.items()]
+        producer = {"producer_name": "fasttree", "producer_version": __version__}
+        model = self.helper.make_model(self.proto, opset_imports=opsets, ir_version=IR_VERSION, **producer)
+        columns = {schema.name_of(j): schema.categories.get(j) for j in range(schema.n_features)}
+        self.helper.set_model_props(model, {"columns": json.dumps(columns, default=str, ensure_ascii=False)})
+        return model

@@ -1,0 +1,107 @@
+"""One tree in the user's own words: what every export of a tree starts from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..estimators.base import fitted_model
+from ..estimators.parameters import NONE, check_parameter, whole
+from ..estimators.tasks import label_outputs
+from ..kernels.nodes import GAP_BLEND, MULTIWAY, OBLIQUE, THRESHOLD
+from ..model.fitted import Model
+from .conditions import Condition, printable, spell_number
+
+MOST_OTHERS = 50  # categories that "not in" is worth listing
+
+
+def one_tree(estimator: Any, tree: int | None) -> Model:
+    model = fitted_model(estimator)
+    if tree is None and len(model.trees) > 1:
+        raise ValueError(f"this {type(estimator).__name__} has {len(model.trees)} trees; choose one, as with tree=0")
+    if not whole(0).test(tree or 0) or (tree or 0) >= len(model.trees):
+        raise ValueError(f"tree must be an int from 0 to {len(model.trees) - 1}, but is {tree!r}")
+    return model.members[tree or 0]
+
+
+def _given_names(names: Sequence[Any], count: int, parameter: str) -> list[Any]:
+    if isinstance(names, str) or len(names) != count:
+        raise ValueError(f"{parameter} must be a list of {count} names, but is {names!r}")
+    return list(names)
+
+
+class Reading:
+    def __init__(
+        self,
+        estimator: Any,
+        tree: int | None = None,
+        feature_names: Sequence[str] | None = None,
+        class_names: Sequence[str] | None = None,
+        digits: int | None = 6,
+    ) -> None:
+        check_parameter("digits", digits, whole(1, 17) | NONE)
+        self.model = one_tree(estimator, tree)
+        self.tree, self.schema, self.classes = self.model.first_tree, self.model.schema, self.model.classes
+        self.names, self.digits = [*map(self.schema.name_of, range(self.schema.n_features))], digits
+        if feature_names is not None:
+            self.names = [*map(str, _given_names(feature_names, len(self.names), "feature_names"))]
+        if class_names is not None:
+            if not isinstance(self.classes, np.ndarray):
+                raise ValueError("class_names is for a tree that predicts one class")
+            self.classes = np.array(_given_names(class_names, len(self.classes), "class_names"), object)
+        self.has_gaps, self.spread = self.model.has_gaps, 2 * float(self.tree.value[:, 0].std())
+
+    def _sum(self, terms: tuple[tuple[int, float], ...]) -> str:
+        parts = (f"{'−' if c < 0 else '+'} {spell_number(abs(c), self.digits)}·{self.names[j]}" for j, c in terms)
+        return " ".join(parts).removeprefix("+ ")
+
+    def condition(self, node: int) -> Condition:
+        """What leads from a node's parent to it."""
+        tree, parent = self.tree, int(self.tree.parent[node])
+        branch, j, kind = node - int(tree.left[parent]), int(tree.feature[parent]), tree.kind[parent]
+        name, terms, is_blend = self.names[j], ((j, 1.0),), tree.gap[parent] == GAP_BLEND
+        if kind == OBLIQUE:
+            pairs = zip(tree.terms[parent].tolist(), tree.coefficients[parent].tolist(), strict=True)
+            terms = tuple(pair for pair in pairs if pair[0] >= 0)  # type: ignore[assignment]
+            name = self._sum(terms)
+        share = tree.weight[node] / (tree.weight[parent] or 1.0) if is_blend else tree.gap[parent] == branch
+        gaps: Any = {"gap_share": float(share), "_names_gaps": not is_blend and any(self.has_gaps[j] for j, _ in terms)}
+        if kind in (THRESHOLD, OBLIQUE):
+            bound: Any = {"low" if branch else "high": float(tree.threshold[parent])}
+            return Condition(name, terms, **bound, **gaps, _kind="number" if kind == OBLIQUE else self.schema.kinds[j])
+        codes, others = [branch], None
+        if kind != MULTIWAY:
+            left = tree.left_codes(parent, self.schema.n_codes(j))
+            sides = left.tolist(), np.setdiff1d(np.arange(self.schema.n_codes(j)), left).tolist()
+            codes, others = sides[branch], self._labels(j, sides[1 - branch])
+            others = others if len(others) <= MOST_OTHERS else None
+        return Condition(name, terms, categories=self._labels(j, codes), **gaps, _codes=frozenset(codes), _others=others)
+
+    def _labels(self, j: int, codes: list[int]) -> tuple[Any, ...]:
+        return tuple(label for code in codes for label in self.schema.labels_of(j, code))
+
+    def prediction(self, node: int) -> Any:
+        return label_outputs(self.tree.value[node : node + 1].copy(), self.classes).tolist()[0]
+
+    def confidence(self, node: int) -> float | None:
+        return float(self.tree.value[node].max()) if isinstance(self.classes, np.ndarray) else None
+
+    def outcome(self, node: int) -> str:
+        found = self.prediction(node)
+        parts = found if self.model.n_outputs > 1 else [found]
+        return ", ".join(spell_number(x, self.digits) if self.classes is None else printable(x) for x in parts)
+
+    def evidence(self, node: int) -> str:
+        weight, confidence = f"n={spell_number(self.tree.weight[node], 4)}", self.confidence(node)
+        return weight if confidence is None or not self.tree.weight[node] else f"{weight}, {confidence:.0%}"
+
+    def walk(self, max_depth: int | None = None) -> list[int]:
+        """The nodes down to that depth, each before its children."""
+        check_parameter("max_depth", max_depth, whole(0) | NONE)
+        found, stack = [], [0]
+        while stack:
+            found.append(node := stack.pop())
+            stack += self.tree.children(node)[::-1] if self.tree.depth[node] != max_depth else ()
+        return found

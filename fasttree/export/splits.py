@@ -1,0 +1,110 @@
+"""Every feature's best split at one node, so that a tree's choice can be checked by hand."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import unicodedata
+from typing import Any
+
+import numpy as np
+
+from ..builders.growth import grow_trees
+from ..builders.measures import Contingency, gini_of
+from ..builders.plans import Growth, Target
+from ..builders.pruning import list_visits
+from ..data import binning
+from ..data.schema import Schema
+from ..data.tables import ALL, MatrixTable
+from ..estimators.parameters import check_parameter, whole
+from ..estimators.single import SingleTree
+from ..estimators.training import Training, read_training
+from ..kernels import multiway
+from ..kernels.compiler import Array
+from ..kernels.nodes import MULTIWAY, OBLIQUE
+from ..kernels.parallel import ALONE
+from ..model.fitted import Model
+from .conditions import printable
+from .reading import Reading
+
+
+def as_table(lines: list[list[str]]) -> str:
+    """Columns of text, aligned also where letters are wide."""
+    widths = [[sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in cell) for cell in line] for line in lines]
+    most = np.max(widths, axis=0)
+    padded = ((cell + " " * n for cell, n in zip(line, most - own, strict=True)) for line, own in zip(lines, widths, strict=True))
+    return "\n".join("  ".join(cells).rstrip() for cells in padded)
+
+
+class SplitTable(list[dict[str, Any]]):
+    """A dict per feature. It prints as a table, and `pandas.DataFrame` takes it."""
+
+    def __repr__(self) -> str:
+        def spell(x: Any) -> str:
+            return "*" * x if isinstance(x, bool) else f"{x:.4f}" if isinstance(x, float) else printable(x)
+
+        return as_table([list(self[0]), *([spell(x) for x in line.values()] for line in self)])
+
+
+def _grow_stump(training: Training, growth: Growth, j: int, x: Array, target: Target) -> Model:
+    whole_schema, categories = training.schema, training.schema.categories
+    own = {0: categories[j]} if j in categories else {}
+    schema = Schema([whole_schema.name_of(j)], [whole_schema.kinds[j]], own, whole_schema.pools)
+    bins = binning.encode(ALONE, MatrixTable(x[:, None]), schema, None).as_bins(ALONE)
+    trees = grow_trees(ALONE, bins, target, growth, np.zeros(1, np.uint64))
+    return Model(schema, trees, training.classes, {"has_gaps": bins.features["has_gaps"]})
+
+
+def _cut_penalty(x: Array, target: Target, least: float) -> float:
+    """What the eighth release of C4.5 charges a numeric feature for its choice of cuts."""
+    weights, is_known = np.ones(len(x)) if target.weights is None else target.weights, ~np.isnan(x)
+    values, places = np.unique(x[is_known], return_inverse=True)
+    left, known = np.bincount(places, weights[is_known]).cumsum()[:-1], weights[is_known].sum()
+    side = max(least, min(25.0, 0.1 * known / target.n_classes))
+    is_apart = values[:-1] + multiway.NEIGHBOURHOOD * min(1.0, (values[-1] - values[0]) / 0.01) < values[1:]
+    n_cuts = np.count_nonzero(is_apart & (np.minimum(left, known - left) > side - multiway.TOLERANCE))
+    return math.log2(max(1, n_cuts)) / weights.sum()
+
+
+def _measure(stump: Reading, x: Array, target: Target, growth: Growth) -> dict[str, Any]:
+    tree, branches, rows = stump.tree, np.full(len(x), -1), np.arange(len(x))
+    for child in tree.children(0):
+        branches[stump.condition(child)._shares(x[:, None], rows) == 1] = child - 1
+    words = "none" if tree.node_count == 1 else "each category" if tree.kind[0] == MULTIWAY else stump.condition(1)._spell(6, 6)
+    if not target.n_classes:
+        fall = tree.sum_gains(1)[0, 0] / tree.weight[0]
+        return {"split": words, "decrease": float(fall), "impurity": float(tree.impurity[0] - fall)}
+    table = Contingency.of(branches * (tree.node_count > 1), target.values, target.weights)
+    figures, penalty = {"split": words, "gain": table.gain()}, 0.0
+    if growth.splitter == "release8":
+        is_cut = tree.node_count > 1 and tree.kind[0] != MULTIWAY
+        figures["penalty"] = penalty = _cut_penalty(x, target, growth.min_branch_weight) if is_cut else 0.0
+    return figures | {"gain_ratio": table.gain_ratio(penalty), "gini": table.mean_within(gini_of)}
+
+
+def explain_split(model: Any, X: Any, y: Any, node: int = 0, *, sample_weight: Any = None) -> SplitTable:
+    """For the rows that reach a node: each feature's best split by the tree's own rules, and how good it is.
+
+    Classes give `gain`, `gain_ratio` and `gini`; numbers give the `decrease` in impurity and the `impurity` left.
+    """
+    if not isinstance(model, SingleTree):
+        raise TypeError(f"explain_split takes one tree, such as one of `estimators_`, not a {type(model).__name__}")
+    tree, schema = model.tree_, model._model.schema
+    check_parameter("node", node, whole(0, tree.node_count - 1))
+    training = read_training(model, X, y, sample_weight, schema)
+    visits = list_visits(tree, training.table)[1]
+    reached = visits.items[slice(*visits.spans[node])]
+    if not len(reached):
+        raise ValueError(f"none of these rows reaches node {node}")
+    target, cells = training.target.take(reached["row"]), training.table.take(reached["row"]).cells(ALL)
+    target = target._replace(weights=reached["share"] * (1.0 if target.weights is None else target.weights))
+    growth = model._growth(training)
+    loosened: Any = {"min_gain": 0.0, "min_impurity": 0.0, "min_impurity_decrease": 0.0, "max_leaf_nodes": None}
+    splitter = growth.splitter.replace("random", "best")
+    growth = dataclasses.replace(growth, splitter=splitter, max_depth=1, directions=None, oblique_cells=None, **loosened)
+    table = SplitTable()
+    for j, x in enumerate(cells.T):
+        stump = Reading(type(model)()._adopt(_grow_stump(training, growth, j, x, target)))
+        is_chosen = bool(tree.feature[node] == j and tree.kind[node] != OBLIQUE)
+        table.append({"feature": schema.name_of(j)} | _measure(stump, x, target, growth) | {"chosen": is_chosen})
+    return table

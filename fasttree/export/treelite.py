@@ -1,0 +1,85 @@
+"""Models for Treelite, which tl2cgen turns into C."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from ..kernels.nodes import GAP_BLEND
+from ..model.fitted import Model
+from ..optional import need
+from .binary import UNANSWERED, Binariser, exportable
+
+LARGEST_CATEGORY = 2**24
+POSTPROCESSORS = {"identity": "identity", "exp": "exponential", "logistic": "sigmoid", "softmax": "softmax"}
+
+
+def _check_expressible(model: Model, binariser: Binariser, gaps: str) -> None:
+    nodes, schema = model.trees.nodes, model.schema
+    for j in set(np.unique(nodes.feature).tolist()) & set(schema.categories):
+        numbers = binariser.numbers[j][0]
+        if numbers.min() < 0 or numbers.max() > LARGEST_CATEGORY or (numbers % 1).any():
+            raise ValueError(f"Treelite cannot express the categories of {schema.name_of(j)!r}: it takes 0 to 2**24")
+    blended = np.unique(nodes.feature[nodes.gap == GAP_BLEND])
+    if len(blended) and gaps == "exact":
+        fault = "Treelite cannot express fractional gaps, which go down every branch"
+        if model.has_gaps[blended].any():
+            name = schema.name_of(int(blended[model.has_gaps[blended]][0]))
+            raise ValueError(f"{fault}, and {name!r} has gaps; with gaps='nan', rows that meet one are predicted as NaN")
+        warnings.warn(f"{fault}; a row whose gap or unknown category meets a test is predicted as NaN", stacklevel=3)
+
+
+def _start(building: Any, model: Model) -> Any:
+    n_trees, width, n_values = len(model.trees), model.width, model.trees.nodes.value.shape[1]
+    has_classes = model.classes is not None
+    task = "kBinaryClf" if model.link == "logistic" else "kMultiClf" if has_classes and width > 1 else "kRegressor"
+    n_targets, n_classes = (1, width) if has_classes else (width, 1)
+    columns = [-1] * n_trees if n_values > 1 else [t % width for t in range(n_trees)]
+    targets, classes = ([0] * n_trees, columns) if has_classes else (columns, [0] * n_trees)
+    leaf_shape = (n_targets, n_classes) if n_values > 1 else (1, 1)
+    shape = model.schema.n_features, task, model.base is None, n_targets, [n_classes] * n_targets, leaf_shape
+    return building.ModelBuilder(
+        threshold_type="float64",
+        leaf_output_type="float64",
+        metadata=building.Metadata(*shape),
+        tree_annotation=building.TreeAnnotation(n_trees, targets, classes),
+        postprocessor=building.PostProcessorFunc(POSTPROCESSORS[model.link]),
+        base_scores=[0.0] * width if model.base is None else model.base.tolist(),
+    )
+
+
+def to_treelite(model: Any, *, gaps: str = "exact") -> Any:
+    """A `treelite.Model` that takes the rows of `fasttree.embed.encode`.
+
+    It gives probabilities or values; for a two-class booster, the second class's probability alone.
+    """
+    (fitted, values), building = exportable(model, "Treelite", gaps), need("treelite.model_builder", "treelite")
+    binariser = Binariser(fitted)
+    _check_expressible(fitted, binariser, gaps)
+    builder, unanswered = _start(building, fitted), np.full(values.shape[1], np.nan)
+
+    def add_leaf(key: int, value: Any) -> None:
+        builder.start_node(key)
+        builder.leaf(value.tolist() if len(value) > 1 else float(value[0]))
+        builder.end_node()
+
+    for t, first in enumerate(fitted.trees.starts[:-1, 0]):
+        tree, spare = fitted.trees[t], 2**31 - 1
+        builder.start_tree()
+        for key, (j, threshold, members, gap_passes, yes, no) in binariser.tests(tree):
+            ways = {"default_left": gap_passes, "left_child_key": yes, "right_child_key": spare if no == UNANSWERED else no}
+            builder.start_node(key)
+            if members is None:
+                builder.numerical_test(j, threshold, opname="<=", **ways)
+            else:
+                builder.categorical_test(j, category_list=sorted(map(int, members)), category_list_right_child=False, **ways)
+            builder.end_node()
+            if no == UNANSWERED:
+                add_leaf(spare, unanswered)
+                spare -= 1
+        for leaf in np.flatnonzero(tree.feature < 0).tolist():
+            add_leaf(leaf, values[first + leaf])
+        builder.end_tree()
+    return builder.commit()
