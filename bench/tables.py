@@ -39,7 +39,7 @@ def _split(task: str, X: Any, y: np.ndarray, n_test: int) -> Table:
 
 
 def _generated(name: str, rows: int) -> Table:
-    from fasttree.demo import generate
+    from fasttree.cli.demo import generate
 
     X, signal = generate(rows + 50_000, n_features=20)
     if name == "generated-values":

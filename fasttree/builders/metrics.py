@@ -21,7 +21,7 @@ from .losses import Loss, class_loss, value_loss
 from .plans import Examples, Target
 
 
-def _auc(probabilities: Array, y: Array, weights: Array) -> float:
+def area_under_curve(probabilities: Array, y: Array, weights: Array) -> float:
     """For more than two classes, the mean over each class against the rest."""
     areas = []
     for label in range(1 if probabilities.shape[1] == 2 else 0, probabilities.shape[1]):
@@ -36,7 +36,7 @@ def _auc(probabilities: Array, y: Array, weights: Array) -> float:
 
 METRICS: dict[str, Callable[[Array, Array, Array], Any]] = {
     "error": lambda outputs, y, weights: np.average(pick_classes(outputs) != y, weights=weights),
-    "auc": _auc,
+    "auc": area_under_curve,
     "rmse": lambda outputs, y, weights: np.sqrt(np.average((outputs[:, 0] - y) ** 2, weights=weights)),
     "mae": lambda outputs, y, weights: np.average(np.abs(outputs[:, 0] - y), weights=weights),
 }

@@ -13,7 +13,7 @@ from .plans import Examples, Target
 from .pruning import Path, sum_losses
 
 
-def _stratified_order(target: Target, seed: int) -> Array:
+def stratified_order(target: Target, seed: int) -> Array:
     """The rows, shuffled within each class."""
     order = np.random.default_rng(seed).permutation(len(target.values))
     return order[np.argsort(target.values[order], kind="stable")] if target.n_classes else order
@@ -21,7 +21,7 @@ def _stratified_order(target: Target, seed: int) -> Array:
 
 def hold_out(target: Target, share: float, seed: int) -> tuple[Array, Array]:
     """The rows to train on and the rows held out, with that share of each class."""
-    order = _stratified_order(target, seed)
+    order = stratified_order(target, seed)
     is_held = np.diff(np.floor(np.arange(len(order) + 1) * share + 0.5)) > 0
     if is_held.all() or not is_held.any():
         raise ValueError(f"validation_fraction={share} of {len(order)} sample(s) leaves no rows to train or to test on")
@@ -53,7 +53,7 @@ def cross_validate(
     path: Path, training: Examples, grow: Callable[[Array], Tree], n_folds: int, seed: int, n_threads: int
 ) -> dict[str, Array]:
     """Each tree is tested at the geometric middle of its range of alpha (Breiman et al., 1984)."""
-    order, alphas = _stratified_order(training.target, seed), path.alphas[_distinct_steps(path)]
+    order, alphas = stratified_order(training.target, seed), path.alphas[_distinct_steps(path)]
     if n_folds > len(order):
         raise ValueError(f"cv={n_folds} needs as many rows, but there are {len(order)} sample(s)")
     middles = np.append(np.sqrt(alphas[:-1]) * np.sqrt(alphas[1:]), np.inf)

@@ -75,4 +75,6 @@ class Ranks(Peers):
 
 
 def _portable_kind(error: Exception) -> type[Exception]:
-    return next((kind for kind in (ValueError, TypeError, OSError, MemoryError) if isinstance(error, kind)), RuntimeError)
+    return next(
+        (kind for kind in (ValueError, TypeError, OSError, MemoryError) if isinstance(error, kind)), RuntimeError
+    )

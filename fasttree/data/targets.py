@@ -67,7 +67,9 @@ def read_numbers(values: Any, n_rows: int | None, name: str) -> Array:
     return array
 
 
-def read_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight", may_vanish: bool = False) -> Array | None:
+def read_weights(
+    sample_weight: Any, n_rows: int, name: str = "sample_weight", may_vanish: bool = False
+) -> Array | None:
     if sample_weight is None:
         return None
     is_scalar = isinstance(sample_weight, int | float | np.number)

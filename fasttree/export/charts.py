@@ -19,7 +19,11 @@ def plot_importances(model: Any, importances: Any = None, *, top: int = 20, ax: 
     if importances is None:
         values, title = model.feature_importances_, "share of the gain"
     elif hasattr(importances, "importances_mean"):
-        values, spread, title = importances.importances_mean, importances.importances_std, "fall in the score when shuffled"
+        values, spread, title = (
+            importances.importances_mean,
+            importances.importances_std,
+            "fall in the score when shuffled",
+        )
     elif (values := np.asarray(importances, np.float64)).ndim > 1:
         values, title = np.abs(values).mean(axis=0).reshape(values.shape[1], -1).mean(axis=1), "mean |SHAP value|"
     if np.shape(values) != (schema.n_features,):

@@ -128,7 +128,12 @@ def lay_out(reading: Reading, max_depth: int | None = None, max_leaves: int | No
     for i, box in enumerate(boxes[1:], 1):
         (across, down), (from_across, from_down) = centres[i], centres[box.parent]
         bend = down - reach[i] - LEVEL_GAP / 2
-        corners = (from_across, from_down + reach[box.parent]), (from_across, bend), (across, bend), (across, down - reach[i])
+        corners = (
+            (from_across, from_down + reach[box.parent]),
+            (from_across, bend),
+            (across, bend),
+            (across, down - reach[i]),
+        )
         edges.append([(corner[axes[0]], corner[axes[1]]) for corner in corners])
     return Layout(boxes, centres[:, axes].tolist(), sizes.tolist(), edges, *extent[axes].tolist())
 

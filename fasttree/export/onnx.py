@@ -40,8 +40,15 @@ def _tree_attributes(model: Model, leaf_value: Array, n_targets: int) -> dict[st
                 if key not in places:
                     found["leaf_weights"].append(leaf_value[-1 if key == UNANSWERED else first + key])
                     found["leaf_targetids"].append(t % n_targets)
-    tensors = {"nodes_splits": np.float64, "nodes_modes": np.uint8, "membership_values": np.float64, "leaf_weights": np.float64}
-    return {name: np.array(x, tensors[name]) if name in tensors else x for name, x in found.items()} | {"n_targets": n_targets}
+    tensors = {
+        "nodes_splits": np.float64,
+        "nodes_modes": np.uint8,
+        "membership_values": np.float64,
+        "leaf_weights": np.float64,
+    }
+    return {name: np.array(x, tensors[name]) if name in tensors else x for name, x in found.items()} | {
+        "n_targets": n_targets
+    }
 
 
 def _sum_trees(graph: Graph, X: str, model: Model, values: Array) -> str:

@@ -62,7 +62,9 @@ def sum_blends(graph: Graph, X: str, model: Model, values: Array) -> str:
     is_gap = graph.add("IsNaN", x)
     is_taken = graph.cast(graph.add("Equal", _branches(graph, x, is_gap, model, parents), own_branch), np.float64)
     shares = nodes.weight / np.where(nodes.weight[parents] > 0, nodes.weight[parents], 1.0)
-    parts = graph.add("Where", parents == np.arange(len(parents)), np.array(1.0), graph.add("Where", is_gap, shares, is_taken))
+    parts = graph.add(
+        "Where", parents == np.arange(len(parents)), np.array(1.0), graph.add("Where", is_gap, shares, is_taken)
+    )
     while (parents != firsts).any():  # each round doubles the levels that a product covers
         parts, parents = graph.add("Mul", parts, graph.add("Gather", parts, parents, axis=1)), parents[parents]
     return graph.add("MatMul", parts, values * (nodes.feature < 0)[:, None])

@@ -77,7 +77,9 @@ class Reading:
             sides = left.tolist(), np.setdiff1d(np.arange(self.schema.n_codes(j)), left).tolist()
             codes, others = sides[branch], self._labels(j, sides[1 - branch])
             others = others if len(others) <= MOST_OTHERS else None
-        return Condition(name, terms, categories=self._labels(j, codes), **gaps, _codes=frozenset(codes), _others=others)
+        return Condition(
+            name, terms, categories=self._labels(j, codes), **gaps, _codes=frozenset(codes), _others=others
+        )
 
     def _labels(self, j: int, codes: list[int]) -> tuple[Any, ...]:
         return tuple(label for code in codes for label in self.schema.labels_of(j, code))

@@ -32,7 +32,10 @@ def as_table(lines: list[list[str]]) -> str:
     """Columns of text, aligned also where letters are wide."""
     widths = [[sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in cell) for cell in line] for line in lines]
     most = np.max(widths, axis=0)
-    padded = ((cell + " " * n for cell, n in zip(line, most - own, strict=True)) for line, own in zip(lines, widths, strict=True))
+    padded = (
+        (cell + " " * n for cell, n in zip(line, most - own, strict=True))
+        for line, own in zip(lines, widths, strict=True)
+    )
     return "\n".join("  ".join(cells).rstrip() for cells in padded)
 
 
@@ -70,7 +73,13 @@ def _measure(stump: Reading, x: Array, target: Target, growth: Growth) -> dict[s
     tree, branches, rows = stump.tree, np.full(len(x), -1), np.arange(len(x))
     for child in tree.children(0):
         branches[stump.condition(child)._shares(x[:, None], rows) == 1] = child - 1
-    words = "none" if tree.node_count == 1 else "each category" if tree.kind[0] == MULTIWAY else stump.condition(1)._spell(6, 6)
+    words = (
+        "none"
+        if tree.node_count == 1
+        else "each category"
+        if tree.kind[0] == MULTIWAY
+        else stump.condition(1)._spell(6, 6)
+    )
     if not target.n_classes:
         fall = tree.sum_gains(1)[0, 0] / tree.weight[0]
         return {"split": words, "decrease": float(fall), "impurity": float(tree.impurity[0] - fall)}
@@ -101,7 +110,9 @@ def explain_split(model: Any, X: Any, y: Any, node: int = 0, *, sample_weight: A
     growth = model._growth(training)
     loosened: Any = {"min_gain": 0.0, "min_impurity": 0.0, "min_impurity_decrease": 0.0, "max_leaf_nodes": None}
     splitter = growth.splitter.replace("random", "best")
-    growth = dataclasses.replace(growth, splitter=splitter, max_depth=1, directions=None, oblique_cells=None, **loosened)
+    growth = dataclasses.replace(
+        growth, splitter=splitter, max_depth=1, directions=None, oblique_cells=None, **loosened
+    )
     table = SplitTable()
     for j, x in enumerate(cells.T):
         stump = Reading(type(model)()._adopt(_grow_stump(training, growth, j, x, target)))

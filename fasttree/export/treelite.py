@@ -27,7 +27,9 @@ def _check_expressible(model: Model, binariser: Binariser, gaps: str) -> None:
         fault = "Treelite cannot express fractional gaps, which go down every branch"
         if model.has_gaps[blended].any():
             name = schema.name_of(int(blended[model.has_gaps[blended]][0]))
-            raise ValueError(f"{fault}, and {name!r} has gaps; with gaps='nan', rows that meet one are predicted as NaN")
+            raise ValueError(
+                f"{fault}, and {name!r} has gaps; with gaps='nan', rows that meet one are predicted as NaN"
+            )
         warnings.warn(f"{fault}; a row whose gap or unknown category meets a test is predicted as NaN", stacklevel=3)
 
 
@@ -69,12 +71,18 @@ def to_treelite(model: Any, *, gaps: str = "exact") -> Any:
         tree, spare = fitted.trees[t], 2**31 - 1
         builder.start_tree()
         for key, (j, threshold, members, gap_passes, yes, no) in binariser.tests(tree):
-            ways = {"default_left": gap_passes, "left_child_key": yes, "right_child_key": spare if no == UNANSWERED else no}
+            ways = {
+                "default_left": gap_passes,
+                "left_child_key": yes,
+                "right_child_key": spare if no == UNANSWERED else no,
+            }
             builder.start_node(key)
             if members is None:
                 builder.numerical_test(j, threshold, opname="<=", **ways)
             else:
-                builder.categorical_test(j, category_list=sorted(map(int, members)), category_list_right_child=False, **ways)
+                builder.categorical_test(
+                    j, category_list=sorted(map(int, members)), category_list_right_child=False, **ways
+                )
             builder.end_node()
             if no == UNANSWERED:
                 add_leaf(spare, unanswered)

@@ -12,8 +12,8 @@ from ..kernels.compiler import Array
 from ..kernels.nodes import Nodes
 from .archive import ModelFileError
 from .fitted import Model
-from .rows import LINKS
 from .plain import from_plain, to_plain
+from .rows import LINKS
 from .trees import DTYPES, Trees
 
 _KINDS = ("number", "date", "duration", "category")

@@ -17,7 +17,6 @@ from .rows import PinnedModel
 from .trees import Tree, Trees
 
 
-
 @dataclass(frozen=True, eq=False)
 class Model:
     schema: Schema
@@ -48,7 +47,11 @@ class Model:
     def has_gaps(self) -> Array:
         """Per column, whether training had gaps in it; true where that is unknown."""
         known = self.records.get("has_gaps")
-        return np.asarray(known, bool) if np.shape(known) == (self.schema.n_features,) else np.ones(self.schema.n_features, bool)
+        return (
+            np.asarray(known, bool)
+            if np.shape(known) == (self.schema.n_features,)
+            else np.ones(self.schema.n_features, bool)
+        )
 
     @functools.cached_property
     def pinned(self) -> PinnedModel:

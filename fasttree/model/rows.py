@@ -20,7 +20,9 @@ _PLAIN_NUMBERS = {float, int, np.float64, np.float32, np.int64}
 
 
 def _stand_for_themselves(labels: list[Any]) -> bool:
-    return all(kind_of(label) in ("number", "boolean") and abs(label) < 2**53 and float(label) == label for label in labels)
+    return all(
+        kind_of(label) in ("number", "boolean") and abs(label) < 2**53 and float(label) == label for label in labels
+    )
 
 
 def category_numbers(schema: Schema, j: int) -> tuple[Array, Array]:
@@ -40,7 +42,9 @@ def gather_arrays(model: Model, votes: bool) -> rows.Arrays:
     for j in sorted(schema.categories):
         pairs = np.column_stack(category_numbers(schema, j))
         labels.append(pairs[pairs[:, 0].argsort()])
-    label_starts = np.cumsum([0, *(len(schema.categories.get(j, ())) for j in range(schema.n_features))], dtype=np.int64)
+    label_starts = np.cumsum(
+        [0, *(len(schema.categories.get(j, ())) for j in range(schema.n_features))], dtype=np.int64
+    )
     base, divisor = (np.zeros(model.width), len(trees)) if model.base is None else (model.base, 1)
     settings = np.array([LINKS[model.link], divisor, votes, model.width + (model.link == "logistic")], np.int64)
     others = trees.nodes.value, base, np.concatenate(labels), label_starts, settings
@@ -51,7 +55,11 @@ class PinnedModel:
     """`address` is valid for as long as this object lives."""
 
     def __init__(self, model: Model, votes: bool) -> None:
-        self.arrays, self.pins, schema = gather_arrays(model, votes), np.zeros(rows.PINNED_WORDS, np.int64), model.schema
+        self.arrays, self.pins, schema = (
+            gather_arrays(model, votes),
+            np.zeros(rows.PINNED_WORDS, np.int64),
+            model.schema,
+        )
         self.address = self.pins.__array_interface__["data"][0]
         rows.pin(self.address, self.arrays)
         self.shape, self.out_shape = (1, schema.n_features), (1, int(self.arrays.settings[rows.N_OUTPUTS]))

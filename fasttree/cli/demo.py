@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import argparse
 import time
 
 import numpy as np
 
-from .estimators.forest import RandomForestClassifier
-from .kernels.compiler import Array
-from .kernels.parallel import count_threads
+from ..estimators.forest import RandomForestClassifier
+from ..kernels.compiler import Array
+from ..kernels.parallel import count_threads
 
 
 def generate(n_rows: int, n_features: int = 20, seed: int = 0) -> tuple[Array, Array]:
@@ -19,8 +20,8 @@ def generate(n_rows: int, n_features: int = 20, seed: int = 0) -> tuple[Array, A
     return X, signal + 0.3 * rng.standard_normal(n_rows)
 
 
-def run(n_rows: int, n_trees: int) -> None:
-    n_test = max(1, n_rows // 10)
+def run(arguments: argparse.Namespace) -> None:
+    n_rows, n_trees, n_test = arguments.rows, arguments.trees, max(1, arguments.rows // 10)
     X, signal = generate(n_rows + n_test)
     X[:, 4] = np.digitize(X[:, 4], np.linspace(-2.0, 2.0, 9)) * 7 % 10  # ten categories, in no useful order
     X[::37, 3] = np.nan

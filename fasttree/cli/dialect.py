@@ -1,0 +1,73 @@
+"""Finding a text table's separator and header in its first lines."""
+
+from __future__ import annotations
+
+import csv
+from collections import Counter
+from typing import NamedTuple
+
+SEPARATORS = (",", ";", "\t", "|")
+
+
+class Dialect(NamedTuple):
+    separator: str
+    n_skipped: int  # lines above the header
+    names: list[str]
+
+
+class _Record(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def _records(lines: list[str], separator: str) -> list[_Record]:
+    """The rows that are not blank."""
+    reader, found, line = csv.reader(lines, delimiter=separator), [], 0
+    try:
+        for cells in reader:
+            found += [_Record(line, [cell.strip() for cell in cells])] * any(map(str.strip, cells))
+            line = reader.line_num
+    except csv.Error:  # a quote that this separator leaves open
+        return []
+    return found
+
+
+def _fit(records: list[_Record]) -> tuple[float, int]:
+    """The share of rows that have the usual width, if that is above 1, and the width."""
+    counts = Counter(len(record.cells) for record in records)
+    width = max(counts, key=lambda width: (counts[width], width), default=1)
+    return (counts[width] / len(records) if width > 1 else 0.0), width
+
+
+def _choose_separator(lines: list[str]) -> str:
+    fits = {separator: _fit(_records(lines, separator)) for separator in SEPARATORS}
+    best, second = sorted(fits, key=fits.__getitem__, reverse=True)[:2]
+    if fits[best] == fits[second] and fits[best][1] > 1:
+        raise ValueError(f"both {best!r} and {second!r} could be its separator; choose one with --sep")
+    return best
+
+
+def _is_title(cells: list[str], width: int) -> bool:
+    """A lone cell, or a short line, above a wider table. A header may leave its first name empty."""
+    n_filled = sum(map(bool, cells))
+    return width > 1 and ((n_filled == 1 and bool(cells[0])) or 2 * n_filled < width > len(cells))
+
+
+def find_dialect(lines: list[str], separator: str | None, n_skipped: int | None) -> Dialect:
+    if separator is None and n_skipped is None and lines and lines[0].strip("\r\n")[:-1].lower() == "sep=":
+        separator, n_skipped = lines[0].strip("\r\n")[-1], 1  # Excel's hint
+    lines = lines[n_skipped or 0 :]
+    separator = {"tab": "\t", "\\t": "\t"}.get(separator or "", separator) or _choose_separator(lines)
+    if len(separator.encode()) != 1:
+        raise ValueError(f"--sep must be one ASCII character or 'tab', but is {separator!r}")
+    records = _records(lines, separator)
+    if not records:
+        raise ValueError("it has no header and no rows")
+    width = _fit(records)[1]
+    header = next((r for r in records if n_skipped is not None or not _is_title(r.cells, width)), records[0])
+    if len(header.cells) != width:
+        raise ValueError(
+            f"line {header.line + 1 + (n_skipped or 0)} has {len(header.cells)} cells but most rows have {width}; "
+            "pass --skip-rows to start at the header, or --sep"
+        )
+    return Dialect(separator, (n_skipped or 0) + header.line, header.cells)

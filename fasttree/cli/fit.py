@@ -1,0 +1,143 @@
+"""`fasttree fit`."""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import dataclasses
+import sys
+import time
+from typing import Any
+
+import numpy as np
+
+from ..builders.plans import Target
+from ..builders.selection import hold_out, stratified_order
+from ..data.targets import read_classes, read_numbers
+from ..estimators.loading import LEARNERS
+from ..kernels.compiler import Array
+from .arguments import MODELS
+from .cells import Cells
+from .report import as_text, check_output, measure
+from .source import Source, arrow, compute
+
+MOST_INFERRED_CLASSES = 20  # whole numbers with more values than this are a regression target
+
+
+def _read_setting(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ValueError(f"--set takes NAME=VALUE, but got {text!r}")
+    try:
+        return name.strip(), ast.literal_eval(value.title() if value.lower() in ("true", "false", "none") else value)
+    except (ValueError, SyntaxError):
+        return name.strip(), value
+
+
+def _find_all(source: Source, names: list[str], flag: str) -> set[int]:
+    parted = (part for name in names for part in ([name] if name in source.names else name.split(",")))
+    return {source.find(name, f"{flag} names") for name in parted}
+
+
+def _read_columns(source: Source, cells: Cells, arguments: argparse.Namespace, target: int) -> dict[str, Any]:
+    """The features and the target, converted. A column without a name is a row index or a trailing separator."""
+    dropped, forced = (_find_all(source, getattr(arguments, flag), f"--{flag}") for flag in ("drop", "categorical"))
+    if target in dropped:
+        raise ValueError(f"--drop names the target {source.names[target]!r}")
+    raw = {source.names[j]: column for j, column in enumerate(source.whole()) if source.names[j] and j not in dropped}
+    texts = {source.names[j] for j in forced}
+    cells.settle_decimal({name: column for name, column in raw.items() if name not in texts})
+    return {
+        name: cells.convert(name, x, "text" if name in texts else cells.infer_kind(name, x)) for name, x in raw.items()
+    }
+
+
+def _infer_task(y: Array, arguments: argparse.Namespace) -> str:
+    if arguments.model in ("c45", "id3") and arguments.task == "regression":
+        raise ValueError(f"--model {arguments.model} predicts classes; for regression use cart, forest or boosting")
+    is_continuous = y.dtype.kind in "fiu" and ((y % 1).any() or len(np.unique(y)) > MOST_INFERRED_CLASSES)
+    return arguments.task or (
+        "regression" if is_continuous and arguments.model not in ("c45", "id3") else "classification"
+    )
+
+
+def _make_estimator(arguments: argparse.Namespace, task: str) -> Any:
+    estimator = LEARNERS[MODELS[arguments.model] + ("Regressor" if task == "regression" else "Classifier")](
+        random_state=0
+    )
+    if hasattr(estimator, "verbose"):
+        estimator.verbose = sys.stderr.isatty()
+    estimator.set_params(**dict(map(_read_setting, arguments.set)))._check_parameters()
+    return estimator
+
+
+def _score(estimator: Any, X: Any, y: Array, arguments: argparse.Namespace) -> dict[str, Any] | None:
+    is_regressor = estimator._estimator_type == "regressor"
+    classes, truth = (
+        (None, read_numbers(y, None, "the target")) if is_regressor else read_classes(y, None, "the target")
+    )
+    target = Target(truth, None, 0 if classes is None else len(classes))
+    if not 0 <= arguments.holdout < 1 or (arguments.cv is not None and not 2 <= arguments.cv <= len(y)):
+        raise ValueError(f"--holdout must be from 0 to below 1, and --cv from 2 to the {len(y)} rows")
+    if arguments.cv:
+        folds = [np.sort(stratified_order(target, 0)[fold :: arguments.cv]) for fold in range(arguments.cv)]
+    elif 0.5 <= arguments.holdout * len(y) < len(y) - 0.5:
+        folds = [hold_out(target, arguments.holdout, 0)[1]]
+    else:
+        return None
+    trial, outputs = type(estimator)(**estimator.get_params()), np.zeros((len(y), target.n_values))
+    trial.set_params(**{"checkpoint": None, "warm_start": False} if hasattr(trial, "checkpoint") else {})
+    for held in folds:
+        kept = np.setdiff1d(np.arange(len(y)), held)
+        trial.fit(X.take(kept), y[kept])
+        outputs[np.ix_(held, [0] if is_regressor else np.unique(truth[kept]))] = trial._outputs(X.take(held))
+    rows = np.concatenate(folds)
+    method = f"{arguments.cv}-fold cross-validation" if arguments.cv else f"{len(rows)} held-out rows"
+    labels = None if classes is None else classes.tolist()
+    return measure(outputs[rows], truth[rows] if is_regressor else truth[rows].astype(np.intp), labels) | {"on": method}
+
+
+def _describe_columns(estimator: Any, X: Any) -> list[dict[str, Any]]:
+    schema, gaps = (
+        estimator._model.schema,
+        [compute.sum(compute.is_null(x, nan_is_null=True)).as_py() for x in X.columns],
+    )
+    counts = [len(schema.categories[j]) if j in schema.categories else "" for j in range(schema.n_features)]
+    lines = zip(X.column_names, schema.kinds, counts, gaps, strict=True)
+    return [dict(zip(("column", "kind", "categories", "gaps"), line, strict=True)) for line in lines]
+
+
+def run(arguments: argparse.Namespace) -> None:
+    check_output(arguments.output, arguments.data)
+    source = Source(arguments)
+    cells, place = Cells(source, arguments), source.find(arguments.target, "--target names")
+    table, target = arrow.table(_read_columns(source, cells, arguments, place)), source.names[place]
+    known = table.filter(compute.invert(compute.is_null(table[target], nan_is_null=True)))
+    if not len(known) or table.num_columns == 1:
+        raise ValueError(
+            f"{source.path} has no {'rows with a' if not len(known) else 'column beside the'} target {target!r}"
+        )
+    X, y = known.drop_columns(target), known[target].to_numpy()
+    task = _infer_task(y, arguments)
+    if task == "classification" and y.dtype.kind == "f":
+        y = y.astype(np.int64) if np.abs(y).max() < 2**53 and not (y % 1).any() else y.astype(str)
+    estimator = _make_estimator(arguments, task)
+    score, started = _score(estimator, X, y, arguments), time.perf_counter()
+    model, seconds = estimator.fit(X, y)._model, time.perf_counter() - started
+    notes = {"command_line": {"target": target, "gaps": cells.gaps}}
+    estimator._adopt(dataclasses.replace(model, records=model.records | notes)).save(arguments.output)
+    findings = {
+        "rows": len(known),
+        "rows_without_target": len(table) - len(known) or None,
+        "lines_above_header": (source.dialect and source.dialect.n_skipped) or None,
+        "unnamed_columns_left_out": source.names.count("") or None,
+        "columns": _describe_columns(estimator, X),
+        "target": target,
+        "task": task,
+        "classes": None if model.classes is None else model.classes.tolist(),
+        "learner": type(estimator).__name__,
+        "score": score,
+        "fit_seconds": round(seconds, 2),
+        "saved": arguments.output,
+    }
+    print(as_text(findings, arguments.json), end="")

@@ -1,0 +1,93 @@
+"""`fasttree predict`."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import gzip
+import json
+import sys
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+import numpy as np
+
+from ..estimators.loading import load
+from ..estimators.tasks import label_outputs
+from ..model.archive import replacing
+from ..optional import need
+from .cells import is_text
+from .inputs import Inputs
+from .report import check_output
+from .source import arrow, compute
+
+_FORMULA, _SIGNED_NUMBER = r"^\s*[=+\-@]|^[\t\r]", r"^[+-]?[\d.,]+([eE][+-]?\d+)?$"
+
+
+def _as_text_in_spreadsheets(column: Any) -> Any:
+    """An apostrophe in front keeps a cell from running as a formula."""
+    column = column.cast(column.type.value_type) if arrow.types.is_dictionary(column.type) else column
+    if not is_text(column):
+        return column
+    is_formula, is_number = (compute.match_substring_regex(column, pattern) for pattern in (_FORMULA, _SIGNED_NUMBER))
+    return compute.if_else(
+        compute.and_not(is_formula, is_number), compute.utf8_replace_slice(column, 0, 0, "'"), column
+    )
+
+
+@contextlib.contextmanager
+def _writer(arguments: argparse.Namespace) -> Iterator[Callable[[Any], None]]:
+    name, parquet = (arguments.output or "").lower(), []
+    with contextlib.ExitStack() as files:
+        file: IO[bytes] = files.enter_context(replacing(arguments.output)) if name else sys.stdout.buffer
+        file = files.enter_context(gzip.GzipFile("", "wb", 6, file)) if name.endswith(".gz") else file  # type: ignore[assignment]
+        separator, n_written = "\t" if name.removesuffix(".gz").endswith(".tsv") else ",", 0
+
+        def write(table: Any) -> None:
+            nonlocal n_written
+            if name.endswith((".parquet", ".pq")):
+                if not parquet:
+                    parquet.append(
+                        files.enter_context(need("pyarrow.parquet", "cli").ParquetWriter(file, table.schema))
+                    )
+                parquet[0].write_table(table)
+            elif arguments.json:
+                file.writelines(json.dumps(row, default=str).encode() + b"\n" for row in table.to_pylist())
+            else:
+                csv, names = need("pyarrow.csv", "cli"), _as_text_in_spreadsheets(arrow.array(table.column_names))
+                table = arrow.table([*map(_as_text_in_spreadsheets, table.columns)], names.to_pylist())
+                csv.write_csv(table, file, csv.WriteOptions(include_header=not n_written, delimiter=separator))
+            n_written += 1
+
+        yield write
+
+
+def _predictions(estimator: Any, outputs: Any, with_probabilities: bool) -> dict[str, Any]:
+    classes = estimator._model.classes
+    if classes is not None and len({*map(type, classes.tolist())}) > 1:
+        classes = classes.astype(str)
+    kind = None if classes is None else arrow.array(classes).type
+    found = {"prediction": arrow.array(label_outputs(outputs, classes), kind)}
+    if with_probabilities:
+        found |= {f"proba_{label}": column for label, column in zip(classes, outputs.T, strict=True)}
+    return found
+
+
+def run(arguments: argparse.Namespace) -> None:
+    check_output(arguments.output, arguments.data, arguments.model)
+    estimator = load(arguments.model, mmap=True)
+    if estimator.n_outputs_ > 1:
+        raise ValueError("the command line does not support models with several outputs")
+    if arguments.proba and estimator._model.classes is None:
+        raise ValueError(f"--proba needs a classifier, but {arguments.model} is a {type(estimator).__name__}")
+    inputs, is_empty = Inputs(estimator, arguments), True
+    kept = {name: inputs.source.find(name, "--keep names") for name in arguments.keep}
+    blank = _predictions(estimator, np.empty((0, len(getattr(estimator, "classes_", "1")))), arguments.proba)
+    if clash := kept.keys() & blank.keys():
+        raise ValueError(f"--keep {clash.pop()!r} has the name of an output column")
+    with _writer(arguments) as write:
+        for X, columns, _ in inputs.batches():
+            found, is_empty = _predictions(estimator, estimator._outputs(X), arguments.proba), False
+            write(arrow.table({name: columns[j] for name, j in kept.items()} | found))
+        if is_empty:
+            write(arrow.table(dict.fromkeys(kept, arrow.array([], arrow.string())) | blank))

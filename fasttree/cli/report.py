@@ -1,0 +1,100 @@
+"""Scores, and printing a command's findings for people or for scripts."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from typing import Any
+
+import numpy as np
+
+from ..builders.metrics import area_under_curve
+from ..export.conditions import printable
+from ..export.splits import as_table
+from ..kernels.compiler import Array
+from ..model.fitted import pick_classes
+
+MOST_PRINTED_ROWS, MOST_CONFUSED_CLASSES = 60, 2000
+
+
+def measure(outputs: Array, truth: Array, labels: list[Any] | None) -> dict[str, Any]:
+    """For classes, `truth` holds places in `labels`, whose last ones may be unknown to the model."""
+    if labels is None:
+        errors, variance = outputs[:, 0] - truth, truth.var()
+        r2 = 1 - np.mean(errors**2) / variance if variance > 0 else math.nan
+        return {"r2": float(r2), "rmse": float(np.sqrt(np.mean(errors**2))), "mae": float(np.abs(errors).mean())}
+    picks, is_known = pick_classes(outputs), truth < outputs.shape[1]
+    own = outputs[np.arange(len(truth)), np.where(is_known, truth, 0)] * is_known
+    recalls = np.bincount(truth, picks == truth)[np.unique(truth)] / np.bincount(truth)[np.unique(truth)]
+    has_both = len(recalls) > 1 and is_known.any()
+    return {
+        "accuracy": float(np.mean(picks == truth)),
+        "balanced_accuracy": float(recalls.mean()),
+        "log_loss": float(-np.log(np.maximum(own, 1e-15)).mean()),
+        "auc": area_under_curve(outputs, truth, np.ones(len(truth))) if has_both else math.nan,
+    }
+
+
+def confusion(outputs: Array, truth: Array, labels: list[Any]) -> dict[str, Any]:
+    if len(labels) > MOST_CONFUSED_CLASSES:
+        raise ValueError(f"the target has {len(labels):,} classes; a confusion matrix takes {MOST_CONFUSED_CLASSES:,}")
+    matrix = np.bincount(truth * len(labels) + pick_classes(outputs), minlength=len(labels) ** 2).reshape(
+        len(labels), -1
+    )
+    hits, rows, picked = matrix.diagonal(), matrix.sum(axis=1), matrix.sum(axis=0)
+    with np.errstate(invalid="ignore"):
+        figures = {"rows": rows, "precision": hits / picked, "recall": hits / rows, "f1": 2 * hits / (rows + picked)}
+    lines = [{"class": label} | {name: x[k].item() for name, x in figures.items()} for k, label in enumerate(labels)]
+    return {"classes": lines, "confusion_matrix": matrix.tolist()}
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [*map(_finite, value)]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _spell(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key.replace('_', ' ')} {_spell(item)}" for key, item in value.items())
+    if isinstance(value, list):
+        return ", ".join(map(_spell, value[:MOST_PRINTED_ROWS])) + ", ..." * (len(value) > MOST_PRINTED_ROWS)
+    return f"{value:.4g}" if isinstance(value, float) else printable(value)
+
+
+def as_text(findings: dict[str, Any], as_json: bool) -> str:
+    if as_json:
+        return json.dumps(_finite(findings), default=str) + "\n"
+    lines = []
+    for name, value in findings.items():
+        if name == "confusion_matrix":
+            labels = [printable(line["class"]) for line in findings["classes"]]
+            rows = [
+                ["true \\ predicted", *labels],
+                *([label, *map(str, row)] for label, row in zip(labels, value, strict=True)),
+            ]
+            lines += ["", as_table(rows)]
+        elif isinstance(value, list) and value and isinstance(value[0], dict):
+            rows = [list(value[0]), *([*map(_spell, line.values())] for line in value[:MOST_PRINTED_ROWS])]
+            lines += [
+                "",
+                as_table(rows),
+                *[f"and {len(value) - MOST_PRINTED_ROWS} more"] * (len(value) > MOST_PRINTED_ROWS),
+                "",
+            ]
+        elif value not in (None, [], {}):
+            lines.append(f"{name.replace('_', ' ')}: {_spell(value)}")
+    return "\n".join(lines).replace("\n\n\n", "\n\n").strip("\n") + "\n"
+
+
+def check_output(path: str | None, *inputs: str) -> None:
+    """Before the work, not after it."""
+    if path is None:
+        return
+    if os.path.isdir(path) or not os.access(os.path.dirname(os.path.realpath(path)), os.W_OK):
+        raise OSError(f"cannot write {path}: it is a folder, or its folder is missing or read-only")
+    if any(os.path.exists(path) and os.path.exists(other) and os.path.samefile(path, other) for other in inputs):
+        raise ValueError(f"the output {path} would replace an input")

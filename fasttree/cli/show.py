@@ -1,0 +1,73 @@
+"""`fasttree show`."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from ..estimators.loading import load
+from ..export.picture import plot_tree
+from ..export.rules import export_rules
+from ..export.svg import draw_svg
+from ..export.text import export_graphviz, export_text
+from ..model.archive import replacing
+from ..optional import need
+from .report import as_text, check_output
+
+FORMATS = {".png": "picture", ".svg": "picture", ".pdf": "picture", ".dot": "dot", ".gv": "dot"}
+
+
+def _summary(estimator: Any) -> dict[str, Any]:
+    model, schema = estimator._model, estimator._model.schema
+    columns = [
+        {"column": schema.name_of(j), "kind": kind, "importance": importance}
+        for j, (kind, importance) in enumerate(zip(schema.kinds, estimator.feature_importances_.tolist(), strict=True))
+    ]
+    return {
+        "learner": type(estimator).__name__,
+        "parameters": {name: x for name, x in estimator.get_params().items() if x != estimator._defaults()[name]},
+        "target": model.records.get("command_line", {}).get("target"),
+        "classes": model.classes.tolist() if model.classes is not None and model.n_outputs == 1 else None,
+        "trees": len(model.trees),
+        "leaves": int((model.trees.nodes.feature < 0).sum()),
+        "depth": max(model.trees[t].max_depth for t in range(len(model.trees))),
+        "columns": sorted(columns, key=lambda line: -line["importance"]),
+    }
+
+
+def _text(estimator: Any, form: str, arguments: argparse.Namespace) -> str:
+    part = {"tree": arguments.tree, "max_depth": arguments.max_depth}
+    if form == "summary":
+        return as_text(_summary(estimator), arguments.json)
+    if form == "rules":
+        if arguments.max_depth is not None:
+            raise ValueError("--max-depth does not apply to rules, which end at the leaves")
+        rules = export_rules(estimator, tree=arguments.tree)
+        lines = [
+            {"if": [*map(str, x.conditions)], "then": x.prediction, "support": x.support, "confidence": x.confidence}
+            for x in rules
+        ]
+        return as_text({"rules": lines}, True) if arguments.json else str(rules)
+    writers: dict[str, Any] = {"text": export_text, "dot": export_graphviz, "picture": draw_svg}
+    text = writers[form](estimator, **part)
+    return as_text({form: text}, True) if arguments.json else text
+
+
+def run(arguments: argparse.Namespace) -> None:
+    check_output(arguments.output, arguments.model)
+    estimator, suffix = load(arguments.model, mmap=True), Path(arguments.output or "").suffix.lower()
+    is_of_a_tree = arguments.tree is not None or arguments.max_depth is not None
+    form = arguments.format or FORMATS.get(suffix, "text" if is_of_a_tree else "summary")
+    if form != "summary" and arguments.tree is None and len(estimator._model.trees) > 1:
+        raise ValueError(f"{arguments.model} has {len(estimator._model.trees)} trees; choose one, as with --tree 0")
+    if arguments.output is None:
+        print(_text(estimator, form, arguments), end="")
+        return
+    with replacing(arguments.output) as file:
+        if form == "picture" and suffix != ".svg":
+            need("matplotlib", "plot").use("agg")
+            figure = plot_tree(estimator, tree=arguments.tree, max_depth=arguments.max_depth).figure
+            figure.savefig(file, format=suffix[1:] or "png", dpi=130)
+        else:
+            file.write(_text(estimator, form, arguments).encode())
