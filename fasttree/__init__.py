@@ -18,9 +18,9 @@ if TYPE_CHECKING:
         ExtraTreesRegressor,
         RandomForestClassifier,
         RandomForestRegressor,
-        merge,
     )
     from .estimators.loading import load
+    from .estimators.merging import merge
     from .estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
     from .export.charts import plot_importances, plot_loss, plot_pruning
     from .export.onnx import to_onnx
@@ -43,8 +43,8 @@ _HOMES = {
         "ExtraTreesRegressor",
         "RandomForestClassifier",
         "RandomForestRegressor",
-        "merge",
     ],
+    "estimators.merging": ["merge"],
     "estimators.loading": ["load"],
     "estimators.tree": ["DecisionTreeClassifier", "DecisionTreeRegressor"],
     "export.charts": ["plot_importances", "plot_loss", "plot_pruning"],

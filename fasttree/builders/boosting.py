@@ -69,7 +69,7 @@ class Scores:
                 raise overflow_error(self.loss)
 
     def evaluate(self, draw: losses.Draw) -> float:
-        """The mean loss at the present scores, NaN for the user's. Call it before each round, with that round's draw."""
+        """The mean loss at the present scores, NaN for the user's. Call it before each round, with its draw."""
         self.ready, n_rows = (), self.rows.n_rows
         if self.loss.function:
             slopes, curvatures = self.peers.together(lambda: self.loss.call(self.rows.y[:n_rows], self.raw[:, :n_rows]))

@@ -48,9 +48,8 @@ class Loss:
         is_outside = y <= 0 if self.name == "gamma" else y < 0
         if self.link == "exp" and is_outside.any():
             domain = "above 0" if self.name == "gamma" else "of at least 0"
-            raise ValueError(
-                f"loss={self.name!r} needs targets {domain}, but has {y[is_outside.argmax()]} in row {is_outside.argmax()}"
-            )
+            row = is_outside.argmax()
+            raise ValueError(f"loss={self.name!r} needs targets {domain}, but has {y[row]} in row {row}")
 
     def start(self, target: Target, base_score: float | None, peers: Peers) -> Array:
         """The raw scores before the first tree."""

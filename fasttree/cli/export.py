@@ -19,9 +19,7 @@ FORMATS = {".onnx": "onnx", ".treelite": "treelite", ".zip": "c"}
 
 def _zipped_source(model: Any) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
-        need("tl2cgen", "treelite").export_srcpkg(
-            model, "gcc", Path(folder) / "model.zip", "model", {"parallel_comp": 4}
-        )
+        need("tl2cgen", "treelite").export_srcpkg(model, "gcc", Path(folder) / "model.zip", "model", {})
         return (Path(folder) / "model.zip").read_bytes()
 
 

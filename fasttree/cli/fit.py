@@ -90,7 +90,7 @@ def _score(estimator: Any, X: Any, y: Array, arguments: argparse.Namespace) -> d
     for held in folds:
         kept = np.setdiff1d(np.arange(len(y)), held)
         trial.fit(X.take(kept), y[kept])
-        outputs[np.ix_(held, [0] if is_regressor else np.unique(truth[kept]))] = trial._outputs(X.take(held))
+        outputs[np.ix_(held, np.arange(1) if is_regressor else np.unique(truth[kept]))] = trial._outputs(X.take(held))
     rows = np.concatenate(folds)
     method = f"{arguments.cv}-fold cross-validation" if arguments.cv else f"{len(rows)} held-out rows"
     labels = None if classes is None else classes.tolist()

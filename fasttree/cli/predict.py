@@ -8,7 +8,7 @@ import gzip
 import json
 import sys
 from collections.abc import Callable, Iterator
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -37,10 +37,11 @@ def _as_text_in_spreadsheets(column: Any) -> Any:
 
 @contextlib.contextmanager
 def _writer(arguments: argparse.Namespace) -> Iterator[Callable[[Any], None]]:
-    name, parquet = (arguments.output or "").lower(), []
+    name = (arguments.output or "").lower()
+    parquet: list[Any] = []
     with contextlib.ExitStack() as files:
-        file: IO[bytes] = files.enter_context(replacing(arguments.output)) if name else sys.stdout.buffer
-        file = files.enter_context(gzip.GzipFile("", "wb", 6, file)) if name.endswith(".gz") else file  # type: ignore[assignment]
+        file: Any = files.enter_context(replacing(arguments.output)) if name else sys.stdout.buffer
+        file = files.enter_context(gzip.GzipFile("", "wb", 6, file)) if name.endswith(".gz") else file
         separator, n_written = "\t" if name.removesuffix(".gz").endswith(".tsv") else ",", 0
 
         def write(table: Any) -> None:

@@ -31,7 +31,7 @@ def measure(outputs: Array, truth: Array, labels: list[Any] | None) -> dict[str,
     return {
         "accuracy": float(np.mean(picks == truth)),
         "balanced_accuracy": float(recalls.mean()),
-        "log_loss": float(-np.log(np.maximum(own, 1e-15)).mean()),
+        "log_loss": float(0.0 - np.log(np.maximum(own, 1e-15)).mean()),
         "auc": area_under_curve(outputs, truth, np.ones(len(truth))) if has_both else math.nan,
     }
 

@@ -75,8 +75,16 @@ class Source:
     def _text_batches(self, dialect: Dialect) -> Iterator[list[Any]]:
         csv, names = need("pyarrow.csv", "cli"), [*map(str, range(len(self.names)))]
         options = (
-            csv.ReadOptions(False, BATCH_BYTES, dialect.n_skipped, column_names=names, encoding=self.encoding),
-            csv.ParseOptions(dialect.separator, newlines_in_values=True, invalid_row_handler=self._judge_odd_row),
+            csv.ReadOptions(
+                use_threads=False,
+                block_size=BATCH_BYTES,
+                skip_rows=dialect.n_skipped,
+                column_names=names,
+                encoding=self.encoding,
+            ),
+            csv.ParseOptions(
+                delimiter=dialect.separator, newlines_in_values=True, invalid_row_handler=self._judge_odd_row
+            ),
             csv.ConvertOptions(column_types=dict.fromkeys(names, arrow.string())),
         )
         for number, batch in enumerate(csv.open_csv(self._open(), *options)):

@@ -16,7 +16,7 @@ from ..data.parts import Parts, Survey, merge_surveys
 from ..data.peers import Peers
 from ..data.schema import Schema
 from ..data.tables import ALL, MatrixTable, Table
-from ..data.targets import class_factors, match_classes, read_classes, read_numbers, read_weights
+from ..data.targets import class_factors, match_classes, read_classes, read_numbers, read_weights, unite_classes
 from ..estimators.training import Training
 from ..kernels.binning import MAX_BINS
 from ..kernels.compiler import Array
@@ -74,10 +74,7 @@ def _read_target(estimator: Any, y: Any, sample_weight: Any, n_rows: int, peers:
     (own, values, weights), classes, factors = peers.together(read), None, None
     is_weighted, weights = any(peers.gather(weights is not None)), np.ones(n_rows) if weights is None else weights
     if is_classifier:
-        found = [theirs for theirs in peers.gather(own) if theirs is not None]
-        if len({theirs.dtype.kind in "biuf" for theirs in found if theirs.dtype != object}) > 1:
-            raise ValueError("y holds numbers on some ranks and text on others")
-        classes = read_classes(np.concatenate(found), None)[0]
+        classes = unite_classes([theirs for theirs in peers.gather(own) if theirs is not None])
         values = match_classes(own, len(own), classes, "y").astype(np.uint16)[values] if n_rows else values
         if choices := choice is not None and estimator._class_weights(1):
             totals = peers.add(np.bincount(values, weights, len(classes)).astype(np.float64))

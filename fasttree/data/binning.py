@@ -130,7 +130,7 @@ def _bin(team: Team, table: Table, schema: Schema, max_bins: int) -> Codes:
     edges, matrix = choose_edges(team, table, schema, max_bins), np.empty(table.shape, np.uint8)
     binner = assign_bins(team, table, edges, matrix)
     # A column with bins to spare that still loses detail has rare values which the sample missed.
-    for j in np.flatnonzero(binner.is_lossy & (edges.n_codes < max_bins) & (table.shape[0] > SAMPLE_ROWS)):
+    for j in np.flatnonzero(binner.is_lossy & (edges.n_codes < max_bins) & (table.shape[0] > SAMPLE_ROWS)).tolist():
         column, codes = table.column(j)[:, None], np.empty((table.shape[0], 1), np.uint8)
         own = place_edges(Team(1, 0), column, max_bins)
         binner.is_lossy[j] = assign_bins(team, MatrixTable(column), own, codes).is_lossy[0]

@@ -129,6 +129,12 @@ def match_classes(y: Any, n_rows: int, classes: Array, name: str) -> Array:
     return np.array([positions.get(label, -1) for label in own.tolist()])[codes]
 
 
+def unite_classes(lists: list[Array]) -> Array:
+    if len({classes.dtype.kind in "biuf" for classes in lists if classes.dtype != object}) > 1:
+        raise ValueError("the classes are numbers in some parts and text in others")
+    return read_classes(np.concatenate(lists), None)[0]
+
+
 def class_factors(class_weight: Any, classes: Array, totals: Array) -> Array:
     """What `class_weight` multiplies each class by, given the classes' total weights."""
     if isinstance(class_weight, str):

@@ -45,7 +45,7 @@ def _not_fitted(message: str) -> NotFittedError:
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(dataclasses.field,))
 def with_parameters(cls: Class) -> Class:
     """Make a class's annotated attributes its keyword parameters, so that each is written once."""
-    return dataclasses.dataclass(cls, kw_only=True, eq=False, repr=False)  # type: ignore[call-overload]
+    return dataclasses.dataclass(cls, kw_only=True, eq=False, repr=False)  # type: ignore[return-value]
 
 
 def recorded(name: str, needs: str, title: str = "") -> Any:

@@ -160,8 +160,8 @@ class GradientBoosting(Ensemble):
         for j in schema.categories:
             if schema.n_codes(j) > MAX_BIT_SET:
                 raise ValueError(
-                    f"{schema.name_of(j)!r} has {schema.n_codes(j):,} categories, and exact boosting takes {MAX_BIT_SET}; "
-                    "max_bins=255 pools the rare ones"
+                    f"{schema.name_of(j)!r} has {schema.n_codes(j):,} categories, and exact boosting takes "
+                    f"{MAX_BIT_SET}; max_bins=255 pools the rare ones"
                 )
         directions = read_directions(self.monotonic_cst, schema)
         if directions is not None and loss.link == "softmax":

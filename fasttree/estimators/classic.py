@@ -52,9 +52,10 @@ class ID3Classifier(MultiwayTree):
             if isinstance(column, Numbers) and column.values.dtype.kind == "f":
                 is_odd = (np.floor(column.values) < column.values) | np.isinf(column.values)
                 if is_odd.any():
+                    title, row = column_title(frame.names, j), is_odd.argmax()
                     raise ValueError(
-                        f"ID3 takes categories and integers, not fractions or inf, but {column_title(frame.names, j)} has "
-                        f"{column.values[is_odd.argmax()]} in row {is_odd.argmax()}. C45Classifier splits numeric columns."
+                        f"ID3 takes categories and integers, not fractions or inf, but {title} has "
+                        f"{column.values[row]} in row {row}. C45Classifier splits numeric columns."
                     )
         return "all"
 

@@ -6,7 +6,7 @@ import copy
 import functools
 import itertools
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -197,7 +197,10 @@ class Forest(CartGrowth, Ensemble):
     def _check_loaded(self, model: Model) -> None:
         super()._check_loaded(model)
         if "seeds" in model.records:
-            seeds, n_draws, n_rows, kept = (model.records.get(name) for name in Bags._fields)
+            (seeds, n_draws, n_rows), kept = (
+                (model.records[name] for name in Bags._fields[:3]),
+                model.records.get("kept"),
+            )
             require(
                 getattr(seeds, "dtype", None) == np.uint64 and np.shape(seeds) == (len(model.trees),),
                 "seeds are missing",
@@ -219,26 +222,6 @@ class Forest(CartGrowth, Ensemble):
 def _drew_alike(earlier: Model, bags: Bags) -> bool:
     before: dict[str, Any] = earlier.records
     return all(np.array_equal(before.get(name), getattr(bags, name)) for name in Bags._fields[1:])  # type: ignore[arg-type]
-
-
-def merge(forests: Iterable[Any]) -> Any:
-    """One forest of all the trees of forests that were trained apart, on like columns and the same classes."""
-    forests = list(forests)
-    if not forests or not all(isinstance(forest, Forest) for forest in forests):
-        raise TypeError("merge takes one or more fitted random forests or extra trees")
-    first = forests[0]._model
-    for i, model in enumerate(forest._model for forest in forests):
-        if not model.schema.is_like(first.schema):
-            raise ValueError(
-                f"forest {i} has other columns or categories than forest 0. "
-                "Give each text column one categorical type, with the same categories, before the table is divided."
-            )
-        if model.width != first.width or not have_same_classes(model.classes, first.classes):
-            raise ValueError(
-                f"forest {i} has other classes or outputs than forest 0: {model.classes}, not {first.classes}"
-            )
-    model = Model(first.schema, Trees.join([forest._model.trees for forest in forests]), first.classes)
-    return copy.copy(forests[0]).set_params(n_estimators=len(model.trees))._adopt(model)
 
 
 @with_parameters

@@ -41,7 +41,11 @@ def real(interval: str) -> Allowed:
     def test(value: Any) -> bool:
         if isinstance(value, bool) or not isinstance(value, float | numbers.Real):
             return False
-        return low < value < high or (value == low and interval[0] == "[") or (value == high and interval[-1] == "]")
+        return (
+            low < float(value) < high
+            or (value == low and interval[0] == "[")
+            or (value == high and interval[-1] == "]")
+        )
 
     return Allowed(f"a number in {interval}", test)
 

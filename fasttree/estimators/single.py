@@ -11,6 +11,7 @@ import numpy as np
 from ..builders import pruning, selection
 from ..builders.growth import grow_trees
 from ..builders.plans import Examples, Growth
+from ..builders.pruning import Path
 from ..kernels.compiler import Array
 from ..kernels.parallel import count_threads, gather_team
 from ..model.file import require
@@ -56,13 +57,14 @@ class SingleTree(Estimator):
         is_cross_validated = self.pruning == "cost_complexity" and self.validation_fraction is None
         if held_out is None and self.pruning in HELD_OUT_METHODS and not is_cross_validated:
             training, held_out = training.hold_out(self.validation_fraction or USUAL_VALIDATION_FRACTION, seed)
-        tree, records = self._grow(training, seed, self.n_jobs), {}
+        tree = self._grow(training, seed, self.n_jobs)
+        records: dict[str, Any] = {}
         if self.pruning == "cost_complexity":
-            tree, records = self._choose_subtree(pruning.Path.of(tree), training, held_out, seed)
+            tree, records = self._choose_subtree(Path.of(tree), training, held_out, seed)
         elif self.pruning is not None:
             tree = self._prune(tree, training, held_out)
         if self.ccp_alpha:
-            tree = pruning.Path.of(tree).pruned(self.ccp_alpha)
+            tree = Path.of(tree).pruned(self.ccp_alpha)
         return self._adopt(Model(training.schema, tree, training.classes, records | {"has_gaps": training.has_gaps}))
 
     def _growth(self, training: Training, **others: Any) -> Growth:
@@ -92,7 +94,7 @@ class SingleTree(Estimator):
         return pruning.by_reduced_error(tree, held_out, self.prune_ties)
 
     def _choose_subtree(
-        self, path: pruning.Path, training: Training, held_out: Examples | None, seed: int
+        self, path: Path, training: Training, held_out: Examples | None, seed: int
     ) -> tuple[Tree, dict[str, Any]]:
         if held_out is None:
             grow = functools.partial(self._grow, seed=seed, n_jobs=1)
@@ -118,7 +120,7 @@ class SingleTree(Estimator):
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Results:
         """`ccp_alphas`, and the unpruned tree's `impurities` and `n_leaves` as each takes effect."""
-        path = pruning.Path.of(copy.copy(self).set_params(pruning=None, ccp_alpha=0.0).fit(X, y, sample_weight).tree_)
+        path = Path.of(copy.copy(self).set_params(pruning=None, ccp_alpha=0.0).fit(X, y, sample_weight).tree_)
         return Results(ccp_alphas=path.alphas, impurities=path.costs, n_leaves=path.n_leaves)
 
     @property

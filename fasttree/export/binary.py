@@ -20,7 +20,7 @@ UNANSWERED = -1  # the leaf of a gap that would have to go down every branch; it
 
 
 class Test(NamedTuple):
-    """`x <= threshold`, or `x in members`. `yes` and `no` are nodes, or numbers past the last node for further tests."""
+    """`x <= threshold`, or `x in members`. `yes` and `no` are nodes, or further tests numbered after them."""
 
     feature: int
     threshold: float

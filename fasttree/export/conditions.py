@@ -47,7 +47,7 @@ class Condition:
 
     def __and__(self, other: Condition) -> Condition:
         lows, highs = ([x for x in pair if x is not None] for pair in ((self.low, other.low), (self.high, other.high)))
-        labels, rest = set(other.categories or ()), (self._others, other._others)
+        labels, mine, theirs = set(other.categories or ()), self._others, other._others
         return dataclasses.replace(
             self,
             low=max(lows, default=None),
@@ -55,7 +55,7 @@ class Condition:
             categories=self.categories and tuple(label for label in self.categories if label in labels),
             gap_share=self.gap_share * other.gap_share,
             _codes=self._codes & other._codes,
-            _others=None if None in rest else tuple(dict.fromkeys(sum(rest, ()))),  # type: ignore[arg-type]
+            _others=None if mine is None or theirs is None else tuple(dict.fromkeys(mine + theirs)),
         )
 
     def _shares(self, cells: Array, rows: Array) -> Array:

@@ -39,7 +39,7 @@ def _branches(graph: Graph, x: str, is_gap: str, model: Model, parents: Array) -
         tree = model.trees[t]
         for node in np.flatnonzero((tree.kind != THRESHOLD) & (tree.kind != MULTIWAY)).tolist():
             codes = np.arange(model.schema.n_codes(int(tree.feature[node])))
-            tables.append(1.0 - np.isin(codes, tree.left_codes(node, len(codes))))
+            tables.append(np.where(np.isin(codes, tree.left_codes(node, len(codes))), 0.0, 1.0))
             offsets[first + node], size = size, size + len(codes)
     is_set, zero = offsets[parents] > 0, np.array(0.0)
     code = graph.add("Where", graph.add("And", graph.add("Not", is_gap), is_set), x, zero)

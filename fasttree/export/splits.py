@@ -66,7 +66,7 @@ def _cut_penalty(x: Array, target: Target, least: float) -> float:
     side = max(least, min(25.0, 0.1 * known / target.n_classes))
     is_apart = values[:-1] + multiway.NEIGHBOURHOOD * min(1.0, (values[-1] - values[0]) / 0.01) < values[1:]
     n_cuts = np.count_nonzero(is_apart & (np.minimum(left, known - left) > side - multiway.TOLERANCE))
-    return math.log2(max(1, n_cuts)) / weights.sum()
+    return math.log2(max(1, int(n_cuts))) / weights.sum()
 
 
 def _measure(stump: Reading, x: Array, target: Target, growth: Growth) -> dict[str, Any]:

@@ -31,7 +31,7 @@ from .objective import (
     scan_cuts,
 )
 from .parallel import Team, parallel_for
-from .random import draw_below, draw_bits
+from .random import Seed, draw_below, draw_bits
 
 _FLOATS = ("G", "H", "low", "high", "least", "step", "score", "gain", "left_G", "left_H", "threshold")
 _INTEGERS = ("parent", "depth", "n_rows", "slot", "feature", "cut", "kind", "gap", "left")
@@ -90,7 +90,7 @@ def _layer(depth: int) -> int:
 @step
 def _fill_task(task: int, worker: int, tree: Booster, groups: Groups, index: int, n_parts: int, width: int) -> None:
     node, part, first = tree.nodes[index], task % n_parts, task // n_parts * width
-    histogram, stop = tree.parts[part - 1] if part else tree.slots[node.slot], min(first + width, groups.count())
+    histogram, stop = tree.parts[part - 1] if part else tree.slots[node.slot], min(first + width, groups.n_groups())
     histograms.clear(histogram, groups.starts[first], groups.starts[stop])
     for shard in range(part, len(tree.spans), n_parts):
         rows = tree.rows[_layer(node.depth), tree.spans[shard, index, 0] : tree.spans[shard, index, 1]]
@@ -106,7 +106,7 @@ def _add_parts(group: int, worker: int, histogram: Array, parts: Array, starts: 
 @step
 def _fill(team: Team, tree: Booster, groups: Groups, index: int) -> None:
     """Threads divide the features if those are many or the rows few, and otherwise the rows."""
-    node, state, n_groups = tree.nodes[index], tree.state[0], groups.count()
+    node, state, n_groups = tree.nodes[index], tree.state[0], groups.n_groups()
     state.n_free -= 1
     node.slot, state.filled = tree.free[state.n_free], index
     n_parts = 1 if n_groups >= BAND * team.n_threads else max(1, min(len(tree.spans), node.n_rows // PART_ROWS))
@@ -134,7 +134,7 @@ def _may_interact(tree: Booster, index: int, feature: int) -> bool:
 
 
 @step
-def _admit_features(tree: Booster, groups: Groups, index: int, seed: int, n_cuts: Array) -> None:
+def _admit_features(tree: Booster, groups: Groups, index: int, seed: Seed, n_cuts: Array) -> None:
     shape, n_left = tree.shape, 0
     is_limited = len(shape.interactions) > 0 or shape.most_per_path <= 2
     for column in range(len(groups.features)):
@@ -258,7 +258,7 @@ def _settle(node: Record, objective: Objective, G: float, H: float) -> None:
 
 
 @step
-def _search(team: Team, tree: Booster, groups: Groups, objective: Objective, seed: int) -> None:
+def _search(team: Team, tree: Booster, groups: Groups, objective: Objective, seed: Seed) -> None:
     state = tree.state[0]
     if state.filled == 0:
         root, G, H = tree.nodes[0], 0.0, 0.0
@@ -268,7 +268,9 @@ def _search(team: Team, tree: Booster, groups: Groups, objective: Objective, see
     n_nodes = 1 + (state.derived != NONE)
     for which in range(n_nodes):
         _admit_features(tree, groups, state.derived if which else state.filled, seed, tree.findings[which, N_CUTS])
-    parallel_for(_some_of(team, n_nodes * groups.starts[-1]), groups.count(), _search_group, (tree, groups, objective))
+    parallel_for(
+        _some_of(team, n_nodes * groups.starts[-1]), groups.n_groups(), _search_group, (tree, groups, objective)
+    )
     for which in range(n_nodes):
         _choose_split(tree, groups, objective, state.derived if which else state.filled, tree.findings[which])
     state.filled = state.derived = NONE
@@ -373,7 +375,7 @@ def _plant(tree: Booster, objective: Objective) -> None:
 
 
 @kernel
-def advance(team: Team, tree: Booster, groups: Groups, objective: Objective, seed: int, most_work: int) -> int:
+def advance(team: Team, tree: Booster, groups: Groups, objective: Objective, seed: Seed, most_work: int) -> int:
     """Grow on; with a state of no nodes, from the root. Returns the count of nodes once done, and before that 0."""
     state, work = tree.state[0], 0
     if state.n_nodes == 0:

@@ -108,6 +108,17 @@ def step(function: Function) -> Function:
     return function
 
 
+def borrows(**steps: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Give a bundle steps that other bundles have too, since named tuples cannot inherit."""
+
+    def lend(bundle: Function) -> Function:
+        for name, function in steps.items():
+            setattr(bundle, name, function)
+        return bundle
+
+    return lend
+
+
 @templates.infer_getattr
 class _BundleMethods(templates.AttributeTemplate):
     key = types.BaseNamedTuple

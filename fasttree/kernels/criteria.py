@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .compiler import Array, Record, step
+from .compiler import Array, Record, borrows, step
 from .lanes import Lanes, load, log, maximum, splat, where
 
 # The channels that are summed over rows. Of the classes present in a node, the last has no channel: it is
@@ -68,23 +68,17 @@ def _no_noise(self: object, node: Record, centre: float) -> float:
     return 0.0
 
 
+@borrows(impurity=_variance_is_impurity, baseline=_no_baseline, noise=_no_noise)
 class SquaredError(NamedTuple):
-    impurity = _variance_is_impurity  # type: ignore[misc]
-    baseline = _no_baseline  # type: ignore[misc]
-    noise = _no_noise  # type: ignore[misc]
-
     @step
     def score(self, cuts: Cuts, j: int) -> Lanes:
         _, squared, scale = _deviations(cuts, j)
         return squared / scale
 
 
+@borrows(impurity=_variance_is_impurity, baseline=_no_baseline, noise=_no_noise)
 class Gini(NamedTuple):
     """The summed variance of one-hot classes. The last class deviates by minus the others' sum."""
-
-    impurity = _variance_is_impurity  # type: ignore[misc]
-    baseline = _no_baseline  # type: ignore[misc]
-    noise = _no_noise  # type: ignore[misc]
 
     @step
     def score(self, cuts: Cuts, j: int) -> Lanes:
@@ -139,10 +133,9 @@ class Entropy(NamedTuple):
         return 20 * ROUNDING * node.weight
 
 
+@borrows(baseline=_no_baseline)
 class Poisson(NamedTuple):
     """Half the Poisson deviance. A side whose targets are all zero is not allowed: its mean has no log."""
-
-    baseline = _no_baseline  # type: ignore[misc]
 
     @step
     def impurity(self, variance: float, samples: Array, node: Record, value: Array) -> float:
@@ -166,13 +159,12 @@ class Poisson(NamedTuple):
         return ROUNDING * node.weight * centre
 
 
+@borrows(impurity=_variance_is_impurity, noise=_no_noise)
 class AbsoluteError(NamedTuple):
     """Sums cannot score it, so `medians` supplies both the impurity and the search."""
 
-    impurity = _variance_is_impurity  # type: ignore[misc]
-    noise = _no_noise  # type: ignore[misc]
 
-
+@borrows(baseline=_no_baseline)
 class Averaged(NamedTuple):
     """The mean over several outputs of the variance, or of the Poisson deviance. On one-hot classes, these are
     Gini and entropy."""
@@ -181,8 +173,6 @@ class Averaged(NamedTuple):
     scale: float  # 1 / outputs, and for entropy the change to bits
     is_deviance: bool
     least_share: float  # of each column's sum, that a side must exceed
-
-    baseline = _no_baseline  # type: ignore[misc]
 
     @step
     def impurity(self, variance: float, samples: Array, node: Record, value: Array) -> float:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64, uint64
 
-from .compiler import Array, Record, step
+from .compiler import Array, Record, borrows, step
 from .machine import count_below, prefetch, stack_array
 from .nodes import GAP_LEFT, GAP_RIGHT, THRESHOLD
 from .random import draw_share
@@ -101,11 +101,9 @@ def _needs_slot(column: Record, is_small: bool) -> bool:
     return (n_bins > 1) & (is_small | (n_bins <= WINDOW))
 
 
+@borrows(of=stateless, find=search_drawn_features)
 class BestCuts(NamedTuple):
     """The splitter that tries every cut of every drawn feature."""
-
-    of = stateless  # type: ignore[misc]
-    find = search_drawn_features  # type: ignore[misc]
 
     @step
     def examine(self, search: Search, features: Array) -> None:
@@ -208,12 +206,9 @@ def drawn_threshold(self: object, search: Search, next_code: int) -> float:
     return search.node.threshold if next_code < search.bins.features[search.node.feature].n_codes else np.inf
 
 
+@borrows(of=stateless, find=search_drawn_features, threshold=drawn_threshold)
 class RandomCuts(NamedTuple):
     """The splitter of extra trees: one random cut per drawn feature."""
-
-    of = stateless  # type: ignore[misc]
-    find = search_drawn_features  # type: ignore[misc]
-    threshold = drawn_threshold  # type: ignore[misc]
 
     @step
     def examine(self, search: Search, features: Array) -> None:

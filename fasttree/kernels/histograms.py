@@ -33,7 +33,7 @@ class Groups(NamedTuple):
     starts: Array  # per group and then the end: where its bins start in a histogram
 
     @step
-    def count(self) -> int:
+    def n_groups(self) -> int:
         return len(self.starts) - 1
 
 

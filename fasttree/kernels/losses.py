@@ -31,7 +31,7 @@ from .lanes import (
 )
 from .machine import stack_array
 from .parallel import Team, parallel_for
-from .random import draw_share
+from .random import Seed, draw_share
 
 BLOCK = 8192  # rows that are summed as one; fixed, so that sums do not depend on the threads
 LEAST_CURVATURE = 1e-16
@@ -147,7 +147,7 @@ class Draw(NamedTuple):
     """Which rows a tree sees. The others get no derivatives."""
 
     share: float
-    seed: int
+    seed: Seed
     first_row: int  # this process's, among all
 
 

@@ -134,7 +134,7 @@ class MedianCuts(NamedTuple):
         for i in range(n_known - len(keys) if gaps_go_left else 0, n_known):  # the gaps are the last keys
             position = key_position(keys[i])
             self.move_left(len(samples), int64(self.places[position]), 1.0 * samples[position].weight)
-            left_rows += search.rules.missing.count(samples[position])
+            left_rows += search.rules.missing.rows_in(samples[position])
             if i < 0 or (i + 1 < n_known and key_code(keys[i + 1]) == key_code(keys[i])):
                 continue
             if min(left_rows, all_rows - left_rows) < least_rows:
@@ -158,7 +158,7 @@ class MedianCuts(NamedTuple):
             for cell in (0, CELL * (place + 1)):
                 sums[cell + BOTH] += sample.weight
                 sums[cell + BOTH + 1] += sample.weight * self.targets[place]
-            n_rows += search.rules.missing.count(sample)
+            n_rows += search.rules.missing.rows_in(sample)
         for i in range(1, n + 1):
             if i + (i & -i) <= n:
                 sums[CELL * (i + (i & -i)) + BOTH] += sums[CELL * i + BOTH]

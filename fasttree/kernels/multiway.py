@@ -9,7 +9,7 @@ import numpy as np
 from numba import int64
 
 from .binning import midpoint
-from .compiler import Array, step
+from .compiler import Array, borrows, step
 from .criteria import ROWS, TARGETS, WEIGHT
 from .cuts import fill_window, start_sorted_sweep
 from .nodes import GAP_BLEND, MULTIWAY, THRESHOLD
@@ -29,13 +29,12 @@ GAIN, RATIO, CUT = range(3)
 OUT = -np.inf
 
 
+@borrows(gather=Subsets.gather)
 class Branches(NamedTuple):
     """Stands where CART has `Subsets`."""
 
     position: Array
     present: Array
-
-    gather = Subsets.gather  # type: ignore[misc]
 
     @step
     def of(self, worker: int) -> Branches:

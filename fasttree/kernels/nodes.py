@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numba import float64, int64, uint64
 
@@ -85,7 +85,7 @@ def branch(routes: Routes, tree: int, node: int, x: float) -> int:
         gap = int64(routes.gap[uint64(node)])
         return NO_CHILD if gap == GAP_BLEND else gap
     kind = routes.kind[uint64(node)]
-    if kind == THRESHOLD or kind == OBLIQUE:
+    if (kind == THRESHOLD) | (kind == OBLIQUE):
         return int64(x > routes.threshold[uint64(node)])
     if kind == MULTIWAY:
         return int64(x)
@@ -105,7 +105,8 @@ def project(terms: Array, coefficients: Array, X: Matrix, row: int) -> float:
 
 
 @step
-def branch_of_row(routes: Routes, tree: int, node: int, X: Matrix, row: int) -> int:
+def branch_of_row(routes: Any, tree: int, node: int, X: Any, row: int) -> int:
+    """As `branch`. `routes` needs the fields of `Routes`, and X the step `at` of a `Matrix`."""
     if routes.terms.shape[1] and routes.kind[uint64(node)] == OBLIQUE:
         x = project(routes.terms[node], routes.coefficients[node], X, row)
     else:

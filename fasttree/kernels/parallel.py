@@ -153,10 +153,7 @@ if hasattr(os, "register_at_fork"):
 def count_threads(n_jobs: int | None) -> int:
     """Threads for `n_jobs`: None and -1 mean all that the process is allowed, -2 all but one, and so on."""
     allowed = numba.config.NUMBA_NUM_THREADS
-    if hasattr(os, "sched_getaffinity"):
-        available = min(allowed, len(os.sched_getaffinity(0)))
-    else:
-        available = allowed
+    available = min(allowed, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else allowed
     openmp_limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
     if openmp_limit.isdigit() and int(openmp_limit) > 0:
         available = min(available, int(openmp_limit))

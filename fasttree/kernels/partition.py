@@ -56,7 +56,7 @@ class Learned(NamedTuple):
         return False
 
     @step
-    def count(self, sample: Record) -> int:
+    def rows_in(self, sample: Record) -> int:
         return 1
 
     @step
@@ -98,7 +98,7 @@ class Fractional(NamedTuple):
         return True
 
     @step
-    def count(self, sample: Record) -> float:
+    def rows_in(self, sample: Record) -> float:
         return sample.share
 
     @step

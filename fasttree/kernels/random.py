@@ -5,13 +5,17 @@ Every node carries its own seed, so a tree does not depend on which thread grew 
 
 from __future__ import annotations
 
+from typing import Any, TypeAlias
+
 from numba import float64, int64, uint64
 
 from .compiler import step
 
+Seed: TypeAlias = Any  # a uint64
+
 
 @step
-def draw_bits(seed: int, index: int) -> int:
+def draw_bits(seed: Seed, index: int) -> int:
     """64 random bits (SplitMix64), also used as a child's seed."""
     z = uint64(seed) + uint64(index + 1) * uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
@@ -20,12 +24,12 @@ def draw_bits(seed: int, index: int) -> int:
 
 
 @step
-def draw_share(seed: int, index: int) -> float:
+def draw_share(seed: Seed, index: int) -> float:
     """Uniform on [0, 1)."""
     return float64(int64(draw_bits(seed, index) >> uint64(11))) * 2.0**-53
 
 
 @step
-def draw_below(seed: int, index: int, bound: int) -> int:
+def draw_below(seed: Seed, index: int, bound: int) -> int:
     """Uniform on the whole numbers from 0 to `bound - 1`."""
     return int64(draw_share(seed, index) * bound)

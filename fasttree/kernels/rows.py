@@ -124,7 +124,7 @@ def _predict(model: Arrays, row: Array, out: Array) -> None:
 
 @kernel
 def predict_row(arrays: Arrays, row: Array, out: Array) -> None:
-    """Write one row's class probabilities or values into `out`. Nothing is allocated, and threads may share `arrays`."""
+    """Write one row's class probabilities or values into `out`. It allocates nothing, and is thread-safe."""
     if len(row) != len(arrays.label_starts) - 1:
         raise ValueError("row must have one number for each of the model's columns")
     if len(out) != arrays.settings[N_OUTPUTS]:

@@ -8,7 +8,7 @@ import numpy as np
 from numba import uint64
 
 from .binning import Bins, Matrix
-from .compiler import Array, Record, step
+from .compiler import Array, Record, borrows, step
 from .criteria import ROWS, TARGETS, WEIGHT, Cuts
 from .lanes import LANES, Lanes, first_true, lane_numbers, largest, load, maximum, running_sum, splat, store, where
 from .random import draw_below
@@ -98,10 +98,9 @@ def stateless(self: Any, worker: int) -> Any:
     return self
 
 
+@borrows(of=stateless)
 class Absent(NamedTuple):
     """Stands for a part that this fit does not need, so that its code is not compiled."""
-
-    of = stateless  # type: ignore[misc]
 
     @step
     def examine(self, search: Search, feature: int) -> None:
@@ -168,7 +167,7 @@ class Search(NamedTuple):
     @step
     def entry(self, sample: Record) -> Any:
         """What a row adds to a bin, and to its row count."""
-        return self.rules.targets.entry(sample, self.tally, self.centre), self.rules.missing.count(sample)
+        return self.rules.targets.entry(sample, self.tally, self.centre), self.rules.missing.rows_in(sample)
 
     @step
     def deposit(self, slot: int, position: int, entry: Any) -> None:

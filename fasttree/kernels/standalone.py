@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from numba import float64, int64
 
 from . import assembly, grower, rows
 from .binning import FEATURE, MAX_BINS, Bins, Matrix, place_edges
@@ -119,7 +120,7 @@ def grow_tree(
         if not abs(target) <= 1e100:
             raise ValueError("y contains NaN, infinity or a value beyond 1e100")
     draws, counts = max_features < X.shape[1], min_samples_leaf > 1
-    sizes = np.int64(max_depth), 2.0, np.float64(min_samples_leaf), 0.0, 0.0, 0.0, 0.0, min(max_features, X.shape[1])
+    sizes = int64(max_depth), 2.0, float64(min_samples_leaf), 0.0, 0.0, 0.0, 0.0, min(max_features, X.shape[1])
     tree = _equip(_bin(X), Y, Limits(*(sizes + (draws, False, counts, counts))))  # noqa: RUF005
-    _grow(tree, np.int64(seed), len(X) * bootstrap)
+    _grow(tree, int64(seed), len(X) * bootstrap)
     return _assemble(tree.pool, tree.bins.features)

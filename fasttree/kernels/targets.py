@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from numba import float64, int64, uint64
 
-from .compiler import Array, Record, step
+from .compiler import Array, Record, borrows, step
 from .criteria import ROWS, TARGETS, WEIGHT
 from .lanes import LANES, load, load_pairs, rounded, splat, store
 from .machine import add_pair
@@ -86,12 +86,9 @@ def _is_same_class(self: object, sample: Record, pivot: Record, centre: float) -
     return sample.target == pivot.target
 
 
+@borrows(deposit=_deposit_class, unload=_unload_classes, is_high=_is_same_class)
 class Classes(NamedTuple):
     """`sample.target` is a class. Only the classes present in a node get a plane, so deep nodes are cheap."""
-
-    deposit = _deposit_class  # type: ignore[misc]
-    unload = _unload_classes  # type: ignore[misc]
-    is_high = _is_same_class  # type: ignore[misc]
 
     @step
     def summarize(self, samples: Array, node: Record, value: Array) -> float:
@@ -114,12 +111,9 @@ class Classes(NamedTuple):
         return int64(tally.planes[sample.target]), sample.weight
 
 
+@borrows(deposit=_deposit_class, unload=_unload_classes, is_high=_is_same_class)
 class TwoClasses(NamedTuple):
     """As `Classes`. The channel count is a constant, so every loop over channels disappears."""
-
-    deposit = _deposit_class  # type: ignore[misc]
-    unload = _unload_classes  # type: ignore[misc]
-    is_high = _is_same_class  # type: ignore[misc]
 
     @step
     def summarize(self, samples: Array, node: Record, value: Array) -> float:

@@ -71,7 +71,7 @@ def heaviest_child(routes: Routes, tree: int, node: int) -> int:
 
 
 @step
-def add_blend(routes: Routes, value: Array, tree: int, node: int, X: Matrix, row: int, out: Array) -> None:
+def add_blend(routes: Any, value: Array, tree: int, node: int, X: Any, row: int, out: Array) -> None:
     """Add to `out` the values of the leaves below `node`, each by the share of the row that reaches it."""
     parents, cursors = stack_array(BLEND_DEPTH, np.int64), stack_array(BLEND_DEPTH, np.int64)
     heaviest, shares = stack_array(BLEND_DEPTH, np.int64), stack_array(BLEND_DEPTH, np.float64)

@@ -46,7 +46,7 @@ class Model:
     @property
     def has_gaps(self) -> Array:
         """Per column, whether training had gaps in it; true where that is unknown."""
-        known = self.records.get("has_gaps")
+        known = self.records.get("has_gaps", ())
         return (
             np.asarray(known, bool)
             if np.shape(known) == (self.schema.n_features,)

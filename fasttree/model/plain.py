@@ -36,9 +36,9 @@ def to_plain(value: Any) -> Any:
     for kind in (tuple, set):
         if isinstance(value, kind):
             return {kind.__name__: to_plain(list(value))}
-    for kind in (datetime.datetime, datetime.date, datetime.time):
-        if isinstance(value, kind):
-            return {kind.__name__: value.isoformat()}
+    for moment in (datetime.datetime, datetime.date, datetime.time):
+        if isinstance(value, moment):
+            return {moment.__name__: value.isoformat()}
     if isinstance(value, datetime.timedelta):
         return {"timedelta": [value.days, value.seconds, value.microseconds]}
     if isinstance(value, bytes):

@@ -1,0 +1,46 @@
+"""Joining forests that were trained apart."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..data.targets import match_classes, unite_classes
+from ..kernels.compiler import Array
+from ..model.fitted import Model
+from ..model.trees import Trees
+from .ensemble import have_same_classes
+from .forest import Forest
+
+
+def _with_classes(model: Model, classes: Array) -> Trees:
+    value = np.zeros((len(model.trees.nodes.value), len(classes)))
+    value[:, match_classes(model.classes, len(model.classes), classes, "classes_")] = model.trees.nodes.value
+    return Trees(model.trees.nodes._replace(value=value), model.trees.starts)
+
+
+def merge(forests: Iterable[Any]) -> Any:
+    """One forest of all the trees of forests that were trained apart, on like columns."""
+    forests = list(forests)
+    if not forests or not all(isinstance(forest, Forest) for forest in forests):
+        raise TypeError("merge takes one or more fitted random forests or extra trees")
+    models = [forest._model for forest in forests]
+    classes, trees = models[0].classes, [model.trees for model in models]
+    is_one_class = all(isinstance(model.classes, np.ndarray) for model in models)
+    for i, model in enumerate(models):
+        if not model.schema.is_like(models[0].schema):
+            raise ValueError(
+                f"forest {i} has other columns or categories than forest 0. "
+                "Give each text column one categorical type, with the same categories, before the table is divided."
+            )
+        if not is_one_class and (model.width != models[0].width or not have_same_classes(model.classes, classes)):
+            raise ValueError(f"forest {i} has another task or other outputs than forest 0")
+    if is_one_class:
+        classes = unite_classes([model.classes for model in models])
+        trees = [_with_classes(model, classes) for model in models]
+    records = {"has_gaps": np.any([model.has_gaps for model in models], axis=0)}
+    model = Model(models[0].schema, Trees.join(trees), classes, records)
+    return copy.copy(forests[0]).set_params(n_estimators=len(model.trees))._adopt(model)

@@ -1,0 +1,71 @@
+"""Seeded tables. Most tests use `mixed`, since each other kind of input costs a compilation."""
+
+import numpy as np
+import pandas as pd
+
+import fasttree
+
+COLOURS = np.array(["red", "green", "blue", "grey", "pink"], object)
+
+
+def mixed(n=300, n_classes=2, seed=0, gaps=0.1):
+    """Three numeric columns of few values and two of text, with gaps; a target; and uneven weights."""
+    rng = np.random.default_rng(seed)
+    a, b, c = rng.normal(size=(3, n)).round(1)
+    colour, size = rng.integers(0, 5, n), rng.integers(0, 3, n)
+    signal = a + b * (size == 1) + np.array([0.9, -0.8, 0.1, 1.1, -1.0])[colour] + 0.7 * rng.normal(size=n)
+    X = pd.DataFrame(
+        {"a": a, "colour": COLOURS[colour], "b": b, "size": np.array(["S", "M", "L"], object)[size], "c": c}
+    )
+    X[["a", "colour", "b"]] = X[["a", "colour", "b"]].mask(rng.random((n, 3)) < gaps)
+    y = np.searchsorted(np.quantile(signal, np.arange(1, n_classes) / n_classes), signal) if n_classes else signal
+    return X, y, rng.uniform(0.2, 2.0, n)
+
+
+def numeric(n=500, n_classes=2, seed=0, n_features=6):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, n_features)).astype(np.float32)
+    signal = X[:, 0] + np.sin(2 * X[:, 1]) + X[:, 2] * X[:, 3] + 0.3 * rng.normal(size=n)
+    return X, np.searchsorted(np.quantile(signal, np.arange(1, n_classes) / n_classes), signal) if n_classes else signal
+
+
+def learner(family, n_classes, **parameters):
+    """`family` is a class name without its task."""
+    kind = getattr(fasttree, family + ("Classifier" if n_classes else "Regressor"))
+    return kind(**({"n_estimators": 6} if hasattr(kind, "n_estimators") else {}) | {"random_state": 0} | parameters)
+
+
+def outputs(model, X):
+    return model.predict_proba(X) if hasattr(model, "classes_") else model.predict(X).reshape(len(X), -1)
+
+
+def same_trees(first, second):
+    pairs = zip(first._model.trees.nodes, second._model.trees.nodes, strict=True)
+    return all(np.array_equal(mine, theirs) for mine, theirs in pairs)
+
+
+# One of each way to route a row and to combine trees: (family, classes, parameters).
+VARIETY = [
+    ("DecisionTree", 3, {}),
+    ("DecisionTree", 0, {"missing": "fractional"}),
+    ("C45", 3, {}),
+    ("ID3", 3, {}),
+    ("RandomForest", 2, {}),
+    ("RandomForest", 3, {"voting": "hard"}),
+    ("RandomForest", 0, {"missing": "fractional", "max_depth": 4}),
+    ("ExtraTrees", 0, {}),
+    ("GradientBoosting", 2, {}),
+    ("GradientBoosting", 3, {}),
+    ("GradientBoosting", 0, {}),
+    ("GradientBoosting", 0, {"loss": "poisson"}),
+]
+VARIETY_IDS = ["-".join(map(str, [family, n, *parameters.values()])) for family, n, parameters in VARIETY]
+
+
+def fitted(family, n_classes, parameters, n=300):
+    """A model, and new rows with gaps and an unknown category."""
+    (X, y, weights), new = mixed(n, n_classes, gaps=0 if family == "ID3" else 0.1), mixed(200, seed=1)[0]
+    new.loc[::17, "colour"] = "mauve"
+    if family == "ID3":
+        X, new = (table.assign(a=table.a.round(), b=table.b.round(), c=table.c.round()) for table in (X, new))
+    return learner(family, n_classes, **parameters).fit(X, np.abs(y), weights), new

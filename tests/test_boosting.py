@@ -1,0 +1,197 @@
+import numpy as np
+import plain
+import pytest
+import xgboost
+from sklearn import metrics
+from tables import learner, mixed, numeric, same_trees
+
+from fasttree import GradientBoostingClassifier, GradientBoostingRegressor
+from fasttree.builders.boosting import Scores
+from fasttree.builders.losses import class_loss, value_loss
+from fasttree.builders.plans import Target
+from fasttree.data.peers import SOLO
+from fasttree.kernels.losses import Draw
+from fasttree.kernels.parallel import ALONE
+
+
+def coarse(n_classes, n=3000):
+    X, y = numeric(n, n_classes)
+    rng = np.random.default_rng(1)
+    return np.where(rng.random(X.shape) < 0.1, np.nan, X.round(1)), y, rng.uniform(0.5, 2, n).astype(np.float32)
+
+
+@pytest.mark.parametrize("n_classes", [0, 2])
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {},
+        {"reg_lambda": 20.0},
+        {"reg_alpha": 3.0},
+        {"gamma": 4.0},
+        {"min_child_weight": 25.0},
+        {"max_delta_step": 0.3},
+        {"monotonic_cst": (1, 0, -1, 0, 0, 0)},
+        {"max_leaf_nodes": 9},
+    ],
+    ids=str,
+)
+def test_matches_xgboost(n_classes, parameters):
+    X, y, weights = coarse(n_classes)
+    common = {"n_estimators": 15, "max_depth": 4, "learning_rate": 0.3, "base_score": 0.4}
+    renamed = {
+        {"monotonic_cst": "monotone_constraints", "max_leaf_nodes": "max_leaves"}.get(k, k): x
+        for k, x in parameters.items()
+    }
+    renamed |= {"grow_policy": "lossguide"} if "max_leaves" in renamed else {}
+    reference = (xgboost.XGBClassifier if n_classes else xgboost.XGBRegressor)(
+        tree_method="hist", n_jobs=1, **common, **renamed
+    )
+    reference.fit(X, y, sample_weight=weights)
+    ours = learner("GradientBoosting", n_classes, **common, **parameters).fit(X, y, weights)
+    method = "predict_proba" if n_classes else "predict"
+    assert getattr(ours, method)(X) == pytest.approx(getattr(reference, method)(X), abs=1e-4)
+    gains = reference.get_booster().get_score(importance_type="total_gain")
+    assert ours.feature_importances_ == pytest.approx(
+        [gains.get(f"f{j}", 0) / sum(gains.values()) for j in range(6)], abs=1e-3
+    )
+
+
+def test_softmax_matches_xgboost():
+    X, y, weights = coarse(3)
+    common = {"n_estimators": 5, "max_depth": 3, "learning_rate": 0.3, "base_score": 0.5}
+    reference = xgboost.XGBClassifier(n_jobs=1, **common).fit(X, y, sample_weight=weights)
+    assert GradientBoostingClassifier(**common).fit(X, y, weights).predict_proba(X) == pytest.approx(
+        reference.predict_proba(X), abs=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    "name", ["logistic", "softmax", "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie"]
+)
+def test_derivatives_agree_with_differences_of_the_loss(name):
+    n_classes, rng, draw, h = (
+        {"logistic": 2, "softmax": 3}.get(name, 0),
+        np.random.default_rng(0),
+        Draw(1.0, np.uint64(0), 0),
+        1e-4,
+    )
+    loss = class_loss(name, n_classes) if n_classes else value_loss(name, 0.3, 0.8, 1.4)
+    for _ in range(20):
+        y = rng.integers(0, n_classes, 1).astype(np.uint16) if n_classes else rng.uniform(0.1, 4, 1)
+        raw = rng.normal(size=(1, 3 if name == "softmax" else 1))
+        trials = [
+            Scores(ALONE, loss, Target(y, None, n_classes), raw + d * np.eye(1, raw.shape[1]), SOLO) for d in (-h, 0, h)
+        ]
+        below, at, above = (trial.evaluate(draw) for trial in trials)
+        trials[1].prepare(0, draw)
+        slope, curvature = trials[1].rows.pairs[:2]
+        second = (above - 2 * at + below) / h**2
+        expected = {"softmax": 2 * second, "absolute_error": 1, "quantile": 1, "huber": slope / (raw[0, 0] - y[0])}
+        assert slope == pytest.approx((above - below) / (2 * h), rel=1e-5, abs=1e-6)
+        assert curvature == pytest.approx(expected.get(name, second), rel=1e-3, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("loss", "measure"),
+    [
+        ("absolute_error", metrics.mean_absolute_error),
+        ("quantile", lambda y, p: metrics.mean_pinball_loss(y, p, alpha=0.8)),
+        ("poisson", lambda y, p: metrics.mean_poisson_deviance(y, p) / 2),
+        ("gamma", lambda y, p: metrics.mean_gamma_deviance(y, p) / 2),
+        ("tweedie", lambda y, p: metrics.mean_tweedie_deviance(y, p, power=1.5) / 2),
+    ],
+)
+def test_training_lowers_the_loss_that_it_reports(loss, measure):
+    X, y = numeric(2000, 0)
+    y = np.exp(y / 2)
+    model = GradientBoostingRegressor(60, loss=loss, quantile_alpha=0.8).fit(X, y)
+    assert model.train_loss_ == pytest.approx([measure(y, stage) for stage in model.staged_predict(X)])
+    assert model.train_loss_[-1] < 0.4 * model.train_loss_[0]
+    assert loss != "quantile" or np.mean(y <= model.predict(X)) == pytest.approx(0.8, abs=0.05)
+
+
+def test_a_users_loss_gives_the_built_in_model():
+    X, y, weights = mixed(n_classes=0)
+    own = learner("GradientBoosting", 0, loss=lambda y, raw: (raw - y, np.ones(len(y)))).fit(X, y, weights)
+    assert same_trees(own, learner("GradientBoosting", 0).fit(X, y, weights))
+
+
+@pytest.mark.parametrize(
+    ("parameters", "y", "words"),
+    [
+        ({"loss": lambda y, raw: (raw[:-1], raw)}, 1.0, r"gradients have the shape \(499,\)"),
+        ({"loss": lambda y, raw: raw}, 1.0, r"must return \(gradients, hessians\)"),
+        ({"loss": lambda y, raw: (raw * np.nan, raw)}, 1.0, "NaN"),
+        ({"loss": "poisson"}, -1.0, "of at least 0, but has -1.0 in row 0"),
+        ({"loss": "gamma"}, 0.0, "above 0"),
+        ({"learning_rate": 1e30, "n_estimators": 50}, 1.0, "overflowed"),
+    ],
+)
+def test_impossible_losses_are_refused(parameters, y, words):
+    with pytest.raises(ValueError, match=words):
+        learner("GradientBoosting", 0, **parameters).fit(numeric()[0], y * np.arange(1, 501))
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+def test_targets_and_weights_of_any_size_give_the_same_splits(scale):
+    X, y, weights = mixed(n_classes=0)
+    model = learner("GradientBoosting", 0, reg_lambda=0, min_child_weight=0, max_depth=3)
+    expected = model.fit(X, y, weights).predict(X)
+    assert model.fit(X, y * scale, weights).predict(X) / scale == pytest.approx(expected, abs=1e-5)
+    assert model.fit(X, y, weights * scale).predict(X) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_first_tree_has_the_best_subsets_and_gap_directions(seed):
+    X, y, weights = mixed(150, 0, seed)
+    booster = GradientBoostingRegressor(1, max_depth=3, reg_lambda=0, min_child_weight=0).fit(X, y, weights)
+    cells = plain.codes_of(booster, X)
+    for node, own in plain.visits(plain.unfold(booster.estimators_[0, 0]), cells, weights):
+        assert node.weight == pytest.approx(own.sum(), rel=1e-5)
+        if node.children:
+            gain = node.weight * node.impurity - sum(child.weight * child.impurity for child in node.children)
+            assert gain == pytest.approx(plain.best_gain("squared_error", cells, y, own, {1, 3}, False), rel=1e-4)
+
+
+@pytest.mark.parametrize(("metric", "measure"), [("loss", metrics.log_loss), ("auc", metrics.roc_auc_score)])
+def test_early_stopping_keeps_the_best_round(metric, measure):
+    (X, y, _), (X_val, y_val, _) = mixed(), mixed(seed=1)
+    model = GradientBoostingClassifier(500, early_stopping_rounds=5, eval_metric=metric).fit(
+        X, y, X_val=X_val, y_val=y_val
+    )
+    assert model.n_estimators_ == model.best_iteration_ + 1 == len(model.validation_loss_) - 5 < 100
+    assert model.best_score_ == (max if metric == "auc" else min)(model.validation_loss_)
+    assert model.best_score_ == pytest.approx(measure(y_val, model.predict_proba(X_val)[:, 1]))
+    assert 1 / (1 + np.exp(-model.decision_function(X))) == pytest.approx(model.predict_proba(X)[:, 1])
+    assert model.fit(X, y).n_estimators_ < 100 and model.estimators_[0, 0].tree_.n_node_samples[0] == 270
+
+
+def features_by_path(tree):
+    paths = {0: frozenset()}
+    for node in np.flatnonzero(tree.feature >= 0):
+        paths |= dict.fromkeys(tree.children(node), paths[node] | {tree.feature[node]})
+    return set(paths.values())
+
+
+def test_interaction_constraints_hold_on_every_path():
+    def paths(choice):
+        model = learner("GradientBoosting", 0, n_estimators=20, interaction_cst=choice).fit(*numeric(2000, 0))
+        return set().union(*(features_by_path(member.tree_) for member in model.estimators_[:, 0]))
+
+    assert all(path <= {0, 2} or path <= {2, 3} or path <= {1, 4, 5} for path in paths([[0, 2], [2, 3]]))
+    assert [max(map(len, paths(choice))) for choice in ("no_interactions", "pairwise")] == [1, 2]
+
+
+def test_rows_and_columns_are_sampled():
+    X, y = numeric(5000, 0)
+    trees = [
+        member.tree_
+        for member in learner("GradientBoosting", 0, subsample=0.3, colsample_bytree=0.5).fit(X, y).estimators_[:, 0]
+    ]
+    used = [frozenset(tree.feature[tree.feature >= 0]) for tree in trees]
+    assert [tree.weight[0] for tree in trees] == pytest.approx([1500] * 6, rel=0.1)
+    assert max(map(len, used)) == 3 and len(set(used)) > 2
+    stumps = learner("GradientBoosting", 0, n_estimators=30, colsample_bynode=0.2, max_depth=1, learning_rate=1e-3).fit(
+        X, y
+    )
+    assert np.count_nonzero(stumps.feature_importances_) >= 5

@@ -1,0 +1,91 @@
+import warnings
+
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+import pytest
+import treelite
+from tables import VARIETY, VARIETY_IDS, fitted, learner, numeric, outputs
+
+from fasttree import embed, to_onnx, to_treelite
+
+
+def on_thresholds(model, X):
+    """The rows, and copies with a value exactly on a threshold and just above it."""
+    nodes = model._model.trees.nodes
+    cuts = np.flatnonzero((nodes.feature >= 0) & (nodes.kind == 0))[:60]
+    copies = [
+        X[i : i + 1].assign(**{X.columns[nodes.feature[node]]: x})
+        for i, node in enumerate(cuts)
+        for x in (nodes.threshold[node], np.nextafter(nodes.threshold[node], np.inf))
+    ]
+    return pd.concat([X, *copies])
+
+
+def run_onnx(proto, rows):
+    onnx.checker.check_model(proto, full_check=True)
+    return onnxruntime.InferenceSession(proto.SerializeToString()).run(None, {"X": rows})
+
+
+def run_treelite(model, rows, **options):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return treelite.gtil.predict(to_treelite(model, **options), rows, nthread=1).reshape(len(rows), -1)
+
+
+@pytest.mark.parametrize("case", VARIETY, ids=VARIETY_IDS)
+def test_both_formats_reproduce_predictions(case):
+    model, X = fitted(*case)
+    X = on_thresholds(model, X)
+    rows, expected = embed.encode(model, X), outputs(model, X)
+    rows[::2][np.isnan(rows[::2, 1]), 1] = 77  # an unknown category is a gap too
+    found = run_onnx(to_onnx(model), rows)
+    assert found[-1] == pytest.approx(expected, abs=1e-12)
+    assert not case[1] or np.array_equal(found[0], model.predict(X))
+    has_blends, is_whole = model._model.predictor.blends, ~np.isnan(embed.encode(model, X)).any(axis=1)
+    for found in run_treelite(model, rows, gaps="nan"), run_onnx(to_onnx(model, gaps="nan"), rows)[-1]:
+        is_answered = ~np.isnan(found[:, 0])
+        assert is_answered[is_whole].all() and is_answered.all() != has_blends
+        assert found[is_answered] == pytest.approx(expected[is_answered, -found.shape[1] :], abs=1e-7)
+
+
+@pytest.mark.parametrize("family", ["RandomForest", "GradientBoosting"])
+def test_pooled_numeric_categories_and_float32_rows(family):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.integers(0, 400, 3000) * 3, rng.normal(size=3000)]).astype(np.float32)
+    model = learner(family, 2, categorical_features=[0]).fit(X, np.where(X[:, 0] % 7 + X[:, 1] > 3, "晚", "early"))
+    X[::9, 0] += 1
+    labels, probabilities = run_onnx(to_onnx(model, dtype=np.float32), X)
+    assert np.array_equal(labels, model.predict(X)) and probabilities == pytest.approx(model.predict_proba(X))
+    assert run_treelite(model, X.astype(np.float64))[:, -1] == pytest.approx(probabilities[:, 1])
+
+
+def test_lone_leaves_and_several_outputs():
+    X, y = numeric(200, 0)
+    for target in np.ones(200), np.column_stack([y, -y, X[:, 0]]):
+        model, rows = learner("DecisionTree", 0).fit(X, target), X.astype(np.float64)
+        assert run_onnx(to_onnx(model), rows)[0] == pytest.approx(outputs(model, X))
+        assert run_treelite(model, rows) == pytest.approx(outputs(model, X))
+
+
+def test_generated_c_reproduces_predictions(tmp_path):
+    tl2cgen = pytest.importorskip("tl2cgen")
+    model, X = fitted("GradientBoosting", 3, {})
+    X = on_thresholds(model, X)
+    tl2cgen.export_lib(to_treelite(model), "gcc", tmp_path / "model.so")
+    found = tl2cgen.Predictor(tmp_path / "model.so", nthread=1).predict(tl2cgen.DMatrix(embed.encode(model, X)))
+    assert found.reshape(len(X), -1) == pytest.approx(model.predict_proba(X), abs=1e-7)
+
+
+def test_what_a_format_cannot_express_is_refused_by_name():
+    oblique = learner("RandomForest", 2, split_axis="oblique").fit(*numeric())
+    for export in to_onnx, to_treelite:
+        with pytest.raises(ValueError, match="cannot express oblique"):
+            export(oblique)
+    with pytest.raises(ValueError, match="cannot express fractional gaps.*'a' has gaps"):
+        to_treelite(fitted("C45", 3, {})[0])
+    with pytest.warns(UserWarning, match="fractional gaps.*NaN"):
+        to_treelite(fitted("ID3", 3, {})[0])
+    with pytest.raises(ValueError, match="cannot express the categories of 'x0'"):
+        to_treelite(learner("ID3", 2).fit([[-1], [1]], [0, 1]))
