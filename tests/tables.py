@@ -67,5 +67,7 @@ def fitted(family, n_classes, parameters, n=300):
     (X, y, weights), new = mixed(n, n_classes, gaps=0 if family == "ID3" else 0.1), mixed(200, seed=1)[0]
     new.loc[::17, "colour"] = "mauve"
     if family == "ID3":
-        X, new = (table.assign(a=table.a.round(), b=table.b.round(), c=table.c.round()) for table in (X, new))
+        X, new = (
+            table.assign(a=table.a.round() + 9, b=table.b.round().abs(), c=table.c.round() + 5) for table in (X, new)
+        )
     return learner(family, n_classes, **parameters).fit(X, np.abs(y), weights), new

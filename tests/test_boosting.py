@@ -66,7 +66,8 @@ def test_softmax_matches_xgboost():
 
 
 @pytest.mark.parametrize(
-    "name", ["logistic", "softmax", "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie"]
+    "name",
+    ["logistic", "softmax", "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie"],
 )
 def test_derivatives_agree_with_differences_of_the_loss(name):
     n_classes, rng, draw, h = (

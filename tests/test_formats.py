@@ -83,9 +83,9 @@ def test_what_a_format_cannot_express_is_refused_by_name():
     for export in to_onnx, to_treelite:
         with pytest.raises(ValueError, match="cannot express oblique"):
             export(oblique)
-    with pytest.raises(ValueError, match="cannot express fractional gaps.*'a' has gaps"):
+    with pytest.raises(ValueError, match=r"cannot express fractional gaps.*'a' has gaps"):
         to_treelite(fitted("C45", 3, {})[0])
-    with pytest.warns(UserWarning, match="fractional gaps.*NaN"):
+    with pytest.warns(UserWarning, match=r"fractional gaps.*NaN"):
         to_treelite(fitted("ID3", 3, {})[0])
     with pytest.raises(ValueError, match="cannot express the categories of 'x0'"):
         to_treelite(learner("ID3", 2).fit([[-1], [1]], [0, 1]))

@@ -65,7 +65,8 @@ def test_scaled_weights_give_the_same_tree(factor):
 def test_a_tiny_column_gives_the_same_partition(family):
     X, y, weights = mixed()
     tiny = X.assign(a=X.a * 1e-9)
-    assert np.array_equal(*(learner(family, 2).fit(table, y, weights).apply(table) for table in (X, tiny)))
+    first, second = (learner(family, 2).fit(table, y, weights)._model.trees.nodes for table in (X, tiny))
+    assert np.array_equal(first.feature, second.feature) and np.array_equal(first.weight, second.weight)
 
 
 def test_a_rare_value_gets_its_own_bin():

@@ -2,6 +2,7 @@ import numpy as np
 import plain
 import pytest
 from sklearn import tree as theirs
+from sklearn.model_selection import KFold
 from tables import learner, mixed, numeric, same_trees
 
 from fasttree import DecisionTreeRegressor
@@ -89,6 +90,14 @@ def test_cross_validation_finds_the_true_size_with_any_threads():
     assert same_trees(alone, together) and alone.get_n_leaves() == 4
     assert alone.pruning_table_.error.min() == pytest.approx(0.25, abs=0.04)
     assert alone.pruning_table_.standard_error[-4] == pytest.approx(0.25 * np.sqrt(2 / 1500), rel=0.5)
+
+
+def test_cross_validation_takes_a_splitter(tmp_path):
+    X, y = numeric(600, 0)
+    model = learner("DecisionTree", 0, pruning="cost_complexity", cv=KFold(3)).fit(X, y)
+    errors = [(y[held] - y[kept].mean()) ** 2 for kept, held in KFold(3).split(X)]
+    assert model.pruning_table_.error[-1] == pytest.approx(np.mean(errors))
+    model.save(tmp_path / "model")
 
 
 def test_held_out_rows_are_stratified():

@@ -11,6 +11,7 @@ import fasttree
 from fasttree.estimators.loading import LEARNERS
 
 DRAWN = "a bootstrap draws rows, so a weight of 2 is not two rows; scikit-learn's own forests fail this too"
+FRACTIONS = "the check ignores the tag for categorical input and passes fractions, which ID3 refuses by design"
 NAMESAKES = [name for name in LEARNERS if name.startswith(("Decision", "Random", "Extra"))]
 # docs/scikit-learn.md explains these.
 ABSENT_ARGUMENTS = {"check_input"}
@@ -19,6 +20,9 @@ ABSENT_ARGUMENTS = {"check_input"}
 def expected_failures(estimator):
     if getattr(estimator, "bootstrap", False):
         return dict.fromkeys([f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")], DRAWN)
+    if isinstance(estimator, fasttree.ID3Classifier):
+        checks = "sample_weight_equivalence_on_dense_data estimators_nan_inf classifiers_one_label_sample_weights"
+        return {f"check_{name}": FRACTIONS for name in [*checks.split(), "class_weight_classifiers"]}
     return {}
 
 

@@ -13,7 +13,7 @@ from .plans import Examples, Target
 from .pruning import Path, sum_losses
 
 
-def stratified_order(target: Target, seed: int) -> Array:
+def _stratified_order(target: Target, seed: int) -> Array:
     """The rows, shuffled within each class."""
     order = np.random.default_rng(seed).permutation(len(target.values))
     return order[np.argsort(target.values[order], kind="stable")] if target.n_classes else order
@@ -21,7 +21,7 @@ def stratified_order(target: Target, seed: int) -> Array:
 
 def hold_out(target: Target, share: float, seed: int) -> tuple[Array, Array]:
     """The rows to train on and the rows held out, with that share of each class."""
-    order = stratified_order(target, seed)
+    order = _stratified_order(target, seed)
     is_held = np.diff(np.floor(np.arange(len(order) + 1) * share + 0.5)) > 0
     if is_held.all() or not is_held.any():
         raise ValueError(f"validation_fraction={share} of {len(order)} sample(s) leaves no rows to train or to test on")
@@ -49,24 +49,32 @@ def validate(path: Path, held_out: Examples) -> dict[str, Array]:
     return _table(path, sum_losses(path, held_out)[_distinct_steps(path)], held_out.target)
 
 
-def cross_validate(
-    path: Path, training: Examples, grow: Callable[[Array], Tree], n_folds: int, seed: int, n_threads: int
-) -> dict[str, Array]:
-    """Each tree is tested at the geometric middle of its range of alpha (Breiman et al., 1984)."""
-    order, alphas = stratified_order(training.target, seed), path.alphas[_distinct_steps(path)]
+def deal_folds(target: Target, n_folds: int, seed: int) -> list[tuple[Array, Array]]:
+    """Each fold's rows to train on and to test on."""
+    order = _stratified_order(target, seed)
     if n_folds > len(order):
         raise ValueError(f"cv={n_folds} needs as many rows, but there are {len(order)} sample(s)")
+    folds = order.argsort() % n_folds
+    return [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in range(n_folds)]
+
+
+def cross_validate(
+    path: Path, training: Examples, grow: Callable[[Array], Tree], folds: list[tuple[Array, Array]], n_threads: int
+) -> dict[str, Array]:
+    """Each tree is tested at the geometric middle of its range of alpha (Breiman et al., 1984)."""
+    alphas, tested = (
+        path.alphas[_distinct_steps(path)],
+        training.target.take(np.concatenate([held for _, held in folds])),
+    )
     middles = np.append(np.sqrt(alphas[:-1]) * np.sqrt(alphas[1:]), np.inf)
 
-    def test(fold: int) -> Array:
-        is_held = np.zeros(len(order), bool)
-        is_held[order[fold::n_folds]] = True
-        own = Path.of(grow(np.flatnonzero(~is_held)))
-        return sum_losses(own, training.take(np.flatnonzero(is_held)))[own.step_at(middles)]
+    def test(fold: tuple[Array, Array]) -> Array:
+        own = Path.of(grow(fold[0]))
+        return sum_losses(own, training.take(fold[1]))[own.step_at(middles)]
 
     threads = ThreadPoolExecutor(n_threads)  # kernels release the GIL
     try:
-        return _table(path, np.sum(list(threads.map(test, range(n_folds))), axis=0), training.target)
+        return _table(path, np.sum(list(threads.map(test, folds)), axis=0), tested)
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..builders.plans import Target
-from ..builders.selection import hold_out, stratified_order
+from ..builders.selection import deal_folds, hold_out
 from ..data.targets import read_classes, read_numbers
 from ..estimators.loading import LEARNERS
 from ..kernels.compiler import Array
@@ -80,18 +80,17 @@ def _score(estimator: Any, X: Any, y: Array, arguments: argparse.Namespace) -> d
     if not 0 <= arguments.holdout < 1 or (arguments.cv is not None and not 2 <= arguments.cv <= len(y)):
         raise ValueError(f"--holdout must be from 0 to below 1, and --cv from 2 to the {len(y)} rows")
     if arguments.cv:
-        folds = [np.sort(stratified_order(target, 0)[fold :: arguments.cv]) for fold in range(arguments.cv)]
+        folds = deal_folds(target, arguments.cv, 0)
     elif 0.5 <= arguments.holdout * len(y) < len(y) - 0.5:
-        folds = [hold_out(target, arguments.holdout, 0)[1]]
+        folds = [hold_out(target, arguments.holdout, 0)]
     else:
         return None
     trial, outputs = type(estimator)(**estimator.get_params()), np.zeros((len(y), target.n_values))
     trial.set_params(**{"checkpoint": None, "warm_start": False} if hasattr(trial, "checkpoint") else {})
-    for held in folds:
-        kept = np.setdiff1d(np.arange(len(y)), held)
+    for kept, held in folds:
         trial.fit(X.take(kept), y[kept])
         outputs[np.ix_(held, np.arange(1) if is_regressor else np.unique(truth[kept]))] = trial._outputs(X.take(held))
-    rows = np.concatenate(folds)
+    rows = np.concatenate([held for _, held in folds])
     method = f"{arguments.cv}-fold cross-validation" if arguments.cv else f"{len(rows)} held-out rows"
     labels = None if classes is None else classes.tolist()
     return measure(outputs[rows], truth[rows] if is_regressor else truth[rows].astype(np.intp), labels) | {"on": method}

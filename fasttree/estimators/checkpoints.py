@@ -15,6 +15,7 @@ import numpy as np
 from ..builders.plans import Examples
 from ..data.binning import Codes
 from ..data.tables import ALL
+from ..model.archive import remove_drafts
 from ..model.file import pack_schema
 from ..model.fitted import Model
 from ..model.plain import to_plain
@@ -46,6 +47,7 @@ class Checkpoint:
     def _open(self) -> Model | None:
         from .loading import load
 
+        remove_drafts(self.path)
         if not os.path.lexists(self.path):
             return None
         earlier = load(self.path)

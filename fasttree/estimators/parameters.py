@@ -86,6 +86,10 @@ def _are_directions(value: Any) -> bool:
     return _COLUMNS.test(items) and all(isinstance(item, numbers.Real) and item in (-1, 0, 1) for item in items)
 
 
+def _is_splitter(value: Any) -> bool:
+    return isinstance(value, list | tuple) or hasattr(value, "get_n_splits")
+
+
 ALLOWED = {
     "alpha": NOT_NEGATIVE,
     "base_score": real("(-inf, inf)") | NONE,
@@ -97,7 +101,7 @@ ALLOWED = {
     "colsample_bynode": real("(0, 1]"),
     "colsample_bytree": real("(0, 1]"),
     "confidence": real("(0, 0.5]"),
-    "cv": whole(2),
+    "cv": whole(2) | Allowed("a splitter or a list of (train, test) rows", _is_splitter),
     "early_stopping_rounds": whole(1) | NONE,
     "gamma": NOT_NEGATIVE,
     "huber_slope": _POSITIVE,

@@ -19,7 +19,7 @@ from ..model.fitted import Model
 from ..model.paths import trace_paths
 from ..model.trees import Tree
 from .base import Estimator, Results, recorded, with_parameters
-from .parameters import draw_seed, spread_seed
+from .parameters import draw_seed, is_whole, spread_seed
 from .training import Training, read_training
 
 HELD_OUT_METHODS = ("pre_validation", "reduced_error", "cost_complexity")
@@ -33,7 +33,7 @@ class SingleTree(Estimator):
     ccp_alpha: float = 0.0
     prune_ties: bool = False
     validation_fraction: float | None = None
-    cv: int = 5
+    cv: Any = 5
     one_standard_error: bool = False
     n_jobs: int | None = None
     random_state: Any = None
@@ -93,18 +93,29 @@ class SingleTree(Estimator):
             return pruning.by_pre_validation(tree, held_out)
         return pruning.by_reduced_error(tree, held_out, self.prune_ties)
 
+    def _folds(self, training: Training, seed: int) -> list[tuple[Array, Array]]:
+        if is_whole(self.cv):
+            return selection.deal_folds(training.target, self.cv, seed)
+        rows = np.arange(training.whole.shape[0])
+        given = self.cv.split(rows[:, None], training.whole_target.values) if hasattr(self.cv, "split") else self.cv
+        kept = rows if training.kept is None else training.kept
+        folds = [(np.flatnonzero(np.isin(kept, a)), np.flatnonzero(np.isin(kept, b))) for a, b in given]
+        if not folds or not all(len(a) and len(b) for a, b in folds):
+            raise ValueError("each fold of cv needs the indices of some rows to train on, and of some to test on")
+        return folds
+
+    def _plain_parameters(self) -> dict[str, Any]:
+        """Folds matter only to fitting, and are not stored."""
+        return Estimator._plain_parameters(self if is_whole(self.cv) else copy.copy(self).set_params(cv=SingleTree.cv))
+
     def _choose_subtree(
         self, path: Path, training: Training, held_out: Examples | None, seed: int
     ) -> tuple[Tree, dict[str, Any]]:
         if held_out is None:
             grow = functools.partial(self._grow, seed=seed, n_jobs=1)
+            folds, threads = self._folds(training, seed), count_threads(self.n_jobs)
             table = selection.cross_validate(
-                path,
-                training.examples,
-                lambda rows: grow(training.take(rows)),
-                self.cv,
-                seed,
-                count_threads(self.n_jobs),
+                path, training.examples, lambda rows: grow(training.take(rows)), folds, threads
             )
         else:
             table = selection.validate(path, held_out)

@@ -43,6 +43,7 @@ STATE = np.dtype(
 )
 NONE = -1
 SET_WORDS = 8
+TIE = 1e-6  # derivatives are float32, so gains within this share differ only by rounding
 SHARED_WORK = 12_000  # cells or bins; less is not worth waking other threads for
 PART_ROWS = 3000  # a thread needs this many rows to repay a histogram of its own
 LOOKAHEAD = 32
@@ -228,7 +229,7 @@ def _choose_split(tree: Booster, groups: Groups, objective: Objective, index: in
     """Let a searched node wait for its turn, with its histogram if that will serve and there is room."""
     node, state, best, top = tree.nodes[index], tree.state[0], NONE, tree.nodes[index].score
     for column in range(len(groups.features) if 2 * node.least <= node.H else 0):
-        if findings[SCORE, column] > top + 1e-12 * abs(top) and findings[N_CUTS, column]:
+        if findings[SCORE, column] > top + TIE * (top - node.score) + 1e-12 * abs(top) and findings[N_CUTS, column]:
             best, top = column, findings[SCORE, column]
     node.gain = top - node.score
     is_split = best != NONE and node.gain >= objective.gamma

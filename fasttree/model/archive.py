@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import json
 import math
 import mmap
@@ -38,7 +39,7 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise OSError(f"{os.fspath(path)} is a folder or a device, not a file that can be replaced")
-    draft = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:12]}.part")
+    draft = target.with_name(f".{target.name[:50]}.{uuid.uuid4().hex[:12]}.part")
     try:
         with open(draft, "xb") as file:
             yield file
@@ -54,6 +55,13 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def remove_drafts(path: PathLike) -> None:
+    """Those that killed processes left behind. Only the one writer of `path` may call this."""
+    target = Path(os.path.realpath(path))
+    for draft in target.parent.glob(f".{glob.escape(target.name)}.{'[0-9a-f]' * 12}.part"):
+        draft.unlink(missing_ok=True)
 
 
 def _padding(size: int) -> bytes:

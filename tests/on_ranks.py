@@ -1,0 +1,86 @@
+"""What test_mpi.py runs on every rank. Each line that rank 0 prints is a check that passed on all."""
+
+import sys
+
+import numpy as np
+import pytest
+from mpi4py import MPI
+from tables import learner, mixed, outputs, same_trees
+
+import fasttree
+
+comm, folder = MPI.COMM_WORLD, sys.argv[1]
+N_ROWS = 6000
+own = slice(
+    *[[0, 2500, N_ROWS], [0, 1000, 1000, N_ROWS]][comm.size - 2][comm.rank : comm.rank + 2]
+)  # one of 3 is empty
+
+
+def table(n_classes):
+    """Sorted, so that the first rank lacks a class and a category."""
+    X, y, weights = mixed(N_ROWS, n_classes)
+    order = np.lexsort((X.colour == "red", y == 0))
+    return X.iloc[order].assign(c=np.random.default_rng(0).normal(size=N_ROWS)), y[order], weights[order]
+
+
+def passed(name, model=None):
+    assert model is None or all(same_trees(model, theirs) for theirs in comm.allgather(model))
+    comm.barrier()
+    if comm.rank == 0:
+        print(name, flush=True)
+
+
+for family, n_classes, parameters in [
+    (
+        "RandomForest",
+        3,
+        {"oob_score": True, "n_estimators": 31, "class_weight": "balanced", "checkpoint": f"{folder}/a"},
+    ),
+    ("ExtraTrees", 0, {"n_estimators": 1}),
+    ("GradientBoosting", 2, {"subsample": 0.6, "colsample_bynode": 0.6, "checkpoint": f"{folder}/b"}),
+    ("GradientBoosting", 3, {"max_leaf_nodes": 9}),
+    ("GradientBoosting", 0, {"loss": "absolute_error"}),
+]:
+    X, y, weights = table(n_classes)
+    expected = learner(family, n_classes, **parameters | {"checkpoint": None}).fit(X, y, weights)
+    for shard in X[own], fasttree.BinnedDataset(X)[own]:
+        model = fasttree.mpi.fit(learner(family, n_classes, **parameters), shard, y[own], sample_weight=weights[own])
+        assert outputs(model, X) == pytest.approx(outputs(expected, X), abs=1e-7)
+    assert getattr(model, "oob_score_", 0) == getattr(expected, "oob_score_", 0)
+    passed("same as one process", model)
+
+(X, y, _), (X_val, y_val, _) = table(2), mixed(20_000, seed=1)
+stopping = {"n_estimators": 400, "early_stopping_rounds": 5}
+expected = learner("GradientBoosting", 2, **stopping).fit(X, y, X_val=X_val, y_val=y_val)
+part = slice(comm.rank, None, comm.size)
+model = fasttree.mpi.fit(
+    learner("GradientBoosting", 2, **stopping), X[own], y[own], X_val=X_val[part], y_val=y_val[part]
+)
+assert model.best_iteration_ == expected.best_iteration_ < 399
+model = fasttree.mpi.fit(learner("GradientBoosting", 2, **stopping, random_state=None), X[own], y[own])
+assert model.n_estimators_ < 400 and model.score(X_val, y_val) > expected.score(X_val, y_val) - 0.015
+passed("early stopping", model)
+
+X, y, _ = mixed(90_000)
+forest = learner("RandomForest", 2, n_estimators=40, min_samples_leaf=30)
+expected = forest.fit(X, y).score(X_val, y_val)
+assert fasttree.mpi.fit(forest, X[part], y[part], local=True).score(X_val, y_val) == pytest.approx(expected, abs=0.003)
+assert len(forest) == 40 and forest[0].tree_.weight[0] == 90_000 // comm.size
+passed("local forests", forest)
+
+(X, y, _), is_last = mixed(n_classes=0), comm.rank == comm.size - 1
+for parameters, rows, words in [
+    ({}, (X, y * np.nan), "y contains NaN"),
+    ({}, (X, y[1:]), "inconsistent"),
+    ({}, (X.drop(columns="a"), y), "different columns"),
+    ({}, (X.assign(a="text"), y), "column 'a' is of the kind"),
+    ({"max_depth": -1}, (X, y), "max_depth must be"),
+    ({"max_depth": 2}, (X, y), "max_depth is 6 on rank 0"),
+]:
+    with pytest.raises(ValueError, match=words):
+        fasttree.mpi.fit(learner("GradientBoosting", 0, **parameters if is_last else {}), *rows if is_last else (X, y))
+with pytest.raises(ValueError, match="at least 0"):
+    fasttree.mpi.fit(learner("GradientBoosting", 0, loss="poisson"), X, y if is_last else np.abs(y))
+with pytest.raises(ValueError, match="no rows"):
+    fasttree.mpi.fit(learner("RandomForest", 0), None, None)
+passed("errors reach every rank")

@@ -1,0 +1,183 @@
+import gzip
+import io
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import environment, run_python
+from sklearn import metrics
+from tables import mixed
+
+import fasttree
+from fasttree.cli.arguments import make_parser
+from fasttree.cli.fit import run as run_fit
+
+QUICK = ["--target", "late", "--model", "boosting", "--set", "n_estimators=8"]
+
+
+def call(*arguments, status=0):
+    done = subprocess.run(
+        [sys.executable, "-m", "fasttree", *map(str, arguments)],
+        env=environment(),
+        capture_output=True,
+        encoding="utf-8",
+    )
+    assert done.returncode == status and (status == 0 or len(done.stderr.splitlines()) == 1), done.stderr
+    return done.stderr if status else done.stdout
+
+
+@pytest.fixture(scope="module")
+def table():
+    X, y, _ = mixed()
+    codes, days = np.resize(["007", "7", "070"], len(y)), pd.date_range("2024-01-01", periods=len(y))
+    return X.assign(code=codes, day=days, flag=X.c > 0, late=np.where(y + (codes == "007") > 0, "=yes()", "否"))
+
+
+@pytest.fixture(scope="module")
+def folder(table, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cli")
+    table.to_csv(folder / "clean.csv", index=False)
+    (folder / "report.json").write_text(
+        call("fit", folder / "clean.csv", *QUICK, "-o", folder / "model", "--cv", 3, "--json")
+    )
+    return folder
+
+
+def test_fit_says_what_it_read_and_gives_the_librarys_model(folder, table):
+    report, X = json.loads((folder / "report.json").read_text()), table.drop(columns="late")
+    kinds = ["number", "category", "number", "category", "number", "category", "date", "category"]
+    assert [(x["kind"], x["gaps"]) for x in report["columns"]] == list(zip(kinds, X.isna().sum(), strict=True))
+    assert (report["rows"], report["task"]) == (300, "classification") and 0.7 < report["score"]["auc"] < 0.97
+    expected = fasttree.GradientBoostingClassifier(8).fit(X, table.late)
+    assert np.array_equal(fasttree.load(folder / "model").predict_proba(X), expected.predict_proba(X))
+
+
+def test_predict_matches_columns_by_name_and_keeps_text_text(folder, table, tmp_path):
+    rows = table[table.code == "007"].iloc[:, ::-1]
+    rows.rename(columns=str.upper).to_csv(tmp_path / "new.tsv.gz", sep="\t", index=False)
+    found = pd.read_csv(
+        io.StringIO(call("predict", folder / "model", tmp_path / "new.tsv.gz", "--proba", "--keep", "code")), dtype=str
+    )
+    model, X = fasttree.load(folder / "model"), rows.drop(columns="late")
+    assert list(found) == ["code", "prediction", "proba_=yes()", "proba_否"] and set(found.code) == {"007"}
+    assert found.prediction.tolist() == [label.replace("=", "'=") for label in model.predict(X)]
+    assert found.iloc[:, 2:].astype(float).to_numpy() == pytest.approx(model.predict_proba(X))
+    rows.to_parquet(tmp_path / "new.parquet")
+    call("predict", folder / "model", tmp_path / "new.parquet", "-o", tmp_path / "out.parquet")
+    assert pd.read_parquet(tmp_path / "out.parquet").prediction.tolist() == model.predict(X).tolist()
+
+
+def test_evaluate_agrees_with_scikit_learn(folder, table):
+    report, model = (
+        json.loads(call("evaluate", folder / "model", folder / "clean.csv", "--json")),
+        fasttree.load(folder / "model"),
+    )
+    labels, probabilities = model.predict(table.iloc[:, :-1]), model.predict_proba(table.iloc[:, :-1])[:, 1]
+    assert report["confusion_matrix"] == metrics.confusion_matrix(table.late, labels).tolist()
+    assert [x["f1"] for x in report["classes"]] == pytest.approx(metrics.f1_score(table.late, labels, average=None))
+    assert report["auc"] == pytest.approx(metrics.roc_auc_score(table.late, probabilities))
+    assert report["log_loss"] == pytest.approx(metrics.log_loss(table.late, probabilities))
+
+
+def test_show_and_export(folder, tmp_path):
+    model = fasttree.load(folder / "model")
+    assert "trees: 8" in call("show", folder / "model")
+    assert call("show", folder / "model", "--format", "rules", "--tree", 2) == str(fasttree.export_rules(model, tree=2))
+    call("show", folder / "model", "--tree", 0, "--max-depth", 2, "-o", tmp_path / "tree.png")
+    call("export", folder / "model", "-o", tmp_path / "model.onnx")
+    assert (tmp_path / "tree.png").read_bytes().startswith(b"\x89PNG")
+    assert (tmp_path / "model.onnx").read_bytes() == fasttree.to_onnx(model).SerializeToString()
+
+
+def fit_here(content, name, tmp_path, *flags):
+    (tmp_path / name).write_bytes(content)
+    run_fit(
+        make_parser().parse_args(
+            ["fit", str(tmp_path / name), *QUICK, "--holdout=0", "-o", str(tmp_path / "model"), *flags]
+        )
+    )
+    return fasttree.load(tmp_path / "model")
+
+
+def csv(table, **options):
+    return table.to_csv(**{"index": False} | options)
+
+
+VARIANTS = {
+    "semicolons and decimal commas": lambda x: csv(x, sep=";", decimal=","),
+    "quoted decimal commas": lambda x: csv(x, decimal=","),
+    "byte-order mark and CRLF": lambda x: "\ufeff" + csv(x, lineterminator="\r\n"),
+    "blank rows": lambda x: "\n" + csv(x).replace("\n", "\n\n,,,,,,,,\n  \n", 5),
+    "title": lambda x: "Orders, 2024\n\n" + csv(x),
+    "padded title": lambda x: "Orders;;;;;;;;\n;;;;;;;;\n" + csv(x, sep=";"),
+    "Excel's hint": lambda x: "sep=|\n" + csv(x, sep="|"),
+    "NA": lambda x: csv(x, na_rep="NA"),
+    "question marks and spaces": lambda x: csv(x, na_rep="?").replace(",", " , "),
+    "letter case": lambda x: csv(x.rename(columns={"late": "Late"})).replace("True", "TRUE"),
+    "index and trailing separator": lambda x: csv(x, index=True).replace("\n", ",\n"),
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_files_as_people_save_them_give_the_clean_files_model(variant, folder, table, tmp_path):
+    found, X = fit_here(gzip.compress(VARIANTS[variant](table).encode()), "table.csv.gz", tmp_path), table.iloc[:, :-1]
+    assert np.array_equal(found.predict_proba(X), fasttree.load(folder / "model").predict_proba(X))
+
+
+@pytest.mark.parametrize(
+    ("write", "words", "flags"),
+    [
+        (lambda x: csv(x).encode("utf-16"), "--encoding", ["--encoding", "utf-16"]),
+        (lambda x: csv(x).encode("gb18030"), "--encoding", ["--encoding", "gb18030"]),
+        (
+            lambda x: csv(x, na_rep="unknown").encode(),
+            "column 'a' holds numbers, but row .* --na 'unknown'",
+            ["--na", "unknown"],
+        ),
+        (lambda x: csv(x, sep=";", float_format="%.3f", decimal=",").encode().replace(b"0,", b"9,"), "--decimal", None),
+        (lambda x: ("a,b,c,d,e,f\n" + csv(x)).encode(), "--skip-rows", ["--skip-rows", "1"]),
+        (lambda x: csv(x, sep=":").encode(), "--sep", ["--sep", ":"]),
+        (lambda x: csv(x, date_format="%d/%m/%Y").encode(), "write dates as", None),
+        (lambda x: csv(x).encode() + b"1,2\n", "Expected 9 columns", None),
+        (lambda x: csv(x[:0]).encode(), "no rows", None),
+        (lambda x: b"", "no header", None),
+    ],
+)
+def test_an_ambiguous_file_names_the_flag_that_settles_it(write, words, flags, folder, table, tmp_path):
+    with pytest.raises(ValueError, match=words):
+        fit_here(write(table), "table.csv", tmp_path)
+    if flags:
+        found, X = fit_here(write(table), "table.csv", tmp_path, *flags), table.iloc[:, :-1]
+        assert np.array_equal(found.predict_proba(X), fasttree.load(folder / "model").predict_proba(X))
+
+
+def test_errors_are_one_line_and_leave_no_output(folder, table, tmp_path):
+    (tmp_path / "bad.csv").write_text(
+        csv(table) + csv(table, header=False) * 200 + csv(table.assign(c="oops"), header=False)
+    )
+    assert "row 60301 has 'oops'" in call(
+        "predict", folder / "model", tmp_path / "bad.csv", "-o", tmp_path / "out.csv", status=1
+    )
+    assert "No such file" in call("evaluate", folder / "model", tmp_path / "absent.csv", status=1)
+    assert "not a fasttree model" in call("show", folder / "clean.csv", status=1)
+    assert "Invalid parameter 'dept'" in call(
+        "fit", folder / "clean.csv", *QUICK, "--set", "dept=1", "-o", tmp_path / "m", status=1
+    )
+    assert "replace an input" in call("fit", tmp_path / "bad.csv", *QUICK, "-o", tmp_path / "bad.csv", status=1)
+    assert "--target" in call("fit", folder / "clean.csv", status=2)
+    assert os.listdir(tmp_path) == ["bad.csv"]
+
+
+def test_help_has_examples_and_loads_no_library():
+    code = "import sys, atexit, fasttree.cli.main as cli; atexit.register(lambda: print('numpy' in sys.modules)); cli.main()"
+    text = run_python(code, "fit", "--help")
+    assert "examples:\n  fasttree fit" in text and text.endswith("False\n")
+
+
+def test_demo_and_warmup():
+    assert float(call("demo", "--rows", 20_000, "--trees", 10).split()[-1]) > 0.7
+    assert "classic: ready" in call("warmup", "classic")
