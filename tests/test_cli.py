@@ -173,8 +173,8 @@ def test_errors_are_one_line_and_leave_no_output(folder, table, tmp_path):
 
 
 def test_help_has_examples_and_loads_no_library():
-    code = "import sys, atexit, fasttree.cli.main as cli; atexit.register(lambda: print('numpy' in sys.modules)); cli.main()"
-    text = run_python(code, "fit", "--help")
+    code = "import sys, atexit; atexit.register(lambda: print('numpy' in sys.modules))"
+    text = run_python(f"{code}; from fasttree.cli.main import main; main()", "fit", "--help")
     assert "examples:\n  fasttree fit" in text and text.endswith("False\n")
 
 

@@ -5,6 +5,7 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
+import tl2cgen
 import treelite
 from tables import VARIETY, VARIETY_IDS, fitted, learner, numeric, outputs
 
@@ -70,9 +71,9 @@ def test_lone_leaves_and_several_outputs():
 
 
 def test_generated_c_reproduces_predictions(tmp_path):
-    tl2cgen = pytest.importorskip("tl2cgen")
     model, X = fitted("GradientBoosting", 3, {})
     X = on_thresholds(model, X)
+    X = X[(embed.encode(model, X).view(np.int32) != -1).all(axis=1)]  # tl2cgen's mark for a gap; see docs/formats.md
     tl2cgen.export_lib(to_treelite(model), "gcc", tmp_path / "model.so")
     found = tl2cgen.Predictor(tmp_path / "model.so", nthread=1).predict(tl2cgen.DMatrix(embed.encode(model, X)))
     assert found.reshape(len(X), -1) == pytest.approx(model.predict_proba(X), abs=1e-7)

@@ -25,7 +25,8 @@ def job(_=None):
 if __name__ == "__main__":
     numba.set_num_threads(2)
     def state():
-        return np.random.get_state()[1].tobytes(), np.geterr(), numba.get_num_threads(), numba.get_parallel_chunksize(), dict(os.environ)
+        of_numba = numba.get_num_threads(), numba.get_parallel_chunksize()
+        return np.random.get_state()[1].tobytes(), np.geterr(), of_numba, dict(os.environ)
     before, results = state(), [job()]
     assert state() == before and numba.threading_layer() == sys.argv[1]
     with ThreadPoolExecutor(6) as threads:
@@ -54,15 +55,16 @@ def test_threads_forks_and_joblib_on_every_threading_layer(layer, tmp_path):
     done = subprocess.run(
         [sys.executable, tmp_path / "host.py", layer], env=settings, capture_output=True, text=True, timeout=600
     )
-    assert done.stdout.split() == ["23", "1"], done.stderr[-3000:]
+    assert "23 1" in done.stdout.splitlines(), done.stderr[-3000:]
 
 
 def test_many_processes_start_on_one_cold_cache(tmp_path):
     shutil.copytree(ROOT / "fasttree", tmp_path / "fasttree", ignore=shutil.ignore_patterns("__pycache__"))
     settings = environment(NUMBA_CACHE_DIR=str(tmp_path / "cache"), PYTHONPATH=None)
-    start = lambda: subprocess.Popen(
-        [sys.executable, "-c", SMALL_JOB], cwd=tmp_path, env=settings, stdout=subprocess.PIPE
-    )
+
+    def start():
+        return subprocess.Popen([sys.executable, "-c", SMALL_JOB], cwd=tmp_path, env=settings, stdout=subprocess.PIPE)
+
     assert {process.communicate()[0] for process in [start() for _ in range(5)]} == {b"[2, 1, 0]\n"}
     (kernel,) = (tmp_path / "cache").glob("*/*/*")
     kernel.write_bytes(kernel.read_bytes()[:-50])

@@ -151,7 +151,7 @@ class Rounds:
         (first, first_word), tree = self.starts[self.n_trees].tolist(), self.grower.tree
         needed = first + len(nodes), first_word + booster.SET_WORDS * len(nodes) // 2
         if needed[0] > len(self.out.feature) or needed[1] > len(self.out.categories):
-            share_done = max((self.n_trees + 1) / (len(self.starts) - 1), 0.01) * 0.99
+            share_done = (self.n_trees + 1) / len(self.starts)
             self.out = with_room(self.out, self.starts[self.n_trees], np.array(needed), share_done)
         n_words = booster.write(nodes, tree.words, tree.bins.features, self.out, first, first_word, self.factors)
         self.n_trees += 1

@@ -154,7 +154,7 @@ def with_room(out: Nodes, used: Array, needed: Array, share_done: float) -> Node
     """Arrays that hold `needed` nodes and words, and probably the rest of the forest; unused pages cost nothing."""
     if needed[0] <= len(out.feature) and needed[1] <= len(out.categories):
         return out
-    n_nodes, n_words = (needed * (1.25 / share_done if share_done < 1 else 1)).astype(np.int64)
+    n_nodes, n_words = (needed * (1.25 / max(share_done, 0.02) if share_done < 1 else 1)).astype(np.int64)
     arrays = [enlarged(array, n_nodes, used[0]) for array in out[:-1]]
     return Nodes._make([*arrays, enlarged(out.categories, n_words, used[1])])
 

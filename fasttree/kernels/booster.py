@@ -272,7 +272,8 @@ def _search(team: Team, tree: Booster, groups: Groups, objective: Objective, see
     parallel_for(
         _some_of(team, n_nodes * groups.starts[-1]), groups.n_groups(), _search_group, (tree, groups, objective)
     )
-    for which in range(n_nodes):
+    for turn in range(n_nodes):
+        which = turn ^ (0 <= state.derived < state.filled)  # left first, so that numbers do not depend on sizes
         _choose_split(tree, groups, objective, state.derived if which else state.filled, tree.findings[which])
     state.filled = state.derived = NONE
 
@@ -338,7 +339,7 @@ def _split(team: Team, tree: Booster, objective: Objective, index: int) -> None:
     smaller = int64(right.H < left.H if tree.shape.pauses else right.n_rows < left.n_rows)  # processes must agree
     state.to_fill, larger = node.left + smaller, node.left + 1 - smaller
     if node.slot == NONE:
-        state.then_fill = larger
+        state.to_fill, state.then_fill = node.left, node.left + 1
     else:
         state.derived, tree.nodes[larger].slot = larger, node.slot
 

@@ -9,7 +9,7 @@ import numpy as np
 from numba import carray, float64, int64, types, uint64
 from numba.extending import intrinsic
 
-from .compiler import Array, kernel, step
+from .compiler import Array, allocating_kernel, kernel, step
 from .machine import choose, stack_array
 from .nodes import NO_CHILD, branch_of_row
 from .traversal import add_blend, first_largest
@@ -162,7 +162,7 @@ def predict_pinned(address: int, X: Array, out: Array) -> int:
     return first_largest(out[0])
 
 
-@kernel
+@allocating_kernel
 def predict_pointed(address: int, row: Any, out: Any) -> None:
     model = _fetch(address)
     _predict(model, carray(row, len(model.label_starts) - 1), carray(out, model.settings[N_OUTPUTS]))
