@@ -8,17 +8,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..data.peers import Peers
-from ..kernels import booster
+from ..kernels import booster, sapling
 from ..kernels.binning import Bins
 from ..kernels.compiler import Array
-from ..kernels.histograms import BIN, Groups, Source
+from ..kernels.histograms import BAND, BIN, Groups, Source
 from ..kernels.lanes import LANES
+from ..kernels.losses import BLOCK
 from ..kernels.objective import DIRECTION, N_FINDINGS, Objective
-from ..kernels.parallel import Team
-from .workspace import per_thread
+from ..kernels.parallel import Team, per_thread
 
 HISTOGRAM_BYTES = 1 << 28  # for nodes that wait; without room, both their children are summed from the rows
-STRIPE = 4096  # rows are dealt to the shards in runs of this many, so sorted rows load all threads alike
+# Nodes that are split together, and their histograms' size: more spread the cost of waking threads, fewer stay cached.
+BATCH_NODES, BATCH_BYTES = 8, 1 << 21
 WORK_PER_CALL = 400_000_000  # cells per thread between two returns to Python
 
 
@@ -51,50 +52,53 @@ class TreeGrower:
         n_leaves = min(sum(peers.gather(n_rows)), 2 ** min(plan.max_depth, 30), plan.max_leaf_nodes or 2**30)
         n_nodes, n_groups = 2 * n_leaves - 1, -(-self.n_per_tree // LANES)
         size = BIN * int(np.sort(self.n_bins)[::-1][:n_groups].sum())
-        n_slots = max(2, min(n_leaves if plan.max_leaf_nodes else plan.max_depth + 1, HISTOGRAM_BYTES // (8 * size)))
-        n_shards = max(1, min(team.n_threads, n_rows // STRIPE))
-        shape = booster.Shape(
+        batch = 1 if plan.max_leaf_nodes else max(1, min(BATCH_NODES, BATCH_BYTES // (8 * size)))
+        n_kept = min(n_leaves if plan.max_leaf_nodes else batch * (plan.max_depth + 1), HISTOGRAM_BYTES // (8 * size))
+        n_slots = n_kept + 2 * batch
+        n_shards = max(1, min(team.n_threads, n_rows // BLOCK))
+        shape = sapling.Shape(
             plan.max_depth,
-            n_leaves,
             plan.max_leaf_nodes is not None,
             max(1, int(plan.colsample_bynode * self.n_per_tree)),
             plan.most_per_path,
             plan.interactions,
             plan.directions,
             peers.size > 1,
+            batch,
         )
-        self.tree = booster.Booster(
+        self.tree = sapling.Sapling(
             bins,
             shape,
             Source(bins.by_row, pairs, np.zeros(2)),
-            np.zeros(1, booster.STATE),
-            np.empty(n_nodes, booster.NODE),
-            np.empty((n_nodes, booster.SET_WORDS), np.uint32),
+            np.zeros(1, sapling.STATE),
+            np.empty(n_nodes, sapling.NODE),
+            np.empty((n_nodes, sapling.SET_WORDS), np.uint32),
             np.empty(n_leaves, np.int64),
             np.empty((3, n_rows), np.uint32),
             np.empty((n_shards, n_nodes + 4, 2), np.int64),
             np.empty(n_rows, np.uint8 if n_nodes <= 256 else np.uint32),
             per_thread(n_slots, (size,), np.float64),
             np.empty(n_slots, np.int64),
-            per_thread(max(1, n_shards - 1), (size,), np.float64),
-            per_thread(2, (N_FINDINGS, n_groups * LANES), np.float64),
-            np.empty(self.n_bins.max() + 1, np.uint8),
+            np.zeros(2 * batch, sapling.JOB),
+            per_thread((n_shards - 1) * (n_groups < BAND * n_shards), (2 * batch, size), np.float64),
+            per_thread(2 * batch, (2, N_FINDINGS, n_groups * LANES), np.float64),
+            np.empty((batch, self.n_bins.max() + 1), np.uint8),
         )
         self._deal_rows()
         self.groups = self._group(self.usable[: self.n_per_tree])
 
     def _deal_rows(self) -> None:
         rows, spans, done = self.tree.rows[0], self.tree.spans, 0
-        stripe = np.arange(STRIPE, dtype=np.uint32)
+        stripe = np.arange(BLOCK, dtype=np.uint32)
         for shard, span in enumerate(spans[:, 0]):
             span[0] = done
-            for first in range(shard * STRIPE, len(rows), len(spans) * STRIPE):
-                count = min(STRIPE, len(rows) - first)
+            for first in range(shard * BLOCK, len(rows), len(spans) * BLOCK):
+                count = min(BLOCK, len(rows) - first)
                 rows[done : done + count], done = stripe[:count] + first, done + count
             span[1] = done
 
     def _group(self, features: Array) -> Groups:
-        self.tree.findings[:, DIRECTION, : len(features)] = self.plan.directions[features]
+        self.tree.findings[:, :, DIRECTION, : len(features)] = self.plan.directions[features]
         widths = np.maximum.reduceat(self.n_bins[features], np.arange(0, len(features), LANES))
         return Groups(features, np.append(0, BIN * widths.cumsum()))
 
@@ -123,8 +127,12 @@ class TreeGrower:
                 self.team, tree, self.groups, objective, seed, WORK_PER_CALL * self.team.n_threads
             )
         ):
-            slot = tree.nodes["slot"][tree.state["filled"][0]]
-            self.peers.add(tree.slots[slot, : self.groups.starts[-1]])
+            if self.peers.size > 1:
+                filled = (
+                    tree.nodes["slot"][tree.jobs["filled"][: tree.state["n_jobs"][0]]],
+                    slice(self.groups.starts[-1]),
+                )
+                tree.slots[filled] = self.peers.add(tree.slots[filled])
         nodes = tree.nodes[:n_nodes]
         if self.peers.size > 1:
             nodes["n_rows"] = np.minimum(self.peers.add(nodes["n_rows"].astype(np.float64)), 2**31 - 1)

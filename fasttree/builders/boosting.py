@@ -13,6 +13,7 @@ from ..kernels.binning import Bins
 from ..kernels.compiler import Array
 from ..kernels.lanes import LANES
 from ..kernels.parallel import ALONE, Team
+from ..kernels.sapling import SET_WORDS
 from ..model.trees import Trees, empty_nodes
 from .boosted_tree import Boosting, TreeGrower
 from .growth import trimmed, with_room
@@ -149,7 +150,7 @@ class Rounds:
     def _write(self, nodes: Array) -> Array:
         """Append a tree, and return its values."""
         (first, first_word), tree = self.starts[self.n_trees].tolist(), self.grower.tree
-        needed = first + len(nodes), first_word + booster.SET_WORDS * len(nodes) // 2
+        needed = first + len(nodes), first_word + SET_WORDS * len(nodes) // 2
         if needed[0] > len(self.out.feature) or needed[1] > len(self.out.categories):
             share_done = (self.n_trees + 1) / len(self.starts)
             self.out = with_room(self.out, self.starts[self.n_trees], np.array(needed), share_done)

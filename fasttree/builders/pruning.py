@@ -157,8 +157,8 @@ def sum_losses(path: Path, held_out: Examples) -> Array:
 
 def by_estimated_error(tree: Tree, training: Examples, confidence: float, raises: bool, uses_gini: bool) -> Tree:
     nodes, n_nodes = Nodes._make(array.copy() for array in tree.nodes), tree.node_count
-    agenda = np.zeros((n_nodes + 1, 3), np.int64)
-    agenda[0, pessimism.TOP], agenda[-1, 0] = training.table.shape[0], 1
+    agenda = np.zeros((n_nodes, 3), np.int64)
+    agenda[0, pessimism.TOP] = training.table.shape[0]
     judge = pessimism.Pessimist(
         nodes,
         Tree.of(nodes).routes,
@@ -172,6 +172,7 @@ def by_estimated_error(tree: Tree, training: Examples, confidence: float, raises
         np.empty(n_nodes),
         np.empty(nodes.value.shape[1]),
         agenda,
+        np.ones(1, np.int64),
         np.empty((n_nodes, 2), np.int64),
     )
     while (outcome := pessimism.prune(judge)) != pessimism.DONE:

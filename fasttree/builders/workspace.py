@@ -11,6 +11,7 @@ from ..kernels import criteria, cuts, medians, multiway, oblique, partition, tar
 from ..kernels.binning import Bins, Matrix
 from ..kernels.compiler import Array, frozen
 from ..kernels.monotone import Monotone
+from ..kernels.parallel import PADDING, per_thread
 from ..kernels.pool import MAX_TERMS, N_COUNTERS
 from ..kernels.search import GROUP, SLOT, Absent, Buffers, Limits, Rules
 from ..kernels.sorting import MAX_DIGIT_BITS
@@ -31,22 +32,6 @@ MULTIWAY_RULES = {
     "textbook": multiway.TEXTBOOK,
     "release8": multiway.RELEASE_8,
 }
-CACHE_LINE = 64
-PADDING = 16  # spare cells after a run of bins, as kernels read and clear whole vectors
-
-
-def per_thread(n_threads: int, shape: tuple[int, ...], dtype: Any, fill: Any = 0) -> Array:
-    """An array for each thread, with at least `PADDING` spare cells in each line.
-
-    Lines start on cache lines, so vectors do not straddle two, and no two threads write to one.
-    """
-    per_line = CACHE_LINE // np.dtype(dtype).itemsize
-    shape = (n_threads, *shape[:-1], -(-(shape[-1] + PADDING) // per_line) * per_line)
-    cells = np.zeros(math.prod(shape) + per_line, dtype)
-    start = -cells.__array_interface__["data"][0] % CACHE_LINE // cells.itemsize
-    if fill:
-        cells.fill(fill)
-    return cells[start : start + len(cells) - per_line].reshape(shape)
 
 
 def sample_type(target: Target, growth: Growth) -> np.dtype[Any]:

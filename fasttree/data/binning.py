@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..kernels import binning
 from ..kernels.binning import FEATURE, MAX_BINS, Binner, Bins, Matrix
-from ..kernels.compiler import Array, frozen
+from ..kernels.compiler import Array
 from ..kernels.ladder import make_ladder, rounded_down
 from ..kernels.parallel import Team
 from .schema import Schema
-from .tables import ALL, BLOCK_CELLS, MatrixTable, Rows, Table, as_matrix
+from .tables import ALL, MatrixTable, Rows, Table, as_matrix
 
 # Rows that edges are chosen from: about 400 per bin, which places an edge within 5% of a bin's width.
 SAMPLE_ROWS = 100_000
+SAMPLE_CELLS = 400_000  # gathered and sorted at a time, by each thread
 
 
 @dataclass(eq=False)
@@ -46,7 +48,7 @@ class Codes:
 
 def _transposed(team: Team, source: Array) -> Array:
     target = np.empty(source.shape[::-1], source.dtype)
-    binning.transpose(team, frozen(source), target)
+    binning.transpose(team, as_matrix(source), len(source), target.reshape(-1))
     return target
 
 
@@ -75,13 +77,12 @@ def _whole_numbers(n_codes: Array) -> Edges:
     return Edges(np.where(codes < n_codes[:, None] - 1, codes + 0.5, np.inf), np.tile(codes, (len(n_codes), 1)))
 
 
-def place_edges(team: Team, sample: Array, max_bins: int) -> Edges:
+def place_edges(sample: Array, max_bins: int) -> Edges:
     """Bins for the columns of `sample`."""
     ordered = np.array(sample.T, order="C")
     ordered.sort(axis=1)
     edges = Edges(np.full((len(ordered), 256), np.inf), np.zeros((len(ordered), 256)))
-    work = np.empty((team.n_threads, 2, len(sample)))
-    binning.place_edges(team, ordered, max_bins, work, *edges)
+    binning.place_edges(ordered, max_bins, np.empty((2, len(sample))), *edges)
     return edges
 
 
@@ -93,10 +94,26 @@ def sample_rows(n_rows: int) -> Rows:
     return bounds[:-1] + np.random.default_rng(0).integers(0, 1 << 31, SAMPLE_ROWS) % np.diff(bounds)
 
 
+def _map_in_threads(team: Team, n_cells: int, function: Callable[[int], Any], items: range) -> list[Any]:
+    """For work in NumPy, which gathers and sorts without the GIL."""
+    if team.n_threads == 1 or n_cells < SAMPLE_CELLS:
+        return [*map(function, items)]
+    threads = ThreadPoolExecutor(team.n_threads)
+    try:
+        return [*threads.map(function, items)]
+    finally:
+        threads.shutdown(cancel_futures=True)
+
+
 def choose_edges(team: Team, table: Table, schema: Schema, max_bins: int) -> Edges:
     (n_rows, n_features), rows = table.shape, sample_rows(table.shape[0])
-    width = max(1, BLOCK_CELLS // 2 // min(n_rows, SAMPLE_ROWS))
-    parts = [place_edges(team, table.cells(rows, slice(j, j + width)), max_bins) for j in range(0, n_features, width)]
+    n_sampled = min(n_rows, SAMPLE_ROWS)
+    width = max(1, min(SAMPLE_CELLS // n_sampled, -(-n_features // team.n_threads)))
+
+    def place(j: int) -> Edges:
+        return place_edges(table.cells(rows, slice(j, j + width)), max_bins)
+
+    parts = _map_in_threads(team, n_sampled * n_features, place, range(0, n_features, width))
     edges = Edges(*map(np.concatenate, zip(*parts, strict=True)))
     if categorical := list(schema.categories):
         n_codes = np.array([schema.n_codes(j) for j in categorical])
@@ -132,7 +149,7 @@ def _bin(team: Team, table: Table, schema: Schema, max_bins: int) -> Codes:
     # A column with bins to spare that still loses detail has rare values which the sample missed.
     for j in np.flatnonzero(binner.is_lossy & (edges.n_codes < max_bins) & (table.shape[0] > SAMPLE_ROWS)).tolist():
         column, codes = table.column(j)[:, None], np.empty((table.shape[0], 1), np.uint8)
-        own = place_edges(Team(1, 0), column, max_bins)
+        own = place_edges(column, max_bins)
         binner.is_lossy[j] = assign_bins(team, MatrixTable(column), own, codes).is_lossy[0]
         edges.upper[j], edges.values[j], matrix[:, j] = own.upper[0], own.values[0], codes[:, 0]
     return binned_codes(matrix, schema, edges, binner.has_gaps, binner.is_lossy)
@@ -157,11 +174,10 @@ def _rank_column(table: Table, schema: Schema, j: int) -> tuple[Array, Array, bo
 
 def _rank(team: Team, table: Table, schema: Schema) -> Codes:
     rank = functools.partial(_rank_column, table, schema)
-    if team.n_threads > 1 and table.shape[0] > 10_000:
-        with ThreadPoolExecutor(team.n_threads) as threads:  # NumPy sorts without the GIL
-            columns, distinct, has_gaps = map(list, zip(*threads.map(rank, range(table.shape[1])), strict=True))
-    else:
-        columns, distinct, has_gaps = map(list, zip(*map(rank, range(table.shape[1])), strict=True))
+    n_cells = table.shape[0] * table.shape[1]
+    columns, distinct, has_gaps = map(
+        list, zip(*_map_in_threads(team, n_cells, rank, range(table.shape[1])), strict=True)
+    )
     n_codes = np.array([len(values) for values in distinct])
     matrix = np.empty(table.shape, np.uint8 if n_codes.max() <= MAX_BINS else np.uint32, order="F")
     while columns:

@@ -120,7 +120,7 @@ class Parts:
         if columns := np.flatnonzero(is_lossy & (edges.n_codes < max_bins)).tolist():  # the sample missed rare values
             for j, values in zip(columns, self.distinct_values(columns, max_bins), strict=True):
                 if np.count_nonzero(values == values) <= max_bins:
-                    own = binning.place_edges(team, values[:, None], max_bins)
+                    own = binning.place_edges(values[:, None], max_bins)
                     edges.upper[j], edges.values[j] = own.upper[0], own.values[0]
             has_gaps, is_lossy = self.assign(team, edges, out)
         return binning.binned_codes(out, self.schema, edges, has_gaps, is_lossy)

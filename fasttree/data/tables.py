@@ -18,7 +18,7 @@ from ..kernels.compiler import Array, frozen
 Rows: TypeAlias = slice | Array
 ALL = slice(None)
 # Cells converted at a time: large enough to keep threads busy, small enough to go unnoticed in memory.
-BLOCK_CELLS = 1 << 21
+BLOCK_CELLS = 1 << 19
 
 
 def float_type(*dtypes: Any) -> np.dtype[Any]:
@@ -50,7 +50,7 @@ class Table(ABC):
         return self.cells(ALL, slice(j, j + 1))[:, 0]
 
     def block_rows(self) -> int:
-        return max(256, BLOCK_CELLS // self.shape[1])
+        return max(1024, BLOCK_CELLS // self.shape[1])
 
     def blocks(self, most_rows: int = 1 << 62, rows: slice = ALL) -> Iterator[tuple[slice, Matrix]]:
         step, (first, stop, _) = max(1, min(most_rows, self.block_rows())), rows.indices(self.shape[0])
@@ -70,7 +70,7 @@ class MatrixTable(Table):
         return self.matrix[rows, columns].astype(self.dtype, copy=False)
 
     def block_rows(self) -> int:
-        return super().block_rows() * (16 if self.matrix.dtype == self.dtype else 1)  # views cost nothing
+        return super().block_rows() * (64 if self.matrix.dtype == self.dtype else 1)  # views cost nothing
 
 
 class SparseTable(Table):

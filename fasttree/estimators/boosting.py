@@ -250,6 +250,10 @@ class GradientBoostingClassifier(Classifier, GradientBoosting):
     def _loss(self, n_classes: int) -> Loss:
         return class_loss(self.loss, n_classes)
 
+    def _standings(self, X: Any) -> Array:
+        raw = self._model.raw_outputs(self._encode(X), self._n_jobs())
+        return raw if self._model.link == "softmax" else np.column_stack([np.zeros(len(raw)), raw])
+
     def decision_function(self, X: Any) -> Array:
         """The raw scores, before the link: one per row, or under softmax one per row and class."""
         return label_outputs(self._model.raw_outputs(self._encode(X), self._n_jobs()), None)

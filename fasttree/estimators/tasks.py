@@ -91,7 +91,11 @@ class Classifier(Estimator):
         classes = self._model.classes
         if type(classes) is not list and (found := self._one_row(X)):
             return classes[found[1] : found[1] + 1].copy()
-        return label_outputs(self._outputs(X), classes)
+        return label_outputs(self._standings(X), classes)
+
+    def _standings(self, X: Any) -> Array:
+        """Anything that orders the classes as their probabilities do."""
+        return self._outputs(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that are predicted right, in every output."""

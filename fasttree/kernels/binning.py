@@ -6,11 +6,11 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import int64, uint64
+from numba import int64
 
 from .compiler import Array, kernel, step
 from .ladder import FAN, climb
-from .machine import choose
+from .machine import TILE, choose, transpose_tile
 from .parallel import Team, parallel_for
 
 MAX_BINS = 255  # with one more code for gaps, a byte
@@ -42,7 +42,7 @@ class Matrix(NamedTuple):
 
     @step
     def at(self, row: int, column: int) -> float:
-        return self.cells[uint64(int64(row) * self.row_step + int64(column) * self.column_step)]
+        return self.cells[int64(row) * self.row_step + int64(column) * self.column_step]
 
 
 class Bins(NamedTuple):
@@ -125,10 +125,8 @@ def _weigh_boundaries(distinct: Array, mass: Array, n: int, n_rows: int, max_bin
 
 
 @step
-def _place_edges(
-    feature: int, worker: int, sample: Array, max_bins: int, work: Array, edges: Array, values: Array
-) -> None:
-    distinct, mass = work[worker, 0], work[worker, 1]
+def _place_edges(feature: int, sample: Array, max_bins: int, work: Array, edges: Array, values: Array) -> None:
+    distinct, mass = work[0], work[1]
     n = _count_distinct(sample[feature], distinct, mass)
     if n > max_bins:
         _weigh_boundaries(distinct, mass, n, sample.shape[1], max_bins)
@@ -144,13 +142,14 @@ def _place_edges(
 
 
 @kernel
-def place_edges(team: Team, sample: Array, max_bins: int, work: Array, edges: Array, values: Array) -> None:
+def place_edges(sample: Array, max_bins: int, work: Array, edges: Array, values: Array) -> None:
     """Choose each feature's bins from its sorted `sample[feature]`.
 
     Writes `edges[feature, code]`, which comes filled with +inf, and `values[feature, code]`.
-    `work` has the shape (threads, 2, sample rows).
+    `work` has the shape (2, sample rows).
     """
-    parallel_for(team, len(sample), _place_edges, (sample, max_bins, work, edges, values))
+    for feature in range(len(sample)):
+        _place_edges(feature, sample, max_bins, work, edges, values)
 
 
 class Binner(NamedTuple):
@@ -171,8 +170,8 @@ def _assign_block(block: int, worker: int, X: Matrix, n_rows: int, binner: Binne
             value = X.at(row, feature)
             code, is_gap = climb(binner.rungs, feature * LADDER, 2, value), value != value
             has_gaps |= is_gap
-            is_lossy |= (value != binner.values[feature, uint64(code)]) & (not is_gap)
-            cell = uint64(row * codes.row_step + feature * codes.column_step)
+            is_lossy |= (value != binner.values[feature, code]) & (not is_gap)
+            cell = row * codes.row_step + feature * codes.column_step
             codes.cells[cell] = choose(is_gap, gap_code, code)
         if has_gaps and not binner.has_gaps[feature]:
             binner.has_gaps[feature] = True
@@ -185,18 +184,27 @@ def assign_bins(team: Team, X: Matrix, n_rows: int, binner: Binner, codes: Matri
     parallel_for(team, -(-n_rows // BLOCK_ROWS), _assign_block, (X, n_rows, binner, codes))
 
 
-TILE = 64  # a transposed tile's side: one cache line of bytes
+@step
+def transpose_rows(source: Matrix, first: int, n_rows: int, n_columns: int, target: Array, line: int) -> None:
+    """Write `n_rows` rows of bytes from `first` on, so that each column is a run, `line` after the one before."""
+    is_tiled = source.column_step == 1 and min(n_rows, n_columns) >= TILE
+    for column in range(0, n_columns, TILE if is_tiled else 1):
+        for row in range(0, n_rows, TILE if is_tiled else 1):
+            if is_tiled:
+                i, j = min(row, n_rows - TILE), min(column, n_columns - TILE)  # the last tiles overlap
+                transpose_tile(
+                    source.cells, (first + i) * source.row_step + j, source.row_step, target, j * line + i, line
+                )
+            else:
+                target[column * line + row] = source.at(first + row, column)
 
 
 @step
-def _transpose_band(band: int, worker: int, source: Array, target: Array) -> None:
-    n_rows, n_columns = source.shape
-    for first in range(0, n_columns, TILE):
-        for column in range(first, min(n_columns, first + TILE)):
-            for row in range(band * TILE, min(n_rows, (band + 1) * TILE)):
-                target[uint64(column), uint64(row)] = source[uint64(row), uint64(column)]
+def _transpose_block(block: int, worker: int, source: Matrix, n_rows: int, target: Array) -> None:
+    first = block * BLOCK_ROWS
+    transpose_rows(source, first, min(BLOCK_ROWS, n_rows - first), len(target) // n_rows, target[first:], n_rows)
 
 
 @kernel
-def transpose(team: Team, source: Array, target: Array) -> None:
-    parallel_for(team, -(-len(source) // TILE), _transpose_band, (source, target))
+def transpose(team: Team, source: Matrix, n_rows: int, target: Array) -> None:
+    parallel_for(team, -(-n_rows // BLOCK_ROWS), _transpose_block, (source, n_rows, target))

@@ -3,6 +3,7 @@
 Numba optimises and assembles every function, then again inside each caller, so code written as many small
 functions compiles slowly. A step is only translated; the kernel that uses it inlines and optimises it once.
 Neither counts references, so views and bundles of arrays are free, and neither can allocate.
+In a step an index must not be negative: nothing counts from the end there, which saves a test per access.
 
 A bundle is a `NamedTuple` of arrays and numbers. Its methods, if marked as steps, can be called in kernels
 and are chosen by the bundle's class at compile time. That is how one grower serves every criterion.
@@ -23,6 +24,7 @@ from numba.core.typing import templates
 from numba.extending import lower_builtin
 
 from .cache import KernelCache
+from .machine import I64
 
 Array: TypeAlias = np.ndarray[Any, Any]
 Record: TypeAlias = Any  # one item of a structured array: its fields read and write the array
@@ -54,11 +56,22 @@ def _keep_loops_rolled(module: Any) -> None:
                 block.terminator.set_metadata("llvm.loop", loop)
 
 
+def _drop_wraparound(module: Any) -> None:
+    """Take out Numba's `size + index if index < 0 else index`. Should that change its form, it merely stays."""
+    for function in module.functions:
+        for choice in (x for block in function.blocks for x in block.instructions if isinstance(x, ir.SelectInstr)):
+            test, wrapped, index = choice.operands
+            is_sign = isinstance(test, ir.ICMPInstr) and test.op == "slt" and list(test.operands) == [index, I64(0)]
+            if is_sign and getattr(wrapped, "opname", "") == "add" and index in wrapped.operands:
+                choice.replace_usage(wrapped, index)
+
+
 class _LinkOnlyLibrary(codegen.JITCodeLibrary):
     """Holds a step's LLVM code for its callers, and never turns it into machine code."""
 
     def add_ir_module(self, module: Any) -> None:
         _keep_loops_rolled(module)
+        _drop_wraparound(module)
         super().add_ir_module(module)
 
     def _optimize_final_module(self) -> None:

@@ -12,7 +12,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from numba import int64, uint64
+from numba import int64
 
 from .compiler import Array, Record, borrows, step
 from .machine import count_below, prefetch, stack_array
@@ -38,12 +38,12 @@ def offer_cuts(search: Search, feature: int, slot: int, n: int, code_slot: int, 
     gap = GAP_RIGHT if has_gaps else GAP_UNSEEN
     while True:
         if search.is_contender(gain, feature):
-            cut = search.buffers.code_at[uint64(code_slot * SLOT + search.first_best(n, gain))]
+            cut = search.buffers.code_at[code_slot * SLOT + search.first_best(n, gain)]
             search.accept(gain, feature, THRESHOLD, cut, gap)
         if gap != GAP_RIGHT or blends:
             break
         gain, gap = search.score(n, GAPS, TOTAL), GAP_LEFT
-    search.rules.bounds.turn_to(-1)
+    search.rules.bounds.turn_to(len(search.bins.features))
 
 
 @step
@@ -51,7 +51,7 @@ def scan_histogram(search: Search, feature: int, slot: int, n: int, code_slot: i
     """Scan a slot whose first `n` bins hold values, and whose next bin holds the gaps."""
     has_gaps = search.bins.features[feature].has_gaps
     if has_gaps:
-        search.unload_lanes(slot * SLOT + n, 0)
+        search.unload_lanes(slot * SLOT + n, search.tally.left, 0)
         has_gaps = search.take_gaps(0)
     search.start_sweep()
     offer_cuts(search, feature, slot, n, code_slot, has_gaps)
@@ -60,17 +60,22 @@ def scan_histogram(search: Search, feature: int, slot: int, n: int, code_slot: i
 @step
 def _fill_by_code(search: Search, offsets: Array, n_slots: int) -> None:
     samples, cells, row_step = search.samples, search.codes.cells, search.codes.row_step
+    histogram = search.tally.histogram
     first, last, n_ahead = offsets[0], offsets[n_slots - 1], len(samples) - LOOKAHEAD if row_step > 1 else 0
     for i in range(len(samples)):
         if i < n_ahead:
-            ahead = int64(samples[uint64(i + LOOKAHEAD)].row) * row_step
+            ahead = int64(samples[i + LOOKAHEAD].row) * row_step
             prefetch(cells, ahead + first)
             prefetch(cells, ahead + last)
         start, entry = int64(samples[i].row) * row_step, search.entry(samples[i])
         for slot in range(GROUP):  # a constant bound, so the loop is unrolled
             if slot == n_slots:
                 break
-            search.deposit(slot, int64(cells[uint64(start + offsets[slot])]), entry)
+            search.rules.targets.deposit(histogram, slot * SLOT + int64(cells[start + offsets[slot]]), entry[0])
+    for slot in range(n_slots if search.limits.counts_apart else 0):
+        for sample in samples:
+            code = int64(cells[int64(sample.row) * row_step + offsets[slot]])
+            search.tally.counts[slot * SLOT + code] += search.entry(sample)[1]
 
 
 @step
@@ -83,15 +88,15 @@ def _fill_by_rank(search: Search, offsets: Array, n_slots: int) -> None:
         for slot in range(GROUP):
             if slot == n_slots:
                 break
-            few[uint64(slot * FEW + i)] = cells[uint64(start + offsets[slot])]
+            few[slot * FEW + i] = cells[start + offsets[slot]]
     for i in range(len(samples)):
         entry = search.entry(samples[i])
         for slot in range(GROUP):
             if slot == n_slots:
                 break
-            code = few[uint64(slot * FEW + i)]
+            code = few[slot * FEW + i]
             rank = count_below(few, slot * FEW, FEW, code)
-            code_at[uint64(slot * SLOT + rank)] = code
+            code_at[slot * SLOT + rank] = code
             search.deposit(slot, rank, entry)
 
 
@@ -110,15 +115,15 @@ class BestCuts(NamedTuple):
         columns, n_rows, n_slots = search.bins.features, len(search.samples), 0
         is_small, offsets = n_rows <= FEW, stack_array(GROUP, np.int64)  # where each slot's feature starts
         for feature in features:
-            offsets[uint64(n_slots)] = feature * search.codes.column_step
-            n_slots += _needs_slot(columns[uint64(feature)], is_small)
+            offsets[n_slots] = feature * search.codes.column_step
+            n_slots += _needs_slot(columns[feature], is_small)
         if is_small:
             _fill_by_rank(search, offsets, n_slots)
         elif n_slots:
             _fill_by_code(search, offsets, n_slots)
         slot = 0
         for feature in features:
-            column = columns[uint64(feature)]
+            column = columns[feature]
             if _needs_slot(column, is_small):
                 n, code_slot = (n_rows, slot) if is_small else (column.n_codes, IDENTITY)
                 if column.is_categorical:
@@ -169,12 +174,12 @@ def fill_window(search: Search, keys: Array, first: int) -> tuple[int, int]:
     """Deposit sorted rows from `first` on, a bin per code. Returns where it stopped and the bins used."""
     position, previous = -1, -1
     for i in range(first, len(keys)):
-        prefetch(search.samples, key_position(keys[uint64(min(i + LOOKAHEAD, len(keys) - 1))]))
-        key = keys[uint64(i)]
+        prefetch(search.samples, key_position(keys[min(i + LOOKAHEAD, len(keys) - 1)]))
+        key = keys[i]
         position, previous = position + (key_code(key) != previous), key_code(key)
         if position == WINDOW:
             return i, WINDOW
-        search.buffers.code_at[uint64(SPARE * SLOT + position)] = previous
+        search.buffers.code_at[SPARE * SLOT + position] = previous
         search.deposit(SPARE, position, search.entry(search.samples[key_position(key)]))
     return len(keys), position + 1
 

@@ -12,7 +12,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from numba import int64, uint64
+from numba import int64
 
 from .binning import Matrix
 from .compiler import Array, step
@@ -36,6 +36,10 @@ class Groups(NamedTuple):
     def n_groups(self) -> int:
         return len(self.starts) - 1
 
+    @step
+    def size(self) -> int:
+        return self.starts[self.n_groups()]
+
 
 class Source(NamedTuple):
     codes: Matrix
@@ -44,22 +48,37 @@ class Source(NamedTuple):
 
 
 @step
-def _fill_group(codes: Matrix, rows: Array, pairs: Array, features: Array, bins: Array, fetches: bool) -> None:
-    cells, row_step, offsets = codes.cells, codes.row_step, stack_array(LANES, np.int64)
-    n_lanes, n_ahead = min(len(features), LANES), len(rows) - LOOKAHEAD if fetches else 0
-    for lane in range(LANES):
-        offsets[lane] = features[min(lane, n_lanes - 1)] * codes.column_step
-    last = features[min(len(features), BAND * LANES) - 1] * codes.column_step
+def _fill_lanes(
+    codes: Matrix, rows: Array, pairs: Array, offsets: Array, n_lanes: int, is_run: bool, bins: Array, fetched: int
+) -> None:
+    """`is_run` says that the lanes' codes lie side by side. Codes up to `fetched` further on are asked for early."""
+    cells, row_step, n_ahead = codes.cells[offsets[0] :], codes.row_step, len(rows) - LOOKAHEAD if fetched >= 0 else 0
     for i in range(len(rows)):
         if i < n_ahead:
-            ahead = int64(rows[uint64(i + LOOKAHEAD)]) * row_step
-            prefetch(cells, ahead + offsets[0])
-            prefetch(cells, ahead + last)
-        start, slope, curvature = int64(rows[i]) * row_step, pairs[uint64(2 * i)], pairs[uint64(2 * i + 1)]
+            ahead = int64(rows[i + LOOKAHEAD]) * row_step
+            prefetch(cells, ahead)
+            prefetch(cells, ahead + fetched)
+        start, slope, curvature = int64(rows[i]) * row_step, pairs[2 * i], pairs[2 * i + 1]
         for lane in range(LANES):  # a constant bound, so the loop is unrolled
             if lane == n_lanes:
                 break
-            add_pair(bins, int64(cells[uint64(start + offsets[lane])]) * BIN + 2 * lane, slope, curvature)
+            code = int64(cells[start + (lane if is_run else offsets[lane] - offsets[0])])
+            add_pair(bins, code * BIN + 2 * lane, slope, curvature)
+
+
+@step
+def _fill_group(codes: Matrix, rows: Array, pairs: Array, features: Array, bins: Array, fetches: bool) -> None:
+    """The usual cases are passed on as constants, and so get loops of their own."""
+    offsets, n_lanes = stack_array(LANES, np.int64), min(len(features), LANES)
+    for lane in range(LANES):
+        offsets[lane] = features[min(lane, n_lanes - 1)] * codes.column_step
+    fetched = features[min(len(features), BAND * LANES) - 1] * codes.column_step - offsets[0] if fetches else -1
+    if offsets[LANES - 1] - offsets[0] != n_lanes - 1:
+        _fill_lanes(codes, rows, pairs, offsets, n_lanes, False, bins, fetched)
+    elif n_lanes == LANES:
+        _fill_lanes(codes, rows, pairs, offsets, LANES, True, bins, fetched)
+    else:
+        _fill_lanes(codes, rows, pairs, offsets, n_lanes, True, bins, fetched)
 
 
 @step
@@ -69,13 +88,12 @@ def fill(source: Source, groups: Groups, first: int, stop: int, rows: Array, his
     for start in range(0, len(rows), BLOCK):
         block = rows[start : start + BLOCK]
         for i in range(len(block)):
-            prefetch(source.pairs, 2 * int64(rows[uint64(min(start + i + 2 * LOOKAHEAD, len(rows) - 1))]))
-            row = int64(block[i])
-            pairs[uint64(2 * i)] = source.pairs[uint64(2 * row)] + for_slope - for_slope
-            pairs[uint64(2 * i + 1)] = source.pairs[uint64(2 * row + 1)] + for_curvature - for_curvature
+            prefetch(source.pairs, 2 * int64(rows[min(start + i + 2 * LOOKAHEAD, len(rows) - 1)]))
+            slope, curvature = source.pairs[2 * int64(block[i])], source.pairs[2 * int64(block[i]) + 1]
+            pairs[2 * i], pairs[2 * i + 1] = slope + for_slope - for_slope, curvature + for_curvature - for_curvature
         for group in range(first, stop):
-            features = groups.features[group * LANES : stop * LANES]
-            _fill_group(source.codes, block, pairs, features, histogram[groups.starts[group] :], group == first)
+            features, fetches = groups.features[group * LANES : stop * LANES], (group - first) % BAND == 0
+            _fill_group(source.codes, block, pairs, features, histogram[groups.starts[group] :], fetches)
 
 
 @step

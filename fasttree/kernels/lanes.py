@@ -181,6 +181,11 @@ def largest(typing_context: Any, values: Any) -> Any:
 
 
 @intrinsic
+def last(typing_context: Any, values: Any) -> Any:
+    return types.float64(values), lambda context, builder, _, given: builder.extract_element(given[0], I32(LANES - 1))
+
+
+@intrinsic
 def running_sum(typing_context: Any, values: Any) -> Any:
     """Each lane plus all lanes before it."""
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numba import uint64
 
 from .compiler import Array, kernel, step
 from .lanes import (
@@ -18,7 +17,7 @@ from .lanes import (
     absolute,
     exp,
     lane_numbers,
-    largest,
+    last,
     load,
     log,
     maximum,
@@ -33,7 +32,9 @@ from .machine import stack_array
 from .parallel import Team, parallel_for
 from .random import Seed, draw_share
 
-BLOCK = 8192  # rows that are summed as one; fixed, so that sums do not depend on the threads
+# Rows are summed in blocks of this fixed size, so that sums do not depend on the threads. Blocks are dealt to the
+# threads in turn, here and in growing, so each keeps its own rows, and sorted rows load all alike.
+BLOCK = 4096
 LEAST_CURVATURE = 1e-16
 LOSS, SLOPE, CURVATURE = range(3)  # columns of `Rows.sums`; slopes are summed without their signs
 
@@ -152,7 +153,7 @@ class Draw(NamedTuple):
 
 
 @step
-def _differentiate(block: int, worker: int, loss: Any, scores: Array, rows: Rows, draw: Draw, units: Any) -> None:
+def _differentiate_block(block: int, loss: Any, scores: Array, rows: Rows, draw: Draw, units: Any) -> None:
     losses, slopes, curvatures, drawn = splat(0.0), splat(0.0), splat(0.0), stack_array(LANES, np.float64)
     for row in range(block * BLOCK, min(rows.n_rows, (block + 1) * BLOCK), LANES):
         (value, slope, curvature), weight = loss.at(row, load(scores, row), load(rows.y, row)), rows.weights_at(row)
@@ -172,13 +173,21 @@ def _differentiate(block: int, worker: int, loss: Any, scores: Array, rows: Rows
 
 
 @step
+def _differentiate(
+    shard: int, worker: int, n_shards: int, loss: Any, scores: Array, rows: Rows, draw: Draw, units: Any
+) -> None:
+    for block in range(shard, len(rows.sums), n_shards):
+        _differentiate_block(block, loss, scores, rows, draw, units)
+
+
+@step
 def _total(values: Lanes) -> float:
-    return largest(where(lane_numbers() < LANES - 1, -np.inf, running_sum(values)))
+    return last(running_sum(values))
 
 
 @kernel
 def differentiate(team: Team, loss: Any, scores: Array, rows: Rows, draw: Draw, units: tuple[float, float]) -> None:
-    parallel_for(team, len(rows.sums), _differentiate, (loss, scores, rows, draw, units))
+    parallel_for(team, team.n_threads, _differentiate, (team.n_threads, loss, scores, rows, draw, units))
 
 
 @step
@@ -202,11 +211,12 @@ def normalise(team: Team, scores: Array, rows: Rows, out: Array) -> None:
 
 
 @step
-def _add_leaves(block: int, worker: int, leaves: Array, values: Array, scores: Array) -> None:
-    for row in range(block * BLOCK, min(len(leaves), (block + 1) * BLOCK)):
-        scores[uint64(row)] += values[uint64(leaves[uint64(row)])]
+def _add_leaves(shard: int, worker: int, n_shards: int, leaves: Array, values: Array, scores: Array) -> None:
+    for first in range(shard * BLOCK, len(leaves), n_shards * BLOCK):
+        for row in range(first, min(len(leaves), first + BLOCK)):
+            scores[row] += values[leaves[row]]
 
 
 @kernel
 def add_leaves(team: Team, leaves: Array, values: Array, scores: Array) -> None:
-    parallel_for(team, -(-len(leaves) // BLOCK), _add_leaves, (leaves, values, scores))
+    parallel_for(team, team.n_threads, _add_leaves, (team.n_threads, leaves, values, scores))

@@ -1,10 +1,8 @@
-"""Single machine operations that Numba does not expose. LLVM lowers them for any CPU.
-
-Indices are never negative here, so none pays for Python's wraparound.
-"""
+"""Single machine operations that Numba does not expose. LLVM lowers them for any CPU."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from llvmlite import ir
@@ -138,18 +136,48 @@ def read_shared(typing_context: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def stack_array(typing_context: Any, size: Any, dtype: Any) -> Any:
-    """An uninitialised array of constant size on the call stack. It must not outlive its function."""
-    if not isinstance(size, types.IntegerLiteral):
+def stack_array(typing_context: Any, size: Any, dtype: Any, n_lines: Any = None) -> Any:
+    """An uninitialised array of constant size, or `n_lines` such, on the call stack; it ends with its function."""
+    sizes = [size] if n_lines is None or isinstance(n_lines, types.Omitted) else [n_lines, size]
+    if not all(isinstance(side, types.IntegerLiteral) for side in sizes):
         return None
-    array_type = types.Array(dtype.dtype, 1, "C")
+    shape, array_type = [side.literal_value for side in sizes], types.Array(dtype.dtype, len(sizes), "C")
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         item = context.get_data_type(dtype.dtype)
-        stride = I64(context.get_abi_sizeof(item))
-        array = context.make_array(array_type)(context, builder)
-        data = cgutils.alloca_once(builder, item, size=size.literal_value)
-        populate_array(array, data, [I64(size.literal_value)], [stride], stride, meminfo=None)
+        item_size, array = context.get_abi_sizeof(item), context.make_array(array_type)(context, builder)
+        cells = cgutils.alloca_once(builder, ir.ArrayType(item, math.prod(shape)))
+        cells.align = 64  # so that no vector straddles two cache lines
+        strides = [item_size * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        data = builder.bitcast(cells, item.as_pointer())
+        populate_array(array, data, [*map(I64, shape)], [*map(I64, strides)], I64(item_size), meminfo=None)
         return array._getvalue()
 
-    return array_type(size, dtype), generate
+    return array_type(size, dtype, n_lines or types.Omitted(None)), generate
+
+
+TILE = 16
+
+
+@intrinsic
+def transpose_tile(typing_context: Any, source: Any, start: Any, step: Any, target: Any, to: Any, to_step: Any) -> Any:
+    """`target[to + j * to_step + i] = source[start + i * step + j]` for bytes, with i and j below `TILE`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def line(array_type: Any, array: Any, first: Any, stride: Any, i: int) -> Any:
+            place = builder.add(first, builder.mul(stride, I64(i)))
+            return as_vector(
+                builder, address(context, builder, types.void(array_type, types.int64), [array, place], TILE), TILE
+            )
+
+        lines, half = [builder.load(line(source, *arguments[:3], i), align=1) for i in range(TILE)], TILE // 2
+        zips = [
+            ir.Constant(ir.VectorType(I32, TILE), [side + k // 2 + k % 2 * TILE for k in range(TILE)])
+            for side in (0, half)
+        ]
+        for _ in range(4):  # four perfect shuffles transpose sixteen lines
+            lines = [builder.shuffle_vector(lines[i], lines[i + half], picks) for i in range(half) for picks in zips]
+        for j, vector in enumerate(lines):
+            builder.store(vector, line(target, *arguments[3:], j), align=1)
+
+    return types.void(source, types.int64, types.int64, target, types.int64, types.int64), generate

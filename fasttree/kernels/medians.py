@@ -132,7 +132,7 @@ class MedianCuts(NamedTuple):
         all_rows, left_rows, best, best_cut = self.start(search, keys), 0.0, -np.inf, 0
         whole = self.error(len(samples), 0.0, 1.0)[0]
         for i in range(n_known - len(keys) if gaps_go_left else 0, n_known):  # the gaps are the last keys
-            position = key_position(keys[i])
+            position = key_position(keys[i % len(keys)])
             self.move_left(len(samples), int64(self.places[position]), 1.0 * samples[position].weight)
             left_rows += search.rules.missing.rows_in(samples[position])
             if i < 0 or (i + 1 < n_known and key_code(keys[i + 1]) == key_code(keys[i])):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from numba import float64, int64, uint64
+from numba import float64, int64
 
 from .binning import Matrix
 from .compiler import Array, step
@@ -72,7 +72,7 @@ def _is_listed(categories: Array, start: int, code: int) -> bool:
 
 @step
 def bit_set_branch(categories: Array, start: int, code: int) -> int:
-    return 1 - ((int64(categories[uint64(start + (code >> 5))]) >> (code & 31)) & 1)
+    return 1 - ((int64(categories[start + (code >> 5)]) >> (code & 31)) & 1)
 
 
 @step
@@ -82,14 +82,14 @@ def branch(routes: Routes, tree: int, node: int, x: float) -> int:
     `node` indexes the arrays. At a categorical node `x` is NaN or one of the feature's codes.
     """
     if x != x:
-        gap = int64(routes.gap[uint64(node)])
+        gap = int64(routes.gap[node])
         return NO_CHILD if gap == GAP_BLEND else gap
-    kind = routes.kind[uint64(node)]
+    kind = routes.kind[node]
     if (kind == THRESHOLD) | (kind == OBLIQUE):
-        return int64(x > routes.threshold[uint64(node)])
+        return int64(x > routes.threshold[node])
     if kind == MULTIWAY:
         return int64(x)
-    start = routes.starts[tree, 1] + int64(routes.threshold[uint64(node)])
+    start = routes.starts[tree, 1] + int64(routes.threshold[node])
     if kind == BIT_SET:
         return bit_set_branch(routes.categories, start, int64(x))
     return 0 if _is_listed(routes.categories, start, int64(x)) else 1
@@ -107,8 +107,8 @@ def project(terms: Array, coefficients: Array, X: Matrix, row: int) -> float:
 @step
 def branch_of_row(routes: Any, tree: int, node: int, X: Any, row: int) -> int:
     """As `branch`. `routes` needs the fields of `Routes`, and X the step `at` of a `Matrix`."""
-    if routes.terms.shape[1] and routes.kind[uint64(node)] == OBLIQUE:
+    if routes.terms.shape[1] and routes.kind[node] == OBLIQUE:
         x = project(routes.terms[node], routes.coefficients[node], X, row)
     else:
-        x = float64(X.at(row, routes.feature[uint64(node)]))
+        x = float64(X.at(row, routes.feature[node]))
     return branch(routes, tree, node, x)

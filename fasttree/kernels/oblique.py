@@ -150,7 +150,7 @@ class ObliqueCuts(NamedTuple):
             spread += abs(x - boundary) / len(samples) if abs(x) < np.inf else 0.0
         for i in range(len(samples)):
             search.deposit(SPARE, _bin_along(positions[i], boundary, spread, n_bins), search.entry(samples[i]))
-        search.unload_lanes(SPARE * SLOT + n_bins, 0)
+        search.unload_lanes(SPARE * SLOT + n_bins, search.tally.left, 0)
         has_gaps = search.take_gaps(0)
         search.start_sweep()
         offer_cuts(search, no_feature, SPARE, n_bins, IDENTITY, has_gaps)

@@ -21,7 +21,8 @@ from .ranking import find_test
 # Keys of `bound` or more go right. `column` is twice the column of keys, plus 1 if gaps go right: rows with
 # gaps have each key twice, the lowest and the highest standing for a gap. A set is a bit per key.
 PACKED = np.dtype([("left", np.uint32), ("column", np.uint16), ("bound", np.uint16)], align=True)
-LEAF_BOUND, SET_BOUND = 0xFFFE, 0
+# A leaf whose value is 1 in column k and 0 elsewhere has the bound `LEAF_BOUND + 1 + k`, which saves looking it up.
+LEAF_BOUND, SET_BOUND, MOST_PURE = 0xFF00, 0, 254
 MARGIN = 1  # nodes before the first tree
 
 ABREAST = 8  # rows whose nodes stay in registers
@@ -43,6 +44,7 @@ class Packing(NamedTuple):
     tests: Array  # with their bounds; empty if the keys are the input's own bytes
     columns: Array  # per feature, its column of keys
     n_codes: Array  # per feature
+    value: Array
     places: Array  # per node, working space; empty if there are no sets
 
 
@@ -67,6 +69,14 @@ def _pack_set(routes: Routes, start: int, n_codes: int, gap: int, words: Array, 
 
 
 @step
+def _pure_column(value: Array) -> int:
+    column, n_others = -1, 0
+    for k in range(len(value)):
+        column, n_others = choose(value[k] == 1, k, column), n_others + (value[k] != 0)
+    return column if n_others == 1 and column < MOST_PURE else -1
+
+
+@step
 def _pack(tree: int, worker: int, routes: Routes, packing: Packing, packed: Packed) -> None:
     first, stop, root = routes.starts[tree, 0], routes.starts[tree + 1, 0], packed.firsts[tree]
     places, has_sets = packing.places[first:stop], len(packing.places) > 0
@@ -78,7 +88,7 @@ def _pack(tree: int, worker: int, routes: Routes, packing: Packing, packed: Pack
         if has_sets:
             packed.origins[root + place] = node - first
         if feature < 0:
-            out.left, out.column, out.bound = place, 0, LEAF_BOUND
+            out.left, out.column, out.bound = place, 0, LEAF_BOUND + 1 + _pure_column(packing.value[node])
             continue
         out.left = places[routes.left[node]] if has_sets else routes.left[node]
         out.column = 2 * packing.columns[feature] + (routes.gap[node] == GAP_RIGHT)
@@ -133,30 +143,35 @@ def _advance(stepper: Any, packed: Packed, tree: int, keys: Matrix, rows: Array,
     at, starts = stack_array(ABREAST, np.uint64), stack_array(ABREAST, np.uint64)
     for k in range(0, n, ABREAST):
         for lane in range(ABREAST):
-            at[lane], starts[lane] = reached[uint64(k + lane)], rows[uint64(k + lane)] * keys.row_step
+            at[lane], starts[lane] = reached[k + lane], rows[k + lane] * keys.row_step
         for _ in range(packed.n_steps):
             for lane in range(ABREAST):
                 node = nodes[at[lane]]
                 key = keys.cells[starts[lane] + stepper[0].column(node)]
                 at[lane] = node.left + stepper[1].branch(node, key, words)
         for lane in range(ABREAST):
-            reached[uint64(k + lane)] = at[lane]
+            reached[k + lane] = at[lane]
             prefetch(nodes, at[lane])
 
 
 @step
 def _add_leaves(packed: Packed, tree: int, value: Array, rows: Array, leaves: Array, n: int, out: Array) -> None:
-    width = value.shape[1]
+    nodes, width, n_all, n = packed.nodes[packed.firsts[tree] :], value.shape[1], n, 0
     column = tree * width % out.shape[1]
-    for k in range(n):
-        if len(packed.origins):
-            leaves[k] = packed.origins[uint64(packed.firsts[tree] + leaves[k])]
-        prefetch(value, (leaves[k], 0))
+    for k in range(n_all):
+        row, leaf = rows[k], leaves[k]
+        pure = nodes[leaf].bound - (LEAF_BOUND + 1)
+        if pure >= 0:
+            out[row, column + pure] += 1.0
+            continue
+        rows[n], leaves[n] = row, packed.origins[packed.firsts[tree] + leaf] if len(packed.origins) else leaf
+        prefetch(value, (leaves[n], 0))
+        n += 1
     for k in range(n):
         row, leaf = rows[k], leaves[k]
-        out[row, uint64(column)] += value[leaf, 0]
+        out[row, column] += value[leaf, 0]
         for j in range(1, width):
-            out[row, uint64(column + j)] += value[leaf, uint64(j)]
+            out[row, column + j] += value[leaf, j]
 
 
 class Walk(NamedTuple):
@@ -178,15 +193,15 @@ def _sum_slab(slab: int, worker: int, stepper: Any, packed: Packed, walk: Walk) 
         while row < stop or n_live:
             n_new = min(FLOCK - n_live, stop - row)
             for k in range(n_new + ABREAST):  # the last few only fill up the lanes
-                rows[uint64(n_live + k)], reached[uint64(n_live + k)] = min(row + k, stop - 1), 0
+                rows[n_live + k], reached[n_live + k] = min(row + k, stop - 1), 0
             row, n_live = row + n_new, n_live + n_new
             _advance(stepper, packed, tree, walk.keys, rows, reached, n_live)
             n_ended = 0
             for k in range(n_live):
                 walker, node = rows[k], reached[k]
-                rows[uint64(k - n_ended)], reached[uint64(k - n_ended)] = walker, node
-                ended[uint64(n_ended)], leaves[uint64(n_ended)] = walker, node
-                n_ended += nodes[node].bound == LEAF_BOUND
+                rows[k - n_ended], reached[k - n_ended] = walker, node
+                ended[n_ended], leaves[n_ended] = walker, node
+                n_ended += nodes[node].bound >= LEAF_BOUND
             n_live -= n_ended
             _add_leaves(packed, tree, value, ended, leaves, n_ended, walk.out)
 
@@ -201,9 +216,9 @@ def sum_leaves(team: Team, stepper: Any, packed: Packed, walk: Walk) -> None:
 def _double_block(block: int, worker: int, keys: Array, is_categorical: Array, out: Array) -> None:
     for row in range(block * BLOCK_ROWS, min(len(keys), (block + 1) * BLOCK_ROWS)):
         for column in range(keys.shape[1]):
-            key = keys[uint64(row), column]
-            out[uint64(row), 2 * column] = low = choose(key == 0xFFFF, 0, int64(key))
-            out[uint64(row), 2 * column + 1] = low if is_categorical[column] else int64(key)
+            key = keys[row, column]
+            out[row, 2 * column] = low = choose(key == 0xFFFF, 0, int64(key))
+            out[row, 2 * column + 1] = low if is_categorical[column] else int64(key)
 
 
 @kernel

@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import math
 import os
 import threading
 from collections.abc import Iterator
@@ -23,11 +24,13 @@ from numba import prange, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .compiler import kernel, translate
+from .compiler import Array, kernel, translate
 from .machine import I64, fetch_add
 
 # Below this many elementary steps, waking other threads costs more than it saves.
 PARALLEL_WORK = 50_000
+CACHE_LINE = 64
+PADDING = 16  # spare cells after a run of bins, as kernels read and clear whole vectors
 
 _TASK = ir.FunctionType(ir.VoidType(), [I64, I64, I64])  # (address of the arguments, task, worker)
 _LAUNCHER = ir.FunctionType(cgutils.voidptr_t, [I64, I64, I64, I64])
@@ -53,9 +56,9 @@ def _run_task(typing_context: Any, task: Any, frame: Any, index: Any, worker: An
 
 def _launch(task: int, frame: int, n_tasks: int, n_threads: int) -> None:
     taken = np.empty(1, np.int64)
-    taken[0] = 0
+    taken[0] = n_threads
     for worker in prange(n_threads):
-        index = fetch_add(taken, 0, 1)
+        index = np.int64(worker)  # a thread always starts on the same task, whose data may still be in its cache
         while index < n_tasks:
             _run_task(task, frame, index, worker)
             index = fetch_add(taken, 0, 1)
@@ -180,3 +183,17 @@ def gather_team(n_jobs: int | None, work: float) -> Iterator[Team]:
             numba.set_num_threads(hosts_setting)
     finally:
         lock.release()
+
+
+def per_thread(n_threads: int, shape: tuple[int, ...], dtype: Any, fill: Any = 0) -> Array:
+    """An array for each thread, with at least `PADDING` spare cells in each line.
+
+    Lines start on cache lines, so vectors do not straddle two, and no two threads write to one.
+    """
+    per_line = CACHE_LINE // np.dtype(dtype).itemsize
+    shape = (n_threads, *shape[:-1], -(-(shape[-1] + PADDING) // per_line) * per_line)
+    cells = np.zeros(math.prod(shape) + per_line, dtype)
+    start = -cells.__array_interface__["data"][0] % CACHE_LINE // cells.itemsize
+    if fill:
+        cells.fill(fill)
+    return cells[start : start + len(cells) - per_line].reshape(shape)

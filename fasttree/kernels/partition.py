@@ -39,7 +39,7 @@ class Listed(NamedTuple):
 
     @step
     def branch(self, code: int) -> int:
-        return int64(self.branches[uint64(code)])
+        return int64(self.branches[code])
 
 
 class EachCategory(NamedTuple):
@@ -73,7 +73,7 @@ class Learned(NamedTuple):
         column, n_ahead = feature * codes.column_step, len(samples) - LOOKAHEAD if len(samples) > CACHED_ROWS else 0
         for i in range(len(samples)):  # a row is written to both ends and kept at one, so nothing branches
             if i < n_ahead:
-                prefetch(codes.cells, int64(samples[uint64(i + LOOKAHEAD)].row) * codes.row_step + column)
+                prefetch(codes.cells, int64(samples[i + LOOKAHEAD].row) * codes.row_step + column)
             code = int64(codes.at(samples[i].row, feature))
             goes_right = rule.branch(code)
             put(target, left, samples[i])

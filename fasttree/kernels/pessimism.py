@@ -30,7 +30,8 @@ class Pessimist(NamedTuple):
     raises: bool
     charges: Array  # per node, its subtree's estimated errors
     line: Array  # (classes,) working space
-    agenda: Array  # (nodes + 1, 3); the first cell of the last line is its length
+    agenda: Array  # (nodes, 3)
+    length: Array  # of the agenda
     pending: Array  # (nodes, 2): the same for a trial
 
     @step
@@ -113,16 +114,16 @@ def _enter(judge: Pessimist, node: int, top: int) -> bool:
     """Weigh a node, and put its children on the agenda. False for lack of room."""
     nodes, agenda, spans = judge.nodes, judge.agenda, judge.visits.spans
     nodes.weight[node], nodes.n_rows[node] = judge.weigh(node, nodes.value[node]), spans[node, 1] - spans[node, 0]
-    judge.charges[node], n = judge.charge(nodes.value[node]), agenda[-1, 0]
+    judge.charges[node], n = judge.charge(nodes.value[node]), judge.length[0]
     if nodes.feature[node] < 0:
-        agenda[-1, 0] = n - 1
+        judge.length[0] = n - 1
         return True
     top = spread(judge.routes, judge.X, judge.visits, node, top, judge.weights)
     if top >= 0:
         agenda[n - 1, IS_BACK] = True
         for child in range(nodes.left[node], nodes.right[node] + 1):
             agenda[n, NODE], agenda[n, TOP], agenda[n, IS_BACK], n = child, top, False, n + 1
-        agenda[-1, 0] = n
+        judge.length[0] = n
     return top >= 0
 
 
@@ -130,8 +131,8 @@ def _enter(judge: Pessimist, node: int, top: int) -> bool:
 def prune(judge: Pessimist) -> int:
     """Work off the agenda, bottom up. Unless the result is `DONE`, call again."""
     nodes, agenda, work = judge.nodes, judge.agenda, 0
-    while agenda[-1, 0] and work < WORK_PER_CALL:
-        entry = agenda[agenda[-1, 0] - 1]
+    while judge.length[0] and work < WORK_PER_CALL:
+        entry = agenda[judge.length[0] - 1]
         node, top = entry[NODE], entry[TOP]
         if not entry[IS_BACK]:
             if not _enter(judge, node, top):
@@ -154,5 +155,5 @@ def prune(judge: Pessimist) -> int:
             continue
         else:
             judge.charges[node] = as_tree
-        agenda[-1, 0] -= 1
-    return PAUSED if agenda[-1, 0] else DONE
+        judge.length[0] -= 1
+    return PAUSED if judge.length[0] else DONE

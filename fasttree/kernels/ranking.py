@@ -56,29 +56,26 @@ class Ladders(NamedTuple):
     n_levels: Array  # 0 for a categorical feature
     rungs: Array  # in the input's float type
 
-
-@step
-def rank_block(block: int, X: Matrix, n_rows: int, ladders: Ladders, keys: Matrix, origin: int) -> bool:
-    """Write a block's keys, where the row `origin` has the first. A gap gets the highest key, and is reported."""
-    rows, has_gaps = range(block * BLOCK_ROWS, min(n_rows, (block + 1) * BLOCK_ROWS)), False
-    for column in range(len(ladders.features)):
-        feature, start, n_levels = ladders.features[column], ladders.starts[column], ladders.n_levels[column]
-        for row in rows:
-            value = X.at(row, feature)
-            if n_levels == 2:  # the usual case, unrolled
-                key = climb(ladders.rungs, start, 2, value)
-            else:
-                key = climb(ladders.rungs, start, n_levels, value) if n_levels else int64(value) + 1
-            keys.cells[uint64((row - origin) * keys.row_step + column * keys.column_step)] = choose(
-                value != value, -1, key
-            )
-            has_gaps |= value != value
-    return has_gaps
+    @step
+    def rank_block(self, block: int, X: Matrix, n_rows: int, keys: Matrix, origin: int) -> bool:
+        """Write a block's keys, where the row `origin` has the first. A gap gets the highest key, and is reported."""
+        rows, has_gaps = range(block * BLOCK_ROWS, min(n_rows, (block + 1) * BLOCK_ROWS)), False
+        for column in range(len(self.features)):
+            feature, start, n_levels = self.features[column], self.starts[column], self.n_levels[column]
+            for row in rows:
+                value = X.at(row, feature)
+                if n_levels == 2:  # the usual case, unrolled
+                    key = climb(self.rungs, start, 2, value)
+                else:
+                    key = climb(self.rungs, start, n_levels, value) if n_levels else int64(value) + 1
+                keys.cells[(row - origin) * keys.row_step + column * keys.column_step] = choose(value != value, -1, key)
+                has_gaps |= value != value
+        return has_gaps
 
 
 @step
 def _rank_block(block: int, worker: int, X: Matrix, n_rows: int, ladders: Ladders, keys: Matrix, gaps: Array) -> None:
-    if rank_block(block, X, n_rows, ladders, keys, 0):
+    if ladders.rank_block(block, X, n_rows, keys, 0):
         gaps[0] = True
 
 

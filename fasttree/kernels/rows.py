@@ -6,7 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import carray, float64, int64, types, uint64
+from numba import carray, float64, int64, types
 from numba.extending import intrinsic
 
 from .compiler import Array, allocating_kernel, kernel, step
@@ -56,13 +56,13 @@ class Row(NamedTuple):
 
     @step
     def at(self, row: int, feature: int) -> float:
-        x = float64(self.cells[uint64(feature)])
+        x = float64(self.cells[feature])
         if len(self.labels) == 0 or self.label_starts[feature] == self.label_starts[feature + 1]:
             return x
         low, high = self.label_starts[feature], self.label_starts[feature + 1]
         while high - low > 1:
             middle = (low + high) >> 1
-            is_within = self.labels[uint64(middle), 0] <= x
+            is_within = self.labels[middle, 0] <= x
             low, high = choose(is_within, middle, low), choose(is_within, high, middle)
         return self.labels[low, 1] if self.labels[low, 0] == x else np.nan
 
@@ -70,16 +70,16 @@ class Row(NamedTuple):
 @step
 def _descend_together(model: Arrays, first: int, X: Row, ends: Array) -> None:
     for lane in range(len(ends)):
-        ends[lane] = model.starts[uint64(first + lane), 0]
+        ends[lane] = model.starts[first + lane, 0]
     is_moving = True
     while is_moving:
         is_moving = False
         for lane in range(len(ends)):
-            node = uint64(ends[lane])
+            node = ends[lane]
             if model.feature[node] >= 0:
                 taken = branch_of_row(model, first + lane, node, X, 0)
                 if taken != NO_CHILD:
-                    ends[lane], is_moving = model.starts[uint64(first + lane), 0] + model.left[node] + taken, True
+                    ends[lane], is_moving = model.starts[first + lane, 0] + model.left[node] + taken, True
 
 
 @step
@@ -108,14 +108,14 @@ def _predict(model: Arrays, row: Array, out: Array) -> None:
         n = min(ABREAST, n_trees - first)
         _descend_together(model, first, X, ends[:n])
         for lane in range(n):
-            node = uint64(ends[lane])
+            node = ends[lane]
             if model.feature[node] >= 0:
                 add_blend(model, model.value, first + lane, int64(node), X, 0, out)
             elif model.settings[VOTES]:
                 out[first_largest(model.value[node])] += 1.0
             else:
                 for k in range(width):
-                    out[uint64(column + k)] += model.value[node, k]
+                    out[column + k] += model.value[node, k]
             column = column + width if column + width < len(model.base) else 0
     for k in range(len(model.base)):
         out[k] /= model.settings[DIVISOR]

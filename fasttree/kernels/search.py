@@ -5,12 +5,25 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import uint64
 
 from .binning import Bins, Matrix
 from .compiler import Array, Record, borrows, step
 from .criteria import ROWS, TARGETS, WEIGHT, Cuts
-from .lanes import LANES, Lanes, first_true, lane_numbers, largest, load, maximum, running_sum, splat, store, where
+from .lanes import (
+    LANES,
+    Lanes,
+    first_true,
+    lane_numbers,
+    largest,
+    last,
+    load,
+    maximum,
+    running_sum,
+    splat,
+    store,
+    where,
+)
+from .machine import stack_array
 from .random import draw_below
 from .targets import CARRIED, GAPS, KNOWN, NOTHING, TOTAL, Tally
 
@@ -24,6 +37,8 @@ LEAST_WEIGHT_SHARE = 1e-12
 TIE = 1e-11
 # `node.gap` during the search, when the node saw no gap.
 GAP_UNSEEN = 255
+NARROW = TARGETS + 1  # the channels of one target, or of two classes
+ROOM = 2 * NARROW + 1
 
 
 class Limits(NamedTuple):
@@ -173,21 +188,20 @@ class Search(NamedTuple):
     def deposit(self, slot: int, position: int, entry: Any) -> None:
         self.rules.targets.deposit(self.tally.histogram, slot * SLOT + position, entry[0])
         if self.limits.counts_apart:
-            self.tally.counts[uint64(slot * SLOT + position)] += entry[1]
+            self.tally.counts[slot * SLOT + position] += entry[1]
 
     @step
-    def unload_lanes(self, position: int, j: int) -> None:
-        tally = self.tally
-        self.rules.targets.unload(tally, position, j, self.n_channels)
+    def unload_lanes(self, position: int, left: Array, j: int) -> None:
+        self.rules.targets.unload(self.tally, position, left, j, self.n_channels)
         if self.limits.counts_apart:
-            store(tally.left, (ROWS, j), load(tally.counts, position))
-            store(tally.counts, position, 0.0)
+            store(left, (ROWS, j), load(self.tally.counts, position))
+            store(self.tally.counts, position, 0.0)
 
     @step
     def unload(self, slot: int, n: int) -> None:
         """Move a slot's first `n` bins to `tally.left`."""
         for j in range(0, n, LANES):
-            self.unload_lanes(slot * SLOT + j, j)
+            self.unload_lanes(slot * SLOT + j, self.tally.left, j)
 
     @step
     def take_gaps(self, j: int) -> bool:
@@ -238,18 +252,28 @@ class Search(NamedTuple):
     @step
     def sweep(self, slot: int, n: int, total: int) -> float:
         """Unload a slot's `n` bins, sum them up after those already swept, and `score` the cut after each."""
-        left, carried = self.tally.left, self.tally.sums[CARRIED]
-        cuts, top = self.cuts(NOTHING, total), splat(-np.inf)
-        baseline = self.rules.criterion.baseline(cuts)
+        left, sums, cuts, top = self.tally.left, self.tally.sums, self.cuts(NOTHING, total), splat(-np.inf)
+        # With one target the choices below are made in compiling, and what is on the stack lives in registers.
+        is_narrow, own = self.n_channels == NARROW, stack_array(LANES, np.float64, ROOM)
+        shift, both, carried = (own[0], own[1], own[2]) if is_narrow else (cuts.shift, cuts.total, sums[CARRIED])
+        window, baseline = own[NARROW:] if is_narrow else left, self.rules.criterion.baseline(cuts)
+        for channel in range(NARROW if is_narrow else 0):
+            shift[channel], both[channel], carried[channel] = -0.0, cuts.total[channel], sums[CARRIED, channel]
+        cuts = Cuts(window, shift, both, self.n_channels, self.centre, cuts.weight, cuts.least, cuts.most)
         for j in range(0, n, LANES):
-            self.unload_lanes(slot * SLOT + j, j)
+            at = 0 if is_narrow else j
+            self.unload_lanes(slot * SLOT + j, window, at)
             for channel in range(self.n_channels):
                 if channel != ROWS or self.limits.counts_rows:
-                    store(left, (channel, j), running_sum(load(left, (channel, j))) + carried[channel])
-                    carried[channel] = left[channel, uint64(j + LANES - 1)]
-            gains = self.gains(cuts, j, baseline)
+                    running = running_sum(load(window, (channel, at))) + carried[channel]
+                    store(window, (channel, at), running)
+                    store(left, (channel, j), running)
+                    carried[channel] = last(running)
+            gains = self.gains(cuts, at, baseline)
             store(self.tally.gains, j, gains)
             top = maximum(gains, top)
+        for channel in range(NARROW if is_narrow else 0):
+            sums[CARRIED, channel] = carried[channel]
         return largest(top)
 
     @step

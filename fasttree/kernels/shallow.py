@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import int64, types, uint64
+from numba import int64, types
 from numba.extending import intrinsic
 
-from .binning import BLOCK_ROWS, Matrix
+from .binning import BLOCK_ROWS, Matrix, transpose_rows
 from .compiler import Array, kernel, step
-from .machine import I32, address, as_vector, broadcast, stack_array
+from .machine import I32, I64, address, as_vector, broadcast, stack_array
 from .nodes import BIT_SET, GAP_RIGHT, Routes, bit_set_branch
 from .parallel import Team, parallel_for
-from .ranking import Ladders, find_test, rank_block
+from .ranking import find_test
 
 MAX_NODES, GAP_KEY, TABLE = 256, 255, 32  # a table has a bit for each key
 # Keys from `first` to `first + span`, counted round the byte, go `inside`. A set's keys are in `table`, else -1.
@@ -35,9 +35,19 @@ class Program(NamedTuple):
     tables: Array
 
 
+class Bytes(NamedTuple):
+    """Stands in for `Ladders` where the input's own bytes are the keys."""
+
+    n_columns: int
+
+    @step
+    def rank_block(self, block: int, X: Matrix, n_rows: int, keys: Matrix, origin: int) -> None:
+        transpose_rows(X, origin, min(BLOCK_ROWS, n_rows - origin), self.n_columns, keys.cells, keys.column_step)
+
+
 class Batch(NamedTuple):
     X: Matrix
-    ladders: Ladders
+    ladders: Any  # `Ladders`, or `Bytes`
     keys: Array  # per thread, a block's keys by column
     sums: Array  # (threads, columns of `out`, block)
     out: Array
@@ -45,7 +55,7 @@ class Batch(NamedTuple):
 
 @kernel
 def translate(routes: Routes, ranks: Array, n_codes: Array, program: Program) -> None:
-    """Fill in the tests. Without `ranks`, a key is the input's byte plus 1."""
+    """Fill in the tests. Without `ranks`, a key is the input's own byte."""
     done, n_tables = 0, 0
     for tree in range(len(routes.starts) - 1):
         for node in range(routes.starts[tree, 0], routes.starts[tree + 1, 0]):
@@ -63,96 +73,103 @@ def translate(routes: Routes, ranks: Array, n_codes: Array, program: Program) ->
             elif len(ranks):
                 first, last = int64(ranks[find_test(ranks, feature, threshold)].bound), GAP_KEY - 1 + gap
             else:
-                first, last = 1 + (int64(min(threshold + 1.0, 256.0)) if threshold >= 0 else 0), 256
+                first, last = int64(min(threshold + 1.0, 256.0)) if threshold >= 0 else 0, 255
             test.first, test.span, test.inside = first, last - first, routes.left[node] + (first <= last)
 
 
-def _load_block(context: Any, builder: Any, signature: Any, arguments: Any, width: int) -> Any:
-    return builder.load(as_vector(builder, address(context, builder, signature, arguments, width), width), align=1)
+def _block(context: Any, builder: Any, array_type: Any, array: Any, index: Any = None, width: int = BLOCK_ROWS) -> Any:
+    place = [array, I64(0) if index is None else index]
+    return as_vector(builder, address(context, builder, types.void(array_type, types.int64), place, width), width)
 
 
-def _move_rows(context: Any, builder: Any, at_type: Any, arguments: Any, is_inside: Any, width: int) -> None:
-    """`arguments` are `at`, the position in it, and the node's three numbers."""
-    data = context.make_array(at_type)(context, builder, arguments[0]).data
-    pointer = as_vector(builder, builder.gep(data, [arguments[1]]), width)
-    node, inside, outside = (broadcast(builder, number, width) for number in arguments[2:])
+def _move_rows(builder: Any, pointer: Any, ways: Any, is_inside: Any) -> None:
+    node, inside, outside = (broadcast(builder, builder.extract_value(ways, k), BLOCK_ROWS) for k in range(3))
     at = builder.load(pointer, align=1)
-    builder.store(
-        builder.select(builder.icmp_unsigned("==", at, node), builder.select(is_inside, inside, outside), at),
-        pointer,
-        align=1,
-    )
+    moved = builder.select(builder.icmp_unsigned("==", at, node), builder.select(is_inside, inside, outside), at)
+    builder.store(moved, pointer, align=1)
 
 
 @intrinsic
-def _send_by_range(typing_context: Any, keys: Any, index: Any, first: Any, span: Any, at: Any, *rest: Any) -> Any:
+def _copy_block(typing_context: Any, target: Any, source: Any, mask: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        offsets = builder.sub(
-            _load_block(context, builder, signature, arguments, BLOCK_ROWS),
-            broadcast(builder, arguments[2], BLOCK_ROWS),
-        )
-        is_inside = builder.icmp_unsigned("<=", offsets, broadcast(builder, arguments[3], BLOCK_ROWS))
-        numbers = [builder.extract_value(arguments[5], k) for k in range(3)]
-        _move_rows(context, builder, at, [arguments[4], I32(0), *numbers], is_inside, BLOCK_ROWS)
+        block = builder.load(_block(context, builder, source, arguments[1]), align=1)
+        masked = builder.and_(block, broadcast(builder, arguments[2], BLOCK_ROWS))
+        builder.store(masked, _block(context, builder, target, arguments[0]), align=1)
 
-    return types.void(keys, index, first, span, at, types.StarArgTuple.from_types(rest)), generate
+    return types.void(target, source, types.uint8), generate
+
+
+@intrinsic
+def _send_by_range(typing_context: Any, keys: Any, index: Any, first: Any, span: Any, at: Any, ways: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        block = builder.load(_block(context, builder, keys, *arguments[:2]), align=1)
+        lowest, width = (broadcast(builder, number, BLOCK_ROWS) for number in arguments[2:4])
+        is_inside = builder.icmp_unsigned("<=", builder.sub(block, lowest), width)
+        _move_rows(builder, _block(context, builder, at, arguments[4]), arguments[5], is_inside)
+
+    return types.void(keys, types.int64, first, span, at, ways), generate
 
 
 def _look_up(builder: Any, table: Any, indices: Any) -> Any:
     """Lane by lane, which LLVM turns into one byte shuffle where the CPU has it."""
     found = ir.Constant(indices.type, ir.Undefined)
     for lane in map(I32, range(TABLE)):
-        found = builder.insert_element(
-            found, builder.extract_element(table, builder.extract_element(indices, lane)), lane
-        )
+        item = builder.extract_element(table, builder.extract_element(indices, lane))
+        found = builder.insert_element(found, item, lane)
     return found
 
 
 @intrinsic
-def _send_by_table(typing_context: Any, keys: Any, index: Any, table: Any, at: Any, row: Any, *rest: Any) -> Any:
-    """For the `TABLE` rows from `row` on."""
-
+def _send_by_table(typing_context: Any, keys: Any, index: Any, table: Any, at: Any, ways: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        block = _load_block(context, builder, signature, arguments, TABLE)
-        pointer = as_vector(builder, context.make_array(table)(context, builder, arguments[2]).data, TABLE)
-        byte = _look_up(builder, builder.load(pointer, align=1), builder.lshr(block, broadcast(builder, I8(3), TABLE)))
-        bit = builder.shl(broadcast(builder, I8(1), TABLE), builder.and_(block, broadcast(builder, I8(7), TABLE)))
-        is_inside = builder.icmp_unsigned("==", builder.and_(byte, bit), bit)
-        numbers = [builder.extract_value(arguments[5], k) for k in range(3)]
-        _move_rows(context, builder, at, [*arguments[3:5], *numbers], is_inside, TABLE)
+        bits, parts = builder.load(_block(context, builder, table, arguments[2], width=TABLE), align=1), []
+        one, three, seven = (broadcast(builder, I8(number), TABLE) for number in (1, 3, 7))
+        for row in range(0, BLOCK_ROWS, TABLE):
+            run = builder.load(
+                _block(context, builder, keys, arguments[0], builder.add(arguments[1], I64(row)), TABLE), align=1
+            )
+            byte, bit = _look_up(builder, bits, builder.lshr(run, three)), builder.shl(one, builder.and_(run, seven))
+            parts.append(builder.icmp_unsigned("==", builder.and_(byte, bit), bit))
+        while len(parts) > 1:
+            both = ir.Constant(ir.VectorType(I32, 2 * parts[0].type.count), list(range(2 * parts[0].type.count)))
+            parts = [builder.shuffle_vector(*parts[k : k + 2], both) for k in range(0, len(parts), 2)]
+        _move_rows(builder, _block(context, builder, at, arguments[3]), arguments[4], parts[0])
 
-    return types.void(keys, index, table, at, types.int64, types.StarArgTuple.from_types(rest)), generate
+    return types.void(keys, types.int64, table, at, ways), generate
+
+
+@step
+def _find_leaves(tests: Array, tables: Array, keys: Array, leaves: Array) -> None:
+    at = stack_array(BLOCK_ROWS, np.uint8)  # used only as a whole or at constant places, so it lives in registers
+    _copy_block(at, leaves, 0)
+    for test in tests:
+        column, ways = int64(test.column) * BLOCK_ROWS, (test.node, test.inside, test.outside)
+        if test.table < 0:
+            _send_by_range(keys, column, test.first, test.span, at, ways)
+        else:
+            _send_by_table(keys, column, tables[test.table], at, ways)
+    _copy_block(leaves, at, 255)
 
 
 @step
 def _sum_block(block: int, worker: int, program: Program, starts: Array, value: Array, batch: Batch) -> None:
-    keys, sums, at, origin = (
-        batch.keys[worker],
-        batch.sums[worker],
-        stack_array(BLOCK_ROWS, np.uint8),
-        block * BLOCK_ROWS,
-    )
+    keys, sums, leaves = batch.keys[worker], batch.sums[worker], stack_array(BLOCK_ROWS, np.uint8)
+    origin, column = block * BLOCK_ROWS, 0
     out = batch.out[origin : origin + BLOCK_ROWS]
-    rank_block(block, batch.X, len(batch.out), batch.ladders, Matrix(keys, 1, BLOCK_ROWS), origin)
+    batch.ladders.rank_block(block, batch.X, len(batch.out), Matrix(keys, 1, BLOCK_ROWS), origin)
     for row in range(len(out)):
         for k in range(out.shape[1]):
             sums[k, row] = out[row, k]
     for tree in range(len(starts) - 1):
-        for row in range(BLOCK_ROWS):
-            at[row] = 0
-        for test in program.tests[program.starts[tree] : program.starts[tree + 1]]:
-            column = int64(test.column) * BLOCK_ROWS
-            if test.table < 0:
-                _send_by_range(keys, column, test.first, test.span, at, test.node, test.inside, test.outside)
-                continue
-            for row in range(0, BLOCK_ROWS, TABLE):
-                _send_by_table(
-                    keys, column + row, program.tables[test.table], at, row, test.node, test.inside, test.outside
-                )
-        for k in range(value.shape[1]):
-            line, own = sums[(tree * value.shape[1] + k) % out.shape[1]], value[starts[tree, 0] :, k]
+        _find_leaves(program.tests[program.starts[tree] : program.starts[tree + 1]], program.tables, keys, leaves)
+        for k in range(len(value)):
+            line, own, column = (
+                sums[column],
+                value[k, starts[tree, 0] :],
+                column + 1 if column + 1 < out.shape[1] else 0,
+            )
             for row in range(BLOCK_ROWS):
-                line[row] += own[uint64(at[row])]
+                line[row] += own[leaves[row]]
     for row in range(len(out)):
         for k in range(out.shape[1]):
             out[row, k] = sums[k, row]
@@ -160,5 +177,5 @@ def _sum_block(block: int, worker: int, program: Program, starts: Array, value: 
 
 @kernel
 def sum_leaves(team: Team, program: Program, starts: Array, value: Array, batch: Batch) -> None:
-    """Add each tree's leaf value to the row's line of `batch.out`."""
+    """Add each tree's leaf value to the row's line of `batch.out`. `value` has the shape (k, nodes)."""
     parallel_for(team, -(-len(batch.out) // BLOCK_ROWS), _sum_block, (program, starts, value, batch))

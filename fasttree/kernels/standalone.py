@@ -30,7 +30,7 @@ def _bin(X: Array) -> Bins:
             ordered[j, row] = X[row, j]
         ordered[j].sort()
     edges, values = np.full((n_features, 256), np.inf), np.zeros((n_features, 256))
-    place_edges(ALONE, ordered, MAX_BINS, np.empty((1, 2, n_rows)), edges, values)
+    place_edges(ordered, MAX_BINS, np.empty((2, n_rows)), edges, values)
     codes, features = np.empty(X.shape, np.uint8), np.zeros(n_features, FEATURE)
     for j in range(n_features):
         column = features[j]

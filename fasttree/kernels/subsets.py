@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from numba import int64, uint32, uint64
+from numba import int64, uint32
 
 from .compiler import Array, step
 from .criteria import TARGETS, WEIGHT
@@ -50,7 +50,7 @@ class Subsets(NamedTuple):
         """Sum the rows into `tally.left`, a bin for each category present, and count those."""
         position, present, n = self.position, self.present, 0
         for sample in search.samples:
-            code = uint64(search.codes.at(sample.row, feature))
+            code = search.codes.at(sample.row, feature)
             if position[code] < 0:
                 position[code], present[n] = n, code
                 n += 1
@@ -69,11 +69,11 @@ class Subsets(NamedTuple):
             if search.rules.missing.blends() and takes_part and code == gap_code:
                 search.take_gaps(j)
                 takes_part, total = False, KNOWN
-            self.present[uint64(n)], self.order[uint64(n)] = code, j
+            self.present[n], self.order[n] = code, j
             n += takes_part
         for place in range(n):
             for channel in range(search.n_channels + 1):
-                self.sums[channel, place] = left[channel, uint64(self.order[place])]
+                self.sums[channel, place] = left[channel, self.order[place]]
             self.order[place] = place
         return n, total
 
@@ -141,7 +141,7 @@ class Subsets(NamedTuple):
         for j in range(n):
             self.position[self.present[self.order[j]]] = (n_left - 1 if j < n_left else n - 1) if is_random else j
         for i in range(len(search.samples)):
-            place = self.position[uint64(search.codes.at(search.samples[i].row, feature))]
+            place = self.position[search.codes.at(search.samples[i].row, feature)]
             search.buffers.keys[0, i] = make_key(place if place >= 0 else n, i)
         for place in range(n):
             self.position[self.present[place]] = -1

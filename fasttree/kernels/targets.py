@@ -6,7 +6,7 @@ Each kind of target is a bundle with six steps:
 - `focus(node, value, tally)` sets the node's totals, and returns its channel count and centre.
 - `entry(sample, tally, centre)` is what one row adds to a bin, worked out once for all features.
 - `deposit(histogram, position, entry)` adds it to a bin.
-- `unload(tally, position, j, n_channels)` moves eight bins to `tally.left[:, j:]`, and leaves them zero.
+- `unload(tally, position, left, j, n_channels)` moves eight bins to `left[:, j:]`, and leaves them zero.
 - `is_high(sample, pivot, centre)` parts the rows in two by target, for oblique tests to aim at.
 """
 
@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from numba import float64, int64, uint64
+from numba import float64, int64
 
 from .compiler import Array, Record, borrows, step
 from .criteria import ROWS, TARGETS, WEIGHT
@@ -67,18 +67,18 @@ def _gini(node: Record, value: Array) -> float:
 
 @step
 def _deposit_class(self: object, histogram: Array, position: int, entry: Any) -> None:
-    histogram[uint64(entry[0] + position)] += entry[1]
+    histogram[entry[0] + position] += entry[1]
 
 
 @step
-def _unload_classes(self: object, tally: Tally, position: int, j: int, n_channels: int) -> None:
+def _unload_classes(self: object, tally: Tally, position: int, left: Array, j: int, n_channels: int) -> None:
     weight = splat(0.0)
     for channel in range(TARGETS, n_channels + 1):
         sums = load(tally.histogram, position)
         store(tally.histogram, position, 0.0)
-        store(tally.left, (channel, j), sums)
+        store(left, (channel, j), sums)
         position, weight = position + tally.plane_size, weight + sums
-    store(tally.left, (WEIGHT, j), weight)
+    store(left, (WEIGHT, j), weight)
 
 
 @step
@@ -164,15 +164,15 @@ class Values(NamedTuple):
         add_pair(histogram, 2 * position, entry[0], entry[1])
 
     @step
-    def unload(self, tally: Tally, position: int, j: int, n_channels: int) -> None:
+    def unload(self, tally: Tally, position: int, left: Array, j: int, n_channels: int) -> None:
         weights, targets = load_pairs(tally.histogram, 2 * position)
         store(tally.histogram, 2 * position, 0.0)
         store(tally.histogram, 2 * position + LANES, 0.0)
         if tally.row_unit:
-            store(tally.left, (ROWS, j), (weights - rounded(weights)) * (1 / ROW_UNIT))
+            store(left, (ROWS, j), (weights - rounded(weights)) * (1 / ROW_UNIT))
             weights = rounded(weights)
-        store(tally.left, (WEIGHT, j), weights)
-        store(tally.left, (TARGETS, j), targets)
+        store(left, (WEIGHT, j), weights)
+        store(left, (TARGETS, j), targets)
 
     @step
     def is_high(self, sample: Record, pivot: Record, centre: float) -> bool:
@@ -214,14 +214,14 @@ class Outputs(NamedTuple):
     @step
     def deposit(self, histogram: Array, position: int, entry: Any) -> None:
         row, weight = entry
-        histogram[uint64(position)] += weight
+        histogram[position] += weight
         for k in range(len(self.centres)):
-            histogram[uint64(position + (k + 1) * self.plane_size)] += weight * (self.matrix[row, k] - self.centres[k])
+            histogram[position + (k + 1) * self.plane_size] += weight * (self.matrix[row, k] - self.centres[k])
 
     @step
-    def unload(self, tally: Tally, position: int, j: int, n_channels: int) -> None:
+    def unload(self, tally: Tally, position: int, left: Array, j: int, n_channels: int) -> None:
         for plane in range(n_channels + 1 - TARGETS):
-            store(tally.left, (TARGETS + plane - 1 if plane else WEIGHT, j), load(tally.histogram, position))
+            store(left, (TARGETS + plane - 1 if plane else WEIGHT, j), load(tally.histogram, position))
             store(tally.histogram, position, 0.0)
             position += self.plane_size
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import uint64
 
 from .binning import Matrix
 from .compiler import Array, kernel, step
@@ -33,30 +32,30 @@ def walk(routes: Routes, tree: int, X: Matrix, rows: Array, ends: Array) -> None
     while n_live:
         kept = 0
         for k in range(n_live):
-            i = uint64(live[k])
+            i = live[k]
             node = ends[i]
             taken = branch_of_row(routes, tree, node, X, rows[i])
-            child = first + routes.left[uint64(node)] + taken
+            child = first + routes.left[node] + taken
             prefetch(routes.threshold, child)
             prefetch(routes.left, child)
             prefetch(routes.feature, child)
-            ends[i], live[uint64(kept)] = choose(taken != NO_CHILD, child, node), i
+            ends[i], live[kept] = choose(taken != NO_CHILD, child, node), i
             kept += taken != NO_CHILD
         n_live = 0
         for k in range(kept):
             i = live[k]
-            live[uint64(n_live)] = i
-            n_live += routes.feature[uint64(ends[uint64(i)])] >= 0
+            live[n_live] = i
+            n_live += routes.feature[ends[i]] >= 0
 
 
 @step
 def descend(routes: Routes, tree: int, node: int, X: Matrix, row: int) -> int:
     """Where one row stops, from `node` on."""
-    while routes.feature[uint64(node)] >= 0:
+    while routes.feature[node] >= 0:
         taken = branch_of_row(routes, tree, node, X, row)
         if taken == NO_CHILD:
             break
-        node = routes.starts[tree, 0] + routes.left[uint64(node)] + taken
+        node = routes.starts[tree, 0] + routes.left[node] + taken
     return node
 
 
@@ -117,7 +116,7 @@ class Sums(NamedTuple):
             prefetch(self.value, (node, 0))
         for i in range(len(rows)):
             for k in range(self.value.shape[1]):
-                self.out[uint64(rows[i]), uint64(column + k)] += self.value[uint64(ends[i]), k]
+                self.out[rows[i], column + k] += self.value[ends[i], k]
 
 
 class Blends(NamedTuple):
@@ -170,7 +169,7 @@ def _walk_slab(slab: int, worker: int, routes: Routes, batch: Batch, recorder: A
         while row < stop:
             n = 0
             while n < FLOCK and row < stop:
-                rows[uint64(n)], bit = row, batch.first_bit + row
+                rows[n], bit = row, batch.first_bit + row
                 n += 1 - ((batch.skipped[tree, bit >> 3] >> (bit & 7)) & 1) if len(batch.skipped) else 1
                 row += 1
             walk(routes, tree, batch.X, rows[:n], ends)

@@ -14,7 +14,7 @@ from ..kernels.binning import BLOCK_ROWS, Matrix
 from ..kernels.compiler import Array, frozen
 from ..kernels.ladder import count_levels, make_ladder, rounded_down
 from ..kernels.nodes import BIT_SET
-from ..kernels.parallel import Team
+from ..kernels.parallel import Team, per_thread
 from .trees import Trees
 
 TEST_TABLE_SIZES = (1 << 15, 1 << 18, 1 << 21)  # tried in turn; a model with more tests is walked as it is
@@ -100,7 +100,7 @@ class PackedForest:
         self.packed = packed.Packed(cells, cells.view(np.uint64), firsts, origins, _steps_per_round(trees))
         tests, columns = (ranks.tests, ranks.columns) if ranks else (np.empty(0, ranking.TEST), np.arange(len(n_codes)))
         places = np.empty(len(nodes.feature) * self.has_sets, np.int32)
-        packed.pack(team, trees.routes, packed.Packing(tests, columns, n_codes, places), self.packed)
+        packed.pack(team, trees.routes, packed.Packing(tests, columns, n_codes, nodes.value, places), self.packed)
 
     def add_values(self, team: Team, table: Table, out: Array) -> None:
         n_rows, width = table.shape[0], len(self.ranks.features) if self.ranks else table.shape[1]
@@ -140,14 +140,12 @@ class ShallowForest:
     def __init__(self, trees: Trees, schema: Schema, ranks: Ranks | None) -> None:
         self.trees, self.ranks, nodes = trees, ranks, trees.nodes
         inner = np.flatnonzero(nodes.feature >= 0)
-        features, columns = np.unique(nodes.feature[inner], return_inverse=True)
-        zeros = np.zeros(len(features), np.int64)
-        self.byte_ladders = ranking.Ladders(features.astype(np.int64), zeros, zeros, np.empty(0, np.uint8))
+        self.value = frozen(np.ascontiguousarray(nodes.value.T))
         tables = np.zeros((np.count_nonzero(nodes.kind == BIT_SET), shallow.TABLE), np.uint8)
         self.program = shallow.Program(
             np.zeros(len(inner), shallow.TEST), np.searchsorted(inner, trees.starts[:, 0]), tables
         )
-        self.program.tests["column"] = columns
+        self.program.tests["column"] = ranks.columns[nodes.feature[inner]] if ranks else nodes.feature[inner]
         n_codes = np.array([schema.n_codes(j) for j in range(schema.n_features)])
         shallow.translate(trees.routes, ranks.tests if ranks else np.empty(0, ranking.TEST), n_codes, self.program)
 
@@ -158,9 +156,10 @@ class ShallowForest:
         return has_byte_keys and 1 < np.diff(trees.starts[:, 0]).max() <= shallow.MAX_NODES
 
     def add_values(self, team: Team, table: Table, out: Array) -> None:
-        width, most_rows = len(self.byte_ladders.features), team.n_threads * 20 * WALKS_PER_CALL // len(self.trees)
-        keys = np.zeros((team.n_threads, (width + 1) * BLOCK_ROWS), np.uint8)
-        sums = np.zeros((team.n_threads, out.shape[1], BLOCK_ROWS))
+        width = len(self.ranks.features) if self.ranks else table.shape[1]
+        most_rows = team.n_threads * 20 * WALKS_PER_CALL // len(self.trees)
+        keys = per_thread(team.n_threads, (width * BLOCK_ROWS,), np.uint8)
+        sums = per_thread(team.n_threads, (out.shape[1], BLOCK_ROWS), np.float64)
         if self.ranks is None:
             assert isinstance(table, MatrixTable)
             parts = [slice(first, min(len(out), first + most_rows)) for first in range(0, len(out), most_rows)]
@@ -168,6 +167,6 @@ class ShallowForest:
         else:
             blocks = table.blocks(most_rows)
         for rows, block in blocks:
-            ladders = self.ranks.ladders(block.cells.dtype) if self.ranks else self.byte_ladders
+            ladders = self.ranks.ladders(block.cells.dtype) if self.ranks else shallow.Bytes(width)
             batch = shallow.Batch(block, ladders, keys, sums, out[rows])
-            shallow.sum_leaves(team, self.program, self.trees.starts, self.trees.nodes.value, batch)
+            shallow.sum_leaves(team, self.program, self.trees.starts, self.value, batch)
