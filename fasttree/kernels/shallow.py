@@ -107,7 +107,7 @@ def _send_by_range(typing_context: Any, keys: Any, index: Any, first: Any, span:
         is_inside = builder.icmp_unsigned("<=", builder.sub(block, lowest), width)
         _move_rows(builder, _block(context, builder, at, arguments[4]), arguments[5], is_inside)
 
-    return types.void(keys, types.int64, first, span, at, ways), generate
+    return types.void(keys, types.int64, types.uint8, types.uint8, at, ways), generate
 
 
 def _look_up(builder: Any, table: Any, indices: Any) -> Any:
@@ -120,22 +120,17 @@ def _look_up(builder: Any, table: Any, indices: Any) -> Any:
 
 
 @intrinsic
-def _send_by_table(typing_context: Any, keys: Any, index: Any, table: Any, at: Any, ways: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        bits, parts = builder.load(_block(context, builder, table, arguments[2], width=TABLE), align=1), []
-        one, three, seven = (broadcast(builder, I8(number), TABLE) for number in (1, 3, 7))
-        for row in range(0, BLOCK_ROWS, TABLE):
-            run = builder.load(
-                _block(context, builder, keys, arguments[0], builder.add(arguments[1], I64(row)), TABLE), align=1
-            )
-            byte, bit = _look_up(builder, bits, builder.lshr(run, three)), builder.shl(one, builder.and_(run, seven))
-            parts.append(builder.icmp_unsigned("==", builder.and_(byte, bit), bit))
-        while len(parts) > 1:
-            both = ir.Constant(ir.VectorType(I32, 2 * parts[0].type.count), list(range(2 * parts[0].type.count)))
-            parts = [builder.shuffle_vector(*parts[k : k + 2], both) for k in range(0, len(parts), 2)]
-        _move_rows(builder, _block(context, builder, at, arguments[3]), arguments[4], parts[0])
+def _test_bits(typing_context: Any, keys: Any, index: Any, table: Any, out: Any, row: Any) -> Any:
+    """For `TABLE` keys, write from `out[row]` on what is 0 unless the key's bit is set."""
 
-    return types.void(keys, types.int64, table, at, ways), generate
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        run = builder.load(_block(context, builder, keys, *arguments[:2], TABLE), align=1)
+        bits = builder.load(_block(context, builder, table, arguments[2], I64(0), TABLE), align=1)
+        one, three, seven = (broadcast(builder, I8(number), TABLE) for number in (1, 3, 7))
+        byte, bit = _look_up(builder, bits, builder.lshr(run, three)), builder.shl(one, builder.and_(run, seven))
+        builder.store(builder.and_(byte, bit), _block(context, builder, out, *arguments[3:], TABLE), align=1)
+
+    return types.void(keys, types.int64, table, out, types.int64), generate
 
 
 @step
@@ -147,7 +142,9 @@ def _find_leaves(tests: Array, tables: Array, keys: Array, leaves: Array) -> Non
         if test.table < 0:
             _send_by_range(keys, column, test.first, test.span, at, ways)
         else:
-            _send_by_table(keys, column, tables[test.table], at, ways)
+            for row in range(0, BLOCK_ROWS, TABLE):
+                _test_bits(keys, column + row, tables[test.table], leaves, row)
+            _send_by_range(leaves, 0, 1, 254, at, ways)
     _copy_block(leaves, at, 255)
 
 
