@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from numba import int64
 
-from . import histograms
 from .compiler import Array, Record, kernel, step
 from .gains import gather_parts, search
 from .histograms import BAND, Groups
@@ -18,7 +17,7 @@ from .nodes import BIT_SET, Nodes, bit_set_branch
 from .objective import Objective
 from .parallel import Team, parallel_for
 from .random import Seed
-from .sapling import NONE, Sapling, layer, settle, some_of
+from .sapling import IN_PARTS, NONE, PUT_OFF, WHOLE, Sapling, layer, settle, some_of, sum_rows
 
 PART_ROWS = 2000  # a thread needs this many rows to repay a histogram of its own
 LOOKAHEAD = 32
@@ -26,40 +25,41 @@ LOOKAHEAD = 32
 
 @step
 def _fill_task(task: int, worker: int, tree: Sapling, groups: Groups, n_sharers: int, width: int) -> None:
-    """The first tasks each sum one shard for all shared jobs; the others each sum a band for another job."""
-    n_bands, is_sharer = -(-groups.n_groups() // width), task < n_sharers
-    own, band = divmod(task - n_sharers, n_bands)
-    first, stop = (0, groups.n_groups()) if is_sharer else (band * width, min(groups.n_groups(), (band + 1) * width))
-    for number in range(tree.state[0].n_jobs) if is_sharer else range(own, own + 1):
-        index = tree.jobs[number].filled
-        if tree.jobs[number].is_shared != is_sharer:
-            continue
-        histogram = tree.parts[task - 1, number] if is_sharer and task else tree.slots[tree.nodes[index].slot]
-        histograms.clear(histogram, groups.starts[first], groups.starts[stop])
-        for shard in range(task, task + 1) if is_sharer else range(len(tree.spans)):
-            rows = tree.rows[layer(tree.nodes[index].depth), tree.spans[shard, index, 0] : tree.spans[shard, index, 1]]
-            histograms.fill(tree.source, groups, first, stop, rows, histogram)
+    """The first tasks each sum one shard for all jobs in parts; the others each sum a band for another job."""
+    if task < n_sharers:
+        for number in range(tree.state[0].n_jobs):
+            index = tree.jobs[number].filled
+            if tree.jobs[number].sums == IN_PARTS:
+                histogram = tree.parts[task - 1, number] if task else tree.slots[tree.nodes[index].slot]
+                sum_rows(tree, groups, index, range(task, task + 1), 0, groups.n_groups(), histogram)
+        return
+    number, band = divmod(task - n_sharers, -(-groups.n_groups() // width))
+    index, stop = tree.jobs[number].filled, min(groups.n_groups(), (band + 1) * width)
+    if tree.jobs[number].sums == WHOLE:
+        sum_rows(tree, groups, index, range(len(tree.spans)), band * width, stop, tree.slots[tree.nodes[index].slot])
 
 
 @step
 def _gather_job(number: int, worker: int, tree: Sapling, size: int) -> None:
     gather_parts(tree, number, 0, size)
-    tree.jobs[number].is_shared = False
+    tree.jobs[number].sums = WHOLE
 
 
 @step
 def _fill(team: Team, tree: Sapling, groups: Groups) -> int:
     """Threads divide a large node's rows, unless the features are many. Returns the work done."""
-    state, n_shards, n_sharers, work = tree.state[0], len(tree.spans), 0, 0
+    state, n_sharers, n_whole, work = tree.state[0], 0, 0, 0
     for job in tree.jobs[: state.n_jobs]:
         node, state.n_free = tree.nodes[job.filled], state.n_free - 1
-        node.slot, job.is_shared = tree.free[state.n_free], len(tree.parts) > 0 and node.n_rows >= PART_ROWS * n_shards
-        n_sharers, work = (
-            max(n_sharers, n_shards * job.is_shared),
-            work + node.n_rows * len(groups.features) + groups.size(),
-        )
+        node.slot, work = tree.free[state.n_free], work + node.n_rows * len(groups.features) + groups.size()
+        if len(tree.parts) and node.n_rows >= PART_ROWS * len(tree.spans):
+            job.sums, n_sharers = IN_PARTS, len(tree.spans)
+        elif tree.shape.pauses or job.filled == 0:
+            job.sums, n_whole = WHOLE, state.n_jobs
+        else:
+            job.sums = PUT_OFF
     width = min(BAND, -(-groups.n_groups() * state.n_jobs // team.n_threads))
-    n_tasks = n_sharers + state.n_jobs * -(-groups.n_groups() // width)
+    n_tasks = n_sharers + n_whole * -(-groups.n_groups() // width)
     parallel_for(some_of(team, work), n_tasks, _fill_task, (tree, groups, n_sharers, width))
     if tree.shape.pauses and n_sharers:
         parallel_for(team, state.n_jobs, _gather_job, (tree, groups.size()))

@@ -24,7 +24,7 @@ from .objective import (
 )
 from .parallel import Team, parallel_for
 from .random import Seed, draw_below, draw_bits
-from .sapling import NONE, SET_WORDS, Sapling, settle, some_of
+from .sapling import IN_PARTS, NONE, PUT_OFF, SET_WORDS, WHOLE, Sapling, settle, some_of, sum_rows
 
 TIE = 1e-6  # derivatives are float32, so gains within this share differ only by rounding
 
@@ -81,7 +81,7 @@ def _scan_group(tree: Sapling, groups: Groups, objective: Objective, node: Recor
 def gather_parts(tree: Sapling, number: int, start: int, stop: int) -> None:
     """Add the other shards' sums to a job's histogram."""
     job = tree.jobs[number]
-    for part in range(len(tree.spans) - 1 if job.is_shared else 0):
+    for part in range(len(tree.spans) - 1 if job.sums == IN_PARTS else 0):
         histograms.add(tree.slots[tree.nodes[job.filled].slot], tree.parts[part, number], 1.0, start, stop)
 
 
@@ -157,7 +157,18 @@ def _search_band(
     both, n_nodes = (job.filled, job.derived), 1 + (job.derived != NONE)
     for which in range(n_nodes if stages & ADMIT else 0):
         _admit_features(tree, groups, both[which], seed, findings[which, N_CUTS])
-    for group in range(band * width, min(groups.n_groups(), (band + 1) * width) if stages & SCAN else 0):
+    own = range(band * width, min(groups.n_groups(), (band + 1) * width) if stages & SCAN else 0)
+    if job.sums == PUT_OFF and own.start < own.stop:
+        sum_rows(
+            tree,
+            groups,
+            job.filled,
+            range(len(tree.spans)),
+            own.start,
+            own.stop,
+            tree.slots[tree.nodes[job.filled].slot],
+        )
+    for group in own:
         start, stop = groups.starts[group], groups.starts[group + 1]
         gather_parts(tree, number, start, stop)
         if job.derived != NONE:
@@ -175,7 +186,7 @@ def _search_band(
 def _settle_root(tree: Sapling, groups: Groups, objective: Objective) -> None:
     G, H, bins = 0.0, 0.0, tree.slots[tree.nodes[0].slot]
     gather_parts(tree, 0, 0, groups.size())
-    tree.jobs[0].is_shared = False
+    tree.jobs[0].sums = WHOLE
     for i in range(0, groups.starts[1], BIN):
         G, H = G + bins[i], H + bins[i + 1]
     settle(tree.nodes[0], objective, G, H)
@@ -184,10 +195,12 @@ def _settle_root(tree: Sapling, groups: Groups, objective: Objective) -> None:
 @step
 def search(team: Team, tree: Sapling, groups: Groups, objective: Objective, seed: Seed) -> None:
     """Give the jobs' nodes their best splits. A task is a job, or where features are many a band of one."""
-    n_jobs, n_bands = tree.state[0].n_jobs, -(-groups.n_groups() // BAND)
+    n_jobs, n_bands, work = tree.state[0].n_jobs, -(-groups.n_groups() // BAND), 0
     if tree.jobs[0].filled == 0:
         _settle_root(tree, groups, objective)
+    for job in tree.jobs[:n_jobs]:
+        work += groups.size() + tree.nodes[job.filled].n_rows * len(groups.features) * (job.sums == PUT_OFF)
     for turn in range(3 if n_bands > 1 else 1):
         stages = 1 << turn if n_bands > 1 else ADMIT | SCAN | CHOOSE
-        each, workers = n_bands if stages == SCAN else 1, some_of(team, n_jobs * groups.size() * (stages & SCAN))
+        each, workers = n_bands if stages == SCAN else 1, some_of(team, work if stages & SCAN else 0)
         parallel_for(workers, n_jobs * each, _search_band, (tree, groups, objective, seed, stages, each))

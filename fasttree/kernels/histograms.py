@@ -23,7 +23,7 @@ BIN = 2 * LANES  # numbers in a bin
 BAND = 8  # groups per task: one cache line of a row's codes
 BLOCK = 4096  # rows that pass through one group before the next; their codes must stay in the second level
 PAIRS = 2 * BLOCK
-LOOKAHEAD = 24  # rows
+LOOKAHEAD = 48  # rows
 
 
 class Groups(NamedTuple):

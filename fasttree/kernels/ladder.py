@@ -10,6 +10,7 @@ import numpy as np
 
 from .compiler import Array, step
 from .machine import count_below
+from .parallel import per_thread
 
 FAN = 16
 
@@ -41,6 +42,7 @@ def make_ladder(cuts: Array, n_levels: int) -> Array:
 
 def rounded_down(cuts: Array, dtype: np.dtype) -> Array:
     """Cuts in a narrower type that part its values exactly as the originals do."""
+    narrow = per_thread(1, (cuts.size,), dtype)[0, : cuts.size].reshape(cuts.shape)  # rungs start on cache lines
     with np.errstate(over="ignore"):
-        narrow = cuts.astype(dtype)
+        narrow[:] = cuts
     return np.nextafter(narrow, -np.inf, out=narrow, where=narrow > cuts)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from . import histograms
 from .binning import Bins
 from .compiler import Array, Record, step
-from .histograms import Source
+from .histograms import Groups, Source
 from .lanes import largest, splat
 from .objective import Objective
 from .parallel import Team
@@ -19,7 +20,9 @@ _INTEGERS = ("parent", "depth", "n_rows", "slot", "feature", "cut", "kind", "gap
 NODE = np.dtype([*((name, np.float64) for name in _FLOATS), *((name, np.int64) for name in _INTEGERS)])
 STATE = np.dtype([(name, np.int64) for name in ("n_nodes", "n_waiting", "n_free", "n_jobs")])
 # `filled` gets a histogram from its rows. `derived`, if any, holds its parent's, and takes that one off it.
-JOB = np.dtype([("filled", np.int64), ("derived", np.int64), ("is_shared", np.int64)])
+JOB = np.dtype([("filled", np.int64), ("derived", np.int64), ("sums", np.int64)])
+# How far a job's sums are: whole, in a part per shard, or left to the thread that searches them, in its own cache.
+WHOLE, IN_PARTS, PUT_OFF = range(3)
 NONE = -1
 SET_WORDS = 8
 SHARED_WORK = 12_000  # cells or bins; less is not worth waking other threads for
@@ -74,3 +77,12 @@ def settle(node: Record, objective: Objective, G: float, H: float) -> None:
         largest(best_step),
         largest(objective.score(splat(G), splat(H), best_step)),
     )
+
+
+@step
+def sum_rows(tree: Sapling, groups: Groups, index: int, shards: Any, first: int, stop: int, histogram: Array) -> None:
+    """Write the sums of a node's rows in some shards, for the groups from `first` to `stop`."""
+    histograms.clear(histogram, groups.starts[first], groups.starts[stop])
+    for shard in shards:
+        rows = tree.rows[layer(tree.nodes[index].depth), tree.spans[shard, index, 0] : tree.spans[shard, index, 1]]
+        histograms.fill(tree.source, groups, first, stop, rows, histogram)
