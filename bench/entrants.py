@@ -149,13 +149,14 @@ class Entrant(NamedTuple):
     module: str
     make: Callable[[Settings], Any]
     prepare: Callable[[Any], Any] = as_given
+    prepare_row: Callable[[Any], Any] | None = None  # to a NumPy row, where `prepare` leaves a DataFrame
 
     @property
     def is_installed(self) -> bool:
         return importlib.util.find_spec(self.module) is not None
 
 
-_OURS = {"fasttree": Entrant("fasttree", _fasttree)}
+_OURS = {"fasttree": Entrant("fasttree", _fasttree, prepare_row=np.asarray)}
 _SCIKIT_LEARN = {"scikit-learn": Entrant("sklearn", _scikit_learn, as_codes)}
 _ONEDAL = {"oneDAL": Entrant("sklearnex", _onedal, as_codes_without_gaps)}
 
@@ -165,8 +166,8 @@ RACES = {
     "exact": _OURS | _SCIKIT_LEARN,
     "boosting": _OURS
     | {
-        "XGBoost": Entrant("xgboost", _xgboost),
-        "LightGBM": Entrant("lightgbm", _lightgbm),
+        "XGBoost": Entrant("xgboost", _xgboost, prepare_row=as_codes),
+        "LightGBM": Entrant("lightgbm", _lightgbm, prepare_row=as_codes),
         "scikit-learn": Entrant("sklearn", _scikit_learn_boosting),
     },
 }
@@ -174,3 +175,8 @@ RACES = {
 
 def usual_trees(race: str, table: str) -> int:
     return {"forest": 20, "boosting": 10 if table == "fashion" else 100}.get(race, 1)
+
+
+def ours(race: str, name: str, table: Any) -> Any:
+    """Our unfitted model for a race on a table."""
+    return _fasttree(Settings(race, table.task == "classification", table.X.shape[1], usual_trees(race, name), -1))

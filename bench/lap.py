@@ -20,7 +20,7 @@ import numpy as np
 from .entrants import RACES, Settings
 
 WARM_UP_ROWS = 3000
-TIMED_SECONDS = 1.0  # a quicker call is repeated for this long, and its best time counts
+TIMED_SECONDS = 2.0  # a quicker call is repeated for this long, and its best time counts
 
 
 def memory_mb(field: str) -> float:
@@ -45,6 +45,12 @@ def timed(call: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
+def alternate(calls: dict[Any, Callable[[], Any]], laps: int) -> dict[Any, float]:
+    """Each call's best time, taken in turns. The first turn also compiles and warms up."""
+    times = [{name: timed(call) for name, call in calls.items()} for _ in range(laps)]
+    return {name: min(lap[name] for lap in times) for name in calls}
+
+
 def best_time(call: Callable[[], Any], times: list[float], least: int = 1) -> float:
     while sum(times) < TIMED_SECONDS or len(times) < least:
         times.append(timed(call))
@@ -55,7 +61,10 @@ def measure(job: dict[str, Any]) -> dict[str, float]:
     task, X, y, X_test, y_test = pickle.loads(Path(job["file"]).read_bytes())
     entrant = RACES[job["race"]][job["library"]]
     settings = Settings(job["race"], task == "classification", X.shape[1], job["trees"], job["threads"])
-    head, one_row = entrant.prepare(X[:WARM_UP_ROWS]), entrant.prepare(X_test[:1])
+    head, one_row = (
+        entrant.prepare(X[:WARM_UP_ROWS]),
+        entrant.prepare_row(X_test[:1]) if entrant.prepare_row else entrant.prepare(X_test[:1]),
+    )
     X, X_test = entrant.prepare(X), entrant.prepare(X_test)
 
     def warm_up() -> None:
@@ -71,7 +80,7 @@ def measure(job: dict[str, Any]) -> dict[str, float]:
     peak = memory_mb("VmHWM") - before
     fit = best_time(lambda: model.fit(X, y), [first_fit])
     predict = best_time(lambda: model.predict(X_test), [], least=2)
-    row = best_time(lambda: model.predict(one_row), [], least=2)
+    row = min(timed(lambda: model.predict(one_row)) for _ in range(100))
     predicted = model.predict(X_test)
     score = (
         np.mean(predicted == y_test)

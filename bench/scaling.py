@@ -1,0 +1,126 @@
+"""Studies of fasttree alone. Each yields a header and then rows."""
+
+from __future__ import annotations
+
+import cProfile
+import pstats
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import fasttree
+from fasttree.cli.demo import generate
+from fasttree.kernels.parallel import count_threads
+
+from . import tables
+from .entrants import ours
+from .lap import alternate, memory_mb, reset_peak, timed
+from .rivals import Rows
+
+STAGES = {
+    "binning": ("binning.py", "tables.py", "frames.py", "schema.py", "targets.py", "acquire", "sort"),
+    "roots and derivatives": ("plant", "losses.py"),
+    "growing": ("grow_depth_first", "advance"),
+    "assembly": ("assembly.py", "write"),
+}
+
+
+def threads() -> Rows:
+    counts = sorted({1, count_threads(None), *(2**k for k in range(count_threads(None).bit_length()))})
+    yield ["fit", "1 thread, s", *(f"gain on {n}" for n in counts[1:])]
+    for name in tables.default_names():
+        table = tables.load(name)
+        for race in "forest", "boosting":
+            fits = {n: partial(ours(race, name, table).set_params(n_jobs=n).fit, table.X, table.y) for n in counts}
+            times = alternate(fits, 3)
+            yield [f"{name}, {race}", times[1], *(times[1] / times[n] for n in counts[1:])]
+
+
+def rows() -> Rows:
+    yield ["ten times the rows", "up to", "time grows", "n log n would", "memory grows"]
+    for name in tables.default_names():
+        table = tables.load(name)
+        n, is_wide = len(table.y), table.X.shape[1] > 100
+        models = {race: ours(race, name, table) for race in ("forest", "boosting", *["exact"] * (not is_wide))}
+        models |= {"C4.5": fasttree.C45Classifier()} if table.task == "classification" and not is_wide else {}
+        for race, model in models.items():
+            sizes, peaks = [n // 10, n] if race in ("forest", "boosting") else [20_000, 200_000], []
+            fits = {size: partial(model.fit, table.X[:size], table.y[:size]) for size in sizes}
+            times = alternate(fits, 2)
+            for fit in fits.values():
+                model.fit(table.X[:99], table.y[:99])
+                before, _ = reset_peak(), fit()
+                peaks.append(memory_mb("VmHWM") - before)
+            expected = 10 * float(np.log(sizes[1]) / np.log(sizes[0]))
+            yield [
+                f"{name}, {race}",
+                sizes[1],
+                times[sizes[1]] / times[sizes[0]],
+                expected,
+                peaks[1] / max(peaks[0], 1.0),
+            ]
+
+
+def shapes() -> Rows:
+    """Tables of 4 million cells each, so that a cliff stands out."""
+    import pandas as pd
+
+    yield ["shape", "forest fit, s", "predict, s", "boosting fit, s", "predict, s"]
+    (X, signal), (wide, wide_signal), rng = generate(200_000), generate(800, 5000), np.random.default_rng(0)
+    y, order, is_rare = signal > 0, np.lexsort((X[:, 0], signal > 0)), rng.random(X.shape) < 0.02
+    many = pd.DataFrame(X).rename(columns=str).assign(**{"19": pd.Categorical(rng.integers(0, 4037, len(X)))})
+    cases = {
+        "200,000 × 20": (X, y, 20),
+        "Fortran order": (np.asfortranarray(X), y, 20),
+        "sorted rows": (X[order], y[order], 20),
+        "98% constant": (np.where(is_rare, X, 0), y, 20),
+        "98% missing": (np.where(is_rare, X, np.nan), y, 20),
+        "a column of 4,037 categories": (many, y, 20),
+        "800 × 5,000": (wide, wide_signal > 0, 20),
+        "100 classes (boosting: 1 round of 100 trees)": (X, signal.argsort().argsort() * 100 // len(X), 20),
+        "one tree": (X, y, 1),
+    }
+    for title, (table, labels, n_trees) in cases.items():
+        line = [title]
+        for model in (
+            fasttree.RandomForestClassifier(n_trees),
+            fasttree.GradientBoostingClassifier(1 if labels.max() > 1 else 5 * n_trees if n_trees > 1 else 1),
+        ):
+            line += alternate({"fit": partial(model.fit, table, labels)}, 2).values()
+            line += alternate({"predict": partial(model.predict, table)}, 3).values()
+        yield line
+
+
+def stages() -> Rows:
+    """A visit is one cell of a node's rows that goes into a histogram, as counted from the fitted trees."""
+    yield ["fit", *(f"{stage}, ms" for stage in (*STAGES, "the rest")), "growing: ns per visit and thread"]
+    for name in tables.default_names():
+        table = tables.load(name)
+        for race in "forest", "boosting":
+            model, profile, spent = ours(race, name, table).fit(table.X, table.y), cProfile.Profile(), Counter()
+            profile.runcall(model.fit, table.X, table.y)
+            for (file, _, function), (_, _, seconds, *_) in pstats.Stats(profile).stats.items():
+                place = f"{Path(file).name} {function}"
+                spent[next((stage for stage, words in STAGES.items() if any(x in place for x in words)), None)] += (
+                    seconds
+                )
+            pace = 1e9 * spent["growing"] * count_threads(None) / _count_visits(model, table.X.shape[1])
+            yield [f"{name}, {race}", *(round(1e3 * spent[stage]) for stage in (*STAGES, None)), pace]
+    source = np.ones(1 << 26)
+    target = source.copy()
+    yield [f"(copying memory: {source.nbytes / 1e9 / timed(partial(np.copyto, target, source)):.1f} GB/s)", *[""] * 6]
+
+
+def _count_visits(model: object, n_features: int) -> int:
+    trees = [member.tree_ for member in np.ravel(model.estimators_)]
+    if hasattr(model, "max_features"):
+        return model.max_features * sum(int(tree.n_node_samples[tree.feature >= 0].sum()) for tree in trees)
+    visits = 0
+    for tree in trees:
+        lefts = tree.left[(tree.feature >= 0) & (tree.depth + 1 < model.max_depth)]
+        visits += int(
+            tree.n_node_samples[0] + np.minimum(tree.n_node_samples[lefts], tree.n_node_samples[lefts + 1]).sum()
+        )
+    return visits * n_features

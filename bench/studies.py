@@ -1,0 +1,50 @@
+"""Measurements other than the races. Each prints a table.
+
+python -m bench.studies small startup
+python -m bench.studies            # all of them
+"""
+
+from __future__ import annotations
+
+import argparse
+import warnings
+from pathlib import Path
+
+from fasttree.kernels.parallel import count_threads
+
+from . import clusters, report, rivals, scaling
+
+STUDIES = {
+    "small": rivals.small_fits,
+    "startup": rivals.startup,
+    "j48": rivals.j48,
+    "shap": rivals.shap_values,
+    "oblique": rivals.oblique,
+    "compiled": rivals.compiled_predictors,
+    "threads": scaling.threads,
+    "rows": scaling.rows,
+    "shapes": scaling.shapes,
+    "stages": scaling.stages,
+    "ranks": clusters.ranks,
+    "large": clusters.larger_than_memory,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("studies", nargs="*", default=list(STUDIES), help=", ".join(STUDIES))
+    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.studies) - set(STUDIES):
+        parser.error(f"there is no study {unknown.pop()!r}")
+    warnings.simplefilter("ignore")
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    for name in arguments.studies:
+        header, *rows = ([f"{x:.4g}" if isinstance(x, float) else str(x) for x in row] for row in STUDIES[name]())
+        text = f"{name}: {report.hardware(count_threads(None))}\n\n{report.markdown(header, rows)}\n"
+        (arguments.out / f"{name}.md").write_text(text, encoding="utf-8")
+        print(text, flush=True)
+
+
+if __name__ == "__main__":
+    main()
