@@ -1,4 +1,4 @@
-"""Studies of fasttree alone. Each yields a header and then rows."""
+"""Studies of how fasttree's time and memory scale. Each yields a header and then rows."""
 
 from __future__ import annotations
 
@@ -15,10 +15,11 @@ from fasttree.cli.demo import generate
 from fasttree.kernels.parallel import count_threads
 
 from . import tables
-from .entrants import ours
+from .entrants import RACES, Settings, ours
 from .lap import alternate, memory_mb, reset_peak, timed
 from .rivals import Rows
 
+PEERS = {"forest": "oneDAL", "boosting": "XGBoost"}
 STAGES = {
     "binning": ("binning.py", "tables.py", "frames.py", "schema.py", "targets.py", "acquire", "sort"),
     "roots and derivatives": ("plant", "losses.py"),
@@ -67,7 +68,7 @@ def shapes() -> Rows:
     """Tables of 4 million cells each, so that a cliff stands out."""
     import pandas as pd
 
-    yield ["shape", "forest fit, s", "predict, s", "boosting fit, s", "predict, s"]
+    yield ["shape", *(f"{race} {x}" for race in PEERS for x in ("fit, s", f"lead over {PEERS[race]}", "predict, s"))]
     (X, signal), (wide, wide_signal), rng = generate(200_000), generate(800, 5000), np.random.default_rng(0)
     y, order, is_rare = signal > 0, np.lexsort((X[:, 0], signal > 0)), rng.random(X.shape) < 0.02
     many = pd.DataFrame(X).rename(columns=str).assign(**{"19": pd.Categorical(rng.integers(0, 4037, len(X)))})
@@ -79,17 +80,19 @@ def shapes() -> Rows:
         "98% missing": (np.where(is_rare, X, np.nan), y, 20),
         "a column of 4,037 categories": (many, y, 20),
         "800 × 5,000": (wide, wide_signal > 0, 20),
-        "100 classes (boosting: 1 round of 100 trees)": (X, signal.argsort().argsort() * 100 // len(X), 20),
+        "100 classes (4 trees; 1 round)": (X, signal.argsort().argsort() * 100 // len(X), 4),
         "one tree": (X, y, 1),
     }
     for title, (table, labels, n_trees) in cases.items():
-        line = [title]
-        for model in (
-            fasttree.RandomForestClassifier(n_trees),
-            fasttree.GradientBoostingClassifier(1 if labels.max() > 1 else 5 * n_trees if n_trees > 1 else 1),
-        ):
-            line += alternate({"fit": partial(model.fit, table, labels)}, 2).values()
-            line += alternate({"predict": partial(model.predict, table)}, 3).values()
+        line, labels = [title], labels.astype(int)
+        for race, peer in PEERS.items():
+            n = n_trees if race == "forest" or n_trees == 1 else 1 if labels.max() > 1 else 100
+            settings, entrant = Settings(race, True, table.shape[1], n, count_threads(None)), RACES[race][peer]
+            model, theirs = RACES[race]["fasttree"].make(settings), entrant.prepare(table)
+            theirs = np.nan_to_num(theirs, nan=-9.0) if race == "forest" else theirs
+            fit = alternate({"fit": partial(model.fit, table, labels)}, 2)["fit"]
+            lead = timed(partial(entrant.make(settings).fit, theirs, labels)) / fit
+            line += [fit, lead, alternate({"predict": partial(model.predict, table)}, 3)["predict"]]
         yield line
 
 

@@ -28,7 +28,9 @@ def test_examples_run_and_print_what_they_say(page, tmp_path, request):
     assert [text for text in blocks(page, "text") if text not in printed] == []
     settings = environment(PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     for command in re.findall(r"^\$ (.*)", "".join(blocks(page, "console")), re.MULTILINE):
-        done = subprocess.run(command, shell=True, cwd=folder, env=settings, capture_output=True, text=True, timeout=900)
+        done = subprocess.run(
+            command, shell=True, cwd=folder, env=settings, capture_output=True, text=True, timeout=900
+        )
         assert done.returncode == 0, done.stderr[-3000:]
 
 

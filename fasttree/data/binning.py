@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ from .tables import ALL, MatrixTable, Rows, Table, as_matrix
 
 # Rows that edges are chosen from: about 400 per bin, which places an edge within 5% of a bin's width.
 SAMPLE_ROWS = 100_000
-SAMPLE_CELLS = 400_000  # gathered and sorted at a time, by each thread
+SAMPLE_CELLS, THREAD_CELLS = 3_000_000, 200_000  # gathered at a time, and sorted at a time by each thread
 
 
 @dataclass(eq=False)
@@ -31,14 +31,15 @@ class Codes:
     features: Array
     values: Array
     edges: Array
+    is_lean: bool = False  # the table lives on disk, so memory is short
 
     def take(self, rows: Rows) -> Codes:
-        return Codes(self.matrix[rows], self.features, self.values, self.edges)
+        return Codes(self.matrix[rows], self.features, self.values, self.edges, self.is_lean)
 
     def as_bins(self, team: Team) -> Bins:
-        """The growers' view. Bytes get a second copy in the other memory order, unless they live on disk."""
+        """The growers' view. Bytes get a second copy in the other memory order, unless memory is short."""
         by_row = by_column = self.matrix
-        if self.matrix.dtype == np.uint8 and not isinstance(self.matrix, np.memmap):
+        if self.matrix.dtype == np.uint8 and not (self.is_lean or isinstance(self.matrix, np.memmap)):
             if self.matrix.flags.f_contiguous:
                 by_row = _transposed(team, self.matrix.T)
             else:
@@ -94,9 +95,9 @@ def sample_rows(n_rows: int) -> Rows:
     return bounds[:-1] + np.random.default_rng(0).integers(0, 1 << 31, SAMPLE_ROWS) % np.diff(bounds)
 
 
-def _map_in_threads(team: Team, n_cells: int, function: Callable[[int], Any], items: range) -> list[Any]:
+def _map_in_threads(team: Team, n_cells: int, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     """For work in NumPy, which gathers and sorts without the GIL."""
-    if team.n_threads == 1 or n_cells < SAMPLE_CELLS:
+    if team.n_threads == 1 or n_cells <= THREAD_CELLS:
         return [*map(function, items)]
     threads = ThreadPoolExecutor(team.n_threads)
     try:
@@ -107,13 +108,11 @@ def _map_in_threads(team: Team, n_cells: int, function: Callable[[int], Any], it
 
 def choose_edges(team: Team, table: Table, schema: Schema, max_bins: int) -> Edges:
     (n_rows, n_features), rows = table.shape, sample_rows(table.shape[0])
-    n_sampled = min(n_rows, SAMPLE_ROWS)
-    width = max(1, min(SAMPLE_CELLS // n_sampled, -(-n_features // team.n_threads)))
-
-    def place(j: int) -> Edges:
-        return place_edges(table.cells(rows, slice(j, j + width)), max_bins)
-
-    parts = _map_in_threads(team, n_sampled * n_features, place, range(0, n_features, width))
+    width, parts = max(1, SAMPLE_CELLS // min(n_rows, SAMPLE_ROWS)), []
+    for first in range(0, n_features, width):
+        sample = table.cells(rows, slice(first, first + width) if width < n_features else ALL)
+        bands = np.array_split(sample, -(-sample.size // THREAD_CELLS), axis=1)
+        parts += _map_in_threads(team, sample.size, functools.partial(place_edges, max_bins=max_bins), bands)
     edges = Edges(*map(np.concatenate, zip(*parts, strict=True)))
     if categorical := list(schema.categories):
         n_codes = np.array([schema.n_codes(j) for j in categorical])
@@ -148,11 +147,13 @@ def _bin(team: Team, table: Table, schema: Schema, max_bins: int) -> Codes:
     binner = assign_bins(team, table, edges, matrix)
     # A column with bins to spare that still loses detail has rare values which the sample missed.
     for j in np.flatnonzero(binner.is_lossy & (edges.n_codes < max_bins) & (table.shape[0] > SAMPLE_ROWS)).tolist():
-        column, codes = table.column(j)[:, None], np.empty((table.shape[0], 1), np.uint8)
+        column, own_codes = table.column(j)[:, None], np.empty((table.shape[0], 1), np.uint8)
         own = place_edges(column, max_bins)
-        binner.is_lossy[j] = assign_bins(team, MatrixTable(column), own, codes).is_lossy[0]
-        edges.upper[j], edges.values[j], matrix[:, j] = own.upper[0], own.values[0], codes[:, 0]
-    return binned_codes(matrix, schema, edges, binner.has_gaps, binner.is_lossy)
+        binner.is_lossy[j] = assign_bins(team, MatrixTable(column), own, own_codes).is_lossy[0]
+        edges.upper[j], edges.values[j], matrix[:, j] = own.upper[0], own.values[0], own_codes[:, 0]
+    codes = binned_codes(matrix, schema, edges, binner.has_gaps, binner.is_lossy)
+    codes.is_lean = table.is_on_disk
+    return codes
 
 
 def _rank_column(table: Table, schema: Schema, j: int) -> tuple[Array, Array, bool]:

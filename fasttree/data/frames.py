@@ -144,7 +144,7 @@ def _check_shape(shape: tuple[int, ...]) -> None:
 
 
 def read_frame(X: Any) -> Frame:
-    if type(X) is np.ndarray and X.dtype.kind in "fiu":
+    if type(X) in (np.ndarray, np.memmap) and X.dtype.kind in "fiu":
         _check_shape(X.shape)
         return Frame(X.shape, None, X, [])
     named = _named_columns(X)

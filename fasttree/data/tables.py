@@ -41,6 +41,7 @@ def as_matrix(block: Array) -> Matrix:
 class Table(ABC):
     shape: tuple[int, int]
     dtype: np.dtype[Any]  # float32 or float64
+    is_on_disk = False
 
     @abstractmethod
     def cells(self, rows: Rows, columns: slice = ALL) -> Array:
@@ -65,8 +66,11 @@ class Table(ABC):
 class MatrixTable(Table):
     def __init__(self, matrix: Array) -> None:
         self.matrix, self.shape, self.dtype = matrix, matrix.shape, float_type(matrix.dtype)
+        self.is_on_disk = isinstance(matrix, np.memmap)
 
     def cells(self, rows: Rows, columns: slice = ALL) -> Array:
+        if isinstance(rows, np.ndarray) and columns == ALL and self.matrix.flags.c_contiguous:
+            return self.matrix.take(rows, axis=0).astype(self.dtype, copy=False)  # quicker than indexing
         return self.matrix[rows, columns].astype(self.dtype, copy=False)
 
     def block_rows(self) -> int:
@@ -112,6 +116,7 @@ class ColumnTable(Table):
 class ChosenRows(Table):
     def __init__(self, table: Table, rows: Array) -> None:
         self.table, self.rows, self.shape, self.dtype = table, rows, (len(rows), table.shape[1]), table.dtype
+        self.is_on_disk = table.is_on_disk
 
     def cells(self, rows: Rows, columns: slice = ALL) -> Array:
         return self.table.cells(self.rows[rows], columns)

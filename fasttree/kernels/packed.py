@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import int64, uint64
 
-from .binning import BLOCK_ROWS, Matrix
+from .binning import Matrix
 from .compiler import Array, Record, kernel, step
 from .machine import choose, prefetch, stack_array
 from .nodes import BIT_SET, GAP_RIGHT, Routes, bit_set_branch
@@ -23,6 +23,7 @@ from .ranking import find_test
 PACKED = np.dtype([("left", np.uint32), ("column", np.uint16), ("bound", np.uint16)], align=True)
 # A leaf whose value is 1 in column k and 0 elsewhere has the bound `LEAF_BOUND + 1 + k`, which saves looking it up.
 LEAF_BOUND, SET_BOUND, MOST_PURE = 0xFF00, 0, 254
+DOUBLING_TASKS = 64
 MARGIN = 1  # nodes before the first tree
 
 ABREAST = 8  # rows whose nodes stay in registers
@@ -213,14 +214,11 @@ def sum_leaves(team: Team, stepper: Any, packed: Packed, walk: Walk) -> None:
 
 
 @step
-def _double_block(block: int, worker: int, keys: Array, is_categorical: Array, out: Array) -> None:
-    for row in range(block * BLOCK_ROWS, min(len(keys), (block + 1) * BLOCK_ROWS)):
-        for column in range(keys.shape[1]):
-            key = keys[row, column]
-            out[row, 2 * column] = low = choose(key == 0xFFFF, 0, int64(key))
-            out[row, 2 * column + 1] = low if is_categorical[column] else int64(key)
+def _double_block(block: int, worker: int, keys: Array, out: Array) -> None:
+    for i in range(block * len(keys) // DOUBLING_TASKS, (block + 1) * len(keys) // DOUBLING_TASKS):
+        out[2 * i], out[2 * i + 1] = choose(keys[i] == 0xFFFF, 0, int64(keys[i])), keys[i]
 
 
 @kernel
-def double_keys(team: Team, keys: Array, is_categorical: Array, out: Array) -> None:
-    parallel_for(team, -(-len(keys) // BLOCK_ROWS), _double_block, (keys, is_categorical, out))
+def double_keys(team: Team, keys: Array, out: Array) -> None:
+    parallel_for(team, DOUBLING_TASKS, _double_block, (keys, out))

@@ -1,7 +1,7 @@
 """Replacing each value by its rank among a model's thresholds, so that a node compares small integers.
 
 With the sorted thresholds t of a feature, `x > t[i]` exactly if x's key, the number of them below it, is
-`i + 1` or more. A category's key is its code plus 1.
+`i + 1` or more. A category's key is its code plus 1, and a gap's among categories is 0.
 """
 
 from __future__ import annotations
@@ -58,7 +58,7 @@ class Ladders(NamedTuple):
 
     @step
     def rank_block(self, block: int, X: Matrix, n_rows: int, keys: Matrix, origin: int) -> bool:
-        """Write a block's keys, where the row `origin` has the first. A gap gets the highest key, and is reported."""
+        """Write a block's keys, where the row `origin` has the first. A numeric gap is the highest, and is reported."""
         rows, has_gaps = range(block * BLOCK_ROWS, min(n_rows, (block + 1) * BLOCK_ROWS)), False
         for column in range(len(self.features)):
             feature, start, n_levels = self.features[column], self.starts[column], self.n_levels[column]
@@ -68,8 +68,10 @@ class Ladders(NamedTuple):
                     key = climb(self.rungs, start, 2, value)
                 else:
                     key = climb(self.rungs, start, n_levels, value) if n_levels else int64(value) + 1
-                keys.cells[(row - origin) * keys.row_step + column * keys.column_step] = choose(value != value, -1, key)
-                has_gaps |= value != value
+                keys.cells[(row - origin) * keys.row_step + column * keys.column_step] = choose(
+                    value != value, -(n_levels > 0), key
+                )
+                has_gaps |= (value != value) & (n_levels > 0)
         return has_gaps
 
 

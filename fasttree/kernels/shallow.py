@@ -66,7 +66,7 @@ def translate(routes: Routes, ranks: Array, n_codes: Array, program: Program) ->
             test.node, test.table, test.outside = node - routes.starts[tree, 0], -1, routes.left[node]
             if routes.kind[node] == BIT_SET:
                 start, table = routes.starts[tree, 1] + int64(threshold), program.tables[n_tables]
-                test.table, n_tables, table[TABLE - 1] = n_tables, n_tables + 1, gap << 7
+                test.table, n_tables, table[0] = n_tables, n_tables + 1, gap
                 for key in range(1, n_codes[feature] + 1):
                     table[key >> 3] |= bit_set_branch(routes.categories, start, key - 1) << (key & 7)
                 first, last = 0, 0

@@ -54,7 +54,6 @@ class Ranks:
             0 if j in schema.categories else count_levels(n)
             for j, n in zip(features.tolist(), counts.tolist(), strict=True)
         ]
-        self.is_categorical = np.array(self._levels) == 0
         self._ladders: dict[np.dtype, ranking.Ladders] = {}
 
     @classmethod
@@ -125,7 +124,7 @@ class PackedForest:
             has_gaps |= self.ranks.write_keys(team, block, part.stop - part.start, target)
         if has_gaps:
             single, keys = keys, np.empty((len(keys), 2 * keys.shape[1]), np.uint16)
-            packed.double_keys(team, single, self.ranks.is_categorical, keys)
+            packed.double_keys(team, single.reshape(-1), keys.reshape(-1))
         return frozen(keys), has_gaps
 
 
@@ -152,7 +151,7 @@ class ShallowForest:
     @staticmethod
     def suits(trees: Trees, schema: Schema, ranks: Ranks | None) -> bool:
         most_codes = max(map(schema.n_codes, schema.categories), default=0)
-        has_byte_keys = ranks is None or max(ranks.most_finite_cuts, most_codes) < shallow.GAP_KEY
+        has_byte_keys = ranks is None or max(ranks.most_finite_cuts + 1, most_codes) <= shallow.GAP_KEY
         return has_byte_keys and 1 < np.diff(trees.starts[:, 0]).max() <= shallow.MAX_NODES
 
     def add_values(self, team: Team, table: Table, out: Array) -> None:
