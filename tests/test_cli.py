@@ -142,6 +142,7 @@ def test_files_as_people_save_them_give_the_clean_files_model(variant, folder, t
         (lambda x: ("a,b,c,d,e,f\n" + csv(x)).encode(), "--skip-rows", ["--skip-rows", "1"]),
         (lambda x: csv(x, sep=":").encode(), "--sep", ["--sep", ":"]),
         (lambda x: csv(x, date_format="%d/%m/%Y").encode(), "write dates as", None),
+        (lambda x: csv(x, date_format="%d %b %Y").encode(), "write dates as", None),
         (lambda x: csv(x).encode() + b"1,2\n", "Expected 9 columns", None),
         (lambda x: csv(x[:0]).encode(), "no rows", None),
         (lambda x: b"", "no header", None),
@@ -153,6 +154,11 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(write, words, flags, f
     if flags:
         found, X = fit_here(write(table), "table.csv", tmp_path, *flags), table.iloc[:, :-1]
         assert np.array_equal(found.predict_proba(X), fasttree.load(folder / "model").predict_proba(X))
+
+
+def test_look_alike_categories_are_named(table, tmp_path):
+    with pytest.warns(UserWarning, match="'colour' has both 'Red' and 'red'"):
+        fit_here(csv(table).replace("red", "Red", 1).encode(), "table.csv", tmp_path)
 
 
 def test_errors_are_one_line_and_leave_no_output(folder, table, tmp_path):

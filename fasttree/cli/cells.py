@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import unicodedata
+import warnings
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,8 @@ _NUMBER = r"^[+-]?((\d+{0}?\d*|{0}\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
 _NUMBER_LIKE = r"^[-+−(]?[$€£¥]? ?\d[\d.,'’ \x{a0}\x{202f}]* ?[%$€£¥)]?$"
 _COULD_BE_THOUSANDS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _DATE = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?$"
-_LOCAL_DATE = r"^\d{1,4}[/.-]\d{1,2}[/.-]\d{2,4}( \d{1,2}:\d\d.*)?$"
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_LOCAL_DATE = rf"^(\d{{1,4}}[/.-]\d\d?[/.-]|\d\d?[ -]{_MONTH}[ -]|{_MONTH} \d\d?,? )\d{{2,4}}( \d\d?:\d\d.*)?$"
 
 
 def _matches(values: Any, pattern: str) -> Array:
@@ -117,6 +120,21 @@ class Cells:
             with contextlib.suppress(arrow.ArrowInvalid):
                 return values.cast(target).take(places)
         raise ValueError(f"column {name!r} has an impossible date, or mixes times with and without a zone")
+
+
+def _essence(label: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
+
+
+def warn_of_twins(name: str, labels: list[Any]) -> None:
+    """Categories are taken as written, so say where two look like one."""
+    seen: dict[str, str] = {}
+    for label in labels:
+        if isinstance(label, str) and (twin := seen.setdefault(_essence(label), label)) != label:
+            warnings.warn(
+                f"column {name!r} has both {twin!r} and {label!r}, which count as two categories", stacklevel=1
+            )
+            return
 
 
 def kind_of_labels(labels: list[Any]) -> str:

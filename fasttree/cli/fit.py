@@ -17,7 +17,7 @@ from ..data.targets import read_classes, read_numbers
 from ..estimators.loading import LEARNERS
 from ..kernels.compiler import Array
 from .arguments import MODELS
-from .cells import Cells
+from .cells import Cells, warn_of_twins
 from .report import as_text, check_output, measure
 from .source import Source, arrow, compute
 
@@ -123,6 +123,9 @@ def run(arguments: argparse.Namespace) -> None:
     estimator = _make_estimator(arguments, task)
     score, started = _score(estimator, X, y, arguments), time.perf_counter()
     model, seconds = estimator.fit(X, y)._model, time.perf_counter() - started
+    for j, labels in model.schema.categories.items():
+        warn_of_twins(model.schema.name_of(j), labels)
+    warn_of_twins(target, [] if model.classes is None else model.classes.tolist())
     notes = {"command_line": {"target": target, "gaps": cells.gaps}}
     estimator._adopt(dataclasses.replace(model, records=model.records | notes)).save(arguments.output)
     findings = {

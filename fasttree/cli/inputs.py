@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 from ..optional import need
 from .cells import Cells, kind_of_labels
-from .source import Source, arrow
+from .source import Source, arrow, compute
 
 
 class Inputs:
@@ -29,6 +30,16 @@ class Inputs:
                 f"the model was fitted without column names, so the header must have x0 to {self.names[-1]}"
             )
         self.places = [self.source.find(name, "the model needs") for name in self.names]
+        self.known = {
+            j: arrow.array(x, arrow.string()) for j, x in schema.categories.items() if {*map(type, x)} == {str}
+        }
+
+    def _warn_of_unknown(self, X: list[Any]) -> None:
+        for j, labels in list(self.known.items()):
+            if len(unknown := X[j].filter(compute.invert(compute.is_in(X[j], labels))).drop_null()):
+                example = f"{unknown[0].as_py()!r} in column {self.names[j]!r}"
+                warnings.warn(f"{example} is new since fit; unknown categories count as gaps", stacklevel=1)
+                del self.known[j]
 
     def batches(self, also_numeric: int | None = None) -> Iterator[tuple[Any, list[Any], int]]:
         """X, all of the file's columns as they stand, and the rows before them."""
@@ -39,6 +50,7 @@ class Inputs:
                 self.cells.settle_decimal({self.source.names[j]: columns[j] for j in numeric})
                 parts = zip(self.names, self.places, self.kinds, strict=True)
                 X = [self.cells.convert(name, columns[j], kind, first_row) for name, j, kind in parts]
+                self._warn_of_unknown(X)
                 yield arrow.table(X, self.names), columns, first_row
                 first_row += len(columns[0])
                 bar.update(len(columns[0]))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import int64
@@ -41,7 +41,7 @@ class Matrix(NamedTuple):
     column_step: int
 
     @step
-    def at(self, row: int, column: int) -> float:
+    def at(self, row: int, column: int) -> Any:
         return self.cells[int64(row) * self.row_step + int64(column) * self.column_step]
 
 
