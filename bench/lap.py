@@ -79,7 +79,7 @@ def measure(job: dict[str, Any]) -> dict[str, float]:
     first_fit = timed(lambda: model.fit(X, y))
     peak = memory_mb("VmHWM") - before
     fit = best_time(lambda: model.fit(X, y), [first_fit])
-    predict = best_time(lambda: model.predict(X_test), [], least=2)
+    predict = best_time(lambda: model.predict(X_test), [], least=5)
     row = min(timed(lambda: model.predict(one_row)) for _ in range(100))
     predicted = model.predict(X_test)
     score = (

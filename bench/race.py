@@ -37,6 +37,14 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
+def is_in_contention(library: str, best: dict[str, dict[str, float]]) -> bool:
+    """A peer that is far behind another in every time needs no further lap."""
+    peers = [figures for name, figures in best.items() if name != "fasttree"]
+    return library == "fasttree" or any(
+        best[library][key] < 1.5 * min(x[key] for x in peers) for key in ("fit", "predict")
+    )
+
+
 def race_on(name: str, libraries: list[str], arguments: argparse.Namespace) -> dict[str, dict[str, float]]:
     best: dict[str, dict[str, float]] = {}
     with tempfile.TemporaryDirectory() as folder:
@@ -45,6 +53,8 @@ def race_on(name: str, libraries: list[str], arguments: argparse.Namespace) -> d
         trees = arguments.trees or usual_trees(arguments.race, name)
         job = {"race": arguments.race, "file": str(file), "trees": trees, "threads": arguments.threads}
         for library in libraries * arguments.laps:
+            if library in best and not is_in_contention(library, best):
+                continue
             try:
                 figures = lap.run(job | {"library": library})
             except RuntimeError as error:

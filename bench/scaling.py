@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import cProfile
+import os
 import pstats
+import threading
+import time
 from collections import Counter
 from functools import partial
 from pathlib import Path
+from signal import SIGINT
 
 import numpy as np
 
@@ -46,6 +51,8 @@ def rows() -> Rows:
         n, is_wide = len(table.y), table.X.shape[1] > 100
         models = {race: ours(race, name, table) for race in ("forest", "boosting", *["exact"] * (not is_wide))}
         models |= {"C4.5": fasttree.C45Classifier()} if table.task == "classification" and not is_wide else {}
+        if table.task == "regression":
+            models["absolute error"] = fasttree.DecisionTreeRegressor(criterion="absolute_error", max_depth=4)
         for race, model in models.items():
             sizes, peaks = [n // 10, n] if race in ("forest", "boosting") else [20_000, 200_000], []
             fits = {size: partial(model.fit, table.X[:size], table.y[:size]) for size in sizes}
@@ -127,3 +134,27 @@ def _count_visits(model: object, n_features: int) -> int:
             tree.n_node_samples[0] + np.minimum(tree.n_node_samples[lefts], tree.n_node_samples[lefts + 1]).sum()
         )
     return visits * n_features
+
+
+def interrupts() -> Rows:
+    yield ["Ctrl-C, 1,000,000 × 28", "longest wait of three, s"]
+    X, signal = generate(1_000_000, 28)
+    models = {
+        "forest": fasttree.RandomForestRegressor(),
+        "boosting": fasttree.GradientBoostingRegressor(10_000),
+        "exact tree": fasttree.DecisionTreeRegressor(max_bins=None),
+        "absolute error": fasttree.DecisionTreeRegressor(criterion="absolute_error", max_bins=255),
+        "cross-validated pruning": fasttree.DecisionTreeRegressor(pruning="cost_complexity", cv=20, max_bins=255),
+        "C4.5": fasttree.C45Classifier(),
+    }
+    for title, model in models.items():
+        y, waits = signal > 0 if title == "C4.5" else signal, []
+        type(model)(**model.get_params() | ({"n_estimators": 1} if title == "boosting" else {})).fit(X[:999], y[:999])
+        for delay in 0.3, 1.0, 2.2:
+            due, timer = time.perf_counter() + delay, threading.Timer(delay, os.kill, (os.getpid(), SIGINT))
+            timer.start()
+            with contextlib.suppress(KeyboardInterrupt):
+                model.fit(X, y)
+                timer.cancel()
+            waits.append(time.perf_counter() - due)
+        yield [title, max(waits)]

@@ -25,6 +25,7 @@ STUDIES = {
     "rows": scaling.rows,
     "shapes": scaling.shapes,
     "stages": scaling.stages,
+    "interrupts": scaling.interrupts,
     "ranks": clusters.ranks,
     "large": clusters.larger_than_memory,
 }

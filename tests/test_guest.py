@@ -8,8 +8,12 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 from conftest import ROOT, environment, require, run_python
+from tables import learner, numeric, same_trees
+
+from fasttree.builders import workspace
 
 HOST = """
 import hashlib, multiprocessing, os, sys, threading
@@ -96,6 +100,27 @@ except ImportError as error:
     print(error)
 """
     assert run_python(code) == "99 True\nthis needs matplotlib; install it, or fasttree's 'plot' extra\n"
+
+
+def test_a_halted_search_of_a_huge_node_gives_no_model(monkeypatch):
+    (X, y), model = numeric(), learner("DecisionTree", 2)
+    expected = learner("DecisionTree", 2).fit(X, y)
+    monkeypatch.setattr(workspace, "WORK_AT_ONCE", 1000)
+    assert same_trees(model.fit(X, y), expected)
+    monkeypatch.setattr(workspace, "halt_flag", lambda: np.ones(1, np.int64))
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, 1 - y)
+    assert same_trees(model, expected)
+
+
+def test_more_threads_than_cores_give_the_same_models():
+    code = """
+from tables import learner, numeric, same_trees
+X, y = numeric(40_000, n_features=70)
+for family, width in ("RandomForest", 6), ("GradientBoosting", 6), ("GradientBoosting", 70):
+    print(same_trees(*(learner(family, 2, n_estimators=3, n_jobs=n).fit(X[:, :width], y) for n in (1, 7))))
+"""
+    assert run_python(code, NUMBA_NUM_THREADS="7").split() == ["True"] * 3
 
 
 @pytest.mark.parametrize("family", ["RandomForest", "GradientBoosting"])

@@ -28,6 +28,7 @@ from ..kernels.pool import (
     Pool,
 )
 from ..model.trees import Trees, empty_nodes
+from .interrupts import map_until_halted
 from .plans import Growth, Target
 from .workspace import MULTIWAY_RULES, Workspace
 
@@ -97,12 +98,27 @@ class Nursery:
                 samples = _compacted(samples, nodes, queue, counters)
         self.grower = self.grower._replace(pool=Pool(nodes, values, notes, words, samples, counters))
 
+    def _call(self, kernel: Callable[..., None], largest: int, *arguments: Array) -> None:
+        """Where a node of the `largest` size would keep Ctrl-C waiting, another thread runs the kernel."""
+        limits = self.grower.limits
+
+        def run(_: object) -> None:
+            self.team.settle_here()
+            kernel(self.team, self.grower, *arguments)
+
+        if largest * limits.max_features > 2 * limits.most_at_once:
+            map_until_halted(run, [None], 1, limits.halt)
+        else:
+            kernel(self.team, self.grower, *arguments)
+        if limits.halt[0]:
+            raise KeyboardInterrupt
+
     def _grow_depth_first(self, n_trees: int) -> None:
         queue, stacks = np.arange(n_trees), np.empty(self.team.n_threads, np.int64)
         while len(queue):
             nodes, counters = self.grower.pool.nodes, self.grower.pool.counters
             counters[NEXT_TASK] = counters[PAUSE] = 0
-            grower.grow_depth_first(self.team, self.grower, queue, stacks)
+            self._call(grower.grow_depth_first, int(nodes["size"][queue[0]]), queue, stacks)
             stacked, below = [], nodes["next"]
             for node in stacks.tolist():
                 while node != NOWHERE:
@@ -117,7 +133,7 @@ class Nursery:
         frontiers["top"], frontiers["n_leaves"] = np.arange(n_trees), 1
         self.grower.pool.nodes["next"][:n_trees] = NOWHERE
         while frontiers["n_leaves"].min() < n_leaves:
-            grower.grow_best_first(self.team, self.grower, frontiers, heaps)
+            self._call(grower.grow_best_first, self.bed.room, frontiers, heaps)
             self._make_room(None)
 
     def grow(self, seeds: Array) -> Array:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from ..kernels.compiler import Array
 from ..model.trees import Tree
+from .interrupts import halt_flag, map_until_halted
 from .plans import Examples, Target
 from .pruning import Path, sum_losses
 
@@ -72,11 +72,7 @@ def cross_validate(
         own = Path.of(grow(fold[0]))
         return sum_losses(own, training.take(fold[1]))[own.step_at(middles)]
 
-    threads = ThreadPoolExecutor(n_threads)  # kernels release the GIL
-    try:
-        return _table(path, np.sum(list(threads.map(test, folds)), axis=0), tested)
-    finally:
-        threads.shutdown(wait=False, cancel_futures=True)
+    return _table(path, np.sum(map_until_halted(test, folds, n_threads, halt_flag()), axis=0), tested)
 
 
 def choose_alpha(table: dict[str, Array], one_standard_error: bool) -> float:

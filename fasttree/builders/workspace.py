@@ -16,6 +16,7 @@ from ..kernels.pool import MAX_TERMS, N_COUNTERS
 from ..kernels.search import GROUP, SLOT, Absent, Buffers, Limits, Rules
 from ..kernels.sorting import MAX_DIGIT_BITS
 from ..kernels.subsets import EXHAUSTIVE_CATEGORIES, Subsets
+from .interrupts import halt_flag
 from .plans import Growth, Target
 
 CRITERIA = {
@@ -32,6 +33,7 @@ MULTIWAY_RULES = {
     "textbook": multiway.TEXTBOOK,
     "release8": multiway.RELEASE_8,
 }
+WORK_AT_ONCE = 100_000_000  # cells that go into histograms in a few tenths of a second
 
 
 def sample_type(target: Target, growth: Growth) -> np.dtype[Any]:
@@ -76,6 +78,7 @@ class Workspace:
 
     def limits(self) -> Limits:
         growth, n_features = self.growth, len(self.bins.features)
+        slowness = 100 if growth.criterion == "absolute_error" else 10 if self.sorts or growth.oblique_cells else 1
         draws = growth.max_features < n_features
         return Limits(
             max_depth=int(growth.max_depth),
@@ -90,6 +93,8 @@ class Workspace:
             lowest_wins=draws and not growth.draws_break_ties,
             counts_rows=self.counts_rows,
             counts_apart=self.counts_rows and not self.packs_rows,
+            halt=halt_flag(),
+            most_at_once=WORK_AT_ONCE // slowness,
         )
 
     def rules(self) -> Rules:

@@ -23,8 +23,6 @@ from .random import draw_below, draw_bits
 from .search import GAP_UNSEEN, LEAST_WEIGHT_SHARE, TIE, Buffers, Limits, Rules, Search
 from .targets import TOTAL, Tally
 
-# Rows × features that a thread examines before it returns to Python: a few tenths of a second at most.
-WORK_PER_CALL = 40_000_000
 # With less than this left on its stack, a thread finishes sooner than it could hand the work over.
 WORK_WORTH_SHARING = 20_000
 
@@ -233,7 +231,7 @@ def _grow_depth_first(lane: int, worker: int, everyone: Grower, queue: Array, st
         top, added_rows = push_children(nodes, node, int64(node.next))
         stacked_rows, work = stacked_rows + added_rows - node.size, work + (node.size + 64) * width
         is_wanted = stacked_rows * width > WORK_WORTH_SHARING and read_shared(counters, PAUSE) > 0
-        if is_wanted or work > WORK_PER_CALL:
+        if is_wanted or work > grower.limits.most_at_once:
             break
     stacks[lane] = top
     fetch_add(counters, PAUSE, 1)
@@ -279,7 +277,7 @@ def _sift(nodes: Array, heap: Array, hole: int, index: int) -> None:
 def _grow_best_first(tree: int, worker: int, everyone: Grower, frontiers: Array, heaps: Array) -> None:
     grower, frontier, heap = everyone.of(worker), frontiers[tree], heaps[tree]
     nodes, work = grower.pool.nodes, 0
-    while work < WORK_PER_CALL and frontier.n_leaves < len(heap):
+    while work < grower.limits.most_at_once and frontier.n_leaves < len(heap):
         if frontier.top != NOWHERE:
             index, node = frontier.top, nodes[frontier.top]
             if may_split(grower.limits, node) and not split(grower, index):

@@ -164,13 +164,14 @@ def transpose_tile(typing_context: Any, source: Any, start: Any, step: Any, targ
     """`target[to + j * to_step + i] = source[start + i * step + j]` for bytes, with i and j below `TILE`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def line(array_type: Any, array: Any, first: Any, stride: Any, i: int) -> Any:
+        def line(array_type: Any, given: Any, i: int) -> Any:
+            array, first, stride = given
             place = builder.add(first, builder.mul(stride, I64(i)))
             return as_vector(
                 builder, address(context, builder, types.void(array_type, types.int64), [array, place], TILE), TILE
             )
 
-        lines, half = [builder.load(line(source, *arguments[:3], i), align=1) for i in range(TILE)], TILE // 2
+        lines, half = [builder.load(line(source, arguments[:3], i), align=1) for i in range(TILE)], TILE // 2
         zips = [
             ir.Constant(ir.VectorType(I32, TILE), [side + k // 2 + k % 2 * TILE for k in range(TILE)])
             for side in (0, half)
@@ -178,6 +179,6 @@ def transpose_tile(typing_context: Any, source: Any, start: Any, step: Any, targ
         for _ in range(4):  # four perfect shuffles transpose sixteen lines
             lines = [builder.shuffle_vector(lines[i], lines[i + half], picks) for i in range(half) for picks in zips]
         for j, vector in enumerate(lines):
-            builder.store(vector, line(target, *arguments[3:], j), align=1)
+            builder.store(vector, line(target, arguments[3:], j), align=1)
 
     return types.void(source, types.int64, types.int64, target, types.int64, types.int64), generate

@@ -79,6 +79,8 @@ class Multiway(NamedTuple):
         if is_pure or node.weight < 2 * self.min_weight - TOLERANCE:
             return
         for feature in range(len(features)):
+            if search.is_halted():
+                return
             if features[feature].is_categorical:
                 gain, information = self.weigh_categories(search, feature)
             else:

@@ -42,6 +42,11 @@ class Team(NamedTuple):
     n_threads: int
     launcher: int  # the address of `_launch`, or 0 when tasks run on the calling thread
 
+    def settle_here(self) -> None:
+        """For a new thread that launches the tasks, since Numba keeps a count for each."""
+        if self.launcher:
+            numba.set_num_threads(self.n_threads)
+
 
 ALONE = Team(1, 0)
 

@@ -23,7 +23,7 @@ from .lanes import (
     store,
     where,
 )
-from .machine import stack_array
+from .machine import read_shared, stack_array
 from .random import draw_below
 from .targets import CARRIED, GAPS, KNOWN, NOTHING, TOTAL, Tally
 
@@ -54,6 +54,8 @@ class Limits(NamedTuple):
     lowest_wins: bool  # a later feature wins a tie if its index is lower
     counts_rows: bool  # `min_rows_leaf` needs the ROWS channel
     counts_apart: bool  # and that channel needs `Tally.counts`
+    halt: Array  # one cell; once it is set, searches end early and their results are worthless
+    most_at_once: int  # rows × features that a thread examines before it looks at that, or returns to Python
 
 
 class Buffers(NamedTuple):
@@ -302,10 +304,14 @@ class Search(NamedTuple):
         return True
 
     @step
-    def is_unbeatable(self) -> bool:
+    def is_halted(self) -> bool:
+        return read_shared(self.limits.halt, 0) != 0
+
+    @step
+    def is_over(self) -> bool:
         """Pure children cannot be bettered, and most small nodes find them at once."""
-        node = self.node
-        return node.gain >= node.weight * node.impurity - self.tolerance and not self.limits.lowest_wins
+        is_pure = self.node.gain >= self.node.weight * self.node.impurity - self.tolerance
+        return (is_pure and not self.limits.lowest_wins) or self.is_halted()
 
 
 @step
@@ -313,8 +319,8 @@ def search_drawn_features(splitter: Any, search: Search) -> None:
     """Examine `max_features` features, a group at a time, then one by one until some feature can split."""
     order, swaps, node = search.buffers.order, search.buffers.swaps, search.node
     n_features, wanted, drawn = len(search.bins.features), search.limits.max_features, 0
-    widest = GROUP if node.size > 4 else 1
-    while drawn < n_features and (drawn < wanted or node.feature < 0) and not search.is_unbeatable():
+    widest = GROUP if 4 < node.size <= search.limits.most_at_once // GROUP else 1
+    while drawn < n_features and (drawn < wanted or node.feature < 0) and not search.is_over():
         stop = drawn + max(1, min(widest, wanted - drawn))
         if search.limits.shuffles:
             for k in range(drawn, stop):

@@ -124,11 +124,13 @@ def _test_bits(typing_context: Any, keys: Any, index: Any, table: Any, out: Any,
     """For `TABLE` keys, write from `out[row]` on what is 0 unless the key's bit is set."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        run = builder.load(_block(context, builder, keys, *arguments[:2], TABLE), align=1)
+        run = builder.load(_block(context, builder, keys, arguments[0], arguments[1], TABLE), align=1)
         bits = builder.load(_block(context, builder, table, arguments[2], I64(0), TABLE), align=1)
         one, three, seven = (broadcast(builder, I8(number), TABLE) for number in (1, 3, 7))
         byte, bit = _look_up(builder, bits, builder.lshr(run, three)), builder.shl(one, builder.and_(run, seven))
-        builder.store(builder.and_(byte, bit), _block(context, builder, out, *arguments[3:], TABLE), align=1)
+        builder.store(
+            builder.and_(byte, bit), _block(context, builder, out, arguments[3], arguments[4], TABLE), align=1
+        )
 
     return types.void(keys, types.int64, table, out, types.int64), generate
 

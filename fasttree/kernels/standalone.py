@@ -120,7 +120,13 @@ def grow_tree(
         if not abs(target) <= 1e100:
             raise ValueError("y contains NaN, infinity or a value beyond 1e100")
     draws, counts = max_features < X.shape[1], min_samples_leaf > 1
-    sizes = int64(max_depth), 2.0, float64(min_samples_leaf), 0.0, 0.0, 0.0, 0.0, min(max_features, X.shape[1])
-    tree = _equip(_bin(X), Y, Limits(*(sizes + (draws, False, counts, counts))))  # noqa: RUF005
+    depth, least, width, halt = (
+        int64(max_depth),
+        float64(min_samples_leaf),
+        min(max_features, X.shape[1]),
+        np.zeros(1, np.int64),
+    )
+    limits = Limits(depth, 2.0, least, 0.0, 0.0, 0.0, 0.0, width, draws, False, counts, counts, halt, GROUP * MAX_ROWS)
+    tree = _equip(_bin(X), Y, limits)
     _grow(tree, int64(seed), len(X) * bootstrap)
     return _assemble(tree.pool, tree.bins.features)
