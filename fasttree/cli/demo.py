@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import time
+import timeit
 
 import numpy as np
 
@@ -28,12 +29,12 @@ def run(arguments: argparse.Namespace) -> None:
     y = np.where(signal > 0, "high", "low")
     print(f"{n_rows:,} rows, {X.shape[1]} columns (one categorical, one with gaps), {count_threads(None)} threads")
     model, clock = RandomForestClassifier(n_trees, categorical_features=[4], random_state=0), [time.perf_counter()]
-    model.fit(X[:2000], y[:2000]).predict(X[:2000])
+    model.fit(X[:2000], y[:2000]).predict(X[:100_000])  # enough rows to call for the batch predictor
     clock.append(time.perf_counter())
     print(f"compile or load kernels {clock[-1] - clock[-2]:8.2f} s", flush=True)
     model.fit(X[n_test:], y[n_test:])
     clock.append(time.perf_counter())
     print(f"{f'fit {n_trees} trees':<24}{clock[-1] - clock[-2]:8.2f} s")
-    accuracy = np.mean(model.predict(X[:n_test]) == y[:n_test])
-    print(f"{f'predict {n_test:,} rows':<24}{time.perf_counter() - clock[-1]:8.2f} s")
-    print(f"accuracy on held-out rows {accuracy:.4f}")
+    first, again = timeit.repeat(lambda: model.predict(X[:n_test]), number=1, repeat=2)
+    print(f"{f'predict {n_test:,} rows':<24}{first:8.2f} s, and again in {again:.2f} s")
+    print(f"accuracy on held-out rows {model.score(X[:n_test], y[:n_test]):.4f}")
