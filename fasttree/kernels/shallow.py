@@ -69,7 +69,7 @@ def translate(routes: Routes, ranks: Array, n_codes: Array, program: Program) ->
                 test.table, n_tables, table[0] = n_tables, n_tables + 1, gap
                 for key in range(1, n_codes[feature] + 1):
                     table[key >> 3] |= bit_set_branch(routes.categories, start, key - 1) << (key & 7)
-                first, last = 0, 0
+                first, last = 1, 255  # what `_test_bits` makes of a key in the set
             elif len(ranks):
                 first, last = int64(ranks[find_test(ranks, feature, threshold)].bound), GAP_KEY - 1 + gap
             else:
@@ -140,13 +140,13 @@ def _find_leaves(tests: Array, tables: Array, keys: Array, leaves: Array) -> Non
     at = stack_array(BLOCK_ROWS, np.uint8)  # used only as a whole or at constant places, so it lives in registers
     _copy_block(at, leaves, 0)
     for test in tests:
-        column, ways = int64(test.column) * BLOCK_ROWS, (test.node, test.inside, test.outside)
-        if test.table < 0:
-            _send_by_range(keys, column, test.first, test.span, at, ways)
-        else:
+        source, column = keys, int64(test.column) * BLOCK_ROWS
+        if test.table >= 0:
             for row in range(0, BLOCK_ROWS, TABLE):
                 _test_bits(keys, column + row, tables[test.table], leaves, row)
-            _send_by_range(leaves, 0, 1, 254, at, ways)
+            source, column = leaves, 0
+        # One call for both kinds: LLVM would join two through a mask, which without AVX-512 it moves byte by byte.
+        _send_by_range(source, column, test.first, test.span, at, (test.node, test.inside, test.outside))
     _copy_block(leaves, at, 255)
 
 
