@@ -11,7 +11,8 @@ import time
 from collections import Counter
 from functools import partial
 from pathlib import Path
-from signal import SIGINT
+from signal import SIGINT, default_int_handler
+from signal import signal as set_handler
 
 import numpy as np
 
@@ -138,7 +139,8 @@ def _count_visits(model: object, n_features: int) -> int:
 
 def interrupts() -> Rows:
     yield ["Ctrl-C, 1,000,000 × 28", "longest wait of three, s"]
-    X, signal = generate(1_000_000, 28)
+    set_handler(SIGINT, default_int_handler)  # a shell's background job starts with it ignored
+    X, values = generate(1_000_000, 28)
     models = {
         "forest": fasttree.RandomForestRegressor(),
         "boosting": fasttree.GradientBoostingRegressor(10_000),
@@ -148,7 +150,7 @@ def interrupts() -> Rows:
         "C4.5": fasttree.C45Classifier(),
     }
     for title, model in models.items():
-        y, waits = signal > 0 if title == "C4.5" else signal, []
+        y, waits = values > 0 if title == "C4.5" else values, []
         type(model)(**model.get_params() | ({"n_estimators": 1} if title == "boosting" else {})).fit(X[:999], y[:999])
         for delay in 0.3, 1.0, 2.2:
             due, timer = time.perf_counter() + delay, threading.Timer(delay, os.kill, (os.getpid(), SIGINT))

@@ -126,7 +126,9 @@ for family, width in ("RandomForest", 6), ("GradientBoosting", 6), ("GradientBoo
 @pytest.mark.parametrize("family", ["RandomForest", "GradientBoosting"])
 def test_ctrl_c_stops_a_fit_and_leaves_the_earlier_model(family):
     code = f"""
+import signal
 from tables import learner, numeric
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
 X, y = numeric(300_000)
 model = learner("{family}", 2).fit(X, y)
 print("ready", flush=True)
