@@ -1,5 +1,6 @@
 """Living inside someone else's program."""
 
+import importlib.util
 import os
 import shutil
 import signal
@@ -54,6 +55,7 @@ SMALL_JOB = (
 def test_threads_forks_and_joblib_on_every_threading_layer(layer, tmp_path):
     libraries = Path(sys.prefix) / "lib"
     require(layer != "tbb" or any(libraries.glob("libtbb.so*")), "needs the tbb package")
+    require(layer != "tbb" or importlib.util.find_spec("numba.np.ufunc.tbbpool"), "needs a Numba built with TBB")
     (tmp_path / "host.py").write_text(HOST)
     settings = environment(NUMBA_THREADING_LAYER=layer, NUMBA_NUM_THREADS="3", LD_LIBRARY_PATH=str(libraries))
     done = subprocess.run(

@@ -29,8 +29,7 @@ def run(arguments: argparse.Namespace) -> None:
     for X, columns, first_row in inputs.batches(place if kind == "number" else None):
         y, n_rows = inputs.cells.convert(target, columns[place], kind, first_row), first_row + len(X)
         is_known = compute.invert(compute.is_null(y, nan_is_null=True))
-        if is_known.true_count:
-            y = y.filter(is_known).to_pylist()
+        if y := y.filter(is_known).to_pylist():
             outputs.append(estimator._outputs(X.filter(is_known)))
             truths.append(
                 read_numbers(y, None, target) if classes is None else [places.setdefault(x, len(places)) for x in y]

@@ -90,7 +90,7 @@ class Source:
         for number, batch in enumerate(csv.open_csv(self._open(), *options)):
             columns = [compute.utf8_trim_whitespace(column[int(number == 0) :]) for column in batch.columns]
             is_filled = functools.reduce(compute.or_, (compute.not_equal(column, "") for column in columns))
-            yield columns if is_filled.false_count == 0 else [column.filter(is_filled) for column in columns]
+            yield columns if compute.all(is_filled).as_py() else [column.filter(is_filled) for column in columns]
 
     def _judge_odd_row(self, row: Any) -> str:
         return "error" if self.dialect and row.text.replace(self.dialect.separator, "").strip() else "skip"

@@ -51,7 +51,7 @@ def _from_pandas(series: Any, name: str) -> Column:
     if dtype.kind in "fiu":
         return Numbers(series.to_numpy(np.float64, na_value=np.nan))
     if hasattr(dtype, "pyarrow_dtype"):
-        return _from_arrow(sys.modules["pyarrow"].chunked_array(series), name)
+        return _from_arrow(sys.modules["pyarrow"].array(series), name)
     if dtype.kind == "M":
         return from_array(series.dt.tz_convert(None).to_numpy(), name)
     try:
