@@ -5,7 +5,11 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from .cpus import register_with_threadpoolctl
+
 __version__ = "0.1.0"
+
+register_with_threadpoolctl()
 
 if TYPE_CHECKING:
     from . import criteria, embed, mpi

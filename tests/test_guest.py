@@ -14,7 +14,9 @@ import pytest
 from conftest import ROOT, environment, require, run_python
 from tables import learner, numeric, same_trees
 
+from fasttree import cpus
 from fasttree.builders import workspace
+from fasttree.kernels.parallel import count_threads
 
 HOST = """
 import hashlib, multiprocessing, os, sys, threading
@@ -146,3 +148,48 @@ except KeyboardInterrupt:
         time.sleep(0.5)
         process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=60)[0] == "6\n"
+
+
+def test_the_hosts_openmp_settings_stay():
+    code = """
+import ctypes
+from tables import learner, numeric
+runtime = ctypes.CDLL("libgomp.so.1")
+state = lambda: (runtime.omp_get_max_threads(), runtime.omp_get_nested(), runtime.omp_get_max_active_levels())
+before = state()
+learner("GradientBoosting", 2, n_jobs=3).fit(*numeric(20_000))
+print(state() == before)
+"""
+    require(sys.platform == "linux", "needs GNU OpenMP")
+    assert run_python(code, NUMBA_NUM_THREADS="8", OMP_NUM_THREADS="2", NUMBA_THREADING_LAYER="omp") == "True\n"
+
+
+def test_threadpoolctl_limits_even_the_first_fit():
+    code = """
+import numpy, fasttree
+from threadpoolctl import threadpool_limits
+with threadpool_limits(1):
+    from fasttree.kernels.parallel import count_threads
+    print(count_threads(None))
+with threadpool_limits(1, "blas"):
+    print(count_threads(None))
+"""
+    assert run_python(code).split() == ["1", str(count_threads(None))]
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "quota"),
+    [
+        ("0::/", {"cpu.max": "150000 100000"}, 1.5),
+        ("0::/job/step", {"job/cpu.max": "300000 100000", "job/step/cpu.max": "max 100000"}, 3),
+        ("3:cpu,cpuacct:/docker/1", {"cpu,cpuacct/cpu.cfs_quota_us": "2", "cpu,cpuacct/cpu.cfs_period_us": "1"}, 2),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, np.inf),
+    ],
+)
+def test_a_containers_quota_limits_the_threads(membership, files, quota, tmp_path, monkeypatch):
+    for name, content in (files | {"cgroup": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content + "\n")
+    assert cpus.read_quota(tmp_path / "cgroup", tmp_path) == quota
+    monkeypatch.setattr(cpus, "_quota", lambda: 0.5)
+    assert count_threads(None) == 1

@@ -14,8 +14,8 @@ import fasttree
 
 RELEASED = ROOT / "tests/released"
 LAYERS = [
+    "cpus optional",
     "kernels",
-    "optional",
     "data",
     "model",
     "builders",

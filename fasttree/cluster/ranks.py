@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..cpus import count_cpus
 from ..data.peers import Peers, Result
 from ..kernels.compiler import Array
 from ..kernels.parallel import count_threads
@@ -69,9 +70,8 @@ class Ranks(Peers):
     def fair_threads(self) -> int:
         """This rank's part of the cores that it shares with others."""
         cores = socket.gethostname(), os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
-        n_cores = len(cores[1]) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         sharers = sum(host == cores[0] and bool(theirs & cores[1]) for host, theirs in self.gather(cores))
-        return max(1, min(count_threads(None), n_cores // sharers))
+        return max(1, min(count_threads(None), count_cpus() // sharers))
 
 
 def _portable_kind(error: Exception) -> type[Exception]:

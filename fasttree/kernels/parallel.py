@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import importlib
 import math
 import os
 import threading
@@ -24,6 +25,7 @@ from numba import prange, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from ..cpus import count_allowed
 from .compiler import Array, kernel, translate
 from .machine import I64, fetch_add
 
@@ -31,6 +33,12 @@ from .machine import I64, fetch_add
 PARALLEL_WORK = 50_000
 CACHE_LINE = 64
 PADDING = 16  # spare cells after a run of bins, as kernels read and clear whole vectors
+
+_OPENMP_SETTINGS = (
+    ("omp_get_max_threads", "omp_set_num_threads"),
+    ("omp_get_nested", "omp_set_nested"),
+    ("omp_get_max_active_levels", "omp_set_max_active_levels"),
+)
 
 _TASK = ir.FunctionType(ir.VoidType(), [I64, I64, I64])  # (address of the arguments, task, worker)
 _LAUNCHER = ir.FunctionType(cgutils.voidptr_t, [I64, I64, I64, I64])
@@ -69,7 +77,25 @@ def _launch(task: int, frame: int, n_tasks: int, n_threads: int) -> None:
             index = fetch_add(taken, 0, 1)
 
 
+@contextlib.contextmanager
+def _keeping_openmp_settings() -> Iterator[None]:
+    """Numba sets OpenMP's thread count and nesting when its pool starts. Its own loops need neither."""
+    saved = []
+    if numba.config.THREADING_LAYER not in ("tbb", "workqueue"):
+        with contextlib.suppress(ImportError, OSError):
+            runtime = ctypes.CDLL(importlib.import_module("numba.np.ufunc.omppool").__file__)
+            for getter, setter in _OPENMP_SETTINGS:
+                if hasattr(runtime, getter):
+                    saved.append((getattr(runtime, setter), getattr(runtime, getter)()))
+    try:
+        yield
+    finally:
+        for set_value, value in saved:
+            set_value(value)
+
+
 @functools.cache
+@_keeping_openmp_settings()
 def _launcher() -> int:
     dispatcher: Any = kernel(_launch, parallel=True, _nrt=True, no_cfunc_wrapper=False)
     dispatcher.compile((types.int64,) * 4)
@@ -124,6 +150,10 @@ def parallel_for(typing_context: Any, team: Any, n_tasks: Any, task: Any, shared
 
 
 def _gnu_openmp_is_loaded() -> bool:
+    """False also where Numba has chosen another threading layer."""
+    with contextlib.suppress(ValueError):
+        if numba.threading_layer() != "omp":
+            return False
     try:
         ctypes.CDLL("libgomp.so.1", mode=os.RTLD_NOLOAD)
     except (OSError, AttributeError):
@@ -161,10 +191,7 @@ if hasattr(os, "register_at_fork"):
 def count_threads(n_jobs: int | None) -> int:
     """Threads for `n_jobs`: None and -1 mean all that the process is allowed, -2 all but one, and so on."""
     allowed = numba.config.NUMBA_NUM_THREADS
-    available = min(allowed, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else allowed
-    openmp_limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
-    if openmp_limit.isdigit() and int(openmp_limit) > 0:
-        available = min(available, int(openmp_limit))
+    available = min(allowed, count_allowed())
     if n_jobs is None:
         return available
     return int(min(n_jobs, allowed) if n_jobs > 0 else max(1, available + 1 + n_jobs))

@@ -1,0 +1,82 @@
+"""How many CPUs the host allows this process: by affinity, container quota, OpenMP's settings and threadpoolctl.
+
+This module loads with the package, before NumPy and Numba, so that a limit set before the first fit is seen.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+from pathlib import Path, PurePosixPath
+
+
+def read_quota(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> float:
+    """The CPUs' worth of time that Linux control groups allow, or infinity. A group's parents limit it too."""
+    quotas = [math.inf]
+    for line in _read_text(membership).splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        own = PurePosixPath(group.lstrip("/"))
+        for folder in (own, *own.parents):
+            numbers = " ".join(_read_text(root / controllers / folder / name) for name in names).split()
+            if len(numbers) == 2 and all(map(str.isdigit, numbers)):  # No quota is written as "max" or -1.
+                quotas.append(int(numbers[0]) / int(numbers[1]))
+    return min(quotas)
+
+
+def _read_text(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
+
+
+_quota = functools.cache(read_quota)
+
+
+def count_cpus() -> int:
+    """The CPUs that this process can keep busy."""
+    n_cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, math.ceil(min(n_cpus, _quota())))
+
+
+def _count_without_limit() -> int:
+    wanted = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
+    return min(count_cpus(), int(wanted)) if wanted.isdigit() and int(wanted) > 0 else count_cpus()
+
+
+class _Limit:
+    n_threads: int | None = None  # set through threadpoolctl
+
+
+def count_allowed() -> int:
+    """The threads to use when the caller names no number."""
+    return _Limit.n_threads or _count_without_limit()
+
+
+def register_with_threadpoolctl() -> None:
+    """Appear in `threadpool_info` and obey `threadpool_limits`, whichever threading layer Numba later starts."""
+    try:
+        from threadpoolctl import LibController, register
+    except ImportError:
+        return
+
+    class Controller(LibController):
+        user_api = "openmp"
+        internal_api = "fasttree"
+        # threadpoolctl finds pools by their shared libraries. This package has none, so NumPy's stands in.
+        filename_prefixes = ("_multiarray_umath",)
+
+        def get_num_threads(self) -> int:
+            return count_allowed()
+
+        def set_num_threads(self, num_threads: int) -> None:
+            _Limit.n_threads = num_threads if 0 < num_threads < _count_without_limit() else None
+
+        def get_version(self) -> None:
+            return None
+
+    register(Controller)
