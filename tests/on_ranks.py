@@ -1,5 +1,6 @@
 """What test_mpi.py runs on every rank. Each line that rank 0 prints is a check that passed on all."""
 
+import os
 import sys
 
 import numpy as np
@@ -8,6 +9,7 @@ from mpi4py import MPI
 from tables import learner, mixed, outputs, same_trees
 
 import fasttree
+from fasttree.estimators.checkpoints import Checkpoint
 
 comm, folder = MPI.COMM_WORLD, sys.argv[1]
 N_ROWS = 6000
@@ -83,4 +85,31 @@ with pytest.raises(ValueError, match="at least 0"):
     fasttree.mpi.fit(learner("GradientBoosting", 0, loss="poisson"), X, y if is_last else np.abs(y))
 with pytest.raises(ValueError, match="no rows"):
     fasttree.mpi.fit(learner("RandomForest", 0), None, None)
+labels = (y > 0) * 1
+for theirs in labels.astype(str), labels.astype(str).astype(object), labels > 0:
+    with pytest.raises(ValueError, match="classes are of different types"):
+        fasttree.mpi.fit(learner("GradientBoosting", 2), X, theirs if is_last else labels)
+with pytest.raises(ValueError, match="'size' has categories such as"):
+    sizes = X.assign(size=labels) if is_last else X
+    fasttree.mpi.fit(learner("GradientBoosting", 0, categorical_features=["size"]), sizes, y)
+with pytest.raises(ValueError, match="loss is 'squared_error' on rank 0"):
+    own_loss = {"loss": lambda y, raw: (raw - y, np.ones(len(y)))} if is_last else {}
+    fasttree.mpi.fit(learner("GradientBoosting", 0, **own_loss), X, y)
+for family in "GradientBoosting", "RandomForest":
+    with pytest.raises(ValueError, match="the model to continue is"):
+        earlier = learner(family, 0, warm_start=True).fit(X, y + is_last)
+        fasttree.mpi.fit(earlier.set_params(n_estimators=9), X, y)
 passed("errors reach every rank")
+
+os.makedirs(f"{folder}/node{comm.rank}")
+os.chdir(f"{folder}/node{comm.rank}")  # Only rank 0 sees the checkpoint.
+for family, parameters in ("GradientBoosting", {"subsample": 0.5, "validation_fraction": 0.2}), ("RandomForest", {}):
+    job = learner(family, 0, random_state=None, checkpoint=family, **parameters)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyError):
+        patch.setattr(Checkpoint, "finish", lambda *_: {}["interrupted"])
+        fasttree.mpi.fit(job, X, y)
+    seed = comm.bcast(fasttree.load(family)._model.records["seed"] if comm.rank == 0 else None)
+    expected = fasttree.mpi.fit(learner(family, 0, random_state=seed, **parameters), X, y)
+    assert all(same_trees(fasttree.mpi.fit(job, X, y), expected) for _ in range(2))
+    assert os.path.exists(family) == (comm.rank == 0)
+passed("resumes without a seed")

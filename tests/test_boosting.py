@@ -196,3 +196,91 @@ def test_rows_and_columns_are_sampled():
         X, y
     )
     assert np.count_nonzero(stumps.feature_importances_) >= 5
+
+
+@pytest.mark.parametrize("change", ["rows", "metric"])
+def test_continued_training_keeps_its_trees_and_measures_anew(change):
+    (X, y), (X_val, y_val) = numeric(3000, 0), numeric(1000, 0, seed=1)
+    model = GradientBoostingRegressor(20, warm_start=True, early_stopping_rounds=5, eval_metric="mae")
+    before = model.fit(
+        X, y / 100 if change == "rows" else y, X_val=X_val, y_val=y_val / 100 if change == "rows" else y_val
+    )
+    first = before._model.trees.nodes.value
+    model.set_params(n_estimators=60, eval_metric="mae" if change == "rows" else "rmse")
+    model.fit(X, y, X_val=X_val, y_val=y_val)
+    measure = metrics.mean_absolute_error if change == "rows" else metrics.root_mean_squared_error
+    assert model.n_estimators_ > 40 and np.array_equal(model._model.trees.nodes.value[: len(first)], first)
+    expected = [measure(y_val, stage) for stage in model.staged_predict(X_val)]
+    assert model.validation_loss_[: len(expected)] == pytest.approx(expected)
+    kept = model.n_estimators_
+    assert model.set_params(n_estimators=99).fit(X, y, X_val=X_val, y_val=-y_val).n_estimators_ == kept
+
+
+def test_a_users_loss_stops_on_itself():
+    (X, y), (X_val, y_val) = numeric(1000, 0), numeric(1000, 0, seed=1)
+    y, y_val = (np.random.default_rng(0).poisson(np.exp(signal / 3)) for signal in (y, y_val))
+    model = GradientBoostingRegressor(300, loss=lambda y, raw: (np.exp(raw) - y, np.exp(raw)), early_stopping_rounds=9)
+    model.fit(X, y, X_val=X_val, y_val=y_val)
+    losses = np.array([np.mean(np.exp(raw) - y_val * raw) for raw in model.staged_predict(X_val)])
+    assert np.diff(model.validation_loss_[: len(losses)]) == pytest.approx(np.diff(losses), abs=1e-9)
+    assert model.best_iteration_ == losses.argmin() < 290
+    with pytest.raises(ValueError, match="eval_metric"):
+        model.set_params(loss=lambda _, raw: (raw - y, np.ones(len(y)))).fit(X, y, X_val=X_val[:9], y_val=y_val[:9])
+
+
+@pytest.mark.parametrize("cuts", [[3.6], [0, 1, 2, 3, 3.6, 4]])
+@pytest.mark.parametrize(
+    "parameters", [{"learning_rate": 0.3}, {"learning_rate": 1}, {"learning_rate": 0.5, "subsample": 0.5}], ids=str
+)
+def test_no_classifier_diverges_without_penalties(cuts, parameters):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(20_000, 6)).astype(np.float32)
+    y = np.digitize(X[:, 0] + 0.5 * rng.normal(size=len(X)), cuts)
+    model = learner("GradientBoosting", 2, n_estimators=40, reg_lambda=0, min_child_weight=0, **parameters).fit(X, y)
+    shares = np.bincount(y) / len(y)
+    assert model.train_loss_[-1] < model.train_loss_[0] < -shares @ np.log(shares)
+    assert model.train_loss_[-1] == pytest.approx(metrics.log_loss(y, model.predict_proba(X)), rel=0.02)
+
+
+@pytest.mark.parametrize("weight", [None, 1e-30, 1e-300, 1e-320, 1e99])
+@pytest.mark.parametrize("penalty", [0, 1])
+def test_vanishing_residuals_and_tiny_weights_are_no_overflow(weight, penalty):
+    X = (np.arange(20_000) % 2)[:, None].astype(np.float32)
+    model = GradientBoostingRegressor(150, learning_rate=1, reg_lambda=penalty, min_child_weight=penalty, gamma=0)
+    is_outweighed = penalty and weight and weight < 1
+    assert model.fit(X, X[:, 0], weight).predict(X[:2]) == pytest.approx(
+        [0.5, 0.5] if is_outweighed else [0, 1], abs=1e-6
+    )
+    assert model.fit(X, np.ones(len(X)), weight).predict(X[:2]) == pytest.approx(1)
+
+
+def test_two_classes_under_softmax_have_one_decision():
+    X, y = numeric()
+    model = GradientBoostingClassifier(3, loss="softmax").fit(X, y)
+    assert 1 / (1 + np.exp(-model.decision_function(X))) == pytest.approx(model.predict_proba(X)[:, 1])
+    assert np.array_equal([*model.staged_decision_function(X)][-1], model.decision_function(X))
+
+
+@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("bounds", [{"max_delta_step": 0.3}, {"monotonic_cst": [1, -1, 1, 0, 0, 0]}], ids=str)
+def test_an_l1_penalty_with_bounds_reaches_the_least_objective(bounds, seed):
+    """By brute force over every cut and a fine grid of leaf values. XGBoost's split is sometimes worse."""
+    X, y = numeric(60, 0, seed)
+    X, alpha, limit = X.round(1), 6.0, bounds.get("max_delta_step", 3)
+    grid, directions = np.linspace(-limit, limit, 1201), bounds.get("monotonic_cst", [0] * 6)
+
+    def costs(targets, values):
+        return 0.5 * ((targets[:, None] - values) ** 2).sum(axis=0) + 0.5 * values**2 + alpha * np.abs(values)
+
+    least = costs(y, grid).min()
+    for j, direction in enumerate(directions):
+        for cut in np.unique(X[:, j])[:-1]:
+            left, right = costs(y[X[:, j] <= cut], grid), costs(y[X[:, j] > cut], grid)
+            if (right.argmin() - left.argmin()) * direction >= 0:
+                least = min(least, left.min() + right.min())
+    model = GradientBoostingRegressor(1, max_depth=1, learning_rate=1, base_score=0, reg_alpha=alpha, **bounds).fit(
+        X, y
+    )
+    leaves, values = model.apply(X)[:, 0], model.predict(X)
+    found = sum(costs(y[leaves == leaf], values[leaves == leaf][:1])[0] for leaf in np.unique(leaves))
+    assert found == pytest.approx(least, abs=1e-3)

@@ -1,3 +1,4 @@
+import copy
 import errno
 import os
 import random
@@ -5,6 +6,7 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pytest
 from conftest import environment
 from tables import learner, mixed, same_trees
@@ -72,3 +74,15 @@ def test_other_data_parameters_or_files_are_refused(family, tmp_path):
         model.set_params(max_depth=2).fit(X, y, weights)
     with pytest.raises(ValueError, match="no checkpoint of"):
         model.set_params(checkpoint=tmp_path / "model").fit(X, y, weights)
+
+
+@pytest.mark.parametrize(
+    ("family", "parameters"),
+    [("RandomForest", {"oob_score": True}), ("GradientBoosting", {"early_stopping_rounds": 9, "learning_rate": 0.5})],
+)
+def test_a_finished_checkpoint_is_the_fitted_model(family, parameters, tmp_path):
+    model = learner(family, 2, n_estimators=60, checkpoint=tmp_path / "checkpoint", **parameters)
+    fitted = copy.copy(model.fit(*mixed()))
+    for found in fasttree.load(tmp_path / "checkpoint"), model.fit(*mixed()):
+        assert same_trees(found, fitted)
+        assert all(np.array_equal(found._model.records[name], x) for name, x in fitted._model.records.items())

@@ -18,4 +18,5 @@ def test_real_ranks(n_ranks, tmp_path):
     command = [mpiexec(), "-n", str(n_ranks), sys.executable, "-m", "mpi4py", ROOT / "tests/on_ranks.py", tmp_path]
     done = subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=900)
     expected = ["same as one process"] * 5 + ["early stopping", "local forests", "errors reach every rank"]
+    expected.append("resumes without a seed")
     assert done.stdout.splitlines() == expected, done.stderr[-4000:]

@@ -20,6 +20,7 @@ from ..kernels.parallel import Team, per_thread
 HISTOGRAM_BYTES = 1 << 28  # for nodes that wait; without room, both their children are summed from the rows
 # Nodes that are split together, and their histograms' size: more spread the cost of waking threads, fewer stay cached.
 BATCH_NODES, BATCH_BYTES = 8, 1 << 21
+LARGEST_PENALTY = 1e100  # in the histograms' units; it already outweighs any sum, and its square is finite
 WORK_PER_CALL = 400_000_000  # cells per thread between two returns to Python
 
 
@@ -102,13 +103,13 @@ class TreeGrower:
         widths = np.maximum.reduceat(self.n_bins[features], np.arange(0, len(features), LANES))
         return Groups(features, np.append(0, BIN * widths.cumsum()))
 
-    def objective(self, units: tuple[float, float]) -> Objective:
+    def objective(self, units: tuple[float, float], weight_unit: float) -> Objective:
         plan, (for_slope, for_curvature) = self.plan, units
         return Objective(
-            plan.reg_lambda / for_curvature,
-            plan.reg_alpha / for_slope,
-            plan.gamma / for_slope * (for_curvature / for_slope),
-            plan.min_child_weight / for_curvature,
+            min(plan.reg_lambda / weight_unit / for_curvature, LARGEST_PENALTY),
+            min(plan.reg_alpha / weight_unit / for_slope, LARGEST_PENALTY),
+            plan.gamma / weight_unit / for_slope * for_curvature / for_slope,
+            min(plan.min_child_weight / weight_unit / for_curvature, LARGEST_PENALTY),
             plan.max_delta_step * for_curvature / for_slope,
             not plan.reg_alpha and plan.max_delta_step == math.inf and not plan.directions.any(),
         )

@@ -17,11 +17,16 @@ from ..kernels.sapling import SET_WORDS
 from ..model.trees import Trees, empty_nodes
 from .boosted_tree import Boosting, TreeGrower
 from .growth import trimmed, with_room
-from .losses import Loss, weighted_quantile
+from .losses import Loss, weight_unit, weighted_quantile
 from .plans import Target
 
 UNIT_RANGE = 1e15  # derivatives are float32; a sum further than this from its unit gets a new one
 LARGEST_SUM = 1e250
+LEAST_UNIT_EXPONENT = -900  # Derivatives far below this power of two count as zero.
+# A tree whose values stay below this cannot overshoot a log loss by much, and is kept without a check.
+SAFE_VALUE = 0.5
+# If a round raises a classifier's loss, its values are clipped at each of these in turn, until it no longer does.
+CLIP_LIMITS = (16.0, 4.0, 1.0, 0.25, 0.05, 0.01)
 
 
 def _padded(array: Array) -> Array:
@@ -37,7 +42,8 @@ class Scores:
         """`raw` has the shape (rows, columns)."""
         self.loss, self.peers, self.raw, n_rows = loss, peers, _padded(raw.T), len(target.values)
         self.team = team if n_rows > losses.BLOCK else ALONE
-        weights = np.empty(0) if target.weights is None else _padded(target.weights)
+        self.weight_unit = weight_unit(target.weights, peers)
+        weights = np.empty(0) if target.weights is None else _padded(target.weights / self.weight_unit)
         pairs, sums = np.empty(2 * self.raw.shape[1], np.float32), np.zeros((-(-n_rows // losses.BLOCK), 3))
         self.rows = losses.Rows(n_rows, _padded(target.values), weights, pairs, sums)
         self.weight = float(peers.add(np.array([float(n_rows if target.weights is None else weights.sum())]))[0])
@@ -62,12 +68,11 @@ class Scores:
             losses.differentiate(self.team, self._terms(column), self.raw[column], self.rows, draw, self.units)
             loss, slopes, curvatures = self._sums()
             totals = slopes / self.units[0], curvatures / self.units[1]
-            if all(not total or 1 / UNIT_RANGE < total < UNIT_RANGE for total in totals):
+            units = _unit_for(slopes), _unit_for(curvatures)
+            if units == self.units or all(not total or 1 / UNIT_RANGE < total < UNIT_RANGE for total in totals):
                 self.ready = column, draw, totals
                 return loss
-            self.units = tuple(math.ldexp(1, max(-900, math.frexp(x)[1])) for x in (slopes, curvatures))  # type: ignore[assignment]
-            if 0 < min(slopes, curvatures) < 1e-280:
-                raise overflow_error(self.loss)
+            self.units = units
 
     def evaluate(self, draw: losses.Draw) -> float:
         """The mean loss at the present scores, NaN for the user's. Call it before each round, with its draw."""
@@ -86,6 +91,10 @@ class Scores:
         if self.ready[:2] != (column, draw):
             self._differentiate(column, draw)
         return self.ready[2]
+
+
+def _unit_for(total: float) -> float:
+    return math.ldexp(1, max(LEAST_UNIT_EXPONENT, math.frexp(total)[1]))
 
 
 def overflow_error(loss: Loss) -> ValueError:
@@ -114,12 +123,13 @@ class Rounds:
 
     def run_one(self) -> None:
         scores, grower, draw = self.scores, self.grower, self._draw()
+        risky = []
         for column, seed in enumerate(self.seeds[self.n_done]):
             totals = scores.prepare(column, draw)
             if self.units != scores.units:
                 self.units, self.objective, (slope, curvature) = (
                     scores.units,
-                    grower.objective(scores.units),
+                    grower.objective(scores.units, scores.weight_unit),
                     scores.units,
                 )
                 self.factors = np.array(
@@ -128,9 +138,27 @@ class Rounds:
             nodes = grower.grow(self.objective, totals, seed)
             if scores.loss.refits_leaves:
                 self._refit_leaves(nodes)
-            losses.add_leaves(scores.team, grower.tree.leaves, self._write(nodes), scores.raw[column])
+            values = self._write(nodes)
+            if scores.loss.can_overshoot and np.abs(values).max() > SAFE_VALUE:
+                risky.append((column, self.n_trees - 1, grower.tree.leaves.copy(), scores.raw[column].copy()))
+            losses.add_leaves(scores.team, grower.tree.leaves, values, scores.raw[column])
         self.n_done += 1
-        self.train_loss = scores.evaluate(self._draw())
+        before, self.train_loss = self.train_loss, scores.evaluate(self._draw())
+        if risky:
+            self._clip_until_below(before * (1 + 1e-9), risky)
+
+    def _clip_until_below(self, loss: float, risky: list[tuple[int, int, Array, Array]]) -> None:
+        """Where the hessians are tiny and nothing penalises the leaves, Newton's step can overshoot without limit."""
+        scores = self.scores
+        for limit in CLIP_LIMITS:
+            if self.train_loss <= loss:
+                return
+            for column, tree, leaves, earlier_scores in risky:
+                values = self.out.value[self.starts[tree, 0] : self.starts[tree + 1, 0], 0]
+                np.clip(values, -limit, limit, out=values)
+                scores.raw[column] = earlier_scores
+                losses.add_leaves(scores.team, leaves, values, scores.raw[column])
+            self.train_loss = scores.evaluate(self._draw())
 
     def _refit_leaves(self, nodes: Array) -> None:
         """A loss without curvature has its least at a quantile of the leaf's residuals."""
@@ -155,6 +183,8 @@ class Rounds:
             share_done = (self.n_trees + 1) / len(self.starts)
             self.out = with_room(self.out, self.starts[self.n_trees], np.array(needed), share_done)
         n_words = booster.write(nodes, tree.words, tree.bins.features, self.out, first, first_word, self.factors)
+        if self.scores.weight_unit != 1:
+            self.out.weight[first : needed[0]] *= self.scores.weight_unit
         self.n_trees += 1
         self.starts[self.n_trees] = needed[0], first_word + n_words
         return self.out.value[first : needed[0], 0]

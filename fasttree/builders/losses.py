@@ -32,6 +32,14 @@ def weighted_quantile(values: Array, weights: Array | None, level: float) -> flo
     )
 
 
+def weight_unit(weights: Array | None, peers: Peers) -> float:
+    """A power of two to divide the weights by, so that their products neither vanish nor overflow. Usually 1."""
+    if weights is None:
+        return 1.0
+    largest = max(peers.gather(float(weights.max(initial=0))))
+    return 1.0 if 1e-6 < largest < 1e6 else math.ldexp(1, math.frexp(largest)[1])
+
+
 @dataclass(frozen=True)
 class Loss:
     name: str
@@ -44,6 +52,11 @@ class Loss:
     def refits_leaves(self) -> bool:
         return isinstance(self.terms, losses.Quantile)
 
+    @property
+    def can_overshoot(self) -> bool:
+        """The log losses' hessians vanish for confident rows, and they have no `max_delta_step` by default."""
+        return self.name in ("logistic", "softmax")
+
     def check_targets(self, y: Array) -> None:
         is_outside = y <= 0 if self.name == "gamma" else y < 0
         if self.link == "exp" and is_outside.any():
@@ -53,7 +66,8 @@ class Loss:
 
     def start(self, target: Target, base_score: float | None, peers: Peers) -> Array:
         """The raw scores before the first tree."""
-        y, weights = target.values, np.ones(len(target.values)) if target.weights is None else target.weights
+        y = target.values
+        weights = np.ones(len(y)) if target.weights is None else target.weights / weight_unit(target.weights, peers)
         if self.link == "softmax":
             totals = peers.add(np.bincount(y, weights, target.n_classes).astype(np.float64))
             return (

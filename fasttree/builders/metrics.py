@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..data.peers import SOLO
-from ..data.schema import Schema
 from ..data.tables import ALL, MatrixTable
 from ..kernels.compiler import Array
 from ..kernels.losses import Draw
@@ -17,7 +17,7 @@ from ..model.fitted import Model, apply_link, pick_classes
 from ..model.predictor import Predictor
 from ..model.trees import Trees
 from .boosting import Scores
-from .losses import Loss, class_loss, value_loss
+from .losses import Loss, class_loss
 from .plans import Examples, Target
 
 
@@ -46,40 +46,55 @@ class Watch:
     """Held-out rows, their scores so far, and the metric after each round."""
 
     def __init__(self, held_out: Examples, start: Model, loss: Loss, metric: Any, n_jobs: int | None) -> None:
-        if held_out.target.values.min() < 0 < held_out.target.n_classes:
-            raise ValueError(f"y_val has a class that y lacks, first in row {held_out.target.values.argmin()}")
-        self.table, self.target, self.start, self.n_jobs = (
-            MatrixTable(held_out.table.cells(ALL)),
-            held_out.target,
-            start,
-            n_jobs,
-        )
-        if loss.function:  # its value is unknown, so the task's usual loss stands in
-            loss = (
-                class_loss("log_loss", self.target.n_classes)
-                if self.target.n_classes
-                else value_loss("squared_error", 0.5, 1, 1.5)
-            )
-        loss.check_targets(self.target.values)
-        self.loss, self.metric, self.raw = loss, metric, raw_scores(start, self.table, n_jobs)
+        y, weights, n_classes, _ = held_out.target
+        if y.min() < 0 < n_classes:
+            raise ValueError(f"y_val has a class that y lacks, first in row {y.argmin()}")
+        self.table = MatrixTable(held_out.table.cells(ALL))
+        self.weights = np.ones(len(y)) if weights is None else weights / weights.max()
+        self.target = Target(y.astype(np.uint16) if n_classes else y, weights, n_classes)
+        self.start, self.metric, self.n_jobs = start, metric, n_jobs
+        self.loss = class_loss("log_loss", n_classes) if loss.function and metric == "logloss" else loss
+        self.loss.check_targets(y)
+        assert start.base is not None
+        self.raw = np.tile(start.base, (len(y), 1))
+        self.custom_loss = 0.0  # the user's loss, less its value before the first tree
+        self.failure: Exception | None = None  # what the user's loss raised on these rows
 
-    def after(self, trees: Trees, schema: Schema) -> float:
-        Predictor(trees, schema).add_values(self.table, self.n_jobs, self.raw)
-        y, weights, n_classes, _ = self.target
+    def after(self, trees: Trees) -> float:
+        """Add a round's trees, and measure."""
+        before = self.raw.copy() if self.loss.function else self.raw
+        Predictor(trees, self.start.schema).add_values(self.table, self.n_jobs, self.raw)
+        y = self.target.values
         if self.metric in ("loss", "logloss"):
-            target = Target(y.astype(np.uint16) if n_classes else y, weights, n_classes)
-            return Scores(ALONE, self.loss, target, self.raw, SOLO).evaluate(Draw(1.0, np.uint64(0), 0))
+            if self.loss.function:
+                self.custom_loss += self._change_in_custom_loss(before)
+                return self.custom_loss
+            return Scores(ALONE, self.loss, self.target, self.raw, SOLO).evaluate(Draw(1.0, np.uint64(0), 0))
         outputs = apply_link(self.loss.link, self.raw.copy())
         if not callable(self.metric):
-            return float(METRICS[self.metric](outputs, y, np.ones(len(y)) if weights is None else weights))
-        value = float(
-            self.metric(
-                self.start.classes[y] if n_classes else y.copy(), outputs[:, -1] if outputs.shape[1] <= 2 else outputs
-            )
-        )
+            return float(METRICS[self.metric](outputs, y, self.weights))
+        truth = self.start.classes[y] if self.target.n_classes else y.copy()
+        value = float(self.metric(truth, outputs[:, -1] if outputs.shape[1] <= 2 else outputs))
         if value != value:
             raise ValueError("eval_metric returned NaN")
         return value
+
+    def _change_in_custom_loss(self, before: Array) -> float:
+        """The user gives only derivatives, so the gradient is integrated along the round's step (Gauss-Legendre).
+
+        NaN if the function cannot take these rows, as when it reads arrays that belong to the training rows.
+        """
+        if self.failure:
+            return math.nan
+        step, change = (self.raw - before).T, np.zeros(len(before))
+        try:
+            for point, mass in zip(*np.polynomial.legendre.leggauss(3), strict=True):
+                gradients, _ = self.loss.call(self.target.values, before.T + (point + 1) / 2 * step)
+                change += mass / 2 * (gradients * step).sum(axis=0)
+        except Exception as error:
+            self.failure = error
+            return math.nan
+        return float(np.average(change, weights=self.weights))
 
 
 def raw_scores(model: Model, table: Any, n_jobs: int | None) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
 from typing import Any, TypeAlias
 
@@ -34,8 +35,15 @@ def check_alike(peers: Peers, settings: dict[str, Any]) -> None:
 
 
 def _check_same_bins(X: Any, peers: Peers) -> None:
-    codes = X._codes if isinstance(X, BinnedDataset) else None
-    parts = codes and [X._schema.categories, codes.features.tolist(), codes.values.tolist(), codes.edges.tolist()]
+    codes = peers.together(lambda: X._verified_codes() if isinstance(X, BinnedDataset) else None)
+    parts = codes and [
+        X._schema.names,
+        X._schema.keys,
+        X._schema.categories,
+        codes.features.tolist(),
+        codes.values.tolist(),
+        codes.edges.tolist(),
+    ]
     if len(set(peers.gather(hashlib.sha256(repr(parts).encode()).digest()))) > 1:
         raise ValueError("if one rank passes a BinnedDataset, all must pass rows of the same one")
 
@@ -48,7 +56,7 @@ def _bin(estimator: Any, X: Any, schema: Schema | None, peers: Peers) -> tuple[S
         return X._schema, CodedTable(X._codes), X._codes
     if estimator.max_bins is None:
         raise ValueError("max_bins=None is not supported across ranks, which agree on at most 255 bins")
-    frames = peers.together(lambda: [] if is_empty(X) else [read_frame(X)])
+    frames = peers.together(lambda: [] if is_empty(X) else [read_frame(X, (schema and schema.names) or ())])
     own = peers.together(lambda: [Survey.of(frame, estimator.categorical_features) for frame in frames])
     surveys = peers.gather(own)
     sizes = [sum(survey.n_rows for survey in theirs) for theirs in surveys]
@@ -91,6 +99,10 @@ def read_shard(estimator: Any, shard: Shard, peers: Peers) -> Training:
     if not any(peers.gather(table.shape[0])):
         raise ValueError("X has no rows on any rank")
     target, classes, factors = _read_target(estimator, y, sample_weight, table.shape[0], peers)
+    estimator._check_storable(schema, classes)
+    if earlier:
+        still_empty = frozenset.intersection(*peers.gather(earlier.schema.after_training_on(table).empty))
+        schema = dataclasses.replace(earlier.schema, empty=still_empty)
     return Training(schema, classes, None, table, target, codes, factors, peers)
 
 

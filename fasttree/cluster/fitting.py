@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import hashlib
+import json
+import zlib
 from typing import Any
 
 import numpy as np
 
 from ..data.peers import SOLO
 from ..estimators.boosting import GradientBoosting
+from ..estimators.checkpoints import Checkpoint
 from ..estimators.forest import Forest
-from ..estimators.parameters import draw_seed
 from ..estimators.training import Training
+from ..model.file import pack_model
 from ..model.fitted import Model
 from ..model.trees import Trees
 from .agreement import Shard, check_alike, join_training, read_shard, share_validation
@@ -32,8 +36,30 @@ def _check(estimator: Any, has_validation: bool, local: bool) -> dict[str, Any]:
     for name in NEED_ALL_ROWS:
         if local and getattr(estimator, name, None):
             raise ValueError(f"{name} is not supported with local=True")
-    shared = {name: x for name, x in estimator._plain_parameters().items() if name not in ("n_jobs", "verbose")}
-    return {"the learner": type(estimator).__name__, "local": local, "warm": bool(estimator._earlier_model())} | shared
+    settings = {"the learner": type(estimator).__name__, "local": local}
+    settings["the model to continue"] = _describe_model(estimator._earlier_model())
+    for name, plain in estimator._plain_parameters().items():
+        if name not in ("n_jobs", "verbose"):
+            value = getattr(estimator, name)
+            settings[name] = _describe_function(value) if callable(value) else plain
+    return settings
+
+
+def _describe_function(function: Any) -> str:
+    """By name and instructions. What a function captures may rightly differ between ranks."""
+    function = getattr(function, "func", function)  # that of a `functools.partial`
+    instructions = getattr(getattr(function, "__code__", None), "co_code", b"")
+    return f"{getattr(function, '__qualname__', type(function).__name__)} (code {zlib.crc32(instructions):08x})"
+
+
+def _describe_model(model: Model | None) -> str | None:
+    if model is None:
+        return None
+    header, arrays = pack_model(model)
+    digest = hashlib.sha256(json.dumps(header).encode())
+    for array in arrays.values():
+        digest.update(array.tobytes())
+    return f"{len(model.trees)} trees (digest {digest.hexdigest()[:12]})"
 
 
 def _grow_locally(forest: Any, training: Training, seed: int) -> Model:
@@ -43,17 +69,22 @@ def _grow_locally(forest: Any, training: Training, seed: int) -> Model:
     n_trees = int(np.diff(np.round(forest.n_estimators * sizes / sizes[-1]))[peers.rank])
     forest.set_params(n_estimators=n_trees, random_state=seed * peers.size + peers.rank, verbose=0)
     alone = dataclasses.replace(training, peers=SOLO)
-    grown = peers.gather(peers.together(lambda: [forest._fit(alone)._model.trees] if n_trees else []))
+    grown = peers.gather(
+        peers.together(lambda: [forest._fit(alone, Checkpoint(forest))._model.trees] if n_trees else [])
+    )
     return Model(training.schema, Trees.join([trees for theirs in grown for trees in theirs]), training.classes)
 
 
 def fit_across(ranks: Ranks, estimator: Any, shard: Shard, validation: Shard, local: bool) -> Any:
     check_alike(ranks, ranks.together(lambda: _check(estimator, validation[0] is not None, local)))
-    seed, threads = ranks.gather(draw_seed(estimator.random_state))[0], ranks.fair_threads()
-    worker = copy.copy(estimator).set_params(n_jobs=estimator.n_jobs or threads, random_state=seed)
-    training = read_shard(worker, shard, ranks)
+    threads = ranks.fair_threads()
+    worker = copy.copy(estimator).set_params(n_jobs=estimator.n_jobs or threads)
+    training, checkpoint = read_shard(worker, shard, ranks), Checkpoint(estimator, ranks)
     if isinstance(worker, GradientBoosting):
-        model = worker._fit(*share_validation(training, validation, worker._held_out_share(), seed))._model
+        training, held_out = share_validation(training, validation, worker._held_out_share(), checkpoint.seed)
+        model = worker._fit(training, held_out, checkpoint)._model
+    elif local:
+        model = _grow_locally(worker, training, checkpoint.seed)
     else:
-        model = _grow_locally(worker, training, seed) if local else worker._fit(join_training(training))._model
+        model = worker._fit(join_training(training), checkpoint)._model
     return estimator._adopt(model)

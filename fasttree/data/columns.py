@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import decimal
+import math
 import numbers
 from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeAlias
@@ -12,10 +13,13 @@ import numpy as np
 
 from ..kernels.compiler import Array
 
+LARGEST_EXACT = 2**53  # float64 holds every whole number up to here
+
 
 class Numbers(NamedTuple):
     values: Array  # of any real dtype; NaN is a gap
     kind: str = "number"  # or "date" or "duration", both in seconds
+    exact: Labels | None = None  # the same column as labels, if float64 rounds some of them
 
 
 class Labels(NamedTuple):
@@ -68,6 +72,33 @@ def without_gap_labels(column: Labels) -> Labels:
     return Labels(codes, [label for label, known in zip(labels, is_known, strict=False) if known], column.is_declared)
 
 
+def merge_equal_labels(column: Labels) -> Labels:
+    """The same column with each label listed once."""
+    positions: dict[Any, int] = {}
+    codes = np.array([positions.setdefault(label, len(positions)) for label in column.labels] + [-1])
+    if len(positions) == len(column.labels):
+        return column
+    return Labels(codes[column.codes], list(positions), column.is_declared)
+
+
+def from_integers(values: Array, is_missing: Array, name: str) -> Numbers:
+    """Whole numbers, some of which are missing. `values` holds any number in those rows."""
+    if not is_missing.any():
+        return Numbers(values)
+    floats = np.where(is_missing, np.nan, values)
+    if not (np.abs(floats) >= LARGEST_EXACT).any():
+        return Numbers(floats)
+    known, codes = factorize(values[~is_missing], name), np.full(len(values), -1)
+    codes[~is_missing] = known.codes
+    return Numbers(floats, exact=Labels(codes, known.labels))
+
+
+def is_all_missing(column: Column) -> bool:
+    if isinstance(column, Labels):
+        return bool(column.codes[0] < 0 and column.codes.max() < 0)
+    return bool(np.isnan(column.values[0]) and np.isnan(column.values).all())
+
+
 def from_array(values: Array, name: str) -> Column:
     kind = values.dtype.kind
     if kind in "fiu":
@@ -108,7 +139,9 @@ def as_numbers(column: Labels) -> Numbers | None:
     kinds = {kind_of(label).replace("boolean", "number") for label in column.labels} or {"number"}
     if len(kinds) > 1 or kinds == {"text"}:
         return None
-    return Numbers(np.array([*map(_as_float, column.labels), np.nan])[column.codes], kinds.pop())
+    floats, kind = [*map(_as_float, column.labels)], kinds.pop()
+    is_rounded = kind == "number" and floats != column.labels
+    return Numbers(np.array([*floats, np.nan])[column.codes], kind, column if is_rounded else None)
 
 
 def settle(column: Labels) -> Column:
@@ -122,8 +155,17 @@ def as_labels(column: Column, name: str) -> Labels:
     """Numbers taken as category names. Whole ones become ints, so that 3.0 reads as 3."""
     if isinstance(column, Labels):
         return column
-    codes, labels, _ = factorize(column.values, name)
-    return Labels(codes, [int(x) if isinstance(x, float) and x.is_integer() else x for x in labels])
+    codes, labels, _ = column.exact or factorize(column.values, name)
+    return merge_equal_labels(Labels(codes, [*map(_plainest_number, labels)]))
+
+
+def _plainest_number(number: Any) -> Any:
+    """An int if it is whole, and a float if that is spelled with the same digits."""
+    if math.isfinite(number) and number == int(number):
+        return int(number)
+    if isinstance(number, decimal.Decimal) and decimal.Decimal(repr(float(number))) != number:
+        return number
+    return float(number)
 
 
 def first_row(column: Labels, kind: str) -> str | None:

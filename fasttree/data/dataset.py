@@ -12,6 +12,7 @@ from ..kernels.binning import MAX_BINS
 from ..kernels.compiler import Array
 from ..kernels.parallel import gather_team
 from . import binning
+from .bins_file import BinsFile
 from .frames import MAX_ROWS, Frame, read_frame
 from .parts import Parts, Survey, merge_surveys
 from .peers import SOLO
@@ -42,6 +43,9 @@ class BinnedDataset:
 
     Its own `max_bins` and `categorical_features` hold, not the estimator's. `max_bins=None` keeps every value.
     """
+
+    _file: BinsFile | None = None
+    _file_rows = range(0)  # those of the file that `_codes` is a view of
 
     def __init__(
         self, X: Any, *, max_bins: int | None = MAX_BINS, categorical_features: Any = "auto", n_jobs: int | None = None
@@ -95,10 +99,15 @@ class BinnedDataset:
             Parts(lambda: map(schema.encode, frames()), schema, 0, survey.n_rows, SOLO),
             (survey.n_rows, schema.n_features),
         )
-        out = np.empty(shape, np.uint8) if path is None else _new_file(path, shape)
+        file = None if path is None else BinsFile(path, shape)
+        out = np.empty(shape, np.uint8) if file is None else file.matrix
         try:
             with gather_team(n_jobs, out.size) as team:
-                return cls._of(schema, parts.bin(team, max_bins, out))
+                dataset = cls._of(schema, parts.bin(team, max_bins, out))
+            if file:
+                file.seal()
+                dataset._file, dataset._file_rows = file, range(len(out))
+            return dataset
         except BaseException:
             if path is not None:
                 os.unlink(path)
@@ -117,7 +126,21 @@ class BinnedDataset:
             rows = rows[0]
         if not isinstance(rows, slice) and (isinstance(rows, tuple) or np.ndim(rows) != 1):
             raise IndexError("a BinnedDataset is indexed by a slice, a list or a mask of rows")
-        return self._of(self._schema, self._codes.take(rows))
+        if self._file and not isinstance(rows, slice):
+            span = self._file_rows
+            self._file.verify(np.arange(span.start, span.stop, span.step)[rows])
+        part = self._of(self._schema, self._codes.take(rows))
+        if self._file and isinstance(rows, slice):
+            part._file, part._file_rows = self._file, self._file_rows[rows]
+        return part
+
+    def _verified_codes(self) -> binning.Codes:
+        if self._file:
+            self._file.verify(self._file_rows)
+        return self._codes
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_schema": self._schema, "_codes": self._verified_codes()}
 
     def __repr__(self) -> str:
         return f"<BinnedDataset of {self.shape[0]:,} rows and {self.shape[1]:,} columns>"
@@ -125,28 +148,16 @@ class BinnedDataset:
     def _table(self) -> Table:
         if not len(self):
             raise ValueError("X has no rows")
-        return CodedTable(self._codes)
+        return CodedTable(self._verified_codes())
 
 
 def is_empty(X: Any) -> bool:
     return X is None or (X.shape[0] if hasattr(X, "shape") else len(X)) == 0
 
 
-def _new_file(path: str | os.PathLike[str], shape: tuple[int, int]) -> Array:
-    """Its room is claimed now, because writing to a mapped file on a full disk kills the process."""
-    with open(path, "xb") as file:
-        try:
-            if hasattr(os, "posix_fallocate"):
-                os.posix_fallocate(file.fileno(), 0, shape[0] * shape[1])
-        except OSError:
-            os.unlink(path)
-            raise
-    return np.memmap(path, np.uint8, "r+", shape=shape)
-
-
 def encode_input(schema: Schema, X: Any, owner: str) -> Table:
     if not isinstance(X, BinnedDataset):
-        return schema.encode(read_frame(X), owner)
+        return schema.encode(read_frame(X, schema.names or ()), owner)
     if X._schema is not schema and not X._schema.is_like(schema):
         raise ValueError("this BinnedDataset has other columns or categories than X had in fit; pass the table itself")
     return X._table()

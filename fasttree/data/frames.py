@@ -2,30 +2,70 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections import Counter
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..kernels.compiler import Array
-from .columns import Column, Labels, Numbers, from_array, settle, without_gap_labels
+from .arrow import decoded, from_arrow
+from .columns import (
+    LARGEST_EXACT,
+    Column,
+    Labels,
+    Numbers,
+    from_array,
+    from_integers,
+    is_all_missing,
+    settle,
+    without_gap_labels,
+)
 
 MAX_ROWS = 2**31 - 1
+STORED_INDEX = re.compile(r"__index_level_\d+__")  # what Arrow calls an unnamed index of pandas
 
 
 class Frame(NamedTuple):
     """The input, before any schema applies: a real matrix, or else separate columns."""
 
     shape: tuple[int, int]
-    names: list[str] | None
+    names: list[str] | None  # if some column's name is text
     matrix: Any  # a NumPy array, a SciPy sparse one, or None
-    columns: list[Column]
+    columns: list[Column | Exception]  # A column that cannot be read raises when it is needed.
+    keys: list[str] | None = None  # names of other types, such as years, spelled as text
 
     def column(self, j: int) -> Column:
         if is_sparse(self.matrix):
             raise TypeError("a sparse X cannot hold categories; pass X.toarray(), or no categorical_features")
-        return self.columns[j] if self.matrix is None else Numbers(self.matrix[:, j])
+        column = self.columns[j] if self.matrix is None else Numbers(self.matrix[:, j])
+        if isinstance(column, Exception):
+            raise column
+        return column
+
+    def empty_columns(self) -> frozenset[int]:
+        """The columns that are missing in every row."""
+        if is_sparse(self.matrix):
+            return frozenset()
+        suspects = range(self.shape[1]) if self.matrix is None else np.flatnonzero(np.isnan(self.matrix[0])).tolist()
+        return frozenset(j for j in suspects if is_all_missing(self.column(j)))
+
+
+def spell_key(name: Any) -> str:
+    """A column's name as text, the same for NumPy's numbers as for Python's."""
+    if isinstance(name, tuple):
+        return f"({', '.join(map(spell_key, name))})"
+    return str(int(name) if isinstance(name, float) and name.is_integer() else name)
+
+
+def find_order(wanted: list[str] | None, found: list[str] | None) -> list[int] | None:
+    """Where each wanted name is, if the same names were found in another order."""
+    if not wanted or not found or wanted == found or set(wanted) != set(found):
+        return None
+    positions = {name: j for j, name in enumerate(found)}
+    return [positions[name] for name in wanted]
 
 
 def column_title(names: list[str] | None, j: int) -> str:
@@ -48,10 +88,12 @@ def _from_pandas(series: Any, name: str) -> Column:
         return without_gap_labels(Labels(series.array.codes, dtype.categories.tolist(), is_declared=True))
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return from_array(series.to_numpy(), name)
-    if dtype.kind in "fiu":
-        return Numbers(series.to_numpy(np.float64, na_value=np.nan))
     if hasattr(dtype, "pyarrow_dtype"):
-        return _from_arrow(sys.modules["pyarrow"].array(series), name)
+        return from_arrow(sys.modules["pyarrow"].array(series), name)
+    if dtype.kind in "iu":
+        return from_integers(series.to_numpy(f"{dtype.kind}8", na_value=0), series.isna().to_numpy(), name)
+    if dtype.kind == "f":
+        return Numbers(series.to_numpy(np.float64, na_value=np.nan))
     if dtype.kind == "M":
         return from_array(series.dt.tz_convert(None).to_numpy(), name)
     try:
@@ -72,20 +114,11 @@ def _from_polars(series: Any, name: str) -> Column:
         return Labels(codes, series.dtype.categories.to_list(), is_declared)
     if dtype.is_nested():
         raise ValueError(f"{name} has the nested type {dtype}; give each of its parts a column")
-    return from_array((series.cast(polars.Float64) if dtype == polars.Decimal else series).to_numpy(), name)
-
-
-def _from_arrow(array: Any, name: str) -> Column:
-    arrow = sys.modules["pyarrow"]
-    is_declared = arrow.types.is_dictionary(array.type)
-    if is_declared or array.type in (arrow.string(), arrow.large_string()):
-        array = array.combine_chunks() if isinstance(array, arrow.ChunkedArray) else array
-        array = array.dictionary_encode()
-        codes = array.indices.cast(arrow.int32()).fill_null(-1).to_numpy()
-        return without_gap_labels(Labels(codes, array.dictionary.to_pylist(), is_declared))
-    if arrow.types.is_nested(array.type):
-        raise ValueError(f"{name} has the nested type {array.type}; give each of its parts a column")
-    return from_array(array.to_numpy(zero_copy_only=False), name)
+    if dtype == polars.Decimal or str(dtype).endswith("Int128"):
+        return from_array(np.array(series.to_list(), object), name)
+    if dtype.is_integer() and series.null_count():
+        return from_integers(series.fill_null(0).to_numpy(), series.is_null().to_numpy(), name)
+    return from_array(series.to_numpy(), name)
 
 
 def read_column(values: Any, name: str) -> Column:
@@ -97,27 +130,39 @@ def read_column(values: Any, name: str) -> Column:
     if is_instance(values, "polars", "Series"):
         return _from_polars(values, name)
     if is_instance(values, "pyarrow", "Array", "ChunkedArray"):
-        return _from_arrow(values, name)
+        return from_arrow(values, name)
     array = as_array(values, name)
     if array.ndim != 1:
         raise ValueError(f"{name} must be one-dimensional, but has the shape {array.shape}")
     return from_array(array, name)
 
 
+def _may_be_rounded(array: Array) -> bool:
+    """Whether converting to this array may have rounded a whole number."""
+    return array.dtype.kind in "fiu" and bool(((array >= LARGEST_EXACT) | (array <= -LARGEST_EXACT)).any())
+
+
 def as_array(values: Any, name: str) -> Array:
     """`numpy.asarray`, except that masked cells become gaps and numbers beside text stay numbers."""
     if isinstance(values, np.ndarray) and hasattr(values, "mask"):
-        return np.where(values.mask, np.nan if values.dtype.kind in "fiub" else None, values.data)  # type: ignore
+        cells = np.asarray(values)
+        fits_floats = cells.dtype.kind in "fb" or (cells.dtype.kind in "iu" and not _may_be_rounded(cells))
+        return np.where(values.mask, np.nan if fits_floats else None, cells)  # type: ignore[arg-type]
+    if is_instance(values, "pyarrow", "Array", "ChunkedArray"):
+        values = decoded(values)
     try:
         array = np.asarray(values)
     except ValueError:
         raise ValueError(f"the rows of {name} differ in length") from None
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} must hold real numbers")
-    return np.array(values, object) if array.dtype.kind in "US" and isinstance(values, list | tuple) else array
+    is_changed = isinstance(values, list | tuple) and (
+        array.dtype.kind in "US" or (array.dtype.kind == "f" and _may_be_rounded(array))
+    )
+    return np.array(values, object) if is_changed else array
 
 
-def _named_columns(X: Any) -> list[tuple[Any, Any]] | None:
+def named_columns(X: Any) -> list[tuple[Any, Any]] | None:
     if is_instance(X, "pandas", "DataFrame"):
         return list(X.items())
     if is_instance(X, "polars", "DataFrame"):
@@ -143,18 +188,36 @@ def _check_shape(shape: tuple[int, ...]) -> None:
         raise ValueError(f"X has {shape[0]:,} rows, and the limit is {MAX_ROWS:,}")
 
 
-def read_frame(X: Any) -> Frame:
+def _try_column(values: Any, title: str) -> Column | Exception:
+    try:
+        return read_column(values, title)
+    except (ValueError, TypeError) as error:
+        return error
+
+
+def _from_named_columns(named: list[tuple[Any, Any]], n_rows: int) -> Frame:
+    _check_shape((n_rows, len(named)))
+    names = keys = None
+    if any(isinstance(name, str) for name, _ in named):
+        names = [str(name) for name, _ in named]
+        if len(set(names)) < len(names):
+            raise ValueError(f"X has several columns named {Counter(names).most_common(1)[0][0]!r}")
+    elif len({spell_key(name) for name, _ in named}) == len(named):
+        keys = [spell_key(name) for name, _ in named]
+    columns = [_try_column(values, column_title(names or keys, j)) for j, (_, values) in enumerate(named)]
+    return Frame((n_rows, len(named)), names, None, columns, keys)
+
+
+def read_frame(X: Any, needed: Collection[str] = ()) -> Frame:
+    """An unnamed pandas index that an Arrow table stores is left out, unless it is `needed`."""
     if type(X) in (np.ndarray, np.memmap) and X.dtype.kind in "fiu":
         _check_shape(X.shape)
         return Frame(X.shape, None, X, [])
-    named = _named_columns(X)
+    named = named_columns(X)
     if named is not None:
-        _check_shape((len(X), len(named)))
-        names = [str(name) for name, _ in named] if any(isinstance(name, str) for name, _ in named) else None
-        if names and len(set(names)) < len(names):
-            raise ValueError(f"X has several columns named {Counter(names).most_common(1)[0][0]!r}")
-        columns = [read_column(values, column_title(names, j)) for j, (_, values) in enumerate(named)]
-        return Frame((len(X), len(named)), names, None, columns)
+        is_arrow = is_instance(X, "pyarrow", "Table", "RecordBatch")
+        kept = [(name, x) for name, x in named if not (is_arrow and STORED_INDEX.fullmatch(name)) or name in needed]
+        return _from_named_columns(kept, len(X))
     if is_sparse(X):
         _check_shape(X.shape)
         as_array(np.zeros(0, X.dtype), "X")
@@ -163,4 +226,4 @@ def read_frame(X: Any) -> Frame:
     _check_shape(array.shape)
     if array.dtype.kind in "fiub":
         return Frame(array.shape, None, array.view(np.uint8) if array.dtype == bool else array, [])
-    return Frame(array.shape, None, None, [from_array(values, f"column {j}") for j, values in enumerate(array.T)])
+    return Frame(array.shape, None, None, [_try_column(values, f"column {j}") for j, values in enumerate(array.T)])

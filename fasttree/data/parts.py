@@ -13,8 +13,8 @@ import numpy as np
 from ..kernels.compiler import Array
 from ..kernels.parallel import Team
 from . import binning
-from .columns import Labels, Numbers, as_labels, in_order
-from .frames import Frame, column_title
+from .columns import Labels, as_labels, in_order, kind_of
+from .frames import Frame, column_title, find_order
 from .peers import Peers
 from .schema import Schema, arrange_categories, count_labels, learn_schema
 from .tables import MatrixTable, Table
@@ -22,50 +22,62 @@ from .tables import MatrixTable, Table
 
 @dataclass
 class Survey:
-    """What some rows show of the columns. A column of nothing but gaps has the kind None."""
+    """What some rows show of the columns."""
 
     n_rows: int
     names: list[str] | None
-    kinds: list[str | None]
+    keys: list[str] | None
+    kinds: list[str]
     counts: dict[int, Counter[Any]]
     declared: set[int]
+    empty: set[int]  # The kind of a column that is missing in every row gives way to that in other rows.
 
     @classmethod
     def of(cls, frame: Frame, categorical_features: Any) -> Survey:
         schema = learn_schema(frame, categorical_features, pools=True)
-        survey = cls(frame.shape[0], frame.names, list(schema.kinds), {}, set())
-        for j in range(schema.n_features) if frame.matrix is None else schema.categories:
+        survey = cls(frame.shape[0], frame.names, frame.keys, list(schema.kinds), {}, set(), set(schema.empty))
+        for j in schema.categories:
             column = frame.column(j)
-            if j in schema.categories:
-                survey.counts[j] = Counter(count_labels(as_labels(column, column_title(frame.names, j))))
-                survey.declared |= {j} if isinstance(column, Labels) and column.is_declared else set()
-            elif isinstance(column, Numbers) and np.isnan(column.values).all():
-                survey.kinds[j] = None
+            survey.counts[j] = Counter(count_labels(as_labels(column, column_title(frame.names, j))))
+            if isinstance(column, Labels) and column.is_declared:
+                survey.declared.add(j)
         return survey
 
     def absorb(self, other: Survey) -> Survey:
-        if (self.names, len(self.kinds)) != (other.names, len(other.kinds)):
+        order = find_order(self.names or self.keys, other.names or other.keys)
+        if not order and (self.names, len(self.kinds)) != (other.names, len(other.kinds)):
             found = [survey.names or f"{len(survey.kinds)} unnamed ones" for survey in (self, other)]
             raise ValueError(
                 f"the parts of X have different columns: {found[0]}, and from row {self.n_rows} {found[1]}"
             )
-        for j, (mine, theirs) in enumerate(zip(self.kinds, other.kinds, strict=True)):
-            if mine and theirs and mine != theirs:
-                raise ValueError(
-                    f"{column_title(self.names, j)} is of the kind {mine}, but from row {self.n_rows} {theirs}"
-                )
-            self.kinds[j] = mine or theirs
-        for j, counts in other.counts.items():
-            self.counts.setdefault(j, Counter()).update(counts)
-        self.n_rows, self.declared = self.n_rows + other.n_rows, self.declared | other.declared
+        for j, theirs in enumerate(order or range(len(self.kinds))):
+            if theirs not in other.empty:
+                self._take_kind(j, other.kinds[theirs], other.counts.get(theirs, Counter()))
+            if theirs in other.counts:
+                self.counts.setdefault(j, Counter()).update(other.counts[theirs])
+            if theirs in other.declared:
+                self.declared.add(j)
+        self.n_rows += other.n_rows
         return self
+
+    def _take_kind(self, j: int, kind: str, labels: Iterable[Any]) -> None:
+        title = column_title(self.names, j)
+        if j in self.empty:
+            self.empty.remove(j)
+            self.kinds[j] = kind
+        elif kind != self.kinds[j]:
+            raise ValueError(f"{title} is of the kind {self.kinds[j]}, but from row {self.n_rows} {kind}")
+        elif kind == "category" and {*map(kind_of, labels)}.isdisjoint(map(kind_of, self.counts[j])):
+            first, later = next(iter(self.counts[j])), next(iter(labels))
+            raise ValueError(f"{title} has categories such as {first!r}, but from row {self.n_rows} such as {later!r}")
 
     def schema(self) -> Schema:
         categories = {}
         for j, counts in sorted(self.counts.items()):
-            labels = list(counts) if j in self.declared else in_order(counts)
-            categories[j] = arrange_categories(labels, counts.copy, column_title(self.names, j), pools=True)
-        return Schema(self.names, [kind or "number" for kind in self.kinds], categories, pools=True)
+            if self.kinds[j] == "category":
+                labels = list(counts) if j in self.declared else in_order(counts)
+                categories[j] = arrange_categories(labels, counts.copy, column_title(self.names, j), pools=True)
+        return Schema(self.names, self.kinds, categories, True, self.keys, frozenset(self.empty))
 
 
 def merge_surveys(surveys: Iterable[Survey]) -> Survey:

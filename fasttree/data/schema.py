@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import numbers
 from collections.abc import Callable
@@ -12,8 +13,8 @@ import numpy as np
 
 from ..kernels.binning import MAX_BINS
 from ..kernels.compiler import Array
-from .columns import Column, Labels, as_labels, as_numbers, first_row, in_order, kind_of
-from .frames import Frame, column_title
+from .columns import Column, Labels, as_labels, as_numbers, first_row, in_order, is_all_missing, kind_of
+from .frames import Frame, column_title, find_order, spell_key
 from .tables import ColumnTable, MatrixTable, SparseTable, Table
 
 MAX_CATEGORIES = 65_535  # in exact mode; a binned fit takes any number, and pools the rare ones
@@ -26,6 +27,8 @@ class Schema:
     kinds: list[str]  # per column: "number", "date", "duration" or "category"
     categories: dict[int, list[Any]]  # per categorical column, its labels in the order of their codes
     pools: bool = False  # labels from the 255th on share the last code
+    keys: list[str] | None = None  # names that were not text, such as years
+    empty: frozenset[int] = frozenset()  # the columns that were missing in every training row
 
     @property
     def n_features(self) -> int:
@@ -48,7 +51,7 @@ class Schema:
 
     def is_like(self, other: Schema) -> bool:
         mine, theirs = ((s.names, s.kinds, s.categories, [*map(s.n_codes, s.categories)]) for s in (self, other))
-        return mine == theirs
+        return mine == theirs and not find_order(self.keys, other.keys)
 
     def n_codes(self, j: int) -> int:
         """How many codes a column has; 0 unless it is categorical."""
@@ -63,22 +66,31 @@ class Schema:
         order = self._match(frame, owner)
         if frame.matrix is not None and self.is_plain:
             return MatrixTable(frame.matrix) if isinstance(frame.matrix, np.ndarray) else SparseTable(frame.matrix)
-        encoded = [self._encode_column(j, frame.column(source)) for j, source in enumerate(order)]
+        encoded = []
+        for j, source in enumerate(order):
+            try:
+                encoded.append(self._encode_column(j, frame.column(source)))
+            except (ValueError, TypeError):
+                if j not in self.empty:  # No tree tests an empty column, so it may hold anything.
+                    raise
+                encoded.append((np.full(frame.shape[0], np.nan, np.float32), None))
         return ColumnTable([values for values, _ in encoded], [lookup for _, lookup in encoded])
 
+    def after_training_on(self, table: Table) -> Schema:
+        """The schema of a model that grows further on this table, whose values may fill an empty column."""
+        still_empty = frozenset(j for j in self.empty if np.isnan(table.column(j)).all())
+        return self if still_empty == self.empty else dataclasses.replace(self, empty=still_empty)
+
     def _match(self, frame: Frame, owner: str) -> list[int] | range:
+        if order := find_order(self.names or self.keys, frame.names or frame.keys):
+            return order
         if self.names and frame.names and self.names != frame.names:
-            positions, known = {name: j for j, name in enumerate(frame.names)}, set(self.names)
-            absent = [name for name in self.names if name not in positions]
+            given, known = set(frame.names), set(self.names)
+            absent = [name for name in self.names if name not in given]
             unknown = [name for name in frame.names if name not in known]
-            if absent or unknown:
-                faults = [
-                    f"{words}: {_list(names)}"
-                    for words, names in (("missing", absent), ("unseen in fit", unknown))
-                    if names
-                ]
-                raise ValueError(f"the columns of X differ from those in fit; {'; '.join(faults)}")
-            return [positions[name] for name in self.names]
+            lists = {"missing": absent, "unseen in fit": unknown}
+            faults = [f"{words}: {_list(names)}" for words, names in lists.items() if names]
+            raise ValueError(f"the columns of X differ from those in fit; {'; '.join(faults)}")
         if frame.shape[1] != self.n_features:
             raise ValueError(
                 f"X has {frame.shape[1]} features, but {owner} is expecting {self.n_features} features as input"
@@ -93,6 +105,8 @@ class Schema:
             if np.isnan(lookup).all():
                 _check_same_kinds(title, self.categories[j], column)
             return column.codes, lookup
+        if isinstance(column, Labels) and is_all_missing(column):
+            return np.full(len(column.codes), np.nan, np.float32), None
         found = as_numbers(column) if isinstance(column, Labels) else column
         if found is None:
             assert isinstance(column, Labels)
@@ -124,6 +138,8 @@ def find_column(names: list[str] | None, n_features: int, item: Any, parameter: 
         return names.index(item)
     if isinstance(item, numbers.Integral) and -n_features <= int(item) < n_features:
         return int(item) % n_features
+    if names and spell_key(item) in names:
+        return names.index(spell_key(item))
     raise ValueError(f"{parameter} names {item!r}, which is not among the {n_features} columns of X")
 
 
@@ -136,7 +152,7 @@ def _chosen_columns(frame: Frame, choice: Any) -> set[int]:
         if len(items) != n_features:
             raise ValueError(f"categorical_features is a mask of {len(items)} entries, but X has {n_features} columns")
         return {j for j, is_chosen in enumerate(items) if is_chosen}
-    return {find_column(frame.names, n_features, item, "categorical_features") for item in items}
+    return {find_column(frame.names or frame.keys, n_features, item, "categorical_features") for item in items}
 
 
 def count_labels(column: Labels) -> dict[Any, int]:
@@ -180,4 +196,4 @@ def learn_schema(frame: Frame, categorical_features: Any, pools: bool) -> Schema
             kinds[j], categories[j] = "category", _learn_categories(as_labels(column, title), title, pools)
         else:
             kinds[j] = column.kind
-    return Schema(frame.names, kinds, categories, pools)
+    return Schema(frame.names, kinds, categories, pools, frame.keys, frame.empty_columns())

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..kernels.compiler import Array
-from .columns import Labels, as_numbers, factorize, first_row, from_array, in_order, is_gap
-from .frames import as_array, is_instance, is_sparse
+from .columns import LARGEST_EXACT, Labels, as_numbers, factorize, first_row, from_array, in_order, is_gap, kind_of
+from .frames import as_array, is_sparse, named_columns
 
 MAX_CLASSES = 65_535
 MAX_TARGET = 1e100  # squares of sums of larger targets would overflow
@@ -42,8 +42,8 @@ def read_vector(values: Any, n_rows: int | None, name: str) -> Array:
 
 def split_outputs(y: Any) -> list[Any]:
     """A target's columns, or just the target if it has one."""
-    if is_instance(y, "pandas", "DataFrame") and y.shape[1] > 1:
-        return [column for _, column in y.items()]
+    if len(named := named_columns(y) or []) > 1:
+        return [column for _, column in named]
     if y is None or is_sparse(y) or getattr(y, "ndim", 2) == 1:
         return [y]
     array = as_array(y, "y")
@@ -130,8 +130,16 @@ def match_classes(y: Any, n_rows: int, classes: Array, name: str) -> Array:
 
 
 def unite_classes(lists: list[Array]) -> Array:
-    if len({classes.dtype.kind in "biuf" for classes in lists if classes.dtype != object}) > 1:
-        raise ValueError("the classes are numbers in some parts and text in others")
+    """The classes of several parts, which must agree on their type."""
+    types = [{(kind_of(label), isinstance(label, bytes)) for label in classes.tolist()} for classes in lists]
+    for classes, own in zip(lists, types, strict=True):
+        if own.isdisjoint(types[0]):
+            first, later = lists[0].tolist()[0], classes.tolist()[0]
+            raise ValueError(f"the classes are of different types: {first!r} in one part and {later!r} in another")
+    if np.result_type(*lists).kind == "f" and any(classes.dtype.kind in "iu" for classes in lists):
+        whole = [int(label) for classes in lists for label in classes.tolist()]
+        if max(map(abs, whole)) >= LARGEST_EXACT:
+            return read_classes(np.array(whole, object), None)[0]
     return read_classes(np.concatenate(lists), None)[0]
 
 

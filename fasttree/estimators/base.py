@@ -6,13 +6,14 @@ import dataclasses
 import functools
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
 
 from ..data.dataset import encode_input
-from ..data.frames import Frame
+from ..data.frames import Frame, column_title
+from ..data.schema import Schema
 from ..data.tables import Table
 from ..data.targets import scikit_learn_class
 from ..kernels.compiler import Array
@@ -20,7 +21,7 @@ from ..model import attribution
 from ..model.archive import PathLike, write_archive
 from ..model.file import pack_model, require
 from ..model.fitted import Model
-from ..model.plain import to_plain
+from ..model.plain import check_storable, to_plain
 from .parameters import Allowed, check_parameter
 
 Class = TypeVar("Class", bound=type)
@@ -225,8 +226,8 @@ class Estimator:
     def _write(self, path: PathLike, model: Model) -> None:
         header, arrays = pack_model(model)
         self._check_parameters()
-        parameters = self._plain_parameters()
-        owner = next(cls for cls in type(self).__mro__ if cls.__module__.startswith(f"{__package__}."))
+        owner: Any = next(cls for cls in type(self).__mro__ if cls.__module__.startswith(f"{__package__}."))
+        parameters = {name: x for name, x in self._plain_parameters().items() if name in owner._defaults()}
         write_archive(path, {"estimator": owner.__name__, "parameters": parameters} | header, arrays)
 
     def _plain_parameters(self) -> dict[str, Any]:
@@ -236,6 +237,16 @@ class Estimator:
             name: self._defaults()[name] if isinstance(x, unstorable) else x for name, x in self.get_params().items()
         }  # type: ignore[arg-type]
         return {name: to_plain(_storable(value)) for name, value in values.items()}
+
+    def _check_storable(self, schema: Schema, classes: Any) -> None:
+        """Refuse, before the fit, what `save` could not write or `load` could not read."""
+        for j, labels in schema.categories.items():
+            check_storable(labels, f"the categories of {column_title(schema.names, j)}")
+        for labels in classes if isinstance(classes, list) else [] if classes is None else [classes]:
+            check_storable(labels, "the classes of y")
+        for name in "categorical_features", "class_weight", "interaction_cst", "monotonic_cst":
+            if not isinstance(value := getattr(self, name, None), str | None):
+                check_storable([_storable(value)], name)
 
     def _check_loaded(self, model: Model) -> None:
         """Refuse a model that is sound by itself, but that this learner cannot have made."""
@@ -258,7 +269,12 @@ def fitted_model(estimator: Any) -> Model:
 def _storable(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    return list(value) if hasattr(value, "__iter__") and not isinstance(value, str | dict | tuple) else value
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
+        items = [*map(_storable, value)]
+        return tuple(items) if isinstance(value, tuple) else items
+    return value
 
 
 class Results(dict[str, Any]):

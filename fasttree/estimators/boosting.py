@@ -26,14 +26,13 @@ from ..model.trees import Trees, empty_nodes
 from .base import as_shares, recorded, with_parameters
 from .checkpoints import Checkpoint
 from .ensemble import Ensemble
-from .parameters import FUNCTION, LARGEST, Allowed, draw_seed, one_of, read_directions, spread_seed
+from .parameters import FUNCTION, LARGEST, Allowed, one_of, read_directions, spread_seed
 from .progress import Progress
 from .tasks import Classifier, Regressor, label_outputs
 from .training import Training, read_training
 from .tree import DecisionTreeRegressor
 
 USUAL_VALIDATION_FRACTION = 0.1
-HISTORIES = ("train_loss", "validation_loss")
 NO_TREES = Trees(empty_nodes(0, 1, 0), np.zeros((1, 2), np.int64))
 
 
@@ -79,7 +78,10 @@ class GradientBoosting(Ensemble):
     ) -> Self:
         earlier = self._earlier_model()
         training = read_training(self, X, y, sample_weight, earlier.schema if earlier else None)
-        return self._fit(training, training.read_validation(X_val, y_val, sample_weight_val))
+        held_out, checkpoint = training.read_validation(X_val, y_val, sample_weight_val), Checkpoint(self)
+        if held_out is None and (share := self._held_out_share()):
+            training, held_out = training.hold_out(share, checkpoint.seed)
+        return self._fit(training, held_out, checkpoint)
 
     def _loss(self, n_classes: int) -> Loss:
         raise NotImplementedError
@@ -87,13 +89,10 @@ class GradientBoosting(Ensemble):
     def _held_out_share(self) -> float | None:
         return self.validation_fraction or (USUAL_VALIDATION_FRACTION if self.early_stopping_rounds else None)
 
-    def _fit(self, training: Training, held_out: Examples | None = None) -> Self:
-        loss, peers, checkpoint = self._loss(training.target.n_classes), training.peers, Checkpoint(self, training)
+    def _fit(self, training: Training, held_out: Examples | None, checkpoint: Checkpoint) -> Self:
+        loss, peers = self._loss(training.target.n_classes), training.peers
         plan, earlier = self._plan(training.schema, loss), self._earlier_model()
         peers.together(lambda: loss.check_targets(training.whole_target.values))
-        seed = checkpoint.seed(int(earlier.records["seed"]) if earlier else draw_seed(self.random_state))
-        if held_out is None and (share := self._held_out_share()):
-            training, held_out = training.hold_out(share, seed)
         if earlier:
             self._check_continuation(earlier, training, len(earlier.trees) // earlier.width)
             if earlier.link != loss.link:
@@ -104,52 +103,75 @@ class GradientBoosting(Ensemble):
         if start is None:
             base = loss.start(training.target, self.base_score, peers)
             start = Model(training.schema, NO_TREES, training.classes, {}, base, loss.link)
+        start = dataclasses.replace(start, schema=training.schema)
         with gather_team(self.n_jobs, training.n_cells * self.n_estimators) as team:
             codes = training.codes(team)
             checkpoint.check_data(training, codes, held_out)
+            if finished := checkpoint.finished_model():
+                return self._adopt(finished)
             scores = Scores(team, loss, training.target, raw_scores(start, training.table, self.n_jobs), peers)
-            seeds = spread_seed(seed, (self.n_estimators + 1) * start.width).reshape(-1, start.width)
+            seeds = spread_seed(checkpoint.seed, (self.n_estimators + 1) * start.width).reshape(-1, start.width)
             rounds = Rounds(team, codes.as_bins(team), scores, plan, seeds, len(start.trees) // start.width)
             watch = peers.together(lambda: held_out and Watch(held_out, start, loss, self.eval_metric, self.n_jobs))
             model = self._boost(start, rounds, watch, checkpoint)
-        return self._adopt(self._best_part(model, {"seed": seed, "has_gaps": training.has_gaps}))
+        model = self._best_part(model, {"seed": checkpoint.seed, "has_gaps": training.has_gaps})
+        checkpoint.finish(model)
+        return self._adopt(model)
+
+    def _first_seed(self) -> int:
+        earlier = self._earlier_model()
+        return int(earlier.records["seed"]) if earlier else super()._first_seed()
 
     def _boost(self, start: Model, rounds: Rounds, watch: Watch | None, checkpoint: Checkpoint) -> Model:
-        names, peers = HISTORIES[: 1 + (watch is not None)], rounds.scores.peers
-        histories = {name: [*start.records.get(name, [math.nan] * rounds.n_done)][: rounds.n_done] for name in names}
+        peers, width = rounds.scores.peers, start.width
+        histories = {"train_loss": [*start.records.get("train_loss", ())][: rounds.n_done]}
+
+        def validate(trees: Trees) -> None:
+            assert watch is not None
+            histories["validation_loss"].append(peers.together(functools.partial(watch.after, trees)))
+            if watch.failure and self.early_stopping_rounds:
+                raise ValueError(
+                    f"the loss function fails on the validation rows ({watch.failure}); stop on an eval_metric"
+                ) from watch.failure
 
         def model_with(trees: Trees) -> Model:
-            records = {name: np.array(history, np.float64) for name, history in histories.items()} | checkpoint.stamp
+            records = {name: np.array(history, np.float64) for name, history in histories.items()}
             return dataclasses.replace(start, trees=Trees.join([start.trees, trees]), records=records)
 
         def is_over() -> bool:
-            waited = rounds.n_done - 1 - self._best_round(histories["validation_loss"]) if watch else 0
-            return rounds.n_done >= self.n_estimators or waited >= (self.early_stopping_rounds or math.inf)
+            if watch and self.early_stopping_rounds:
+                waited = rounds.n_done - 1 - self._best_round(histories["validation_loss"])
+                if waited >= self.early_stopping_rounds:
+                    return True
+            return rounds.n_done >= self.n_estimators
 
+        if watch:  # Earlier rounds are measured again, since the rows or the metric may have changed.
+            histories["validation_loss"] = []
+            for first in range(0, len(start.trees), width):
+                validate(start.trees.slice(first, first + width))
         with Progress(self.verbose * (peers.rank == 0), self.n_estimators, "round", rounds.n_done) as progress:
             while not is_over():
                 rounds.run_one()
                 histories["train_loss"].append(rounds.train_loss)
                 if watch:
-                    newest = rounds.look(rounds.n_trees - start.width)
-                    histories["validation_loss"].append(
-                        peers.together(functools.partial(watch.after, newest, start.schema))
-                    )
+                    validate(rounds.look(rounds.n_trees - width))
                 if self.verbose:
                     progress.advance(
                         1, ", ".join(f"{name.replace('_', ' ')} {x[-1]:.5g}" for name, x in histories.items())
                     )
-                if self.checkpoint is not None:
-                    checkpoint.offer(lambda: model_with(rounds.look()), is_over())
+                checkpoint.offer(lambda: model_with(rounds.look()))
         return model_with(rounds.finish())
 
     def _best_round(self, history: Any) -> int:
-        values = np.array(history) * (-1 if self.eval_metric == "auc" else 1)
-        return len(values) - 1 if np.isnan(values).all() else int(np.nanargmin(values))
+        """Early stopping keeps all rounds of a model that is continued, so it chooses from their last on."""
+        earlier = self._earlier_model()
+        first = len(earlier.trees) // earlier.width - 1 if earlier and self.early_stopping_rounds else 0
+        values = np.array(history[first:]) * (-1 if self.eval_metric == "auc" else 1)
+        return first + (len(values) - 1 if np.isnan(values).all() else int(np.nanargmin(values)))
 
     def _best_part(self, model: Model, records: dict[str, Any]) -> Model:
         """With early stopping, the rounds after the best are dropped."""
-        records, trees = records | {name: x for name, x in model.records.items() if name in HISTORIES}, model.trees
+        records, trees = records | model.records, model.trees
         if "validation_loss" in records:
             best = self._best_round(records["validation_loss"])
             records |= {"best_iteration": best, "best_score": float(records["validation_loss"][best])}
@@ -231,7 +253,12 @@ def _read_interactions(choice: Any, schema: Schema) -> Array:
     """(sets, features). Columns that no set names form one more."""
     sets = np.zeros((0 if choice is None else len(choice) + 1, schema.n_features), bool)
     for members, columns in zip(sets, () if choice is None else choice, strict=False):
-        members[[find_column(schema.names, schema.n_features, column, "interaction_cst") for column in columns]] = True
+        members[
+            [
+                find_column(schema.names or schema.keys, schema.n_features, column, "interaction_cst")
+                for column in columns
+            ]
+        ] = True
     sets[-1:] = ~sets.any(axis=0)
     return sets
 
@@ -255,14 +282,18 @@ class GradientBoostingClassifier(Classifier, GradientBoosting):
         return raw if self._model.link == "softmax" else np.column_stack([np.zeros(len(raw)), raw])
 
     def decision_function(self, X: Any) -> Array:
-        """The raw scores, before the link: one per row, or under softmax one per row and class."""
-        return label_outputs(self._model.raw_outputs(self._encode(X), self._n_jobs()), None)
+        """The raw scores, before the link. For two classes, the log odds; for more, a score per row and class."""
+        return _as_decisions(self._model.raw_outputs(self._encode(X), self._n_jobs()))
 
     def staged_predict_proba(self, X: Any) -> Iterator[Array]:
         return (apply_link(self._model.link, raw) for raw in self._staged_scores(X))
 
     def staged_decision_function(self, X: Any) -> Iterator[Array]:
-        return (label_outputs(raw, None) for raw in self._staged_scores(X))
+        return map(_as_decisions, self._staged_scores(X))
+
+
+def _as_decisions(raw: Array) -> Array:
+    return raw[:, 1] - raw[:, 0] if raw.shape[1] == 2 else label_outputs(raw, None)
 
 
 @with_parameters

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..builders.plans import Examples
 from ..data.binning import Codes
+from ..data.peers import SOLO, Peers
 from ..data.tables import ALL
 from ..model.archive import remove_drafts
 from ..model.file import pack_schema
@@ -37,12 +38,18 @@ def _fingerprint(training: Training, codes: Codes, held_out: Examples | None) ->
 
 
 class Checkpoint:
-    """A checkpoint is an ordinary model file that also records the fit's seed and a fingerprint of its data."""
+    """A checkpoint is an ordinary model file that also records the fit's seed and a fingerprint of its data.
 
-    def __init__(self, estimator: Any, training: Training) -> None:
-        self.estimator, self.path, self.peers = estimator, estimator.checkpoint, training.peers
-        self.due, self.stamp = 0.0, {}  # type: float, dict[str, Any]
-        self.saved: Model | None = self.peers.together(self._open) if self.path is not None else None
+    Only the first process reads and writes it. `saved` is the model that it held, and `seed` that of the fit.
+    """
+
+    def __init__(self, estimator: Any, peers: Peers = SOLO) -> None:
+        self.estimator, self.path, self.peers = estimator, estimator.checkpoint, peers
+        self.due, self.fingerprint = 0.0, ""
+        self.saved: Model | None = None
+        if self.path is not None:
+            self.saved = peers.gather(peers.together(lambda: self._open() if peers.rank == 0 else None))[0]
+        self.seed = int(self.saved.records["seed"]) if self.saved else peers.gather(estimator._first_seed())[0]
 
     def _open(self) -> Model | None:
         from .loading import load
@@ -50,36 +57,52 @@ class Checkpoint:
         remove_drafts(self.path)
         if not os.path.lexists(self.path):
             return None
-        earlier = load(self.path)
-        if not isinstance(self.estimator, type(earlier)) or "fingerprint" not in earlier._model.records:
+        saved = load(self.path)
+        if not isinstance(self.estimator, type(saved)) or "fingerprint" not in saved._model.records:
             raise self._refusal(f"it is no checkpoint of a {type(self.estimator).__name__}")
-        before, now = earlier._plain_parameters(), self.estimator._plain_parameters()
+        before, now = saved._plain_parameters(), self.estimator._plain_parameters()
+        if now["random_state"] is None:  # The fit takes the checkpoint's seed, however that was chosen.
+            del before["random_state"]
         for name in before:
             if name not in IRRELEVANT and before[name] != now[name]:
-                raise self._refusal(f"it was made with {name}={getattr(earlier, name)!r}")
-        return earlier._model
+                raise self._refusal(f"it was made with {name}={getattr(saved, name)!r}")
+        if earlier := self.estimator._earlier_model():
+            values = earlier.trees.nodes.value
+            if not np.array_equal(saved._model.trees.nodes.value[: len(values)], values):
+                raise self._refusal("it does not start with the trees of the model that warm_start continues")
+        return saved._model
 
     def _refusal(self, reason: str) -> ValueError:
         return ValueError(
             f"cannot resume from {os.fspath(self.path)}: {reason}. Delete it, or choose another checkpoint."
         )
 
-    def seed(self, drawn: int) -> int:
-        """The interrupted fit's seed, if there was one."""
-        self.stamp["seed"] = int(self.saved.records["seed"]) if self.saved else self.peers.gather(drawn)[0]
-        return self.stamp["seed"]
-
     def check_data(self, training: Training, codes: Codes, held_out: Examples | None = None) -> None:
         if self.path is not None:
-            self.stamp["fingerprint"] = _fingerprint(training, codes, held_out)
-            if self.saved and self.saved.records["fingerprint"] != self.stamp["fingerprint"]:
+            self.fingerprint = _fingerprint(training, codes, held_out)
+            if self.saved and self.saved.records["fingerprint"] != self.fingerprint:
                 raise self._refusal("it was made from other data")
 
-    def offer(self, snapshot: Callable[[], Model], is_last: bool) -> None:
+    def finished_model(self) -> Model | None:
+        """The saved model, if its fit ran to the end."""
+        if not (self.saved and self.saved.records.get("is_finished")):
+            return None
+        records = {name: x for name, x in self.saved.records.items() if name not in ("fingerprint", "is_finished")}
+        return dataclasses.replace(self.saved, records=records)
+
+    def offer(self, snapshot: Callable[[], Model]) -> None:
         """Save the model so far, if it is time to."""
-        if self.path is None or not self.peers.gather(is_last or time.monotonic() >= self.due)[0]:
-            return
-        started, model = time.monotonic(), snapshot()
-        model = dataclasses.replace(model, records=model.records | self.stamp)
+        if self.path is not None and self.peers.gather(time.monotonic() >= self.due)[0]:
+            started = time.monotonic()
+            self._save(snapshot(), is_finished=False)
+            self.due = time.monotonic() + max(LEAST_INTERVAL, (time.monotonic() - started) / MOST_SAVING)
+
+    def finish(self, model: Model) -> None:
+        """Save the fitted model itself."""
+        if self.path is not None:
+            self._save(model, is_finished=True)
+
+    def _save(self, model: Model, is_finished: bool) -> None:
+        stamp = {"seed": self.seed, "fingerprint": self.fingerprint, "is_finished": is_finished}
+        model = dataclasses.replace(model, records=model.records | stamp)
         self.peers.together(lambda: self.estimator._write(self.path, model) if self.peers.rank == 0 else None)
-        self.due = time.monotonic() + max(LEAST_INTERVAL, (time.monotonic() - started) / MOST_SAVING)

@@ -9,6 +9,7 @@ from typing import Any
 from ..kernels.compiler import Array
 from ..model.fitted import Model
 from .base import Estimator, with_parameters
+from .parameters import draw_seed
 from .training import Training
 
 
@@ -21,6 +22,10 @@ class Ensemble(Estimator):
 
     def _earlier_model(self) -> Model | None:
         return self._model if self.warm_start and self.__sklearn_is_fitted__() else None
+
+    def _first_seed(self) -> int:
+        """The seed of a fit that resumes from no checkpoint."""
+        return draw_seed(vars(self)["random_state"])
 
     def _check_continuation(self, earlier: Model, training: Training, n_fitted: int) -> None:
         if self.n_estimators < n_fitted:

@@ -48,11 +48,12 @@ class Forest(CartGrowth, Ensemble):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         earlier = self._earlier_model()
-        return self._fit(read_training(self, X, y, sample_weight, earlier.schema if earlier else None))
+        training = read_training(self, X, y, sample_weight, earlier.schema if earlier else None)
+        return self._fit(training, Checkpoint(self))
 
-    def _fit(self, training: Training) -> Self:
-        earlier, checkpoint = self._earlier_model(), Checkpoint(self, training)
-        seeds = spread_seed(checkpoint.seed(draw_seed(self.random_state)), self.n_estimators)
+    def _fit(self, training: Training, checkpoint: Checkpoint) -> Self:
+        earlier = self._earlier_model()
+        seeds = spread_seed(checkpoint.seed, self.n_estimators)
         bags = Bags(seeds, self._count_draws(training.n_rows), training.whole.shape[0], training.kept)
         records = {name: value for name, value in bags._asdict().items() if value is not None}
         if earlier:
@@ -70,6 +71,7 @@ class Forest(CartGrowth, Ensemble):
         records |= self._test_out_of_bag(model, training, bags) if self.oob_score else {}
         if getattr(self, "keep_samples", False):
             records |= leaf_quantiles.keep_samples(model, training.table, *training.target[:2], self.n_jobs)
+        checkpoint.finish(model)
         return self._adopt(model)
 
     def _count_draws(self, n_rows: int) -> int:
@@ -94,7 +96,7 @@ class Forest(CartGrowth, Ensemble):
         def report(count: int, grown: Callable[[], Trees]) -> None:
             progress.advance(count)
             if peers.size == 1:
-                checkpoint.offer(lambda: model_with([self._pruned(grown())]), False)
+                checkpoint.offer(lambda: model_with([self._pruned(grown())]))
 
         with (
             gather_team(self.n_jobs, training.n_cells * (len(bags.seeds) - n_done)) as team,
@@ -118,7 +120,7 @@ class Forest(CartGrowth, Ensemble):
                 parts += [
                     trees for theirs in peers.gather(peers.together(functools.partial(grow, own))) for trees in theirs
                 ]
-                checkpoint.offer(lambda: model_with([]), first + stride >= len(bags.seeds))
+                checkpoint.offer(lambda: model_with([]))
         return Trees.join(parts)
 
     def _pruned(self, trees: Trees) -> Trees:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
@@ -42,5 +43,6 @@ def merge(forests: Iterable[Any]) -> Any:
         classes = unite_classes([model.classes for model in models])
         trees = [_with_classes(model, classes) for model in models]
     records = {"has_gaps": np.any([model.has_gaps for model in models], axis=0)}
-    model = Model(models[0].schema, Trees.join(trees), classes, records)
+    empty = frozenset.intersection(*(model.schema.empty for model in models))
+    model = Model(dataclasses.replace(models[0].schema, empty=empty), Trees.join(trees), classes, records)
     return copy.copy(forests[0]).set_params(n_estimators=len(model.trees))._adopt(model)

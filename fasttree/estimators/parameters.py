@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,7 +68,7 @@ _WEIGHTS = Allowed(
 )
 _COLUMNS = Allowed(
     "a list of column names, indices or booleans",
-    lambda value: isinstance(value, Iterable) and not isinstance(value, str),
+    lambda value: isinstance(value, Iterable) and not isinstance(value, str | Iterator),
 )
 _GENERATOR = Allowed("a NumPy generator", lambda value: isinstance(value, np.random.Generator | np.random.RandomState))
 
@@ -175,7 +175,7 @@ def read_directions(monotonic_cst: Any, schema: Schema) -> Array | None:
     directions = np.zeros(schema.n_features)
     if isinstance(monotonic_cst, Mapping):
         for column, direction in monotonic_cst.items():
-            directions[find_column(schema.names, schema.n_features, column, "monotonic_cst")] = direction
+            directions[find_column(schema.names or schema.keys, schema.n_features, column, "monotonic_cst")] = direction
     elif len(monotonic_cst) == schema.n_features:
         directions[:] = monotonic_cst
     else:
@@ -187,10 +187,10 @@ def read_directions(monotonic_cst: Any, schema: Schema) -> Array | None:
 
 
 def draw_seed(random_state: Any) -> int:
-    """One number that all of a fit's randomness follows from. NumPy's global generator is left alone."""
+    """One number that all of a fit's randomness follows from. None draws it from NumPy's global generator."""
     if is_whole(random_state):
         return int(random_state)
-    return int.from_bytes((random_state or np.random.default_rng()).bytes(8), "little")
+    return int.from_bytes((random_state or np.random).bytes(8), "little")
 
 
 def spread_seed(seed: int, n: int) -> Any:

@@ -97,17 +97,23 @@ class Training:
 def read_training(estimator: Any, X: Any, y: Any, sample_weight: Any, schema: Schema | None = None) -> Training:
     """Check the parameters and the input. A given `schema` is kept, as when a model grows further."""
     estimator._check_parameters()
+    owner = type(estimator).__name__
     if isinstance(X, BinnedDataset):
-        table = encode_input(schema or X._schema, X, type(estimator).__name__)
+        table = encode_input(schema or X._schema, X, owner)
         target, classes, factors = estimator._read_target(y, sample_weight, len(X))
-        return Training(X._schema, classes, None, table, target, X._codes, factors)
-    frame, max_bins = read_frame(X), getattr(estimator, "max_bins", None)
+        estimator._check_storable(X._schema, classes)
+        schema = schema.after_training_on(table) if schema else X._schema
+        return Training(schema, classes, None, table, target, X._codes, factors)
+    frame, max_bins = read_frame(X, (schema and schema.names) or ()), getattr(estimator, "max_bins", None)
     target, classes, factors = estimator._read_target(y, sample_weight, frame.shape[0])
     if max_bins == "auto":
         n_rows = frame.shape[0] if target.weights is None else np.count_nonzero(target.weights)
         max_bins = None if n_rows <= EXACT_ROWS else MAX_BINS
     if schema is None:
         schema = learn_schema(frame, estimator._categorical_features(frame), pools=max_bins is not None)
-    elif schema.pools != (max_bins is not None):
+        estimator._check_storable(schema, classes)
+        return Training(schema, classes, max_bins, schema.encode(frame, owner), target, None, factors)
+    if schema.pools != (max_bins is not None):
         raise ValueError("with warm_start, max_bins cannot change between exact and binned splitting")
-    return Training(schema, classes, max_bins, schema.encode(frame, type(estimator).__name__), target, None, factors)
+    table = schema.encode(frame, owner)
+    return Training(schema.after_training_on(table), classes, max_bins, table, target, None, factors)

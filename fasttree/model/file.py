@@ -29,23 +29,31 @@ def pack_schema(schema: Schema) -> dict[str, Any]:
     return {"names": schema.names, "kinds": schema.kinds, "categories": categories, "pools": schema.pools}
 
 
+def _pack_input_rules(schema: Schema) -> dict[str, Any]:
+    """What governs only how later input is matched. Files may lack it."""
+    return {"keys": schema.keys, "empty": sorted(schema.empty)}
+
+
 def unpack_schema(header: dict[str, Any]) -> Schema:
     names, kinds, categories = header["names"], header["kinds"], from_plain(header["categories"])
     require(isinstance(kinds, list) and kinds and all(kind in _KINDS for kind in kinds), "a column's kind is unknown")
     require(len(categories) == len(kinds) and isinstance(header["pools"], bool), "the columns are inconsistent")
-    if names is not None:
-        is_text = isinstance(names, list) and all(isinstance(name, str) for name in names)
-        require(is_text and len(names) == len(set(names)) == len(kinds), "the column names are inconsistent")
+    keys, empty = header.get("keys"), frozenset(header.get("empty", ()))
+    for titles in names, keys:
+        if titles is not None:
+            is_text = isinstance(titles, list) and all(isinstance(title, str) for title in titles)
+            require(is_text and len(titles) == len(set(titles)) == len(kinds), "the column names are inconsistent")
+    require(all(type(j) is int and 0 <= j < len(kinds) for j in empty), "an empty column is out of range")
     for kind, labels in zip(kinds, categories, strict=True):
         is_distinct = isinstance(labels, list) and len(set(labels)) == len(labels)
         require(is_distinct if kind == "category" else labels is None, "a column's categories are inconsistent")
-    return Schema(names, kinds, {j: x for j, x in enumerate(categories) if x is not None}, header["pools"])
+    return Schema(names, kinds, {j: x for j, x in enumerate(categories) if x is not None}, header["pools"], keys, empty)
 
 
 def pack_model(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
     large = {name: x for name, x in model.records.items() if isinstance(x, np.ndarray)}
     header = {
-        "schema": pack_schema(model.schema),
+        "schema": pack_schema(model.schema) | _pack_input_rules(model.schema),
         "classes": to_plain(model.classes),
         "base": to_plain(model.base),
         "link": model.link,

@@ -41,7 +41,13 @@ class Model:
     def members(self) -> list[Model]:
         """Each tree as a model of its own. A boosted tree holds numbers, whatever the task."""
         classes = self.classes if self.base is None else None
-        return [Model(self.schema, self.trees[t], classes, {"has_gaps": self.has_gaps}) for t in range(len(self.trees))]
+        records = {"has_gaps": self.has_gaps, "weighs_hessians": self.weighs_hessians}
+        return [Model(self.schema, self.trees[t], classes, records) for t in range(len(self.trees))]
+
+    @property
+    def weighs_hessians(self) -> bool:
+        """Whether a node's weight is its sum of hessians, and not that of its rows' weights."""
+        return self.base is not None or bool(self.records.get("weighs_hessians"))
 
     @property
     def has_gaps(self) -> Array:
