@@ -7,9 +7,10 @@ import pandas as pd
 import pytest
 import tl2cgen
 import treelite
-from tables import VARIETY, VARIETY_IDS, fitted, learner, numeric, outputs
+from tables import VARIETY, VARIETY_IDS, fitted, learner, mixed, numeric, outputs
 
 from fasttree import embed, to_onnx, to_treelite
+from fasttree.export import onnx_graph
 
 
 def on_thresholds(model, X):
@@ -90,3 +91,33 @@ def test_what_a_format_cannot_express_is_refused_by_name():
         to_treelite(fitted("ID3", 3, {})[0])
     with pytest.raises(ValueError, match="cannot express the categories of 'x0'"):
         to_treelite(learner("ID3", 2).fit([[-1], [1]], [0, 1]))
+
+
+@pytest.mark.parametrize("labels", [5e9 + np.arange(4), np.array([-1.5, 0.25, 2.5, 1e300]), 2**60 + np.arange(4)])
+def test_onnx_takes_any_numbers_as_categories(labels):
+    X = labels[np.arange(80) % 4, None]
+    model = learner("GradientBoosting", 0, categorical_features=[0]).fit(X, np.resize([1.0, 7, 2, 9], 80))
+    assert run_onnx(to_onnx(model), embed.encode(model, X))[0][:, 0] == pytest.approx(model.predict(X))
+
+
+@pytest.mark.parametrize("case", VARIETY, ids=VARIETY_IDS)
+def test_no_onnx_root_has_one_number_for_both_branches(case):
+    """ONNX Runtime 1.23 takes such a root for a leaf. CI runs this file on that version too."""
+    for seed in range(5):
+        X, y, _ = mixed(40, case[1], seed)
+        model = fitted(*case)[0] if case[0] == "ID3" else learner(*case[:2], **case[2]).fit(X, np.abs(y))
+        (ensemble,) = (node for node in to_onnx(model, gaps="nan").graph.node if node.op_type == "TreeEnsemble")
+        ids = {attribute.name: np.array(attribute.ints) for attribute in ensemble.attribute}
+        assert (ids["nodes_truenodeids"] != ids["nodes_falsenodeids"])[ids["tree_roots"]].all()
+
+
+@pytest.mark.parametrize("n_classes", [0, 3])
+def test_an_onnx_model_past_the_limit_is_refused(n_classes, monkeypatch):
+    model = learner("RandomForest", n_classes).fit(*mixed(3000, n_classes))
+    size = to_onnx(model).ByteSize()
+    monkeypatch.setattr(onnx_graph, "MAX_BYTES", int(1.1 * size))
+    to_onnx(model)
+    for limit in size - 1, size // 10:
+        monkeypatch.setattr(onnx_graph, "MAX_BYTES", limit)
+        with pytest.raises(ValueError, match="at most 2 GB"):
+            to_onnx(model)

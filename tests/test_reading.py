@@ -146,3 +146,26 @@ def test_explain_split_shows_why_a_feature_won(n_classes, column):
         assert best[column] == pytest.approx(
             np.average(model.tree_.impurity[children], weights=model.tree_.weight[children])
         )
+
+
+def test_boosted_trees_show_rows_and_not_hessians():
+    X = pd.DataFrame({"x": np.arange(400) % 4 > 0})
+    model = learner("GradientBoosting", 2).fit(X, X.x)
+    for text in export_text(model, tree=0), export_graphviz(model.estimators_[0, 0]), model[0, 0]._repr_svg_():
+        assert "n=300" in text and "n=100" in text
+    assert "(support 300)" in str(export_rules(model, tree=0))
+
+
+@pytest.mark.parametrize("family", ["DecisionTree", "GradientBoosting"])
+def test_a_branch_names_only_what_can_reach_it(family):
+    X = pd.DataFrame({"c": [*"abcd", None] * 9})
+    model = learner(family, 0).fit(X, [0, 10, 100, 110, 1] * 9)
+    tests = {line.strip("| ").partition(":")[0] for line in export_text(model, tree=0).splitlines()}
+    assert tests - {"c is missing", "c = a"} == {
+        "c in {c, d}",
+        "c in {a, b} or missing",
+        "c = b",
+        "c = c",
+        "c = d",
+        "c = a or missing",
+    }

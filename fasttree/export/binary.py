@@ -46,9 +46,13 @@ def exportable(estimator: Any, format_name: str, gaps: str) -> tuple[Model, Arra
 
 
 class Binariser:
-    def __init__(self, model: Model) -> None:
-        self.schema = model.schema
-        self.numbers = {j: category_numbers(model.schema, j) for j in model.schema.categories}
+    def __init__(self, model: Model, takes_codes: bool = False) -> None:
+        """Sets list the numbers that stand for categories, or with `takes_codes` the categories' codes."""
+        schema = self.schema = model.schema
+        self.numbers = {
+            j: (np.arange(schema.n_codes(j)),) * 2 if takes_codes else category_numbers(schema, j)
+            for j in schema.categories
+        }
 
     def _members(self, j: int, codes: Any, invert: bool = False) -> list[float]:
         numbers, own_codes = self.numbers[j]

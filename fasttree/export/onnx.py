@@ -8,20 +8,23 @@ from typing import Any
 
 import numpy as np
 
+from ..data.schema import Schema
 from ..kernels.compiler import Array
 from ..model.fitted import Model
+from ..model.rows import category_numbers
 from ..optional import need
 from .binary import UNANSWERED, Binariser, Test, exportable
 from .onnx_blends import sum_blends
-from .onnx_graph import Graph
+from .onnx_graph import Graph, check_size
 
 BRANCH_LEQ, BRANCH_MEMBER = 0, 6
+TEST_BYTES, LEAF_BYTES = 21, 10  # the least that each takes in a `TreeEnsemble`
 
 
 def _tree_attributes(model: Model, leaf_value: Array, n_targets: int) -> dict[str, Any]:
     """`leaf_value` has a number for each node, and a last one for `UNANSWERED`."""
     found: dict[str, list[Any]] = defaultdict(list)
-    binariser = Binariser(model)
+    binariser = Binariser(model, takes_codes=True)
     for t, first in enumerate(model.trees.starts[:-1, 0].tolist()):
         tree, root = model.trees[t], len(found["nodes_modes"])
         tests = dict(binariser.tests(tree)) or {-2: Test(0, 0.0, None, False, 0, 0)}  # a lone leaf needs a test too
@@ -32,8 +35,13 @@ def _tree_attributes(model: Model, leaf_value: Array, n_targets: int) -> dict[st
             found["nodes_splits"].append(test.threshold)
             found["nodes_modes"].append(BRANCH_LEQ if test.members is None else BRANCH_MEMBER)
             found["nodes_missing_value_tracks_true"].append(int(test.gap_passes))
-            if test.members is not None:  # a set may not be empty, and infinity is no category's number
-                found["membership_values"] += [*(test.members or [math.inf]), math.nan]
+            if test.members is not None:  # A set may not be empty, so it gets a code that no category has.
+                found["membership_values"] += [*(test.members or [model.schema.n_codes(test.feature)]), math.nan]
+            is_root = len(found["nodes_modes"]) == root + 1
+            if is_root and len(found["leaf_weights"]) in (places.get(test.yes), places.get(test.no)):
+                # ONNX Runtime 1.23 takes a root for a leaf if its branches have one number, be it a node's or a leaf's.
+                found["leaf_weights"].append(0.0)
+                found["leaf_targetids"].append(0)
             for way, key in ("true", test.yes), ("false", test.no):
                 found[f"nodes_{way}leafs"].append(int(key not in places))
                 found[f"nodes_{way}nodeids"].append(places.get(key, len(found["leaf_weights"])))
@@ -49,6 +57,26 @@ def _tree_attributes(model: Model, leaf_value: Array, n_targets: int) -> dict[st
     return {name: np.array(x, tensors[name]) if name in tensors else x for name, x in found.items()} | {
         "n_targets": n_targets
     }
+
+
+def _as_codes(graph: Graph, X: str, schema: Schema) -> str:
+    """Categories become their codes, and unknown ones NaN. Runtimes take only small whole numbers in a set."""
+    parts, order = [X], np.arange(schema.n_features)
+    for j in (j for j, labels in schema.categories.items() if labels):
+        numbers, codes = category_numbers(schema, j)
+        lookup: Any = {"keys_tensor": numbers, "values_tensor": codes * 1.0, "default_tensor": np.array([np.nan])}
+        order[j] = schema.n_features + len(parts) - 1
+        column = graph.add("Gather", X, np.array([j]), axis=1)
+        parts.append(graph.add("LabelEncoder", column, domain="ai.onnx.ml", **lookup))
+    return graph.add("Gather", graph.add("Concat", *parts, axis=1), order, axis=1) if len(parts) > 1 else X
+
+
+def _least_size(model: Model) -> int:
+    """A lower bound on the file's bytes, known before the slow work of writing the trees."""
+    nodes = model.trees.nodes
+    n_leaves = int(np.count_nonzero(nodes.feature < 0))
+    width = nodes.value.shape[1]
+    return TEST_BYTES * (len(nodes.feature) - n_leaves) + (LEAF_BYTES + 8 * width * (width > 1)) * n_leaves
 
 
 def _sum_trees(graph: Graph, X: str, model: Model, values: Array) -> str:
@@ -74,8 +102,10 @@ def _pick_labels(graph: Graph, probabilities: str, classes: Array) -> tuple[str,
     """The first class that is the most probable up to rounding. Labels other than whole numbers become text."""
     least = graph.add("Sub", graph.add("ReduceMax", probabilities, np.array([1])), np.array(1e-12))
     is_best = graph.cast(graph.add("GreaterOrEqual", probabilities, least), np.int32)
-    labels = np.array(classes.tolist())
-    labels = labels.astype(np.int64) if labels.dtype.kind in "biuf" else np.array([*map(str, classes)], object)
+    if all(isinstance(x, int | float) and -(2**63) <= x < 2**63 for x in classes.tolist()):
+        labels = np.array([*map(int, classes.tolist())], np.int64)
+    else:
+        labels = np.array([*map(str, classes)], object)
     return graph.add("Gather", labels, graph.add("ArgMax", is_best, axis=1, keepdims=0)), labels.dtype
 
 
@@ -88,7 +118,9 @@ def to_onnx(model: Any, *, dtype: Any = np.float64, gaps: str = "exact") -> Any:
     (fitted, values), graph = exportable(model, "ONNX", gaps), Graph(need("onnx", "onnx"))
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(f"dtype must be float32 or float64, but is {dtype!r}")
+    check_size(_least_size(fitted))
     X = graph.cast(graph.input("X", dtype, [None, fitted.schema.n_features]), np.float64)
+    X = _as_codes(graph, X, fitted.schema)
     add_up = sum_blends if fitted.predictor.blends and gaps == "exact" else _sum_trees
     sums = add_up(graph, X, fitted, values)
     if fitted.base is None:

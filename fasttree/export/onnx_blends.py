@@ -11,24 +11,9 @@ import numpy as np
 from ..kernels.compiler import Array
 from ..kernels.nodes import MULTIWAY, THRESHOLD
 from ..model.fitted import Model
-from ..model.rows import category_numbers
 from .onnx_graph import Graph
 
 MOST_NODES = 100_000
-
-
-def _as_codes(graph: Graph, X: str, model: Model) -> str:
-    """Categories become their codes, and unknown ones NaN."""
-    columns = []
-    for j in range(model.schema.n_features):
-        column = graph.add("Gather", X, np.array([j]), axis=1)
-        if model.schema.categories.get(j):
-            numbers, codes = category_numbers(model.schema, j)
-            matches = graph.cast(graph.add("Equal", column, numbers), np.float64)
-            known = graph.add("MatMul", matches, np.ones((len(codes), 1)))
-            column = graph.add("Div", graph.add("MatMul", matches, codes[:, None] * 1.0), known)  # 0 / 0 if unknown
-        columns.append(column)
-    return graph.add("Concat", *columns, axis=1)
 
 
 def _branches(graph: Graph, x: str, is_gap: str, model: Model, parents: Array) -> str:
@@ -58,7 +43,7 @@ def sum_blends(graph: Graph, X: str, model: Model, values: Array) -> str:
     parents = np.concatenate([np.maximum(trees[t].parent, 0) + first for t, first in enumerate(trees.starts[:-1, 0])])
     firsts = np.repeat(trees.starts[:-1, 0], np.diff(trees.starts[:, 0]))
     own_branch = np.arange(len(parents)) - firsts - nodes.left[parents] * 1.0
-    x = graph.add("Gather", _as_codes(graph, X, model), np.maximum(nodes.feature[parents], 0).astype(np.int64), axis=1)
+    x = graph.add("Gather", X, np.maximum(nodes.feature[parents], 0).astype(np.int64), axis=1)
     is_gap = graph.add("IsNaN", x)
     is_taken = graph.cast(graph.add("Equal", _branches(graph, x, is_gap, model, parents), own_branch), np.float64)
     shares = nodes.weight / np.where(nodes.weight[parents] > 0, nodes.weight[parents], 1.0)

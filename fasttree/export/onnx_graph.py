@@ -12,12 +12,35 @@ from ..data.schema import Schema
 from ..kernels.compiler import Array
 
 OPSETS, IR_VERSION = {"": 21, "ai.onnx.ml": 5}, 10
+OPERATION_BYTES = 512  # a generous allowance for names and headers
+MAX_BYTES = 2**31 - 1  # of a Protocol Buffers message
+
+
+def check_size(n_bytes: int) -> None:
+    if n_bytes > MAX_BYTES:
+        raise ValueError(
+            f"an ONNX file holds at most 2 GB, and this model needs over {n_bytes:,} bytes; "
+            "fit fewer trees, or set max_depth or min_samples_leaf"
+        )
+
+
+def _size(value: Any) -> int:
+    """The bytes of a tensor, or of a list of whole numbers, each of which takes a tag and 7 bits a byte."""
+    if isinstance(value, list):
+        numbers = np.array(value, np.int64)
+        return 2 * len(numbers) + sum(int(np.count_nonzero(numbers >> bits)) for bits in (7, 14, 21, 28))
+    return value.nbytes if isinstance(value, np.ndarray) else 0
 
 
 class Graph:
     def __init__(self, onnx: Any) -> None:
         self.helper, self.tensor = onnx.helper, onnx.numpy_helper.from_array
-        self.proto = onnx.GraphProto()
+        self.proto, self.n_bytes = onnx.GraphProto(), 0
+
+    def _count(self, n_bytes: int) -> None:
+        """Before each addition, because Protocol Buffers cannot even measure a message that is too large."""
+        self.n_bytes += n_bytes
+        check_size(self.n_bytes)
 
     def _type(self, dtype: Any) -> int:
         return self.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
@@ -31,6 +54,7 @@ class Graph:
     def add(self, operation: str, *operands: str | Array, result: str = "", **attributes: Any) -> str:
         """Operands are constants or earlier results. Returns this result's name."""
         result = result or f"{operation}{len(self.proto.node)}"
+        self._count(OPERATION_BYTES + sum(map(_size, [*operands, *attributes.values()])))
         attributes = {name: self.tensor(x) if isinstance(x, np.ndarray) else x for name, x in attributes.items()}
         self.proto.node.append(self.helper.make_node(operation, [*map(self._name, operands)], [result], **attributes))
         return result
@@ -52,5 +76,7 @@ class Graph:
         producer = {"producer_name": "fasttree", "producer_version": __version__}
         model = self.helper.make_model(self.proto, opset_imports=opsets, ir_version=IR_VERSION, **producer)
         columns = {schema.name_of(j): schema.categories.get(j) for j in range(schema.n_features)}
-        self.helper.set_model_props(model, {"columns": json.dumps(columns, default=str, ensure_ascii=False)})
+        text = json.dumps(columns, default=str, ensure_ascii=False)
+        self._count(len(text.encode()))
+        self.helper.set_model_props(model, {"columns": text})
         return model

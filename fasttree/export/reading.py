@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,16 @@ from ..model.fitted import Model
 from .conditions import Condition, printable, spell_number
 
 MOST_OTHERS = 50  # categories that "not in" is worth listing
+
+
+class Reach(NamedTuple):
+    """Which values of a feature can arrive at a node."""
+
+    codes: frozenset[int] | None  # None for all categories, and for numbers
+    has_missing: bool
+
+
+EVERYTHING = Reach(None, True)
 
 
 def one_tree(estimator: Any, tree: int | None) -> Model:
@@ -40,7 +50,9 @@ class Reading:
         feature_names: Sequence[str] | None = None,
         class_names: Sequence[str] | None = None,
         digits: int | None = 6,
+        at_root: dict[int, Reach] | None = None,
     ) -> None:
+        self._reaches = {0: at_root or {}}
         check_parameter("digits", digits, whole(1, 17) | NONE)
         self.model = one_tree(estimator, tree)
         self.tree, self.schema, self.classes = self.model.first_tree, self.model.schema, self.model.classes
@@ -57,8 +69,35 @@ class Reading:
         parts = (f"{'−' if c < 0 else '+'} {spell_number(abs(c), self.digits)}·{self.names[j]}" for j, c in terms)
         return " ".join(parts).removeprefix("+ ")
 
+    def _branch_codes(self, node: int) -> list[int]:
+        """The categories that a node's parent sends to it."""
+        tree, parent = self.tree, int(self.tree.parent[node])
+        branch = node - int(tree.left[parent])
+        if tree.kind[parent] == MULTIWAY:
+            return [branch]
+        n_codes = self.schema.n_codes(int(tree.feature[parent]))
+        left = tree.left_codes(parent, n_codes)
+        return (np.setdiff1d(np.arange(n_codes), left) if branch else left).tolist()
+
+    def reach(self, node: int) -> dict[int, Reach]:
+        """For each feature that is tested above a node, what of it can arrive there."""
+        tree, path = self.tree, []
+        while node not in self._reaches:
+            path.append(node)
+            node = int(tree.parent[node])
+        for child in reversed(path):
+            found, j, kind = dict(self._reaches[node]), int(tree.feature[node]), tree.kind[node]
+            if kind != OBLIQUE:
+                codes, has_missing = found.get(j, EVERYTHING)
+                if kind != THRESHOLD:
+                    own = frozenset(self._branch_codes(child))
+                    codes = own if codes is None else codes & own
+                found[j] = Reach(codes, has_missing and tree.gap[node] in (GAP_BLEND, child - tree.left[node]))
+            self._reaches[child], node = found, child
+        return self._reaches[node]
+
     def condition(self, node: int) -> Condition:
-        """What leads from a node's parent to it."""
+        """What leads from a node's parent to it. It names only what can reach the parent."""
         tree, parent = self.tree, int(self.tree.parent[node])
         branch, j, kind = node - int(tree.left[parent]), int(tree.feature[parent]), tree.kind[parent]
         name, terms, is_blend = self.names[j], ((j, 1.0),), tree.gap[parent] == GAP_BLEND
@@ -66,20 +105,18 @@ class Reading:
             pairs = zip(tree.terms[parent].tolist(), tree.coefficients[parent].tolist(), strict=True)
             terms = tuple(pair for pair in pairs if pair[0] >= 0)  # type: ignore[assignment]
             name = self._sum(terms)
+        above = self.reach(parent)
         share = tree.weight[node] / (tree.weight[parent] or 1.0) if is_blend else tree.gap[parent] == branch
-        gaps: Any = {"gap_share": float(share), "_names_gaps": not is_blend and any(self.has_gaps[j] for j, _ in terms)}
+        has_missing = any(self.has_gaps[j] and above.get(j, EVERYTHING).has_missing for j, _ in terms)
+        gaps: Any = {"gap_share": float(share), "_names_gaps": not is_blend and has_missing}
         if kind in (THRESHOLD, OBLIQUE):
             bound: Any = {"low" if branch else "high": float(tree.threshold[parent])}
             return Condition(name, terms, **bound, **gaps, _kind="number" if kind == OBLIQUE else self.schema.kinds[j])
-        codes, others = [branch], None
+        codes, others = self.reach(node)[j].codes or frozenset(), None
         if kind != MULTIWAY:
-            left = tree.left_codes(parent, self.schema.n_codes(j))
-            sides = left.tolist(), np.setdiff1d(np.arange(self.schema.n_codes(j)), left).tolist()
-            codes, others = sides[branch], self._labels(j, sides[1 - branch])
+            others = self._labels(j, sorted(self.reach(node + 1 - 2 * branch)[j].codes or ()))
             others = others if len(others) <= MOST_OTHERS else None
-        return Condition(
-            name, terms, categories=self._labels(j, codes), **gaps, _codes=frozenset(codes), _others=others
-        )
+        return Condition(name, terms, categories=self._labels(j, sorted(codes)), **gaps, _codes=codes, _others=others)
 
     def _labels(self, j: int, codes: list[int]) -> tuple[Any, ...]:
         return tuple(label for code in codes for label in self.schema.labels_of(j, code))
@@ -95,8 +132,12 @@ class Reading:
         parts = found if self.model.n_outputs > 1 else [found]
         return ", ".join(spell_number(x, self.digits) if self.classes is None else printable(x) for x in parts)
 
+    def size(self, node: int) -> str:
+        """The node's rows, by their weights unless those are hessians."""
+        return spell_number((self.tree.n_rows if self.model.weighs_hessians else self.tree.weight)[node], 4)
+
     def evidence(self, node: int) -> str:
-        weight, confidence = f"n={spell_number(self.tree.weight[node], 4)}", self.confidence(node)
+        weight, confidence = f"n={self.size(node)}", self.confidence(node)
         return weight if confidence is None or not self.tree.weight[node] else f"{weight}, {confidence:.0%}"
 
     def walk(self, max_depth: int | None = None) -> list[int]:

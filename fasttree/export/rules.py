@@ -13,7 +13,7 @@ from ..data.dataset import encode_input
 from ..data.tables import ALL
 from ..estimators.tasks import label_outputs
 from ..kernels.compiler import Array
-from .conditions import Condition, spell_number
+from .conditions import Condition
 from .reading import Reading
 
 
@@ -21,7 +21,7 @@ from .reading import Reading
 class Rule:
     conditions: tuple[Condition, ...]  # one per feature
     prediction: Any
-    support: float  # the training weight that it covers
+    support: float  # the training weight that it covers; in a boosted tree, the sum of hessians
     confidence: float | None  # its class's share of that; None for numbers and for several outputs
     value: Array  # class shares, or values
     leaf: int
@@ -62,7 +62,7 @@ def _rule(reading: Reading, leaf: int, conditions: tuple[Condition, ...]) -> Rul
     tests = [condition._spell(reading.digits) for condition in conditions]
     premise = " AND ".join(f"({test})" if test.endswith(" or missing") and len(tests) > 1 else test for test in tests)
     support, confidence = float(reading.tree.weight[leaf]), reading.confidence(leaf)
-    figures = f"support {spell_number(support, 4)}" + ("" if confidence is None else f", confidence {confidence:.3g}")
+    figures = f"support {reading.size(leaf)}" + ("" if confidence is None else f", confidence {confidence:.3g}")
     text = f"IF {premise or 'true'} THEN {reading.outcome(leaf)} ({figures})"
     return Rule(conditions, reading.prediction(leaf), support, confidence, reading.tree.value[leaf], leaf, text)
 

@@ -25,7 +25,7 @@ from ..kernels.nodes import MULTIWAY, OBLIQUE
 from ..kernels.parallel import ALONE
 from ..model.fitted import Model
 from .conditions import printable
-from .reading import Reading
+from .reading import EVERYTHING, Reading
 
 
 def as_table(lines: list[list[str]]) -> str:
@@ -113,9 +113,10 @@ def explain_split(model: Any, X: Any, y: Any, node: int = 0, *, sample_weight: A
     growth = dataclasses.replace(
         growth, splitter=splitter, max_depth=1, directions=None, oblique_cells=None, **loosened
     )
-    table = SplitTable()
+    table, above = SplitTable(), Reading(model).reach(node)
     for j, x in enumerate(cells.T):
-        stump = Reading(type(model)()._adopt(_grow_stump(training, growth, j, x, target)))
+        grown = type(model)()._adopt(_grow_stump(training, growth, j, x, target))
+        stump = Reading(grown, at_root={0: above.get(j, EVERYTHING)})
         is_chosen = bool(tree.feature[node] == j and tree.kind[node] != OBLIQUE)
         table.append({"feature": schema.name_of(j)} | _measure(stump, x, target, growth) | {"chosen": is_chosen})
     return table

@@ -22,7 +22,7 @@ def export_text(
     class_names: Sequence[str] | None = None,
     digits: int | None = 6,
 ) -> str:
-    """A line per branch. A leaf shows its prediction, its training weight n, and its class's share of that."""
+    """A line per branch. A leaf shows its prediction, its rows n by weight, and its class's share of them."""
     reading, lines = Reading(model, tree, feature_names, class_names, digits), []
     nodes = reading.walk(max_depth)
     for node in nodes[1:]:
