@@ -117,6 +117,11 @@ VARIANTS = {
     "Excel's hint": lambda x: "sep=|\n" + csv(x, sep="|"),
     "NA": lambda x: csv(x, na_rep="NA"),
     "question marks and spaces": lambda x: csv(x, na_rep="?").replace(",", " , "),
+    "a stored index read back": lambda x: "Unnamed: 0" + csv(x, index=True),
+    **{
+        form: lambda x, form=form: csv(x, date_format=form)
+        for form in ("%Y/%m/%d", "%d %b %Y", "%d.%m.%Y", "%m/%d/%Y %I:%M %p", "%B %d, %Y", "%d-%b-%Y %H:%M:%S.%f")
+    },
     "letter case": lambda x: csv(x.rename(columns={"late": "Late"})).replace("True", "TRUE"),
     "index and trailing separator": lambda x: csv(x, index=True).replace("\n", ",\n"),
 }
@@ -141,8 +146,7 @@ def test_files_as_people_save_them_give_the_clean_files_model(variant, folder, t
         (lambda x: csv(x, sep=";", float_format="%.3f", decimal=",").encode().replace(b"0,", b"9,"), "--decimal", None),
         (lambda x: ("a,b,c,d,e,f\n" + csv(x)).encode(), "--skip-rows", ["--skip-rows", "1"]),
         (lambda x: csv(x, sep=":").encode(), "--sep", ["--sep", ":"]),
-        (lambda x: csv(x, date_format="%d/%m/%Y").encode(), "write dates as", None),
-        (lambda x: csv(x, date_format="%d %b %Y").encode(), "write dates as", None),
+        (lambda x: csv(x, date_format="%d/%m/%y").encode(), "--date-format", ["--date-format", "%d/%m/%y"]),
         (lambda x: csv(x).encode() + b"1,2\n", "Expected 9 columns", None),
         (lambda x: csv(x[:0]).encode(), "no rows", None),
         (lambda x: b"", "no header", None),

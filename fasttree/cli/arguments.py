@@ -53,6 +53,12 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--sep", help="the separator, or 'tab' (default: the one that fits the first rows)")
     group.add_argument("--skip-rows", type=_count, metavar="N", help="lines above the header")
     group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, . or ,")
+    marks = [",", ".", " ", "'", "_"]
+    group.add_argument("--thousands", choices=marks, metavar="MARK", help="the thousands mark: , . ' _ or a space")
+    group.add_argument(
+        "--date-format", action="append", default=[], metavar="FORMAT", help="such as %%d/%%m/%%Y; may be repeated"
+    )
+    group.add_argument("--multiline", action="store_true", help="accept quoted cells whose lines look like rows")
     group.add_argument("--na", action="append", default=[], metavar="TEXT", help="a further spelling of a gap")
     group.add_argument("--no-default-na", action="store_true", help="read NA, N/A, NaN, null and ? as plain text")
 

@@ -1,125 +1,232 @@
-"""What a column of text holds, and its conversion to that. Each distinct spelling is looked at once."""
+"""What a column of text holds, and its conversion to that."""
 
 from __future__ import annotations
 
 import argparse
 import contextlib
+import re
 import unicodedata
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from ..data.columns import kind_of
+from ..data.arrow import decoded
+from ..data.columns import LARGEST_EXACT, kind_of
 from ..kernels.compiler import Array
-from .source import Source, arrow, compute
+from . import dates
+from .source import Source, arrow, compute, is_text, plain
+from .spellings import TextColumn, matches, spell_out
 
 USUAL_GAPS = ["NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NAN", "null", "NULL", "Null", "?"]
-_NUMBER = r"^[+-]?((\d+{0}?\d*|{0}\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
+CODE_SHARE = 0.05  # With this share of leading zeros, whole numbers of uneven width are codes.
+_THOUSANDS = {" ": r"[ \x{a0}\x{202f}]", "'": "['’]", ",": ",", ".": "[.]", "_": "_"}
 _NUMBER_LIKE = r"^[-+−(]?[$€£¥]? ?\d[\d.,'’ \x{a0}\x{202f}]* ?[%$€£¥)]?$"
 _COULD_BE_THOUSANDS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
-_DATE = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?$"
-_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_LOCAL_DATE = rf"^(\d{{1,4}}[/.-]\d\d?[/.-]|\d\d?[ -]{_MONTH}[ -]|{_MONTH} \d\d?,? )\d{{2,4}}( \d\d?:\d\d.*)?$"
+_BOOLEAN = "^(?i:true|false)$"
+_WHOLE, _LONG = r"^[+-]?\d+$", r"^[+-]?\d{16,}$"
 
 
-def _matches(values: Any, pattern: str) -> Array:
-    return compute.match_substring_regex(values, pattern).to_numpy(zero_copy_only=False)
-
-
-def is_text(column: Any) -> bool:
-    return column.type in (arrow.string(), arrow.large_string())
+def _number_pattern(decimal: str, thousands: str | None = None) -> str:
+    digits = (
+        rf"(\d+|\d{{1,3}}({_THOUSANDS[thousands]}\d{{2,3}})*{_THOUSANDS[thousands]}\d{{3}})" if thousands else r"\d+"
+    )
+    return rf"^[+-]?(({digits}([{decimal}]\d*)?|[{decimal}]\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
 
 
 class Cells:
-    """A file's spellings of gaps and of numbers."""
+    """A file's spellings of missing values, numbers and dates. `earlier` holds the `notes` of the model's fit."""
 
-    def __init__(self, source: Source, arguments: argparse.Namespace, earlier_gaps: list[str] | None = None) -> None:
-        usual = [] if arguments.no_default_na else USUAL_GAPS if earlier_gaps is None else earlier_gaps
-        self.gaps, self.decimal = list(dict.fromkeys(["", *usual, *arguments.na])), arguments.decimal
-        self.source, self.is_told = source, arguments.decimal is not None
+    def __init__(self, source: Source, arguments: argparse.Namespace, earlier: dict[str, Any] | None = None) -> None:
+        self.source, self.earlier = source, earlier or {}
+        usual = [] if arguments.no_default_na else self.earlier.get("gaps", USUAL_GAPS)
+        self.gaps = list(dict.fromkeys(["", *usual, *arguments.na]))
+        self.decimal: str | None = arguments.decimal
+        self.thousands: str | None = None
+        if arguments.thousands:
+            if arguments.thousands == self.decimal:
+                raise ValueError(f"--thousands and --decimal are both {self.decimal!r}")
+            self._take_thousands(arguments.thousands)
+        self.date_formats = arguments.date_format or self.earlier.get("date_formats", [])
+        self.date_orders: dict[str, str] = {}  # per column, once its dates have shown it
 
-    def spellings(self, column: Any) -> tuple[Any, Any]:
-        """The distinct texts that are no gaps, and each row's place among them."""
-        values = compute.unique(column.cast(arrow.string())).drop_null()
-        gaps = arrow.array(self.gaps if self.source.dialect else [], arrow.string())
-        values = values.filter(compute.invert(compute.is_in(values, gaps)))
-        return values, compute.index_in(column.cast(arrow.string()), values)
+    def notes(self) -> dict[str, Any]:
+        return {
+            "gaps": self.gaps,
+            "thousands": self.thousands,
+            "date_formats": self.date_formats,
+            "date_orders": self.date_orders,
+        }
 
-    def settle_decimal(self, columns: dict[str, Any]) -> None:
-        """Take the mark that the numbers in these columns show, unless one was given."""
+    def _take_thousands(self, mark: str) -> None:
+        self.thousands = mark
+        self.decimal = self.decimal or {".": ",", ",": "."}.get(mark)
+
+    def read(self, columns: dict[str, Any], kinds: dict[str, str | None], first_row: int = 0) -> dict[str, Any]:
+        """Convert each column to its kind: "number", "date", "boolean", "text" or "typed". None infers the kind."""
+        if self.source.dialect is None:
+            kinds = {name: kind or "typed" for name, kind in kinds.items()}
+            columns = {
+                name: x if kinds[name] == "typed" and _is_declared(x) else _typed(x, kinds[name])
+                for name, x in columns.items()
+            }
+        texts = {name: x for name, x in columns.items() if kinds[name] != "typed" and is_text(x)}
+        spelled = spell_out(texts, self.gaps if self.source.dialect else [], first_row)
+        self._settle_marks([column for name, column in spelled.items() if kinds[name] in (None, "number")])
+        return columns | {name: self._convert(x, kinds[name] or self._infer_kind(x)) for name, x in spelled.items()}
+
+    def _marked_numbers(self, columns: Iterable[TextColumn]) -> dict[tuple[str, bool], tuple[TextColumn, Array]]:
+        """Examples by decimal mark, and by whether the mark could not part thousands instead."""
+        examples = {}
+        for column in columns:
+            for mark in ",.":
+                is_marked = column.matches(f"[{mark}]")
+                if is_marked.any() and column.matches(_number_pattern(mark, self.thousands)).mean() > 0.9:
+                    is_clear = (is_marked & ~column.matches(_COULD_BE_THOUSANDS)).any()
+                    examples[mark, bool(is_clear)] = column, is_marked
+            if (".", True) in examples:
+                break
+        return examples
+
+    def _settle_marks(self, columns: list[TextColumn]) -> None:
+        """Take the decimal mark that the numbers show, and the fit's thousands mark unless they contradict it."""
         if self.decimal is not None or self.source.dialect is None:
             return
-        examples: dict[str, tuple[str, str]] = {}
-        for name, column in columns.items():
-            values = self.spellings(column)[0]
-            for mark, kind in (",", ","), (".", "."):
-                is_marked = _matches(values, f"[{mark}]")
-                if is_marked.any() and _matches(values, _NUMBER.format(f"[{mark}]")).mean() > 0.9:
-                    is_clear = is_marked & ~_matches(values, _COULD_BE_THOUSANDS)
-                    examples[kind if is_clear.any() else f"{kind}?"] = name, values[int(is_marked.argmax())].as_py()
-        if "," in examples and "." not in examples:
-            self.decimal = ","
-        elif "." in examples or (self.source.dialect.separator != ";" and set(examples) == {".?"}):
+        examples, earlier = self._marked_numbers(columns), self.earlier.get("thousands")
+        if earlier and not self.thousands and (earlier, True) not in examples:
+            self._take_thousands(earlier)
+            self._settle_marks(columns)
+        elif (".", True) in examples or (self.source.dialect.separator != ";" and set(examples) == {(".", False)}):
             self.decimal = "."
+        elif (",", True) in examples:
+            self.decimal = ","
         elif examples:
-            name, value = next(iter(examples.values()))
+            column, is_marked = next(iter(examples.values()))
             raise ValueError(
-                f"column {name!r} has {value!r}, where the mark may part decimals or thousands; pass --decimal"
+                f"column {column.name!r} has {column.first(is_marked)[1]!r}, where the mark may part decimals or "
+                "thousands; pass --decimal or --thousands"
             )
 
-    def _are_numbers(self, values: Any) -> Array:
-        return _matches(values, _NUMBER.format(f"[{self.decimal or '.'}]"))
+    def _are_numbers(self, column: TextColumn) -> Array:
+        return column.matches(_number_pattern(self.decimal or ".", self.thousands))
 
-    def infer_kind(self, name: str, column: Any) -> str:
-        """One of "number", "date", "boolean" and "text"; "typed" where the file itself says."""
-        if self.source.dialect is None:
-            return "typed"
-        values, places = self.spellings(column)
-        if len(values) and _matches(values, "^(?i:true|false)$").all():
+    def _infer_kind(self, column: TextColumn) -> str:
+        if not len(column.distinct):
+            return "number"
+        if column.matches(_BOOLEAN).all():
             return "boolean"
-        is_number = self._are_numbers(values)
-        if _matches(values, r"^0\d+$").any() or (len(values) and _matches(values, r"^\d{17,}$").all()):
-            return "text"  # codes, such as 007
-        counts = np.bincount(places.drop_null().to_numpy(), minlength=len(values))
-        for kind, fits, nearly in ("number", is_number, _NUMBER_LIKE), ("date", _matches(values, _DATE), _LOCAL_DATE):
-            is_like = fits | (_matches(values, nearly) & (kind == "date" or ~_matches(values, _LOCAL_DATE)))
-            if fits.all():
-                return kind
-            if is_like.mean() > 0.5 or counts[is_like].sum() > 0.9 * counts.sum():
-                raise self._stray(name, kind, values, places, fits, 0, f", or --categorical {name!r} for categories")
-        return "text"
+        if self.date_formats:
+            sample = column.texts()[:100].to_pylist()
+            if np.mean([dates.formatted_as_iso(text, self.date_formats) is not None for text in sample]) > 0.5:
+                return "date"
+        if _are_codes(column):
+            return "text"
+        is_number = self._are_numbers(column)
+        if is_number.all():
+            return "number"
+        is_date = column.matches(dates.ISO) | column.matches(dates.LOCAL)
+        if column.is_mostly(is_number | (column.matches(_NUMBER_LIKE) & ~is_date)):
+            raise self._stray(column, "number", is_number, may_be_text=True)
+        return "date" if column.is_mostly(is_date) else "text"
 
-    def _stray(
-        self, name: str, kind: str, values: Any, places: Any, fits: Array, first_row: int, more: str = ""
-    ) -> ValueError:
-        place = int(fits.argmin())
-        row, value = first_row + compute.index(places, place).as_py() + 1, values[place].as_py()
-        if kind == "number" and _matches(values[place : place + 1], _NUMBER_LIKE)[0]:
-            remedy = f"write numbers without units or thousands marks, or pass --decimal (now {self.decimal or '.'!r})"
-        else:
-            remedy = "write dates as 2024-01-31, " * (kind == "date") + f"pass --na {value!r} if that is a gap"
-        return ValueError(f"column {name!r} holds {kind}s, but row {row} has {value!r}; {remedy}{more}")
+    def _stray(self, column: TextColumn, kind: str, fits: Array, may_be_text: bool = False) -> ValueError:
+        row, text = column.first(~fits)
+        remedy = f"pass --na {text!r} if that is a missing value"
+        if kind == "number" and matches(arrow.array([text]), _NUMBER_LIKE)[0]:
+            remedy = f"write numbers without units, or pass --thousands or --decimal (now {self.decimal or '.'!r})"
+        elif kind == "date":
+            remedy = f"pass --date-format, as in '%d/%m/%y', or --na {text!r} if that is a missing value"
+        if may_be_text:
+            remedy += f", or --categorical {column.name!r} for categories"
+        return ValueError(f"column {column.name!r} holds {kind}s, but row {row} has {text!r}; {remedy}")
 
-    def convert(self, name: str, column: Any, kind: str, first_row: int = 0) -> Any:
-        if kind == "typed" or (kind != "text" and not is_text(column)):
-            return column
-        values, places = self.spellings(column)
+    def _convert(self, column: TextColumn, kind: str) -> Any:
         if kind == "text":
-            return values.take(places)
-        fits = (
-            self._are_numbers(values)
-            if kind == "number"
-            else _matches(values, _DATE if kind == "date" else "^(?i:true|false)$")
-        )
+            return column.spread(column.spellings.texts)
+        if kind == "date":
+            return column.spread(self._read_dates(column), is_shared=False)
+        fits = self._are_numbers(column) if kind == "number" else column.matches(_BOOLEAN)
         if not fits.all():
-            raise self._stray(name, kind, values, places, fits, first_row)
-        if kind == "number":
-            return compute.replace_substring(values, ",", ".").cast(arrow.float64()).take(places)
-        for target in [arrow.bool_()] if kind == "boolean" else [arrow.timestamp("us"), arrow.timestamp("us", "UTC")]:
-            with contextlib.suppress(arrow.ArrowInvalid):
-                return values.cast(target).take(places)
-        raise ValueError(f"column {name!r} has an impossible date, or mixes times with and without a zone")
+            raise self._stray(column, kind, fits)
+        if kind == "boolean":
+            return column.spread(column.spellings.derive(kind, lambda x: arrow.array(matches(x, "^(?i:true)$"))))
+        if column.matches(_LONG).any() and column.matches(_WHOLE).all():
+            return column.spread(_long_integers(column.texts().to_pylist()), is_shared=False)
+        return column.spread(column.spellings.derive(kind, self._read_numbers))
+
+    def _read_numbers(self, texts: Any) -> Any:
+        """Null where a text is no number, as those of other columns may be."""
+        texts = compute.if_else(matches(texts, _number_pattern(self.decimal or ".", self.thousands)), texts, None)
+        if self.thousands:
+            texts = compute.replace_substring_regex(texts, _THOUSANDS[self.thousands], "")
+        if self.decimal == ",":
+            texts = compute.replace_substring(texts, ",", ".")
+        return texts.cast(arrow.float64())
+
+    def _read_dates(self, column: TextColumn) -> Any:
+        texts = column.texts()
+        if self.date_formats or not column.matches(dates.ISO).all():
+            texts = arrow.array(self._as_iso(column), arrow.string())
+        if (timestamps := dates.read_iso(texts)) is None:
+            raise ValueError(f"column {column.name!r} has an impossible date, or mixes times with and without a zone")
+        return timestamps
+
+    def _as_iso(self, column: TextColumn) -> list[str | None]:
+        """A column has one order of day and month: the one that its dates show, or else that of the model's fit."""
+        name, texts = column.name, column.texts().to_pylist()
+        known = [dates.formatted_as_iso(x, self.date_formats) or (x if re.match(dates.ISO, x) else None) for x in texts]
+        orders = [self.date_orders[name]] if name in self.date_orders else [dates.DAY_FIRST, dates.MONTH_FIRST]
+        readings = {
+            order: [iso or dates.local_as_iso(text, order) for iso, text in zip(known, texts, strict=True)]
+            for order in orders
+        }
+        whole = {order: found for order, found in readings.items() if None not in found}
+        if not whole:
+            best = min(readings.values(), key=lambda found: found.count(None))
+            raise self._stray(column, "date", np.array([iso is not None for iso in best]), not self.earlier)
+        order = next(iter(whole)) if len(whole) == 1 else self.earlier.get("date_orders", {}).get(name)
+        if order in whole:
+            self.date_orders[name] = order
+            return whole[order]
+        differs = np.not_equal(*(np.array(found, object) for found in whole.values()))
+        if differs.any():
+            row, text = column.first(differs)
+            raise ValueError(
+                f"column {name!r} has {text!r} in row {row}, where the day or the month may come first; "
+                "pass --date-format, as in '%d/%m/%Y'"
+            )
+        return whole[dates.DAY_FIRST]
+
+
+def _is_declared(column: Any) -> bool:
+    return bool(arrow.types.is_dictionary(column.type))
+
+
+def _typed(column: Any, kind: str | None) -> Any:
+    """A column of a file that has its own types."""
+    return decoded(column).cast(arrow.large_string()) if kind == "text" else plain(column)
+
+
+def _are_codes(column: TextColumn) -> bool:
+    """Identifiers such as 007, or of more digits than a float holds. One cell alone never decides it."""
+    n_cells, is_padded = column.counts.sum(), column.matches(r"^0\d+$")
+    n_padded = column.counts[is_padded].sum()
+    if 2 * column.counts[column.matches(r"^\d{17,}$")].sum() > n_cells:
+        return True
+    if n_padded < min(2, n_cells) or column.matches(r"^[+-]?\d*[.,]\d+$").any():
+        return False
+    return bool(n_padded >= CODE_SHARE * n_cells or len(compute.unique(compute.binary_length(column.texts()))) == 1)
+
+
+def _long_integers(texts: list[str]) -> Any:
+    """In a type that keeps every digit, since they may be labels."""
+    numbers = [*map(int, texts)]
+    if max(map(abs, numbers)) >= LARGEST_EXACT:
+        for kind in arrow.int64(), arrow.uint64(), arrow.decimal256(76):
+            with contextlib.suppress(OverflowError, arrow.ArrowInvalid):
+                return arrow.array(numbers, kind)
+    return arrow.array([*map(float, texts)])
 
 
 def _essence(label: str) -> str:

@@ -26,8 +26,8 @@ def run(arguments: argparse.Namespace) -> None:
     )
     places = {} if classes is None else {label: k for k, label in enumerate(classes.tolist())}
     outputs, truths, n_rows = [], [], 0
-    for X, columns, first_row in inputs.batches(place if kind == "number" else None):
-        y, n_rows = inputs.cells.convert(target, columns[place], kind, first_row), first_row + len(X)
+    for X, y, _ in inputs.batches((place, kind)):
+        n_rows += len(X)
         is_known = compute.invert(compute.is_null(y, nan_is_null=True))
         if y := y.filter(is_known).to_pylist():
             outputs.append(estimator._outputs(X.filter(is_known)))

@@ -19,7 +19,7 @@ from ..kernels.compiler import Array
 from .arguments import MODELS
 from .cells import Cells, warn_of_twins
 from .report import as_text, check_output, measure
-from .source import Source, arrow, compute
+from .source import Source, arrow, compute, plain
 
 MOST_INFERRED_CLASSES = 20  # whole numbers with more values than this are a regression target
 
@@ -44,12 +44,12 @@ def _read_columns(source: Source, cells: Cells, arguments: argparse.Namespace, t
     dropped, forced = (_find_all(source, getattr(arguments, flag), f"--{flag}") for flag in ("drop", "categorical"))
     if target in dropped:
         raise ValueError(f"--drop names the target {source.names[target]!r}")
-    raw = {source.names[j]: column for j, column in enumerate(source.whole()) if source.names[j] and j not in dropped}
-    texts = {source.names[j] for j in forced}
-    cells.settle_decimal({name: column for name, column in raw.items() if name not in texts})
-    return {
-        name: cells.convert(name, x, "text" if name in texts else cells.infer_kind(name, x)) for name, x in raw.items()
-    }
+    dropped |= {source.find(name, "is its index") for name in source.index} - forced - {target}
+    names, columns = source.names, source.whole()
+    kept = [j for j, name in enumerate(names) if name and j not in dropped]
+    if not source.dialect:
+        columns[target] = plain(columns[target])
+    return cells.read({names[j]: columns[j] for j in kept}, {names[j]: "text" if j in forced else None for j in kept})
 
 
 def _infer_task(y: Array, arguments: argparse.Namespace) -> str:
@@ -117,6 +117,8 @@ def run(arguments: argparse.Namespace) -> None:
             f"{source.path} has no {'rows with a' if not len(known) else 'column beside the'} target {target!r}"
         )
     X, y = known.drop_columns(target), known[target].to_numpy()
+    if arrow.types.is_decimal(known[target].type):
+        y = np.array([*map(int, y)], object)
     task = _infer_task(y, arguments)
     if task == "classification" and y.dtype.kind == "f":
         y = y.astype(np.int64) if np.abs(y).max() < 2**53 and not (y % 1).any() else y.astype(str)
@@ -126,12 +128,14 @@ def run(arguments: argparse.Namespace) -> None:
     for j, labels in model.schema.categories.items():
         warn_of_twins(model.schema.name_of(j), labels)
     warn_of_twins(target, [] if model.classes is None else model.classes.tolist())
-    notes = {"command_line": {"target": target, "gaps": cells.gaps}}
+    notes = {"command_line": {"target": target} | cells.notes()}
     estimator._adopt(dataclasses.replace(model, records=model.records | notes)).save(arguments.output)
     findings = {
         "rows": len(known),
         "rows_without_target": len(table) - len(known) or None,
         "lines_above_header": (source.dialect and source.dialect.n_skipped) or None,
+        "blank_rows_left_out": source.n_blank_rows or None,
+        "index_left_out": [name for name in source.index if name not in table.column_names] or None,
         "unnamed_columns_left_out": source.names.count("") or None,
         "columns": _describe_columns(estimator, X),
         "target": target,

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+from ..data.schema import Schema
 from ..optional import need
 from .cells import Cells, kind_of_labels
 from .source import Source, arrow, compute
@@ -15,42 +16,49 @@ from .source import Source, arrow, compute
 class Inputs:
     def __init__(self, estimator: Any, arguments: argparse.Namespace) -> None:
         schema, self.notes = estimator._model.schema, estimator._model.records.get("command_line", {})
-        self.source, self.has_names = Source(arguments), schema.names is not None
-        self.cells, self.names = (
-            Cells(self.source, arguments, self.notes.get("gaps")),
-            [*map(schema.name_of, range(schema.n_features))],
-        )
-        self.kinds = [
-            kind_of_labels(schema.categories[j]) if j in schema.categories else kind
-            for j, kind in enumerate(schema.kinds)
-        ]
-        self.kinds = [kind.replace("duration", "typed") for kind in self.kinds]
-        if not self.has_names and not set(self.names) <= set(self.source.names):
-            raise ValueError(
-                f"the model was fitted without column names, so the header must have x0 to {self.names[-1]}"
-            )
-        self.places = [self.source.find(name, "the model needs") for name in self.names]
+        self.source = Source(arguments)
+        self.cells = Cells(self.source, arguments, self.notes)
+        self.names = [*map(schema.name_of, range(schema.n_features))]
+        if schema.names is None and not set(self.names) <= set(self.source.names):
+            if not (schema.keys and set(schema.keys) <= set(self.source.names)):
+                raise ValueError(
+                    f"the model was fitted without column names, so the header must have x0 to {self.names[-1]}"
+                )
+            self.names = schema.keys
+        self.places = {name: self.source.find(name, "the model needs") for name in self.names}
+        self.kinds: dict[str, str | None] = {name: _kind_to_read(schema, j) for j, name in enumerate(self.names)}
         self.known = {
-            j: arrow.array(x, arrow.string()) for j, x in schema.categories.items() if {*map(type, x)} == {str}
+            self.names[j]: arrow.array(labels, arrow.large_string())
+            for j, labels in schema.categories.items()
+            if {*map(type, labels)} == {str} and j not in schema.empty
         }
 
-    def _warn_of_unknown(self, X: list[Any]) -> None:
-        for j, labels in list(self.known.items()):
-            if len(unknown := X[j].filter(compute.invert(compute.is_in(X[j], labels))).drop_null()):
-                example = f"{unknown[0].as_py()!r} in column {self.names[j]!r}"
+    def _warn_of_unknown(self, X: dict[str, Any]) -> None:
+        for name, labels in list(self.known.items()):
+            if len(unknown := X[name].filter(compute.invert(compute.is_in(X[name], labels))).drop_null()):
+                example = f"{unknown[0].as_py()!r} in column {name!r}"
                 warnings.warn(f"{example} is new since fit; unknown categories count as gaps", stacklevel=1)
-                del self.known[j]
+                del self.known[name]
 
-    def batches(self, also_numeric: int | None = None) -> Iterator[tuple[Any, list[Any], int]]:
-        """X, all of the file's columns as they stand, and the rows before them."""
-        numeric, first_row = [j for j, kind in zip(self.places, self.kinds, strict=True) if kind == "number"], 0
-        numeric += [] if also_numeric is None else [also_numeric]
+    def batches(self, target: tuple[int, str] | None = None) -> Iterator[tuple[Any, Any, list[Any]]]:
+        """X, the target if its place and kind are given, and all of the file's columns as they stand."""
+        places, kinds, first_row = dict(self.places), dict(self.kinds), 0
+        if target:
+            target_name = self.source.names[target[0]]
+            places[target_name], kinds[target_name] = target
         with need("tqdm", "cli").tqdm(unit=" rows", unit_scale=True, disable=None, delay=1, leave=False) as bar:
             for columns in self.source.batches():
-                self.cells.settle_decimal({self.source.names[j]: columns[j] for j in numeric})
-                parts = zip(self.names, self.places, self.kinds, strict=True)
-                X = [self.cells.convert(name, columns[j], kind, first_row) for name, j, kind in parts]
-                self._warn_of_unknown(X)
-                yield arrow.table(X, self.names), columns, first_row
-                first_row += len(columns[0])
-                bar.update(len(columns[0]))
+                found = self.cells.read({name: columns[j] for name, j in places.items()}, kinds, first_row)
+                self._warn_of_unknown(found)
+                X = arrow.table([found[name] for name in self.names], self.names)
+                yield X, found[target_name] if target else None, columns
+                first_row += len(X)
+                bar.update(len(X))
+        if self.source.n_blank_rows:
+            warnings.warn(f"{self.source.n_blank_rows} rows of nothing but separators were left out", stacklevel=1)
+
+
+def _kind_to_read(schema: Schema, j: int) -> str:
+    if j in schema.empty or schema.kinds[j] == "duration":
+        return "typed"
+    return kind_of_labels(schema.categories[j]) if j in schema.categories else schema.kinds[j]

@@ -5,28 +5,27 @@ from __future__ import annotations
 import argparse
 import contextlib
 import gzip
-import json
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from ..data.arrow import decoded
 from ..estimators.loading import load
 from ..estimators.tasks import label_outputs
 from ..model.archive import replacing
 from ..optional import need
-from .cells import is_text
 from .inputs import Inputs
-from .report import check_output
-from .source import arrow, compute
+from .report import as_json, check_output
+from .source import arrow, compute, is_text
 
 _FORMULA, _SIGNED_NUMBER = r"^\s*[=+\-@]|^[\t\r]", r"^[+-]?[\d.,]+([eE][+-]?\d+)?$"
 
 
 def _as_text_in_spreadsheets(column: Any) -> Any:
     """An apostrophe in front keeps a cell from running as a formula."""
-    column = column.cast(column.type.value_type) if arrow.types.is_dictionary(column.type) else column
+    column = decoded(column)
     if not is_text(column):
         return column
     is_formula, is_number = (compute.match_substring_regex(column, pattern) for pattern in (_FORMULA, _SIGNED_NUMBER))
@@ -53,7 +52,7 @@ def _writer(arguments: argparse.Namespace) -> Iterator[Callable[[Any], None]]:
                     )
                 parquet[0].write_table(table)
             elif arguments.json:
-                file.writelines(json.dumps(row, default=str).encode() + b"\n" for row in table.to_pylist())
+                file.writelines(as_json(row).encode() + b"\n" for row in table.to_pylist())
             else:
                 csv, names = need("pyarrow.csv", "cli"), _as_text_in_spreadsheets(arrow.array(table.column_names))
                 table = arrow.table([*map(_as_text_in_spreadsheets, table.columns)], names.to_pylist())
@@ -65,9 +64,10 @@ def _writer(arguments: argparse.Namespace) -> Iterator[Callable[[Any], None]]:
 
 def _predictions(estimator: Any, outputs: Any, with_probabilities: bool) -> dict[str, Any]:
     classes = estimator._model.classes
-    if classes is not None and len({*map(type, classes.tolist())}) > 1:
-        classes = classes.astype(str)
-    kind = None if classes is None else arrow.array(classes).type
+    try:
+        kind = None if classes is None else arrow.array(classes).type
+    except (arrow.ArrowException, OverflowError):  # Labels of mixed types, or of one that Arrow lacks.
+        classes, kind = np.array([*map(str, classes)]), arrow.string()
     found = {"prediction": arrow.array(label_outputs(outputs, classes), kind)}
     if with_probabilities:
         found |= {f"proba_{label}": column for label, column in zip(classes, outputs.T, strict=True)}
@@ -87,7 +87,7 @@ def run(arguments: argparse.Namespace) -> None:
     if clash := kept.keys() & blank.keys():
         raise ValueError(f"--keep {clash.pop()!r} has the name of an output column")
     with _writer(arguments) as write:
-        for X, columns, _ in inputs.batches():
+        for X, _, columns in inputs.batches():
             found, is_empty = _predictions(estimator, estimator._outputs(X), arguments.proba), False
             write(arrow.table({name: columns[j] for name, j in kept.items()} | found))
         if is_empty:

@@ -49,12 +49,19 @@ def confusion(outputs: Array, truth: Array, labels: list[Any]) -> dict[str, Any]
     return {"classes": lines, "confusion_matrix": matrix.tolist()}
 
 
-def _finite(value: Any) -> Any:
+def _for_json(value: Any) -> Any:
+    """JSON has no NaN or infinity, and only text for keys."""
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [*map(_finite, value)]
+        return {str(key): _for_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(_for_json, value)]
+    if isinstance(value, np.number | np.bool_):
+        value = value.item()
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(_for_json(value), default=str, allow_nan=False)
 
 
 def _spell(value: Any) -> str:
@@ -65,9 +72,9 @@ def _spell(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else printable(value)
 
 
-def as_text(findings: dict[str, Any], as_json: bool) -> str:
-    if as_json:
-        return json.dumps(_finite(findings), default=str) + "\n"
+def as_text(findings: dict[str, Any], is_json: bool) -> str:
+    if is_json:
+        return as_json(findings) + "\n"
     lines = []
     for name, value in findings.items():
         if name == "confusion_matrix":

@@ -7,35 +7,73 @@ import contextlib
 import functools
 import io
 import os
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from ..data.arrow import decimals_as_floats, decoded
+from ..data.frames import STORED_INDEX
 from ..optional import need
 from .dialect import Dialect, find_dialect
+from .quotes import check_quotes
 
 arrow, compute = need("pyarrow", "cli"), need("pyarrow.compute", "cli")
 
 SAMPLE_LINES, SAMPLE_CHARACTERS = 200, 1 << 22
-BATCH_ROWS, BATCH_BYTES = 1 << 16, 1 << 20
+BATCH_ROWS = 1 << 16
+# A batch of text: enough bytes per column to repay Python's cost for each, and few enough for constant memory.
+BATCH_BYTES, COLUMN_BYTES, MOST_BATCH_BYTES = 1 << 20, 1 << 13, 1 << 25
+MAX_ROW_BYTES = 1 << 30
+_CSV_INDEX = re.compile(r"Unnamed: \d+")  # what pandas calls an index that it wrote and read back
+
+
+def stack(columns: list[Any]) -> Any:
+    """Columns of one type end to end, so that one call of Arrow serves them all."""
+    return arrow.chunked_array([chunk for column in columns for chunk in getattr(column, "chunks", [column])])
+
+
+def unstack(cells: Any, n_columns: int) -> list[Any]:
+    n_rows = len(cells) // n_columns
+    return [cells.slice(j * n_rows, n_rows) for j in range(n_columns)]
+
+
+def is_text(column: Any) -> bool:
+    return column.type in (arrow.string(), arrow.large_string())
+
+
+def plain(column: Any) -> Any:
+    """A typed column without a dictionary or views, and with decimals as integers or floats."""
+    column = decoded(column)
+    if not arrow.types.is_decimal(column.type):
+        return column
+    if column.type.scale == 0:
+        with contextlib.suppress(arrow.ArrowInvalid):
+            return column.cast(arrow.int64())
+    return decimals_as_floats(column)
 
 
 class Source:
     def __init__(self, arguments: argparse.Namespace) -> None:
-        self.path, self.encoding = Path(arguments.data), arguments.encoding
+        self.path, self.encoding, self.is_multiline = Path(arguments.data), arguments.encoding, arguments.multiline
         self.dialect: Dialect | None = None
+        self.n_blank_rows, self.are_quotes_checked = 0, False
         os.stat(self.path)
         with self._naming_the_file():
             if self.path.suffix.lower() in (".parquet", ".pq"):
                 self.parquet = need("pyarrow.parquet", "cli").ParquetFile(self.path, pre_buffer=False)
                 self.names = list(self.parquet.schema_arrow.names)
+                stored = (self.parquet.schema_arrow.pandas_metadata or {}).get("index_columns", [])
             else:
-                self.dialect = find_dialect(self._first_lines(), arguments.sep, arguments.skip_rows)
-                self.names = self.dialect.names
+                self.dialect = find_dialect(self._first_lines(), arguments.sep, arguments.skip_rows, self._check_quotes)
+                self.names, stored = self.dialect.names, []
             for name, count in Counter(filter(None, self.names)).items():
                 if count > 1:
                     raise ValueError(f"{count} columns are named {name!r}; if that line is no header, pass --skip-rows")
+        self.index = [x for x in self.names if x in stored or STORED_INDEX.fullmatch(x) or _CSV_INDEX.fullmatch(x)]
 
     @contextlib.contextmanager
     def _naming_the_file(self) -> Iterator[None]:
@@ -55,29 +93,52 @@ class Source:
     def _open(self) -> Any:
         return arrow.input_stream(self.path, "gzip" if self.path.suffix.lower() == ".gz" else None)
 
-    def _first_lines(self) -> list[str]:
+    def _lines(self) -> Iterator[str]:
         with io.TextIOWrapper(self._open(), self.encoding, newline="") as text:
-            sample = text.read(SAMPLE_CHARACTERS)
-        if "\0" in sample:
-            raise UnicodeError
-        lines = io.StringIO(sample.removeprefix("\ufeff"), newline="").readlines()
-        return lines[: min(SAMPLE_LINES, len(lines) - (len(sample) == SAMPLE_CHARACTERS))]
+            yield text.readline().removeprefix("\ufeff")
+            yield from text
+
+    def _first_lines(self) -> list[str]:
+        lines, size = [], 0
+        for line in self._lines():
+            if "\0" in line:
+                raise UnicodeError
+            lines.append(line)
+            size += min(len(line), SAMPLE_CHARACTERS // 8)  # However long they are, some lines are looked at.
+            if len(lines) == SAMPLE_LINES or size > SAMPLE_CHARACTERS:
+                break
+        return lines
+
+    def _check_quotes(self, dialect: Dialect) -> None:
+        """A slower pass over the whole file, made only once something suggests a stray quote."""
+        if not self.are_quotes_checked:
+            width = None if self.is_multiline else len(dialect.names)
+            check_quotes(self._lines(), dialect.separator, dialect.n_skipped, width)
+            self.are_quotes_checked = True
+
+    @functools.cached_property
+    def _places(self) -> dict[str, list[int]]:
+        places = defaultdict(list)
+        for j, name in enumerate(self.names):
+            places[name.strip().casefold()].append(j)
+        return places
 
     def find(self, name: str, purpose: str) -> int:
         """A column by its name, in any letter case unless that is ambiguous."""
-        alike = [j for j, own in enumerate(self.names) if own.strip().casefold() == name.strip().casefold()]
-        if name in self.names or len(alike) == 1:
-            return self.names.index(name) if name in self.names else alike[0]
+        alike = self._places.get(name.strip().casefold(), [])
+        if found := [j for j in alike if self.names[j] == name or len(alike) == 1]:
+            return found[0]
         listed = ", ".join(map(repr, self.names[:30])) + ", ..." * (len(self.names) > 30)
         hint = "; if those are not its header, pass --skip-rows or --sep" if self.dialect else ""
         raise ValueError(f"{self.path} has no column {name!r}, which {purpose}; it has {listed}{hint}")
 
-    def _text_batches(self, dialect: Dialect) -> Iterator[list[Any]]:
+    def _parse(self, dialect: Dialect, block_size: int) -> Any:
         csv, names = need("pyarrow.csv", "cli"), [*map(str, range(len(self.names)))]
-        options = (
+        return csv.open_csv(
+            self._open(),
             csv.ReadOptions(
                 use_threads=False,
-                block_size=BATCH_BYTES,
+                block_size=block_size,
                 skip_rows=dialect.n_skipped,
                 column_names=names,
                 encoding=self.encoding,
@@ -87,13 +148,42 @@ class Source:
             ),
             csv.ConvertOptions(column_types=dict.fromkeys(names, arrow.string())),
         )
-        for number, batch in enumerate(csv.open_csv(self._open(), *options)):
-            columns = [compute.utf8_trim_whitespace(column[int(number == 0) :]) for column in batch.columns]
-            is_filled = functools.reduce(compute.or_, (compute.not_equal(column, "") for column in columns))
-            yield columns if compute.all(is_filled).as_py() else [column.filter(is_filled) for column in columns]
 
     def _judge_odd_row(self, row: Any) -> str:
         return "error" if self.dialect and row.text.replace(self.dialect.separator, "").strip() else "skip"
+
+    def _records(self, dialect: Dialect) -> Iterator[Any]:
+        """The rows below the header. A row that outgrows the reader's blocks restarts it with larger ones."""
+        block_size, n_done = min(max(BATCH_BYTES, COLUMN_BYTES * len(self.names)), MOST_BATCH_BYTES), 1
+        while True:
+            n_seen = 0
+            try:
+                for batch in self._parse(dialect, block_size):
+                    new, n_seen = batch.slice(min(max(n_done - n_seen, 0), len(batch))), n_seen + len(batch)
+                    n_done += len(new)
+                    yield new
+                return
+            except arrow.ArrowInvalid as error:
+                self._check_quotes(dialect)
+                if "block size" not in str(error) and "block_size" not in str(error):
+                    raise
+                if block_size == MAX_ROW_BYTES:
+                    raise ValueError(f"row {n_done} or the next is longer than {MAX_ROW_BYTES:,} bytes") from None
+                block_size = min(8 * block_size, MAX_ROW_BYTES)
+
+    def _text_batches(self, dialect: Dialect) -> Iterator[list[Any]]:
+        for batch in filter(len, self._records(dialect)):
+            raw = arrow.concat_arrays(batch.columns)
+            if not self.are_quotes_checked and _has_line_breaks(raw):
+                self._check_quotes(dialect)
+            cells = compute.utf8_trim_whitespace(raw)
+            is_filled = compute.binary_length(cells).to_numpy().reshape(batch.num_columns, -1).any(axis=0)
+            if batch.num_columns == 1:  # There a missing value is written as "", since an empty line is no row.
+                is_filled |= compute.binary_length(raw).to_numpy() == 0
+            if not is_filled.all():
+                self.n_blank_rows += int(np.count_nonzero(~is_filled))
+                cells = cells.filter(np.tile(is_filled, batch.num_columns))
+            yield unstack(cells, batch.num_columns)
 
     def batches(self) -> Iterator[list[Any]]:
         """Each is a list of columns. A text file's blank rows are left out."""
@@ -109,3 +199,8 @@ class Source:
         if not columns:
             raise ValueError(f"{self.path} has a header but no rows")
         return columns
+
+
+def _has_line_breaks(cells: Any) -> bool:
+    text = cells.buffers()[2]
+    return text is not None and (b"\n" in (content := text.to_pybytes()) or b"\r" in content)
