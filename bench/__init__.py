@@ -1,1 +1,1 @@
-"""Races against other libraries, and benchmarks of the kernels."""
+"""Comparisons with other libraries, and benchmarks of the kernels."""

@@ -18,39 +18,51 @@ import numpy as np
 
 import fasttree
 from fasttree.cli.demo import generate
-from fasttree.kernels.parallel import count_threads
+from fasttree.kernels.jit import count_threads
 
 from . import tables
-from .entrants import ours
-from .lap import memory_mb, reset_peak, timed
-from .rivals import Rows
+from .comparisons import Rows
+from .libraries import ours
+from .repeat import memory_mb, reset_peak, timed
 
-LARGE_ROWS, CHUNK_ROWS, LARGE_COLUMNS = 20_000_000, 500_000, 28
+LARGE_ROWS = 20_000_000
+CHUNK_ROWS = 500_000
+LARGE_COLUMNS = 28
 
 
 def _on_this_rank() -> None:
-    from fasttree.cluster.fitting import fit_across
-    from fasttree.cluster.ranks import Ranks
+    from fasttree.distributed.fitting import fit_across
+    from fasttree.distributed.ranks import Ranks
 
     name = tables.default_names()[0]
     table = tables.load(name)
-    for race, local in ("boosting", False), ("forest", False), ("forest", True):
-        times, model = [], ours(race, name, table).set_params(n_jobs=1)
+    for learner, local in ("boosting", False), ("forest", False), ("forest", True):
+        times = []
+        model = ours(learner, name, table).set_params(n_jobs=1)
         for _ in range(2):
-            peers = Ranks()
-            own = slice(len(table.y) * peers.rank // peers.size, len(table.y) * (peers.rank + 1) // peers.size)
-            peers.comm.barrier()
-            times.append(
-                timed(partial(fit_across, peers, model, (table.X[own], table.y[own], None), (None,) * 3, local))
+            communicator = Ranks()
+            own = slice(
+                len(table.y) * communicator.rank // communicator.size,
+                len(table.y) * (communicator.rank + 1) // communicator.size,
             )
-        if peers.rank == 0:
-            figures = min(times), peers.bytes_given / 1e6, peers.n_exchanges, model.score(table.X_test, table.y_test)
-            print(json.dumps([f"{name}, {race}{', local' * local}", peers.size, *figures]), flush=True)
+            communicator.comm.barrier()
+            times.append(
+                timed(partial(fit_across, communicator, model, (table.X[own], table.y[own], None), (None,) * 3, local))
+            )
+        if communicator.rank == 0:
+            figures = (
+                min(times),
+                communicator.bytes_given / 1e6,
+                communicator.n_exchanges,
+                model.score(table.X_test, table.y_test),
+            )
+            print(json.dumps([f"{name}, {learner}{', local' * local}", communicator.size, *figures]), flush=True)
 
 
 def ranks() -> Rows:
     yield ["one thread per rank", "ranks", "fit, s", "MB given by a rank", "exchanges", "score"]
-    launcher, lines = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec", []
+    launcher = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
+    lines = []
     for n in (2**k for k in range(max(2, count_threads(None)).bit_length())):
         command = [launcher, "-n", str(n), sys.executable, "-m", "mpi4py", "-m", __spec__.name]
         lines += subprocess.run(
@@ -61,13 +73,14 @@ def ranks() -> Rows:
 
 def _private_peak(call: Callable[[], object]) -> tuple[float, float]:
     """Seconds, and the most private memory of this whole process in MB. Pages of mapped files are not private."""
-    peaks, is_done = [reset_peak() * 0], threading.Event()
+    peaks = [reset_peak() * 0]
+    is_done = threading.Event()
 
-    def watch() -> None:
+    def eval_set() -> None:
         while not is_done.wait(0.005):
             peaks.append(memory_mb("RssAnon"))
 
-    threading.Thread(target=watch).start()
+    threading.Thread(target=eval_set).start()
     started = time.perf_counter()
     try:
         call()
@@ -85,15 +98,14 @@ def larger_than_memory() -> Rows:
     ]
     X_test, signal = generate(100_000, LARGE_COLUMNS, seed=999)
     with tempfile.TemporaryDirectory() as folder:
-        X, y = (
-            np.memmap(f"{folder}/X", np.float32, "w+", shape=(LARGE_ROWS, LARGE_COLUMNS)),
-            np.empty(LARGE_ROWS, np.uint8),
-        )
+        X = np.memmap(f"{folder}/X", np.float32, "w+", shape=(LARGE_ROWS, LARGE_COLUMNS))
+        y = np.empty(LARGE_ROWS, np.uint8)
         parts = [slice(first, first + CHUNK_ROWS) for first in range(0, LARGE_ROWS, CHUNK_ROWS)]
         for seed, part in enumerate(parts):
             X[part], values = generate(CHUNK_ROWS, LARGE_COLUMNS, seed)
             y[part] = values > 0
-        made, booster = [], fasttree.GradientBoostingClassifier(20, learning_rate=0.3)
+        made = []
+        booster = fasttree.GradientBoostingClassifier(20, learning_rate=0.3)
         forest = fasttree.RandomForestClassifier(4, min_samples_leaf=100)
         build = partial(
             fasttree.BinnedDataset.from_chunks, [X[part] for part in parts], path=os.path.join(folder, "bins")

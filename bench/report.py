@@ -1,4 +1,4 @@
-"""A race's results as a Markdown table and a chart."""
+"""A benchmark's results as a Markdown table and a chart."""
 
 from __future__ import annotations
 

@@ -18,18 +18,29 @@ import numpy as np
 
 import fasttree
 from fasttree.cli.demo import generate
-from fasttree.kernels.parallel import count_threads
+from fasttree.kernels.jit import count_threads
 
 from . import tables
-from .entrants import RACES, Settings, ours
-from .lap import alternate, memory_mb, reset_peak, timed
-from .rivals import Rows
+from .comparisons import Rows
+from .libraries import BENCHMARKS, Settings, ours
+from .repeat import alternate, memory_mb, reset_peak, timed
 
 PEERS = {"forest": "oneDAL", "boosting": "XGBoost"}
 STAGES = {
-    "binning": ("binning.py", "tables.py", "frames.py", "schema.py", "targets.py", "acquire", "sort"),
-    "roots and derivatives": ("plant", "losses.py"),
-    "growing": ("grow_depth_first", "advance"),
+    "binning": (
+        "binning.py",
+        "assign.py",
+        "edges.py",
+        "layouts.py",
+        "tables.py",
+        "frames.py",
+        "schema.py",
+        "targets.py",
+        "acquire",
+        "sort",
+    ),
+    "roots and derivatives": ("roots.py", "gradients.py"),
+    "growing": ("grow_depth_first", "grower.py grow"),
     "assembly": ("assembly.py", "write"),
 }
 
@@ -39,32 +50,35 @@ def threads() -> Rows:
     yield ["fit", "1 thread, s", *(f"gain on {n}" for n in counts[1:])]
     for name in tables.default_names():
         table = tables.load(name)
-        for race in "forest", "boosting":
-            fits = {n: partial(ours(race, name, table).set_params(n_jobs=n).fit, table.X, table.y) for n in counts}
+        for learner in "forest", "boosting":
+            fits = {n: partial(ours(learner, name, table).set_params(n_jobs=n).fit, table.X, table.y) for n in counts}
             times = alternate(fits, 3)
-            yield [f"{name}, {race}", times[1], *(times[1] / times[n] for n in counts[1:])]
+            yield [f"{name}, {learner}", times[1], *(times[1] / times[n] for n in counts[1:])]
 
 
 def rows() -> Rows:
     yield ["ten times the rows", "up to", "time grows", "n log n would", "memory grows"]
     for name in tables.default_names():
         table = tables.load(name)
-        n, is_wide = len(table.y), table.X.shape[1] > 100
-        models = {race: ours(race, name, table) for race in ("forest", "boosting", *["exact"] * (not is_wide))}
+        n = len(table.y)
+        is_wide = table.X.shape[1] > 100
+        models = {learner: ours(learner, name, table) for learner in ("forest", "boosting", *["exact"] * (not is_wide))}
         models |= {"C4.5": fasttree.C45Classifier()} if table.task == "classification" and not is_wide else {}
         if table.task == "regression":
             models["absolute error"] = fasttree.DecisionTreeRegressor(criterion="absolute_error", max_depth=4)
-        for race, model in models.items():
-            sizes, peaks = [n // 10, n] if race in ("forest", "boosting") else [20_000, 200_000], []
+        for learner, model in models.items():
+            sizes = [n // 10, n] if learner in ("forest", "boosting") else [20_000, 200_000]
+            peaks = []
             fits = {size: partial(model.fit, table.X[:size], table.y[:size]) for size in sizes}
             times = alternate(fits, 2)
             for fit in fits.values():
                 model.fit(table.X[:99], table.y[:99])
-                before, _ = reset_peak(), fit()
+                before = reset_peak()
+                _ = fit()
                 peaks.append(memory_mb("VmHWM") - before)
             expected = 10 * float(np.log(sizes[1]) / np.log(sizes[0]))
             yield [
-                f"{name}, {race}",
+                f"{name}, {learner}",
                 sizes[1],
                 times[sizes[1]] / times[sizes[0]],
                 expected,
@@ -76,9 +90,16 @@ def shapes() -> Rows:
     """Tables of 4 million cells each, so that a cliff stands out."""
     import pandas as pd
 
-    yield ["shape", *(f"{race} {x}" for race in PEERS for x in ("fit, s", f"lead over {PEERS[race]}", "predict, s"))]
-    (X, signal), (wide, wide_signal), rng = generate(200_000), generate(800, 5000), np.random.default_rng(0)
-    y, order, is_rare = signal > 0, np.lexsort((X[:, 0], signal > 0)), rng.random(X.shape) < 0.02
+    yield [
+        "shape",
+        *(f"{learner} {x}" for learner in PEERS for x in ("fit, s", f"lead over {PEERS[learner]}", "predict, s")),
+    ]
+    X, signal = generate(200_000)
+    wide, wide_signal = generate(800, 5000)
+    rng = np.random.default_rng(0)
+    y = signal > 0
+    order = np.lexsort((X[:, 0], signal > 0))
+    is_rare = rng.random(X.shape) < 0.02
     many = pd.DataFrame(X).rename(columns=str).assign(**{"19": pd.Categorical(rng.integers(0, 4037, len(X)))})
     cases = {
         "200,000 × 20": (X, y, 20),
@@ -92,14 +113,17 @@ def shapes() -> Rows:
         "one tree": (X, y, 1),
     }
     for title, (table, labels, n_trees) in cases.items():
-        line, labels = [title], labels.astype(int)
-        for race, peer in PEERS.items():
-            n = n_trees if race == "forest" or n_trees == 1 else 1 if labels.max() > 1 else 100
-            settings, entrant = Settings(race, True, table.shape[1], n, count_threads(None)), RACES[race][peer]
-            model, theirs = RACES[race]["fasttree"].make(settings), entrant.prepare(table)
-            theirs = np.nan_to_num(theirs, nan=-9.0) if race == "forest" else theirs
+        line = [title]
+        labels = labels.astype(int)
+        for learner, peer in PEERS.items():
+            n = n_trees if learner == "forest" or n_trees == 1 else 1 if labels.max() > 1 else 100
+            settings = Settings(learner, True, table.shape[1], n, count_threads(None))
+            library = BENCHMARKS[learner][peer]
+            model = BENCHMARKS[learner]["fasttree"].make(settings)
+            theirs = library.prepare(table)
+            theirs = np.nan_to_num(theirs, nan=-9.0) if learner == "forest" else theirs
             fit = alternate({"fit": partial(model.fit, table, labels)}, 2)["fit"]
-            lead = timed(partial(entrant.make(settings).fit, theirs, labels)) / fit
+            lead = timed(partial(library.make(settings).fit, theirs, labels)) / fit
             line += [fit, lead, alternate({"predict": partial(model.predict, table)}, 3)["predict"]]
         yield line
 
@@ -109,8 +133,10 @@ def stages() -> Rows:
     yield ["fit", *(f"{stage}, ms" for stage in (*STAGES, "the rest")), "growing: ns per visit and thread"]
     for name in tables.default_names():
         table = tables.load(name)
-        for race in "forest", "boosting":
-            model, profile, spent = ours(race, name, table).fit(table.X, table.y), cProfile.Profile(), Counter()
+        for learner in "forest", "boosting":
+            model = ours(learner, name, table).fit(table.X, table.y)
+            profile = cProfile.Profile()
+            spent = Counter()
             profile.runcall(model.fit, table.X, table.y)
             for (file, _, function), (_, _, seconds, *_) in pstats.Stats(profile).stats.items():
                 place = f"{Path(file).name} {function}"
@@ -118,7 +144,7 @@ def stages() -> Rows:
                     seconds
                 )
             pace = 1e9 * spent["growing"] * count_threads(None) / _count_visits(model, table.X.shape[1])
-            yield [f"{name}, {race}", *(round(1e3 * spent[stage]) for stage in (*STAGES, None)), pace]
+            yield [f"{name}, {learner}", *(round(1e3 * spent[stage]) for stage in (*STAGES, None)), pace]
     source = np.ones(1 << 26)
     target = source.copy()
     yield [f"(copying memory: {source.nbytes / 1e9 / timed(partial(np.copyto, target, source)):.1f} GB/s)", *[""] * 6]
@@ -150,10 +176,12 @@ def interrupts() -> Rows:
         "C4.5": fasttree.C45Classifier(),
     }
     for title, model in models.items():
-        y, waits = values > 0 if title == "C4.5" else values, []
+        y = values > 0 if title == "C4.5" else values
+        waits = []
         type(model)(**model.get_params() | ({"n_estimators": 1} if title == "boosting" else {})).fit(X[:999], y[:999])
         for delay in 0.3, 1.0, 2.2:
-            due, timer = time.perf_counter() + delay, threading.Timer(delay, os.kill, (os.getpid(), SIGINT))
+            due = time.perf_counter() + delay
+            timer = threading.Timer(delay, os.kill, (os.getpid(), SIGINT))
             timer.start()
             with contextlib.suppress(KeyboardInterrupt):
                 model.fit(X, y)

@@ -1,7 +1,7 @@
-"""Measurements other than the races. Each prints a table.
+"""Measurements other than the speed benchmark. Each prints a table.
 
-python -m bench.studies small startup
-python -m bench.studies            # all of them
+python -m bench studies small startup
+python -m bench studies            # all of them
 """
 
 from __future__ import annotations
@@ -10,17 +10,17 @@ import argparse
 import warnings
 from pathlib import Path
 
-from fasttree.kernels.parallel import count_threads
+from fasttree.kernels.jit import count_threads
 
-from . import clusters, report, rivals, scaling
+from . import clusters, comparisons, report, scaling
 
 STUDIES = {
-    "small": rivals.small_fits,
-    "startup": rivals.startup,
-    "j48": rivals.j48,
-    "shap": rivals.shap_values,
-    "oblique": rivals.oblique,
-    "compiled": rivals.compiled_predictors,
+    "small": comparisons.small_fits,
+    "startup": comparisons.startup,
+    "j48": comparisons.j48,
+    "shap": comparisons.shap_values,
+    "oblique": comparisons.oblique,
+    "compiled": comparisons.compiled_predictors,
     "threads": scaling.threads,
     "rows": scaling.rows,
     "shapes": scaling.shapes,

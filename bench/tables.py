@@ -1,4 +1,4 @@
-"""What is raced on: the shared workloads, generated tables, or the user's own file."""
+"""What is measured on: the shared workloads, generated tables, or the user's own file."""
 
 from __future__ import annotations
 

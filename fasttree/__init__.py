@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from .cpus import register_with_threadpoolctl
+from .pickling import unpickle
 
 __version__ = "0.1.0"
 
@@ -90,6 +91,7 @@ __all__ = [
     "plot_tree",
     "to_onnx",
     "to_treelite",
+    "unpickle",
 ]
 
 

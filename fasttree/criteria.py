@@ -1,4 +1,7 @@
-"""The textbook measures of a column `x` against classes `y`. Every value of `x` is a category; None or NaN is a gap."""
+"""The textbook measures of a column `x` against classes `y`.
+
+Every value of `x` is a category; None or NaN is missing.
+"""
 
 from __future__ import annotations
 
@@ -24,11 +27,12 @@ def _read(values: Any, name: str) -> Labels:
 
 
 def _count(x: Any, y: Any, sample_weight: Any) -> Contingency:
-    values, classes = _read(x, "x").codes, _read(y, "y").codes
+    values = _read(x, "x").codes
+    classes = _read(y, "y").codes
     if len(values) != len(classes):
         raise ValueError(f"x has {len(values)} rows but y has {len(classes)}")
     if classes.min() < 0:
-        raise ValueError(f"y has a gap in row {classes.argmin()}; every row needs a class")
+        raise ValueError(f"y has a missing value in row {classes.argmin()}; every row needs a class")
     return Contingency.of(values, classes, read_weights(sample_weight, len(classes)))
 
 
@@ -36,7 +40,7 @@ def _shares(y: Any, sample_weight: Any) -> Any:
     codes = _read(y, "y").codes.astype(np.intp)
     totals = np.bincount(codes + 1, read_weights(sample_weight, len(codes)))[1:]
     if not totals.any():
-        raise ValueError("y has nothing but gaps")
+        raise ValueError("y has nothing but missing values")
     return totals / totals.sum()
 
 
@@ -61,7 +65,7 @@ def information_gain(x: Any, y: Any, base: float = 2, *, sample_weight: Any = No
 
 
 def gain_ratio(x: Any, y: Any, *, sample_weight: Any = None) -> float:
-    """The gain divided by the entropy of x itself, where the gaps are one more value; 0 for a constant x."""
+    """The gain divided by the entropy of x itself, where the missing values are one more value; 0 for a constant x."""
     return _count(x, y, sample_weight).gain_ratio()
 
 

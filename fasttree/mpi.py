@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from .cluster.fitting import fit_across
-from .cluster.ranks import Ranks
+from .distributed.fitting import fit_across
+from .distributed.ranks import Ranks
 
 __all__ = ["fit"]
 

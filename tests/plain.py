@@ -95,13 +95,13 @@ def best_gain(criterion, X, y, weights, categorical, blends, least_rows=1):
     """The highest fall in cost of any binary split, by trying them all."""
     X, y, weights, best = X[weights > 0], y[weights > 0], weights[weights > 0], -math.inf
     for j, x in enumerate(X.T):
-        is_gap, values = np.isnan(x), np.unique(x[x == x])
+        is_missing, values = np.isnan(x), np.unique(x[x == x])
         if j in categorical:
             sides = [np.isin(x, part) for n in range(len(values)) for part in itertools.combinations(values, n + 1)]
         else:
             sides = [x <= value for value in values]
-        counts = ~is_gap if blends else np.ones(len(x), bool)
-        for left in sides + ([] if blends else [side | is_gap for side in sides]):
+        counts = ~is_missing if blends else np.ones(len(x), bool)
+        for left in sides + ([] if blends else [side | is_missing for side in sides]):
             if min((left & counts).sum(), (~left & counts).sum()) >= least_rows:
                 whole, *parts = (
                     cost(criterion, y[part], weights[part]) for part in (counts, left & counts, ~left & counts)

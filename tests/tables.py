@@ -9,7 +9,7 @@ COLOURS = np.array(["red", "green", "blue", "grey", "pink"], object)
 
 
 def mixed(n=300, n_classes=2, seed=0, gaps=0.1):
-    """Three numeric columns of few values and two of text, with gaps; a target; and uneven weights."""
+    """Three numeric columns of few values and two of text, with missing values; a target; and uneven weights."""
     rng = np.random.default_rng(seed)
     a, b, c = rng.normal(size=(3, n)).round(1)
     colour, size = rng.integers(0, 5, n), rng.integers(0, 3, n)
@@ -63,7 +63,7 @@ VARIETY_IDS = ["-".join(map(str, [family, n, *parameters.values()])) for family,
 
 
 def fitted(family, n_classes, parameters, n=300):
-    """A model, and new rows with gaps and an unknown category."""
+    """A model, and new rows with missing values and an unknown category."""
     (X, y, weights), new = mixed(n, n_classes, gaps=0 if family == "ID3" else 0.1), mixed(200, seed=1)[0]
     new.loc[::17, "colour"] = "mauve"
     if family == "ID3":

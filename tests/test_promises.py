@@ -1,26 +1,30 @@
 """What later releases must keep. Files in released/ are added to, and never rewritten."""
 
 import ast
+import graphlib
 import inspect
+import io
 import json
+import pickle
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
 from conftest import ROOT
-from tables import outputs
+from tables import VARIETY, fitted, mixed, outputs
 
 import fasttree
 
 RELEASED = ROOT / "tests/released"
 LAYERS = [
-    "cpus optional",
+    "cpus optional pickling",
     "kernels",
     "data",
     "model",
     "builders",
     "estimators",
-    "cluster export criteria embed",
+    "distributed export criteria embed",
     "mpi",
     "cli",
 ]
@@ -78,11 +82,70 @@ def test_the_reference_names_everything_public():
     ]
 
 
-def test_imports_point_down():
-    rank, upward = {name: level for level, names in enumerate(LAYERS) for name in names.split()}, []
-    for path in (ROOT / "fasttree").rglob("*.py"):
-        parts = path.relative_to(ROOT / "fasttree").with_suffix("").parts
+def imports_by_module():
+    package = ROOT / "fasttree"
+    modules = {path.relative_to(package).with_suffix("").parts: path for path in package.rglob("*.py")}
+    found = {}
+    for parts, path in modules.items():
+        targets = set()
         for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.level == len(parts) and node.module and parts[0] in rank:
-                upward += [(parts[-1], node.module)] * (rank[node.module.split(".")[0]] > rank[parts[0]])
-    assert upward == [("single", "export.svg")]  # a notebook asks the estimator itself for its picture
+            if isinstance(node, ast.ImportFrom) and node.level:
+                base = (*parts[: len(parts) - node.level], *filter(None, (node.module or "").split(".")))
+                targets |= {base, (*base, "__init__"), *((*base, alias.name) for alias in node.names)}
+        found[parts] = {x for x in targets & modules.keys() if x[-1] != "__init__" or x[:-1] != parts[: len(x) - 1]}
+    found["estimators", "single"].remove(("export", "svg"))  # A notebook asks the estimator itself for its picture.
+    return found
+
+
+def test_imports_point_down_without_cycles():
+    level, imports = {name: k for k, names in enumerate(LAYERS) for name in names.split()}, imports_by_module()
+    pairs = [(source, target) for source, targets in imports.items() for target in targets if source[0] in level]
+    assert [(source, target) for source, target in pairs if level[target[0]] > level[source[0]]] == []
+    graphlib.TopologicalSorter(imports).prepare()
+
+
+def open_pickle(path):
+    return joblib.load(path) if path.suffix == ".joblib" else pickle.loads(path.read_bytes())
+
+
+@pytest.mark.parametrize("path", sorted(RELEASED.glob("pickles*/*.json")), ids=lambda x: f"{x.parent.name}-{x.stem}")
+def test_a_released_pickle_opens_predicts_and_saves(path, tmp_path):
+    case = json.loads(path.read_text())
+    (stored,) = set(path.parent.glob(f"{path.stem}.*")) - {path}
+    open_pickle(stored).save(tmp_path / "model")
+    for model in (
+        open_pickle(stored),
+        fasttree.load(tmp_path / "model"),
+        pickle.loads(pickle.dumps(open_pickle(stored))),
+    ):
+        assert type(model).__name__ == case["learner"]
+        assert outputs(model, pd.DataFrame(case["X"])) == pytest.approx(np.array(case["outputs"]), abs=1e-12)
+
+
+@pytest.mark.parametrize("path", sorted(RELEASED.glob("pickles*/parts.pickle")), ids=lambda path: path.parent.name)
+def test_released_pickles_of_other_objects_open(path):
+    parts, (X, y, _) = open_pickle(path), mixed(120, 0)
+    expected = parts["model"].predict(X)
+    assert np.array_equal(parts["model"].predict(parts["dataset"]), expected)
+    assert parts["rules"].predict(X) == pytest.approx(expected) and parts["tree"].n_leaves == len(parts["rules"])
+    assert [*map(str, parts["rules"][-1].conditions)] == [
+        *map(str, fasttree.export_rules(parts["model"])[-1].conditions)
+    ]
+    fasttree.embed.predict_row(parts["arrays"], fasttree.embed.encode(parts["model"], X)[0], out := np.empty(1))
+    assert out[0] == expected[0] and len(parts["unfitted"].fit(parts["dataset"], y > 0)) == 7
+
+
+def test_a_pickle_names_one_entry_point():
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            names.add(f"{module}.{name}")
+            return super().find_class(module, name)
+
+    names, (X, y, _) = set(), mixed()
+    tree = fasttree.DecisionTreeClassifier(pruning="cost_complexity").fit(X, y)
+    things = [fitted(*case)[0] for case in VARIETY] + [tree.tree_, tree.pruning_table_, fasttree.BinnedDataset(X)]
+    copies = Recorder(io.BytesIO(pickle.dumps(things))).load()
+    assert [*map(type, copies)] == [*map(type, things)] and np.array_equal(copies[-2].alpha, things[-2].alpha)
+    assert {name for name in names if "fasttree" in name} == {"fasttree.unpickle"}
+    with pytest.raises(ValueError, match="upgrade fasttree"):
+        fasttree.unpickle("C45Classifier", 99)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.compiler import Array
+from ..kernels.jit import Array
 
 _inherited = threading.local()
 

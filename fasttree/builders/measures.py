@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels.compiler import Array
+from ..kernels.jit import Array
 
 
 def entropy_of(shares: Array) -> Array:
@@ -23,11 +23,11 @@ class Contingency(NamedTuple):
     """The weight of each branch and class, and that of the rows in no branch."""
 
     known: Array
-    gaps: float
+    missing: float
 
     @classmethod
     def of(cls, branches: Array, classes: Array, weights: Array | None) -> Contingency:
-        """A row's branch is -1 if it has a gap."""
+        """A row's branch is -1 if it has a missing value."""
         shape = int(branches.max()) + 2, int(classes.max()) + 1
         cells = np.bincount((branches.astype(np.intp) + 1) * shape[1] + classes, weights, shape[0] * shape[1])
         table = cells.reshape(shape) / cells.sum()
@@ -44,5 +44,5 @@ class Contingency(NamedTuple):
         return max(0.0, float(share * (entropy_of(self.known.sum(axis=0) / share) - self.mean_within(entropy_of))))
 
     def gain_ratio(self, penalty: float = 0.0) -> float:
-        own = float(entropy_of(np.append(self.known.sum(axis=1), self.gaps)))
+        own = float(entropy_of(np.append(self.known.sum(axis=1), self.missing)))
         return (self.gain() - penalty) / own if len(self.known) > 1 else 0.0

@@ -59,7 +59,9 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
         "--date-format", action="append", default=[], metavar="FORMAT", help="such as %%d/%%m/%%Y; may be repeated"
     )
     group.add_argument("--multiline", action="store_true", help="accept quoted cells whose lines look like rows")
-    group.add_argument("--na", action="append", default=[], metavar="TEXT", help="a further spelling of a gap")
+    group.add_argument(
+        "--na", action="append", default=[], metavar="TEXT", help="a further spelling of a missing value"
+    )
     group.add_argument("--no-default-na", action="store_true", help="read NA, N/A, NaN, null and ? as plain text")
 
 
@@ -114,7 +116,9 @@ def make_parser() -> argparse.ArgumentParser:
     export = command("export", "convert a model to ONNX, to Treelite, or to C source")
     export.add_argument("-o", "--output", required=True, metavar="OUT", help=".onnx, .treelite, or .zip for C source")
     export.add_argument("--format", choices=["onnx", "treelite", "c"], help="default: by the name of OUT")
-    export.add_argument("--gaps", choices=["exact", "nan"], default="exact", help="nan: fractional gaps predict NaN")
+    export.add_argument(
+        "--gaps", choices=["exact", "nan"], default="exact", help="nan: fractional missing values predict NaN"
+    )
 
     warmup = command("warmup", "compile the kernels now, for an image or a cluster", False, False)
     warmup.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(WARMUP_GROUPS)} (default: all)")

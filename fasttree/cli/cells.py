@@ -14,18 +14,19 @@ import numpy as np
 
 from ..data.arrow import decoded
 from ..data.columns import LARGEST_EXACT, kind_of
-from ..kernels.compiler import Array
+from ..kernels.jit import Array
 from . import dates
 from .source import Source, arrow, compute, is_text, plain
 from .spellings import TextColumn, matches, spell_out
 
-USUAL_GAPS = ["NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NAN", "null", "NULL", "Null", "?"]
+USUAL_MISSING = ["NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NAN", "null", "NULL", "Null", "?"]
 CODE_SHARE = 0.05  # With this share of leading zeros, whole numbers of uneven width are codes.
 _THOUSANDS = {" ": r"[ \x{a0}\x{202f}]", "'": "['’]", ",": ",", ".": "[.]", "_": "_"}
 _NUMBER_LIKE = r"^[-+−(]?[$€£¥]? ?\d[\d.,'’ \x{a0}\x{202f}]* ?[%$€£¥)]?$"
 _COULD_BE_THOUSANDS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _BOOLEAN = "^(?i:true|false)$"
-_WHOLE, _LONG = r"^[+-]?\d+$", r"^[+-]?\d{16,}$"
+_WHOLE = r"^[+-]?\d+$"
+_LONG = r"^[+-]?\d{16,}$"
 
 
 def _number_pattern(decimal: str, thousands: str | None = None) -> str:
@@ -39,9 +40,10 @@ class Cells:
     """A file's spellings of missing values, numbers and dates. `earlier` holds the `notes` of the model's fit."""
 
     def __init__(self, source: Source, arguments: argparse.Namespace, earlier: dict[str, Any] | None = None) -> None:
-        self.source, self.earlier = source, earlier or {}
-        usual = [] if arguments.no_default_na else self.earlier.get("gaps", USUAL_GAPS)
-        self.gaps = list(dict.fromkeys(["", *usual, *arguments.na]))
+        self.source = source
+        self.earlier = earlier or {}
+        usual = [] if arguments.no_default_na else self.earlier.get("gaps", USUAL_MISSING)
+        self.missing = list(dict.fromkeys(["", *usual, *arguments.na]))
         self.decimal: str | None = arguments.decimal
         self.thousands: str | None = None
         if arguments.thousands:
@@ -53,7 +55,7 @@ class Cells:
 
     def notes(self) -> dict[str, Any]:
         return {
-            "gaps": self.gaps,
+            "gaps": self.missing,
             "thousands": self.thousands,
             "date_formats": self.date_formats,
             "date_orders": self.date_orders,
@@ -72,7 +74,7 @@ class Cells:
                 for name, x in columns.items()
             }
         texts = {name: x for name, x in columns.items() if kinds[name] != "typed" and is_text(x)}
-        spelled = spell_out(texts, self.gaps if self.source.dialect else [], first_row)
+        spelled = spell_out(texts, self.missing if self.source.dialect else [], first_row)
         self._settle_marks([column for name, column in spelled.items() if kinds[name] in (None, "number")])
         return columns | {name: self._convert(x, kinds[name] or self._infer_kind(x)) for name, x in spelled.items()}
 
@@ -93,7 +95,8 @@ class Cells:
         """Take the decimal mark that the numbers show, and the fit's thousands mark unless they contradict it."""
         if self.decimal is not None or self.source.dialect is None:
             return
-        examples, earlier = self._marked_numbers(columns), self.earlier.get("thousands")
+        examples = self._marked_numbers(columns)
+        earlier = self.earlier.get("thousands")
         if earlier and not self.thousands and (earlier, True) not in examples:
             self._take_thousands(earlier)
             self._settle_marks(columns)
@@ -174,7 +177,8 @@ class Cells:
 
     def _as_iso(self, column: TextColumn) -> list[str | None]:
         """A column has one order of day and month: the one that its dates show, or else that of the model's fit."""
-        name, texts = column.name, column.texts().to_pylist()
+        name = column.name
+        texts = column.texts().to_pylist()
         known = [dates.formatted_as_iso(x, self.date_formats) or (x if re.match(dates.ISO, x) else None) for x in texts]
         orders = [self.date_orders[name]] if name in self.date_orders else [dates.DAY_FIRST, dates.MONTH_FIRST]
         readings = {
@@ -210,7 +214,8 @@ def _typed(column: Any, kind: str | None) -> Any:
 
 def _are_codes(column: TextColumn) -> bool:
     """Identifiers such as 007, or of more digits than a float holds. One cell alone never decides it."""
-    n_cells, is_padded = column.counts.sum(), column.matches(r"^0\d+$")
+    n_cells = column.counts.sum()
+    is_padded = column.matches(r"^0\d+$")
     n_padded = column.counts[is_padded].sum()
     if 2 * column.counts[column.matches(r"^\d{17,}$")].sum() > n_cells:
         return True

@@ -17,7 +17,8 @@ _DAY = rf"\d{{1,4}}[/.-]\d\d?[/.-]\d{{1,4}}|\d\d?[ /-]{_MONTH}[ /-]\d{{2,4}}|{_M
 LOCAL = rf"^({_DAY})(?:,?[ T](\d\d?:\d\d.*))?$"
 _LOCAL = re.compile(LOCAL)
 _TIME = re.compile(r"(\d\d?)(:\d\d(?::\d\d(?:\.\d+)?)?) ?((?i:[ap]m))? ?(Z|UTC|[+-]\d\d(?::?\d\d)?)?")
-DAY_FIRST, MONTH_FIRST = "day first", "month first"
+DAY_FIRST = "day first"
+MONTH_FIRST = "month first"
 
 
 @functools.lru_cache(1 << 16)
@@ -25,11 +26,17 @@ def _day_as_iso(text: str, order: str) -> str | None:
     """None if there is no such day. `order` settles only what the spelling leaves open; a year needs four digits."""
     first, second, third = re.findall(r"\w+", text)
     if len(first) == 4 and first.isdigit():
-        year, month, day = first, second, third
+        year = first
+        month = second
+        day = third
     elif first.isalpha() or (order == MONTH_FIRST and second.isdigit()):
-        month, day, year = first, second, third
+        month = first
+        day = second
+        year = third
     else:
-        day, month, year = first, second, third
+        day = first
+        month = second
+        year = third
     numbers = [k for k, name in enumerate(_MONTHS, 1) if name.startswith(month.lower())]
     try:
         return datetime.date(int(year), (numbers or [int(month)])[0], int(day)).isoformat() if len(year) == 4 else None
@@ -51,7 +58,8 @@ def _time_as_iso(text: str) -> str | None:
 def local_as_iso(text: str, order: str) -> str | None:
     if not (found := _LOCAL.match(text)):
         return None
-    day, time = _day_as_iso(found[1], order), _time_as_iso(found[2]) if found[2] else ""
+    day = _day_as_iso(found[1], order)
+    time = _time_as_iso(found[2]) if found[2] else ""
     return None if day is None or time is None else f"{day} {time}".strip()
 
 
@@ -67,7 +75,8 @@ def read_iso(texts: Any) -> Any | None:
     """Timestamps. None if a day is impossible, or if only some times have a zone."""
     for unit in "us", "ns", "":
         if not unit:  # Digits beyond nanoseconds, or nanoseconds in a year that those cannot count to.
-            unit, texts = "us", compute.replace_substring_regex(texts, r"(\.\d{6})\d+", r"\1")
+            unit = "us"
+            texts = compute.replace_substring_regex(texts, r"(\.\d{6})\d+", r"\1")
         for zone in None, "UTC":
             with contextlib.suppress(arrow.ArrowInvalid):
                 return texts.cast(arrow.timestamp(unit, zone))

@@ -9,8 +9,7 @@ import timeit
 import numpy as np
 
 from ..estimators.forest import RandomForestClassifier
-from ..kernels.compiler import Array
-from ..kernels.parallel import count_threads
+from ..kernels.jit import Array, count_threads
 
 
 def generate(n_rows: int, n_features: int = 20, seed: int = 0) -> tuple[Array, Array]:
@@ -22,13 +21,16 @@ def generate(n_rows: int, n_features: int = 20, seed: int = 0) -> tuple[Array, A
 
 
 def run(arguments: argparse.Namespace) -> None:
-    n_rows, n_trees, n_test = arguments.rows, arguments.trees, max(1, arguments.rows // 10)
+    n_rows = arguments.rows
+    n_trees = arguments.trees
+    n_test = max(1, arguments.rows // 10)
     X, signal = generate(n_rows + n_test)
     X[:, 4] = np.digitize(X[:, 4], np.linspace(-2.0, 2.0, 9)) * 7 % 10  # ten categories, in no useful order
     X[::37, 3] = np.nan
     y = np.where(signal > 0, "high", "low")
-    print(f"{n_rows:,} rows, {X.shape[1]} columns (one categorical, one with gaps), {count_threads(None)} threads")
-    model, clock = RandomForestClassifier(n_trees, categorical_features=[4], random_state=0), [time.perf_counter()]
+    print(f"{n_rows:,} rows, {X.shape[1]} columns (one categorical, one partly missing), {count_threads(None)} threads")
+    model = RandomForestClassifier(n_trees, categorical_features=[4], random_state=0)
+    clock = [time.perf_counter()]
     model.fit(X[:2000], y[:2000]).predict(X[:100_000])  # enough rows to call for the batch predictor
     clock.append(time.perf_counter())
     print(f"compile or load kernels {clock[-1] - clock[-2]:8.2f} s", flush=True)

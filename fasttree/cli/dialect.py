@@ -23,7 +23,9 @@ class _Record(NamedTuple):
 
 def _records(lines: list[str], separator: str) -> list[_Record]:
     """The rows that are not blank."""
-    reader, found, line = csv.reader(lines, delimiter=separator), [], 0
+    reader = csv.reader(lines, delimiter=separator)
+    found = []
+    line = 0
     for cells in reader:
         if any(map(str.strip, cells)):
             found.append(_Record(line, cells))
@@ -60,7 +62,8 @@ def find_dialect(
 ) -> Dialect:
     """`check_quotes` is asked before uneven rows are blamed on the header."""
     if separator is None and n_skipped is None and lines and lines[0].strip("\r\n")[:-1].lower() == "sep=":
-        separator, n_skipped = lines[0].strip("\r\n")[-1], 1  # Excel's hint
+        separator = lines[0].strip("\r\n")[-1]
+        n_skipped = 1  # Excel's hint
     lines = lines[n_skipped or 0 :]
     separator = {"tab": "\t", "\\t": "\t"}.get(separator or "", separator) or _choose_separator(lines)
     if len(separator.encode()) != 1:

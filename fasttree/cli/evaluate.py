@@ -16,16 +16,17 @@ from .source import compute
 
 def run(arguments: argparse.Namespace) -> None:
     estimator = load(arguments.model, mmap=True)
-    inputs, classes = Inputs(estimator, arguments), estimator._model.classes
+    inputs = Inputs(estimator, arguments)
+    classes = estimator._model.classes
     target = arguments.target or inputs.notes.get("target")
     if target is None or estimator.n_outputs_ > 1:
         raise ValueError("pass --target, the one column that this model predicts")
-    place, kind = (
-        inputs.source.find(target, "is the target"),
-        "number" if classes is None else kind_of_labels(classes.tolist()),
-    )
+    place = inputs.source.find(target, "is the target")
+    kind = "number" if classes is None else kind_of_labels(classes.tolist())
     places = {} if classes is None else {label: k for k, label in enumerate(classes.tolist())}
-    outputs, truths, n_rows = [], [], 0
+    outputs = []
+    truths = []
+    n_rows = 0
     for X, y, _ in inputs.batches((place, kind)):
         n_rows += len(X)
         is_known = compute.invert(compute.is_null(y, nan_is_null=True))
@@ -36,7 +37,9 @@ def run(arguments: argparse.Namespace) -> None:
             )
     if not outputs:
         raise ValueError(f"{arguments.data} has no rows with a target {target!r}")
-    found, truth, labels = np.concatenate(outputs), np.concatenate(truths), None if classes is None else list(places)
+    found = np.concatenate(outputs)
+    truth = np.concatenate(truths)
+    labels = None if classes is None else list(places)
     if labels and truth.min() >= len(classes):
         raise ValueError(f"column {target!r} holds none of the model's classes, which are {classes.tolist()[:20]}")
     findings = {"rows": len(truth), "rows_without_target": n_rows - len(truth) or None} | measure(found, truth, labels)

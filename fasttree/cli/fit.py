@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from ..builders.plans import Target
-from ..builders.selection import deal_folds, hold_out
+from ..builders.examples import Target
+from ..builders.pruning.selection import deal_folds, hold_out
 from ..data.targets import read_classes, read_numbers
 from ..estimators.loading import LEARNERS
-from ..kernels.compiler import Array
+from ..kernels.jit import Array
 from .arguments import MODELS
 from .cells import Cells, warn_of_twins
 from .report import as_text, check_output, measure
@@ -45,7 +45,8 @@ def _read_columns(source: Source, cells: Cells, arguments: argparse.Namespace, t
     if target in dropped:
         raise ValueError(f"--drop names the target {source.names[target]!r}")
     dropped |= {source.find(name, "is its index") for name in source.index} - forced - {target}
-    names, columns = source.names, source.whole()
+    names = source.names
+    columns = source.whole()
     kept = [j for j, name in enumerate(names) if name and j not in dropped]
     if not source.dialect:
         columns[target] = plain(columns[target])
@@ -85,7 +86,8 @@ def _score(estimator: Any, X: Any, y: Array, arguments: argparse.Namespace) -> d
         folds = [hold_out(target, arguments.holdout, 0)]
     else:
         return None
-    trial, outputs = type(estimator)(**estimator.get_params()), np.zeros((len(y), target.n_values))
+    trial = type(estimator)(**estimator.get_params())
+    outputs = np.zeros((len(y), target.n_values))
     trial.set_params(**{"checkpoint": None, "warm_start": False} if hasattr(trial, "checkpoint") else {})
     for kept, held in folds:
         trial.fit(X.take(kept), y[kept])
@@ -96,35 +98,40 @@ def _score(estimator: Any, X: Any, y: Array, arguments: argparse.Namespace) -> d
     return measure(outputs[rows], truth[rows] if is_regressor else truth[rows].astype(np.intp), labels) | {"on": method}
 
 
-def _describe_columns(estimator: Any, X: Any) -> list[dict[str, Any]]:
-    schema, gaps = (
-        estimator._model.schema,
-        [compute.sum(compute.is_null(x, nan_is_null=True)).as_py() for x in X.columns],
-    )
+def _describe_columns(estimator: Any, X: Any, is_json: bool) -> list[dict[str, Any]]:
+    schema = estimator._model.schema
+    n_missing = [compute.sum(compute.is_null(x, nan_is_null=True)).as_py() for x in X.columns]
     counts = [len(schema.categories[j]) if j in schema.categories else "" for j in range(schema.n_features)]
-    lines = zip(X.column_names, schema.kinds, counts, gaps, strict=True)
-    return [dict(zip(("column", "kind", "categories", "gaps"), line, strict=True)) for line in lines]
+    lines = zip(X.column_names, schema.kinds, counts, n_missing, strict=True)
+    described = [dict(zip(("column", "kind", "categories", "missing"), line, strict=True)) for line in lines]
+    # Scripts written for the first release read the count under its earlier name.
+    return [line | {"gaps": line["missing"]} for line in described] if is_json else described
 
 
 def run(arguments: argparse.Namespace) -> None:
     check_output(arguments.output, arguments.data)
     source = Source(arguments)
-    cells, place = Cells(source, arguments), source.find(arguments.target, "--target names")
-    table, target = arrow.table(_read_columns(source, cells, arguments, place)), source.names[place]
+    cells = Cells(source, arguments)
+    place = source.find(arguments.target, "--target names")
+    table = arrow.table(_read_columns(source, cells, arguments, place))
+    target = source.names[place]
     known = table.filter(compute.invert(compute.is_null(table[target], nan_is_null=True)))
     if not len(known) or table.num_columns == 1:
         raise ValueError(
             f"{source.path} has no {'rows with a' if not len(known) else 'column beside the'} target {target!r}"
         )
-    X, y = known.drop_columns(target), known[target].to_numpy()
+    X = known.drop_columns(target)
+    y = known[target].to_numpy()
     if arrow.types.is_decimal(known[target].type):
         y = np.array([*map(int, y)], object)
     task = _infer_task(y, arguments)
     if task == "classification" and y.dtype.kind == "f":
         y = y.astype(np.int64) if np.abs(y).max() < 2**53 and not (y % 1).any() else y.astype(str)
     estimator = _make_estimator(arguments, task)
-    score, started = _score(estimator, X, y, arguments), time.perf_counter()
-    model, seconds = estimator.fit(X, y)._model, time.perf_counter() - started
+    score = _score(estimator, X, y, arguments)
+    started = time.perf_counter()
+    model = estimator.fit(X, y)._model
+    seconds = time.perf_counter() - started
     for j, labels in model.schema.categories.items():
         warn_of_twins(model.schema.name_of(j), labels)
     warn_of_twins(target, [] if model.classes is None else model.classes.tolist())
@@ -137,7 +144,7 @@ def run(arguments: argparse.Namespace) -> None:
         "blank_rows_left_out": source.n_blank_rows or None,
         "index_left_out": [name for name in source.index if name not in table.column_names] or None,
         "unnamed_columns_left_out": source.names.count("") or None,
-        "columns": _describe_columns(estimator, X),
+        "columns": _describe_columns(estimator, X, arguments.json),
         "target": target,
         "task": task,
         "classes": None if model.classes is None else model.classes.tolist(),

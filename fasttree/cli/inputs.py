@@ -15,7 +15,8 @@ from .source import Source, arrow, compute
 
 class Inputs:
     def __init__(self, estimator: Any, arguments: argparse.Namespace) -> None:
-        schema, self.notes = estimator._model.schema, estimator._model.records.get("command_line", {})
+        schema = estimator._model.schema
+        self.notes = estimator._model.records.get("command_line", {})
         self.source = Source(arguments)
         self.cells = Cells(self.source, arguments, self.notes)
         self.names = [*map(schema.name_of, range(schema.n_features))]
@@ -37,12 +38,14 @@ class Inputs:
         for name, labels in list(self.known.items()):
             if len(unknown := X[name].filter(compute.invert(compute.is_in(X[name], labels))).drop_null()):
                 example = f"{unknown[0].as_py()!r} in column {name!r}"
-                warnings.warn(f"{example} is new since fit; unknown categories count as gaps", stacklevel=1)
+                warnings.warn(f"{example} is new since fit; unknown categories count as missing", stacklevel=1)
                 del self.known[name]
 
     def batches(self, target: tuple[int, str] | None = None) -> Iterator[tuple[Any, Any, list[Any]]]:
         """X, the target if its place and kind are given, and all of the file's columns as they stand."""
-        places, kinds, first_row = dict(self.places), dict(self.kinds), 0
+        places = dict(self.places)
+        kinds = dict(self.kinds)
+        first_row = 0
         if target:
             target_name = self.source.names[target[0]]
             places[target_name], kinds[target_name] = target

@@ -20,7 +20,8 @@ from .inputs import Inputs
 from .report import as_json, check_output
 from .source import arrow, compute, is_text
 
-_FORMULA, _SIGNED_NUMBER = r"^\s*[=+\-@]|^[\t\r]", r"^[+-]?[\d.,]+([eE][+-]?\d+)?$"
+_FORMULA = r"^\s*[=+\-@]|^[\t\r]"
+_SIGNED_NUMBER = r"^[+-]?[\d.,]+([eE][+-]?\d+)?$"
 
 
 def _as_text_in_spreadsheets(column: Any) -> Any:
@@ -41,7 +42,8 @@ def _writer(arguments: argparse.Namespace) -> Iterator[Callable[[Any], None]]:
     with contextlib.ExitStack() as files:
         file: Any = files.enter_context(replacing(arguments.output)) if name else sys.stdout.buffer
         file = files.enter_context(gzip.GzipFile("", "wb", 6, file)) if name.endswith(".gz") else file
-        separator, n_written = "\t" if name.removesuffix(".gz").endswith(".tsv") else ",", 0
+        separator = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
+        n_written = 0
 
         def write(table: Any) -> None:
             nonlocal n_written
@@ -54,7 +56,8 @@ def _writer(arguments: argparse.Namespace) -> Iterator[Callable[[Any], None]]:
             elif arguments.json:
                 file.writelines(as_json(row).encode() + b"\n" for row in table.to_pylist())
             else:
-                csv, names = need("pyarrow.csv", "cli"), _as_text_in_spreadsheets(arrow.array(table.column_names))
+                csv = need("pyarrow.csv", "cli")
+                names = _as_text_in_spreadsheets(arrow.array(table.column_names))
                 table = arrow.table([*map(_as_text_in_spreadsheets, table.columns)], names.to_pylist())
                 csv.write_csv(table, file, csv.WriteOptions(include_header=not n_written, delimiter=separator))
             n_written += 1
@@ -67,7 +70,8 @@ def _predictions(estimator: Any, outputs: Any, with_probabilities: bool) -> dict
     try:
         kind = None if classes is None else arrow.array(classes).type
     except (arrow.ArrowException, OverflowError):  # Labels of mixed types, or of one that Arrow lacks.
-        classes, kind = np.array([*map(str, classes)]), arrow.string()
+        classes = np.array([*map(str, classes)])
+        kind = arrow.string()
     found = {"prediction": arrow.array(label_outputs(outputs, classes), kind)}
     if with_probabilities:
         found |= {f"proba_{label}": column for label, column in zip(classes, outputs.T, strict=True)}
@@ -81,14 +85,16 @@ def run(arguments: argparse.Namespace) -> None:
         raise ValueError("the command line does not support models with several outputs")
     if arguments.proba and estimator._model.classes is None:
         raise ValueError(f"--proba needs a classifier, but {arguments.model} is a {type(estimator).__name__}")
-    inputs, is_empty = Inputs(estimator, arguments), True
+    inputs = Inputs(estimator, arguments)
+    is_empty = True
     kept = {name: inputs.source.find(name, "--keep names") for name in arguments.keep}
     blank = _predictions(estimator, np.empty((0, len(getattr(estimator, "classes_", "1")))), arguments.proba)
     if clash := kept.keys() & blank.keys():
         raise ValueError(f"--keep {clash.pop()!r} has the name of an output column")
     with _writer(arguments) as write:
         for X, _, columns in inputs.batches():
-            found, is_empty = _predictions(estimator, estimator._outputs(X), arguments.proba), False
+            found = _predictions(estimator, estimator._outputs(X), arguments.proba)
+            is_empty = False
             write(arrow.table({name: columns[j] for name, j in kept.items()} | found))
         if is_empty:
             write(arrow.table(dict.fromkeys(kept, arrow.array([], arrow.string())) | blank))

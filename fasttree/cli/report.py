@@ -9,22 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from ..builders.metrics import area_under_curve
+from ..builders.boosting.metrics import area_under_curve
 from ..export.conditions import printable
 from ..export.splits import as_table
-from ..kernels.compiler import Array
+from ..kernels.jit import Array
 from ..model.fitted import pick_classes
 
-MOST_PRINTED_ROWS, MOST_CONFUSED_CLASSES = 60, 2000
+MOST_PRINTED_ROWS = 60
+MOST_CONFUSED_CLASSES = 2000
 
 
 def measure(outputs: Array, truth: Array, labels: list[Any] | None) -> dict[str, Any]:
     """For classes, `truth` holds places in `labels`, whose last ones may be unknown to the model."""
     if labels is None:
-        errors, variance = outputs[:, 0] - truth, truth.var()
+        errors = outputs[:, 0] - truth
+        variance = truth.var()
         r2 = 1 - np.mean(errors**2) / variance if variance > 0 else math.nan
         return {"r2": float(r2), "rmse": float(np.sqrt(np.mean(errors**2))), "mae": float(np.abs(errors).mean())}
-    picks, is_known = pick_classes(outputs), truth < outputs.shape[1]
+    picks = pick_classes(outputs)
+    is_known = truth < outputs.shape[1]
     own = outputs[np.arange(len(truth)), np.where(is_known, truth, 0)] * is_known
     recalls = np.bincount(truth, picks == truth)[np.unique(truth)] / np.bincount(truth)[np.unique(truth)]
     has_both = len(recalls) > 1 and is_known.any()
@@ -42,7 +45,9 @@ def confusion(outputs: Array, truth: Array, labels: list[Any]) -> dict[str, Any]
     matrix = np.bincount(truth * len(labels) + pick_classes(outputs), minlength=len(labels) ** 2).reshape(
         len(labels), -1
     )
-    hits, rows, picked = matrix.diagonal(), matrix.sum(axis=1), matrix.sum(axis=0)
+    hits = matrix.diagonal()
+    rows = matrix.sum(axis=1)
+    picked = matrix.sum(axis=0)
     with np.errstate(invalid="ignore"):
         figures = {"rows": rows, "precision": hits / picked, "recall": hits / rows, "f1": 2 * hits / (rows + picked)}
     lines = [{"class": label} | {name: x[k].item() for name, x in figures.items()} for k, label in enumerate(labels)]

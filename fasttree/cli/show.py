@@ -19,7 +19,8 @@ FORMATS = {".png": "picture", ".svg": "picture", ".pdf": "picture", ".dot": "dot
 
 
 def _summary(estimator: Any) -> dict[str, Any]:
-    model, schema = estimator._model, estimator._model.schema
+    model = estimator._model
+    schema = estimator._model.schema
     columns = [
         {"column": schema.name_of(j), "kind": kind, "importance": importance}
         for j, (kind, importance) in enumerate(zip(schema.kinds, estimator.feature_importances_.tolist(), strict=True))
@@ -56,7 +57,8 @@ def _text(estimator: Any, form: str, arguments: argparse.Namespace) -> str:
 
 def run(arguments: argparse.Namespace) -> None:
     check_output(arguments.output, arguments.model)
-    estimator, suffix = load(arguments.model, mmap=True), Path(arguments.output or "").suffix.lower()
+    estimator = load(arguments.model, mmap=True)
+    suffix = Path(arguments.output or "").suffix.lower()
     is_of_a_tree = arguments.tree is not None or arguments.max_depth is not None
     form = arguments.format or FORMATS.get(suffix, "text" if is_of_a_tree else "summary")
     if form != "summary" and arguments.tree is None and len(estimator._model.trees) > 1:

@@ -21,12 +21,16 @@ from ..optional import need
 from .dialect import Dialect, find_dialect
 from .quotes import check_quotes
 
-arrow, compute = need("pyarrow", "cli"), need("pyarrow.compute", "cli")
+arrow = need("pyarrow", "cli")
+compute = need("pyarrow.compute", "cli")
 
-SAMPLE_LINES, SAMPLE_CHARACTERS = 200, 1 << 22
+SAMPLE_LINES = 200
+SAMPLE_CHARACTERS = 1 << 22
 BATCH_ROWS = 1 << 16
 # A batch of text: enough bytes per column to repay Python's cost for each, and few enough for constant memory.
-BATCH_BYTES, COLUMN_BYTES, MOST_BATCH_BYTES = 1 << 20, 1 << 13, 1 << 25
+BATCH_BYTES = 1 << 20
+COLUMN_BYTES = 1 << 13
+MOST_BATCH_BYTES = 1 << 25
 MAX_ROW_BYTES = 1 << 30
 _CSV_INDEX = re.compile(r"Unnamed: \d+")  # what pandas calls an index that it wrote and read back
 
@@ -58,9 +62,12 @@ def plain(column: Any) -> Any:
 
 class Source:
     def __init__(self, arguments: argparse.Namespace) -> None:
-        self.path, self.encoding, self.is_multiline = Path(arguments.data), arguments.encoding, arguments.multiline
+        self.path = Path(arguments.data)
+        self.encoding = arguments.encoding
+        self.is_multiline = arguments.multiline
         self.dialect: Dialect | None = None
-        self.n_blank_rows, self.are_quotes_checked = 0, False
+        self.n_blank_rows = 0
+        self.are_quotes_checked = False
         os.stat(self.path)
         with self._naming_the_file():
             if self.path.suffix.lower() in (".parquet", ".pq"):
@@ -69,7 +76,8 @@ class Source:
                 stored = (self.parquet.schema_arrow.pandas_metadata or {}).get("index_columns", [])
             else:
                 self.dialect = find_dialect(self._first_lines(), arguments.sep, arguments.skip_rows, self._check_quotes)
-                self.names, stored = self.dialect.names, []
+                self.names = self.dialect.names
+                stored = []
             for name, count in Counter(filter(None, self.names)).items():
                 if count > 1:
                     raise ValueError(f"{count} columns are named {name!r}; if that line is no header, pass --skip-rows")
@@ -99,7 +107,8 @@ class Source:
             yield from text
 
     def _first_lines(self) -> list[str]:
-        lines, size = [], 0
+        lines = []
+        size = 0
         for line in self._lines():
             if "\0" in line:
                 raise UnicodeError
@@ -133,7 +142,8 @@ class Source:
         raise ValueError(f"{self.path} has no column {name!r}, which {purpose}; it has {listed}{hint}")
 
     def _parse(self, dialect: Dialect, block_size: int) -> Any:
-        csv, names = need("pyarrow.csv", "cli"), [*map(str, range(len(self.names)))]
+        csv = need("pyarrow.csv", "cli")
+        names = [*map(str, range(len(self.names)))]
         return csv.open_csv(
             self._open(),
             csv.ReadOptions(
@@ -154,12 +164,14 @@ class Source:
 
     def _records(self, dialect: Dialect) -> Iterator[Any]:
         """The rows below the header. A row that outgrows the reader's blocks restarts it with larger ones."""
-        block_size, n_done = min(max(BATCH_BYTES, COLUMN_BYTES * len(self.names)), MOST_BATCH_BYTES), 1
+        block_size = min(max(BATCH_BYTES, COLUMN_BYTES * len(self.names)), MOST_BATCH_BYTES)
+        n_done = 1
         while True:
             n_seen = 0
             try:
                 for batch in self._parse(dialect, block_size):
-                    new, n_seen = batch.slice(min(max(n_done - n_seen, 0), len(batch))), n_seen + len(batch)
+                    new = batch.slice(min(max(n_done - n_seen, 0), len(batch)))
+                    n_seen = n_seen + len(batch)
                     n_done += len(new)
                     yield new
                 return

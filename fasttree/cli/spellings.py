@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.compiler import Array
+from ..kernels.jit import Array
 from .source import arrow, compute, stack
 
 BLOCK_CELLS = (
@@ -43,7 +43,10 @@ def matches(texts: Any, pattern: str) -> Array:
 
 class TextColumn:
     def __init__(self, name: str, spellings: Spellings, j: int, first_row: int) -> None:
-        self.name, self.spellings, self.places, self.first_row = name, spellings, spellings.places[j], first_row
+        self.name = name
+        self.spellings = spellings
+        self.places = spellings.places[j]
+        self.first_row = first_row
 
     @functools.cached_property
     def _tally(self) -> tuple[Array, Array]:

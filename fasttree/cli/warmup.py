@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import itertools
+import math
 import multiprocessing
 import os
 import tempfile
@@ -15,12 +16,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import embed
+from ..data.binning import THREAD_CELLS
+from ..data.dataset import BinnedDataset
 from ..estimators.loading import LEARNERS, load
-from ..kernels.cache import folders
-from ..kernels.parallel import count_threads
+from ..kernels.binning.edges import MAX_BINS, new_edges, place_edges_by_counts
+from ..kernels.jit import Array, count_threads, use_threads
+from ..kernels.jit.cache import folders
 from .arguments import MODELS, WARMUP_GROUPS
 
-ROWS, BATCH_ROWS = 2000, 300_000  # the latter is enough for the derived layouts
+ROWS = 600  # enough for deep trees, and for more distinct values than a byte can number
+N_FEATURES = 3
 VALUE_LOSSES = ("absolute_error", "huber", "poisson", "gamma", "tweedie")
 
 
@@ -34,9 +39,10 @@ class Case(NamedTuple):
 
 
 def _cases(group: str) -> Iterator[Case]:
-    flags, name = (False, True), MODELS.get(group, "")
+    flags = (False, True)
+    name = MODELS.get(group, "")
     if group in ("forest", "extra-trees", "boosting", "cart"):
-        for n_classes, has_categories, has_weights in itertools.product((2, 3, 0), flags, flags):
+        for n_classes, has_weights, has_categories in itertools.product((2, 3, 0), flags, flags):
             yield Case(name, n_classes, {}, has_categories, has_weights)
     if group == "boosting":
         yield from (Case(name, 0, {"loss": loss, "early_stopping_rounds": 2}) for loss in VALUE_LOSSES)
@@ -55,48 +61,65 @@ def _cases(group: str) -> Iterator[Case]:
         yield Case("RandomForest", 0, {"oob_score": True, "keep_samples": True, "n_estimators": 40})
 
 
-def _use(model: Any, X: Any, is_thorough: bool) -> None:
-    for rows in X, np.tile(np.nan_to_num(X), (BATCH_ROWS // ROWS, 1)), np.tile(X, (10, 1)), X[:1]:
-        model.predict(rows)
+def _predict_every_way(model: Any, X: Array) -> None:
+    model.predict(X[:1])
+    model.predict(X)
     model.apply(X)
-    if is_thorough:
-        model.decision_path(X)
-        model.shap_values(X[:8])
-        if getattr(model, "keep_samples", False):
-            model.predict_quantiles(X, 0.5)
+    model._model.predictor.steps_taken = math.inf  # From here on, derived layouts are due.
+    model.predict(X)
+    model.predict(np.nan_to_num(X))
 
 
-def _compile(case: Case, is_thorough: bool) -> None:
+def _use_tools(model: Any, X: Array) -> None:
+    model.decision_path(X)
+    model.shap_values(X[:8])
+    if getattr(model, "keep_samples", False):
+        model.predict_quantiles(X, 0.5)
+        embed.predict_row(embed.arrays(model), X[0], np.empty(1))
+        if X.dtype == np.float64:
+            embed.predict_row(embed.grow_tree(X, X[:, 2].copy()), X[0], np.empty(1))
+
+
+def _compile(case: Case, uses_tools: bool) -> None:
     rng = np.random.default_rng(0)
-    X = rng.integers(0, 4 if case.is_coarse else 10_000, (ROWS, 4)).astype(np.float64)
-    X[:, 0], X[:: 9 if case.learner != "ID3" else None, 1] = X[:, 0] % 5, np.nan if case.learner != "ID3" else 0
+    X = rng.integers(0, 4 if case.is_coarse else 10_000, (ROWS, N_FEATURES)).astype(np.float64)
+    X[:, 0] %= 5
+    if case.learner != "ID3":
+        X[::9, 1] = np.nan
     y = rng.integers(0, case.n_classes, ROWS) if case.n_classes else X[:, 2] + 1
     learner = LEARNERS[case.learner + ("Classifier" if case.n_classes else "Regressor")]
     parameters = {"n_estimators": 4} if hasattr(learner, "n_estimators") else {}
     model = learner(**parameters | case.parameters | ({"categorical_features": [0]} if case.has_categories else {}))
     for dtype in np.float32, np.float64:
-        _use(
-            model.fit(X.astype(dtype), y, rng.random(ROWS) if case.has_weights else None), X.astype(dtype), is_thorough
-        )
+        table = X.astype(dtype)
+        _predict_every_way(model.fit(table, y, rng.random(ROWS) if case.has_weights else None), table)
+        if uses_tools:
+            _use_tools(model, table)
     if not case.has_categories:
-        model.predict(np.tile(np.nan_to_num(X % 4), (10, 1)).astype(np.uint8))
+        model.predict(np.nan_to_num(X % 4).astype(np.uint8))
     with tempfile.TemporaryDirectory() as folder:
         model.save(os.path.join(folder, "model"))
         assert len(load(os.path.join(folder, "model")).feature_importances_)
-    if is_thorough:
-        tree = embed.grow_tree(X, X[:, 2].copy())
-        embed.predict_row(embed.arrays(model), X[0], np.empty(case.n_classes or 1))
-        embed.predict_row(tree, X[0], np.empty(1))
+
+
+def _compile_for_large_tables() -> None:
+    """The launcher of threads, and the kernels that small tables do without."""
+    with use_threads(2, math.inf) as threads:
+        BinnedDataset(np.zeros((THREAD_CELLS, 2)), n_jobs=1)._binned.as_bins(threads)
+    place_edges_by_counts(np.zeros(1), np.ones(1), 1, MAX_BINS, new_edges(1))
 
 
 def run(arguments: argparse.Namespace) -> None:
     if unknown := set(arguments.groups) - set(WARMUP_GROUPS):
         raise ValueError(f"{unknown.pop()!r} is none of the groups {', '.join(WARMUP_GROUPS)}")
     with ProcessPoolExecutor(min(8, count_threads(None)), multiprocessing.get_context("spawn")) as processes:
+        large_tables = processes.submit(_compile_for_large_tables)
         for group in arguments.groups or WARMUP_GROUPS:
             started = time.perf_counter()
-            list(processes.map(_compile, _cases(group), itertools.repeat(group == "tools")))
+            # Neighbouring cases share most of their code, which one process translates only once.
+            list(processes.map(_compile, _cases(group), itertools.repeat(group == "tools"), chunksize=4))
             print(f"{group}: ready after {time.perf_counter() - started:.0f} s", flush=True)
+    large_tables.result()
     written = [folder for folder in folders() if any(folder.glob("*/*.kernel"))]
     if not written:
         raise OSError("no cache folder is writable, so nothing was kept; set NUMBA_CACHE_DIR")

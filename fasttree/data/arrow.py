@@ -16,13 +16,14 @@ from .columns import (
     from_integers,
     merge_equal_labels,
     settle,
-    without_gap_labels,
+    without_missing_labels,
 )
 
 
 def decoded(array: Any) -> Any:
     """The same values in a layout that Arrow's own functions all take: no dictionary, runs, views or half floats."""
-    arrow, kind = sys.modules["pyarrow"], array.type
+    arrow = sys.modules["pyarrow"]
+    kind = array.type
     if not isinstance(array, arrow.ChunkedArray):
         array = arrow.chunked_array([array])
     if arrow.types.is_dictionary(kind):
@@ -47,13 +48,16 @@ def _from_dictionaries(chunks: list[Any], is_declared: bool) -> Labels:
     """Each chunk has its own dictionary, which may hold nulls and repeat a label."""
     arrow = sys.modules["pyarrow"]
     labels: list[Any] = []
-    codes, dictionary, offset = [np.empty(0, np.int32)], None, 0
+    codes = [np.empty(0, np.int32)]
+    dictionary = None
+    offset = 0
     for chunk in chunks:
         if dictionary is None or not chunk.dictionary.equals(dictionary):
-            dictionary, offset = chunk.dictionary, len(labels)
+            dictionary = chunk.dictionary
+            offset = len(labels)
             labels += decoded(dictionary).to_pylist()
         codes.append(chunk.indices.cast(arrow.int32()).fill_null(-1 - offset).to_numpy() + offset)
-    return without_gap_labels(merge_equal_labels(Labels(np.concatenate(codes), labels, is_declared)))
+    return without_missing_labels(merge_equal_labels(Labels(np.concatenate(codes), labels, is_declared)))
 
 
 def decimals_as_floats(array: Any) -> Any:

@@ -1,89 +1,88 @@
-"""Turning a table into codes: at most 255 bins per column, or in exact mode one code per distinct value."""
+"""Turning a table into bins: at most 255 per column, or in exact mode one for each distinct value."""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ..kernels import binning
-from ..kernels.binning import FEATURE, MAX_BINS, Binner, Bins, Matrix
-from ..kernels.compiler import Array
-from ..kernels.ladder import make_ladder, rounded_down
-from ..kernels.parallel import Team
+from ..kernels.binning import assign
+from ..kernels.binning import edges as edge_kernels
+from ..kernels.binning.assign import Binner, new_binner
+from ..kernels.binning.edges import MAX_BINS, Edges, count_bins, new_edges
+from ..kernels.binning.layouts import Bins, describe_features, transpose
+from ..kernels.binning.search_index import rounded_down
+from ..kernels.jit import Array, Threads
+from ..kernels.matrix import Matrix
+from .communicator import LOCAL, Communicator
 from .schema import Schema
 from .tables import ALL, MatrixTable, Rows, Table, as_matrix
 
 # Rows that edges are chosen from: about 400 per bin, which places an edge within 5% of a bin's width.
 SAMPLE_ROWS = 100_000
-SAMPLE_CELLS, THREAD_CELLS = 3_000_000, 200_000  # gathered at a time, and sorted at a time by each thread
+SAMPLE_CELLS = 3_000_000  # gathered at a time
+THREAD_CELLS = 200_000  # sorted at a time by each thread
 
 
 @dataclass(eq=False)
-class Codes:
-    """A table as codes, with what each code stands for. See `kernels.binning.Bins`."""
+class Binned:
+    """A table as bins, with what each bin stands for. See `kernels.binning.layouts.Bins`."""
 
     matrix: Array  # (rows, features), in either memory order
     features: Array
     values: Array
     edges: Array
-    is_lean: bool = False  # the table lives on disk, so memory is short
+    is_lean: bool = False  # The table lives on disk, so memory is short.
 
-    def take(self, rows: Rows) -> Codes:
-        return Codes(self.matrix[rows], self.features, self.values, self.edges, self.is_lean)
+    def take(self, rows: Rows) -> Binned:
+        return dataclasses.replace(self, matrix=self.matrix[rows])
 
-    def as_bins(self, team: Team) -> Bins:
+    def as_bins(self, threads: Threads) -> Bins:
         """The growers' view. Bytes get a second copy in the other memory order, unless memory is short."""
         by_row = by_column = self.matrix
         if self.matrix.dtype == np.uint8 and not (self.is_lean or isinstance(self.matrix, np.memmap)):
             if self.matrix.flags.f_contiguous:
-                by_row = _transposed(team, self.matrix.T)
+                by_row = _transposed(threads, self.matrix.T)
             else:
-                by_column = _transposed(team, np.ascontiguousarray(self.matrix)).T
+                by_column = _transposed(threads, np.ascontiguousarray(self.matrix)).T
         return Bins(as_matrix(by_row), as_matrix(by_column), len(self.matrix), self.features, self.values, self.edges)
 
 
-def _transposed(team: Team, source: Array) -> Array:
+Codes = Binned  # Pickles of the first release give the class this name.
+
+
+def _transposed(threads: Threads, source: Array) -> Array:
+    if source.size <= THREAD_CELLS // 8:  # Too small to repay loading a kernel.
+        return source.T.copy()
     target = np.empty(source.shape[::-1], source.dtype)
-    binning.transpose(team, as_matrix(source), len(source), target.reshape(-1))
+    transpose(threads, as_matrix(source), len(source), target.reshape(-1))
     return target
 
 
-class Edges(NamedTuple):
-    """Each column's bins, as (features, 256) arrays. Upper edges are padded with +inf."""
-
-    upper: Array
-    values: Array
-
-    @property
-    def n_codes(self) -> Array:
-        return (self.upper < np.inf).sum(axis=1) + 1
-
-
-def _describe(schema: Schema, n_codes: Array, has_gaps: Array, is_lossy: Array | bool, first: Array) -> Array:
-    features = np.zeros(schema.n_features, FEATURE)
-    features["first"], features["n_codes"] = first, n_codes
-    features["has_gaps"], features["is_lossy"] = has_gaps, is_lossy
+def _describe(schema: Schema, first: Array, n_bins: Array, has_missing: Array, is_lossy: Array) -> Array:
+    features = describe_features(first, n_bins, has_missing, is_lossy)
     features["is_categorical"][list(schema.categories)] = True
     return features
 
 
-def _whole_numbers(n_codes: Array) -> Edges:
-    """One bin for each whole number below a column's `n_codes`."""
-    codes = np.arange(256.0)
-    return Edges(np.where(codes < n_codes[:, None] - 1, codes + 0.5, np.inf), np.tile(codes, (len(n_codes), 1)))
+def _whole_numbers(n_bins: Array) -> Edges:
+    """One bin for each whole number below a column's `n_bins`."""
+    numbers = np.arange(256.0)
+    upper = np.where(numbers < n_bins[:, None] - 1, numbers + 0.5, np.inf)
+    return Edges(upper, np.tile(numbers, (len(n_bins), 1)))
 
 
-def place_edges(sample: Array, max_bins: int) -> Edges:
-    """Bins for the columns of `sample`."""
+def _place_edges(sample: Array, max_bins: int) -> Edges:
+    """Bins for the columns of the (rows, features) sample."""
     ordered = np.array(sample.T, order="C")
     ordered.sort(axis=1)
-    edges = Edges(np.full((len(ordered), 256), np.inf), np.zeros((len(ordered), 256)))
-    binning.place_edges(ordered, max_bins, np.empty((2, len(sample))), *edges)
+    edges = new_edges(len(ordered))
+    edge_kernels.place_edges(ordered, max_bins, np.empty((2, len(sample))), edges)
     return edges
 
 
@@ -95,24 +94,26 @@ def sample_rows(n_rows: int) -> Rows:
     return bounds[:-1] + np.random.default_rng(0).integers(0, 1 << 31, SAMPLE_ROWS) % np.diff(bounds)
 
 
-def _map_in_threads(team: Team, n_cells: int, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+def _map_in_threads(threads: Threads, n_cells: int, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     """For work in NumPy, which gathers and sorts without the GIL."""
-    if team.n_threads == 1 or n_cells <= THREAD_CELLS:
+    if threads.n_threads == 1 or n_cells <= THREAD_CELLS:
         return [*map(function, items)]
-    threads = ThreadPoolExecutor(team.n_threads)
+    executor = ThreadPoolExecutor(threads.n_threads)
     try:
-        return [*threads.map(function, items)]
+        return [*executor.map(function, items)]
     finally:
-        threads.shutdown(cancel_futures=True)
+        executor.shutdown(cancel_futures=True)
 
 
-def choose_edges(team: Team, table: Table, schema: Schema, max_bins: int) -> Edges:
-    (n_rows, n_features), rows = table.shape, sample_rows(table.shape[0])
-    width, parts = max(1, SAMPLE_CELLS // min(n_rows, SAMPLE_ROWS)), []
+def choose_edges(threads: Threads, table: Table, schema: Schema, max_bins: int) -> Edges:
+    n_rows, n_features = table.shape
+    rows = sample_rows(table.shape[0])
+    width = max(1, SAMPLE_CELLS // min(n_rows, SAMPLE_ROWS))
+    parts = []
     for first in range(0, n_features, width):
         sample = table.cells(rows, slice(first, first + width) if width < n_features else ALL)
         bands = np.array_split(sample, -(-sample.size // THREAD_CELLS), axis=1)
-        parts += _map_in_threads(team, sample.size, functools.partial(place_edges, max_bins=max_bins), bands)
+        parts += _map_in_threads(threads, sample.size, functools.partial(_place_edges, max_bins=max_bins), bands)
     edges = Edges(*map(np.concatenate, zip(*parts, strict=True)))
     if categorical := list(schema.categories):
         n_codes = np.array([schema.n_codes(j) for j in categorical])
@@ -120,78 +121,111 @@ def choose_edges(team: Team, table: Table, schema: Schema, max_bins: int) -> Edg
     return edges
 
 
-def make_binner(edges: Edges, dtype: np.dtype) -> Binner:
+def assign_bins(threads: Threads, table: Table, edges: Edges, out: Array) -> Binner:
+    """Write the table's bins to the row-major `out`. The result tells which columns miss values or lose detail."""
+    binner = new_binner(edges)
     with np.errstate(over="ignore"):
-        values = edges.values.astype(dtype)
-    values[values != edges.values] = np.nan
-    rungs = rounded_down(make_ladder(edges.upper, 2), dtype).reshape(-1)
-    return Binner(rungs, values, edges.n_codes, np.zeros(len(values), bool), np.zeros(len(values), bool))
-
-
-def assign_bins(team: Team, table: Table, edges: Edges, out: Array) -> Binner:
-    """Write the table's codes to the row-major `out`. The result tells which columns have gaps or lose detail."""
-    binner = make_binner(edges, table.dtype)
+        values = edges.values.astype(table.dtype)
+    values[values != edges.values] = np.nan  # No input can equal a value that its type cannot hold.
+    binner = binner._replace(indexes=rounded_down(binner.indexes, table.dtype), values=values)
     for rows, block in table.blocks():
-        codes = Matrix(np.asarray(out[rows]).reshape(-1), out.shape[1], 1)
-        binning.assign_bins(team, block, rows.stop - rows.start, binner, codes)
+        target = Matrix(np.asarray(out[rows]).reshape(-1), out.shape[1], 1)
+        assign.assign_bins(threads, block, rows.stop - rows.start, binner, target)
     return binner
 
 
-def binned_codes(matrix: Array, schema: Schema, edges: Edges, has_gaps: Array, is_lossy: Array) -> Codes:
-    features = _describe(schema, edges.n_codes, has_gaps, is_lossy, 256 * np.arange(schema.n_features))
-    return Codes(matrix, features, edges.values.reshape(-1), edges.upper.reshape(-1))
+def rebin_rare_values(
+    edges: Edges,
+    is_lossy: Array,
+    max_bins: int,
+    n_rows: int,
+    read: Callable[[], Iterable[Table]],
+    communicator: Communicator,
+) -> list[int]:
+    """Place new edges, from all rows, in the columns whose rare values the sample missed, and return those columns.
+
+    Such a column loses detail although it has bins to spare. `read` yields this process's part of the `n_rows`.
+    """
+    columns = np.flatnonzero(is_lossy & (count_bins(edges) < max_bins) & (n_rows > SAMPLE_ROWS)).tolist()
+    if not columns:
+        return []
+    tallies = [[np.unique(table.column(j), return_counts=True) for j in columns] for table in read()]
+    parts = [part for theirs in communicator.gather(tallies) for part in theirs]
+    for j, own in zip(columns, zip(*parts, strict=True), strict=True):
+        values, counts = map(np.concatenate, zip(*own, strict=True))
+        is_known = ~np.isnan(values)
+        distinct, places = np.unique(values[is_known].astype(np.float64), return_inverse=True)
+        new = new_edges(1)
+        edge_kernels.place_edges_by_counts(distinct, np.bincount(places, counts[is_known]), n_rows, max_bins, new)
+        edges.upper[j] = new.upper[0]
+        edges.values[j] = new.values[0]
+    return columns
 
 
-def _bin(team: Team, table: Table, schema: Schema, max_bins: int) -> Codes:
-    edges, matrix = choose_edges(team, table, schema, max_bins), np.empty(table.shape, np.uint8)
-    binner = assign_bins(team, table, edges, matrix)
-    # A column with bins to spare that still loses detail has rare values which the sample missed.
-    for j in np.flatnonzero(binner.is_lossy & (edges.n_codes < max_bins) & (table.shape[0] > SAMPLE_ROWS)).tolist():
-        column, own_codes = table.column(j)[:, None], np.empty((table.shape[0], 1), np.uint8)
-        own = place_edges(column, max_bins)
-        binner.is_lossy[j] = assign_bins(team, MatrixTable(column), own, own_codes).is_lossy[0]
-        edges.upper[j], edges.values[j], matrix[:, j] = own.upper[0], own.values[0], own_codes[:, 0]
-    codes = binned_codes(matrix, schema, edges, binner.has_gaps, binner.is_lossy)
-    codes.is_lean = table.is_on_disk
-    return codes
+def describe_bins(matrix: Array, schema: Schema, edges: Edges, has_missing: Array, is_lossy: Array) -> Binned:
+    features = _describe(schema, 256 * np.arange(schema.n_features), count_bins(edges), has_missing, is_lossy)
+    return Binned(matrix, features, edges.values.reshape(-1), edges.upper.reshape(-1))
+
+
+def _bin(threads: Threads, table: Table, schema: Schema, max_bins: int) -> Binned:
+    edges = choose_edges(threads, table, schema, max_bins)
+    matrix = np.empty(table.shape, np.uint8)
+    binner = assign_bins(threads, table, edges, matrix)
+    for j in rebin_rare_values(edges, binner.is_lossy, max_bins, len(matrix), lambda: [table], LOCAL):
+        own_edges = Edges(edges.upper[j : j + 1], edges.values[j : j + 1])
+        own_bins = np.empty((len(matrix), 1), np.uint8)
+        binner.is_lossy[j] = assign_bins(threads, MatrixTable(table.column(j)[:, None]), own_edges, own_bins).is_lossy[
+            0
+        ]
+        matrix[:, j] = own_bins[:, 0]
+    binned = describe_bins(matrix, schema, edges, binner.has_missing, binner.is_lossy)
+    binned.is_lean = table.is_on_disk
+    return binned
 
 
 def _rank_column(table: Table, schema: Schema, j: int) -> tuple[Array, Array, bool]:
-    """A column's codes in the narrowest type, what they stand for, and whether it has gaps."""
+    """A column's ranks in the narrowest type, the value of each rank, and whether any value is missing."""
     column = np.ascontiguousarray(table.column(j))
-    gaps = np.isnan(column)
+    is_missing = np.isnan(column)
+    has_missing = bool(is_missing.any())
     if j in schema.categories:
         n_codes = max(1, schema.n_codes(j))
-        return np.where(gaps, n_codes, column).astype(np.min_scalar_type(n_codes)), np.arange(n_codes), bool(gaps.any())
-    known = np.flatnonzero(~gaps) if gaps.any() else None
-    order = np.argsort(column) if known is None else known[np.argsort(column[known])]
-    ordered, is_new = column[order], np.ones(len(order), bool)
+        return (
+            np.where(is_missing, n_codes, column).astype(np.min_scalar_type(n_codes)),
+            np.arange(n_codes),
+            has_missing,
+        )
+    if has_missing:
+        known = np.flatnonzero(~is_missing)
+        order = known[np.argsort(column[known])]
+    else:
+        order = np.argsort(column)
+    ordered = column[order]
+    is_new = np.ones(len(order), bool)
     np.not_equal(ordered[1:], ordered[:-1], out=is_new[1:])
     distinct = ordered[is_new] if len(order) else np.zeros(1)
-    codes = np.full(len(column), len(distinct), np.min_scalar_type(len(distinct)))
-    codes[order] = np.cumsum(is_new, dtype=np.uint32) - 1
-    return codes, distinct, known is not None
+    ranks = np.full(len(column), len(distinct), np.min_scalar_type(len(distinct)))
+    ranks[order] = np.cumsum(is_new, dtype=np.uint32) - 1
+    return ranks, distinct, has_missing
 
 
-def _rank(team: Team, table: Table, schema: Schema) -> Codes:
+def _rank(threads: Threads, table: Table, schema: Schema) -> Binned:
+    n_rows, n_features = table.shape
     rank = functools.partial(_rank_column, table, schema)
-    n_cells = table.shape[0] * table.shape[1]
-    columns, distinct, has_gaps = map(
-        list, zip(*_map_in_threads(team, n_cells, rank, range(table.shape[1])), strict=True)
+    columns, distinct, has_missing = map(
+        list, zip(*_map_in_threads(threads, n_rows * n_features, rank, range(n_features)), strict=True)
     )
-    n_codes = np.array([len(values) for values in distinct])
-    matrix = np.empty(table.shape, np.uint8 if n_codes.max() <= MAX_BINS else np.uint32, order="F")
-    while columns:
-        matrix[:, len(columns)] = columns.pop()  # the pop comes first
-    features = _describe(schema, n_codes, np.array(has_gaps), False, np.cumsum(n_codes) - n_codes)
-    return Codes(matrix, features, np.concatenate(distinct, dtype=np.float64), np.empty(0))
+    n_bins = np.array([len(values) for values in distinct])
+    matrix = np.empty(table.shape, np.uint8 if n_bins.max() <= MAX_BINS else np.uint32, order="F")
+    for j in reversed(range(n_features)):
+        matrix[:, j] = columns.pop()  # Each column is freed once it is copied.
+    features = _describe(schema, np.cumsum(n_bins) - n_bins, n_bins, np.array(has_missing), np.zeros(n_features, bool))
+    return Binned(matrix, features, np.concatenate(distinct, dtype=np.float64), np.empty(0))
 
 
-def encode(team: Team, table: Table, schema: Schema, max_bins: int | None) -> Codes:
-    """The table's codes; exact ones if `max_bins` is None."""
+def bin_table(threads: Threads, table: Table, schema: Schema, max_bins: int | None) -> Binned:
+    """The table's bins; exact ones if `max_bins` is None."""
     if isinstance(table, MatrixTable) and table.matrix.dtype == np.uint8 and max_bins in (None, MAX_BINS):
-        nothing = np.zeros(schema.n_features, bool)  # bytes are their own bins
-        return binned_codes(
-            table.matrix, schema, _whole_numbers(table.matrix.max(axis=0) + np.int64(1)), nothing, nothing
-        )
-    return _rank(team, table, schema) if max_bins is None else _bin(team, table, schema, max_bins)
+        never = np.zeros(schema.n_features, bool)  # Bytes are their own bins.
+        return describe_bins(table.matrix, schema, _whole_numbers(table.matrix.max(axis=0) + np.int64(1)), never, never)
+    return _rank(threads, table, schema) if max_bins is None else _bin(threads, table, schema, max_bins)

@@ -11,19 +11,19 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..kernels.compiler import Array
+from ..kernels.jit import Array
 
 LARGEST_EXACT = 2**53  # float64 holds every whole number up to here
 
 
 class Numbers(NamedTuple):
-    values: Array  # of any real dtype; NaN is a gap
+    values: Array  # of any real dtype; NaN is missing
     kind: str = "number"  # or "date" or "duration", both in seconds
     exact: Labels | None = None  # the same column as labels, if float64 rounds some of them
 
 
 class Labels(NamedTuple):
-    codes: Array  # positions in `labels`; -1 is a gap
+    codes: Array  # positions in `labels`; -1 is missing
     labels: list[Any]
     is_declared: bool = False  # the column's type lists the labels, so their order counts
 
@@ -31,7 +31,7 @@ class Labels(NamedTuple):
 Column: TypeAlias = Numbers | Labels
 
 
-def is_gap(value: Any) -> bool:
+def is_missing(value: Any) -> bool:
     try:
         return value is None or bool(value != value)
     except TypeError:  # pandas.NA has no truth value
@@ -59,13 +59,13 @@ def factorize(values: Array, name: str) -> Labels:
         except TypeError as error:
             raise TypeError(f"{name}: each argument must be a string or a number ({error})") from None
         labels = list(seen)
-    return without_gap_labels(Labels(codes, labels))
+    return without_missing_labels(Labels(codes, labels))
 
 
-def without_gap_labels(column: Labels) -> Labels:
+def without_missing_labels(column: Labels) -> Labels:
     """The same column with plain Python labels, none of them None or NaN."""
     labels = [label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label for label in column.labels]
-    is_known = np.array([not is_gap(label) for label in labels] + [False])
+    is_known = np.array([not is_missing(label) for label in labels] + [False])
     if is_known[:-1].all():
         return column._replace(labels=labels)
     codes = np.where(is_known, np.cumsum(is_known) - 1, -1)[column.codes]
@@ -88,7 +88,8 @@ def from_integers(values: Array, is_missing: Array, name: str) -> Numbers:
     floats = np.where(is_missing, np.nan, values)
     if not (np.abs(floats) >= LARGEST_EXACT).any():
         return Numbers(floats)
-    known, codes = factorize(values[~is_missing], name), np.full(len(values), -1)
+    known = factorize(values[~is_missing], name)
+    codes = np.full(len(values), -1)
     codes[~is_missing] = known.codes
     return Numbers(floats, exact=Labels(codes, known.labels))
 
@@ -139,7 +140,8 @@ def as_numbers(column: Labels) -> Numbers | None:
     kinds = {kind_of(label).replace("boolean", "number") for label in column.labels} or {"number"}
     if len(kinds) > 1 or kinds == {"text"}:
         return None
-    floats, kind = [*map(_as_float, column.labels)], kinds.pop()
+    floats = [*map(_as_float, column.labels)]
+    kind = kinds.pop()
     is_rounded = kind == "number" and floats != column.labels
     return Numbers(np.array([*floats, np.nan])[column.codes], kind, column if is_rounded else None)
 

@@ -2,34 +2,39 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
 
-from ..kernels.binning import MAX_BINS
-from ..kernels.compiler import Array
-from ..kernels.parallel import gather_team
+from ..kernels.binning.edges import MAX_BINS
+from ..kernels.binning.layouts import FEATURE
+from ..kernels.jit import Array, use_threads
+from ..pickling import reduction
 from . import binning
 from .bins_file import BinsFile
+from .communicator import LOCAL
 from .frames import MAX_ROWS, Frame, read_frame
 from .parts import Parts, Survey, merge_surveys
-from .peers import SOLO
 from .schema import Schema, learn_schema
 from .tables import ALL, Rows, Table
 
 
-class CodedTable(Table):
-    """Codes read as numbers: a bin stands for its centre."""
+class BinCenters(Table):
+    """Bins read as numbers: a bin stands for its centre."""
 
-    def __init__(self, codes: binning.Codes) -> None:
-        self.codes, self.shape, self.dtype = codes, codes.matrix.shape, np.dtype(np.float64)
+    def __init__(self, binned: binning.Binned) -> None:
+        self.binned = binned
+        self.shape = binned.matrix.shape
+        self.dtype = np.dtype(np.float64)
 
     def cells(self, rows: Rows, columns: slice = ALL) -> Array:
-        codes, features = np.asarray(self.codes.matrix[rows, columns]), self.codes.features[columns]
-        values = self.codes.values.take(codes + features["first"], mode="clip")
-        values[codes >= features["n_codes"]] = np.nan
+        binned = np.asarray(self.binned.matrix[rows, columns])
+        features = self.binned.features[columns]
+        values = self.binned.values.take(binned + features["first"], mode="clip")
+        values[binned >= features["n_bins"]] = np.nan
         return values
 
 
@@ -45,7 +50,7 @@ class BinnedDataset:
     """
 
     _file: BinsFile | None = None
-    _file_rows = range(0)  # those of the file that `_codes` is a view of
+    _file_rows = range(0)  # those of the file that `_binned` is a view of
 
     def __init__(
         self, X: Any, *, max_bins: int | None = MAX_BINS, categorical_features: Any = "auto", n_jobs: int | None = None
@@ -54,15 +59,16 @@ class BinnedDataset:
             _check_max_bins(max_bins)
         frame = read_frame(X)
         self._schema = learn_schema(frame, categorical_features, pools=max_bins is not None)
-        with gather_team(n_jobs, frame.shape[0] * frame.shape[1]) as team:
-            self._codes = binning.encode(team, self._schema.encode(frame), self._schema, max_bins)
-        if isinstance(X, np.ndarray) and np.may_share_memory(self._codes.matrix, X):
-            self._codes.matrix = np.array(self._codes.matrix)  # kernels trust the codes, and X may change
+        with use_threads(n_jobs, frame.shape[0] * frame.shape[1]) as threads:
+            self._binned = binning.bin_table(threads, self._schema.encode(frame), self._schema, max_bins)
+        if isinstance(X, np.ndarray) and np.may_share_memory(self._binned.matrix, X):
+            self._binned.matrix = np.array(self._binned.matrix)  # kernels trust the bins, and X may change
 
     @classmethod
-    def _of(cls, schema: Schema, codes: binning.Codes) -> Self:
+    def _of(cls, schema: Schema, binned: binning.Binned) -> Self:
         dataset = cls.__new__(cls)
-        dataset._schema, dataset._codes = schema, codes
+        dataset._schema = schema
+        dataset._binned = binned
         return dataset
 
     @classmethod
@@ -95,18 +101,17 @@ class BinnedDataset:
 
         survey = merge_surveys(surveys())
         schema = survey.schema()
-        parts, shape = (
-            Parts(lambda: map(schema.encode, frames()), schema, 0, survey.n_rows, SOLO),
-            (survey.n_rows, schema.n_features),
-        )
+        parts = Parts(lambda: map(schema.encode, frames()), schema, 0, survey.n_rows, LOCAL)
+        shape = (survey.n_rows, schema.n_features)
         file = None if path is None else BinsFile(path, shape)
         out = np.empty(shape, np.uint8) if file is None else file.matrix
         try:
-            with gather_team(n_jobs, out.size) as team:
-                dataset = cls._of(schema, parts.bin(team, max_bins, out))
+            with use_threads(n_jobs, out.size) as threads:
+                dataset = cls._of(schema, parts.bin(threads, max_bins, out))
             if file:
                 file.seal()
-                dataset._file, dataset._file_rows = file, range(len(out))
+                dataset._file = file
+                dataset._file_rows = range(len(out))
             return dataset
         except BaseException:
             if path is not None:
@@ -115,7 +120,7 @@ class BinnedDataset:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self._codes.matrix.shape
+        return self._binned.matrix.shape
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -129,18 +134,28 @@ class BinnedDataset:
         if self._file and not isinstance(rows, slice):
             span = self._file_rows
             self._file.verify(np.arange(span.start, span.stop, span.step)[rows])
-        part = self._of(self._schema, self._codes.take(rows))
+        part = self._of(self._schema, self._binned.take(rows))
         if self._file and isinstance(rows, slice):
-            part._file, part._file_rows = self._file, self._file_rows[rows]
+            part._file = self._file
+            part._file_rows = self._file_rows[rows]
         return part
 
-    def _verified_codes(self) -> binning.Codes:
+    def _verified_bins(self) -> binning.Binned:
         if self._file:
             self._file.verify(self._file_rows)
-        return self._codes
+        return self._binned
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"_schema": self._schema, "_codes": self._verified_codes()}
+    def __reduce__(self) -> Any:
+        binned = self._verified_bins()
+        return reduction(self, vars(binned) | {"matrix": np.asarray(binned.matrix), "schema": self._schema.state()})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_codes" in state:  # from the first release, whose fields of a feature had other names
+            self._schema = state["_schema"]
+            self._binned = dataclasses.replace(state["_codes"], features=state["_codes"].features.view(FEATURE))
+        else:
+            self._schema = Schema(**state["schema"])
+            self._binned = binning.Binned(**{name: x for name, x in state.items() if name != "schema"})
 
     def __repr__(self) -> str:
         return f"<BinnedDataset of {self.shape[0]:,} rows and {self.shape[1]:,} columns>"
@@ -148,7 +163,7 @@ class BinnedDataset:
     def _table(self) -> Table:
         if not len(self):
             raise ValueError("X has no rows")
-        return CodedTable(self._verified_codes())
+        return BinCenters(self._verified_bins())
 
 
 def is_empty(X: Any) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..kernels.compiler import Array
+from ..kernels.jit import Array
 from .arrow import decoded, from_arrow
 from .columns import (
     LARGEST_EXACT,
@@ -21,7 +21,7 @@ from .columns import (
     from_integers,
     is_all_missing,
     settle,
-    without_gap_labels,
+    without_missing_labels,
 )
 
 MAX_ROWS = 2**31 - 1
@@ -85,7 +85,7 @@ def is_sparse(value: Any) -> bool:
 def _from_pandas(series: Any, name: str) -> Column:
     dtype = series.dtype
     if dtype.name == "category":
-        return without_gap_labels(Labels(series.array.codes, dtype.categories.tolist(), is_declared=True))
+        return without_missing_labels(Labels(series.array.codes, dtype.categories.tolist(), is_declared=True))
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return from_array(series.to_numpy(), name)
     if hasattr(dtype, "pyarrow_dtype"):
@@ -100,11 +100,12 @@ def _from_pandas(series: Any, name: str) -> Column:
         codes, labels = series.factorize()
     except TypeError as error:
         raise TypeError(f"{name}: each argument must be a string or a number ({error})") from None
-    return settle(without_gap_labels(Labels(codes, labels.tolist())))
+    return settle(without_missing_labels(Labels(codes, labels.tolist())))
 
 
 def _from_polars(series: Any, name: str) -> Column:
-    polars, dtype = sys.modules["polars"], series.dtype
+    polars = sys.modules["polars"]
+    dtype = series.dtype
     is_declared = dtype == polars.Enum
     if dtype in (polars.String, polars.Categorical):
         text = series.cast(polars.String)
@@ -143,7 +144,7 @@ def _may_be_rounded(array: Array) -> bool:
 
 
 def as_array(values: Any, name: str) -> Array:
-    """`numpy.asarray`, except that masked cells become gaps and numbers beside text stay numbers."""
+    """`numpy.asarray`, except that masked cells become missing values and numbers beside text stay numbers."""
     if isinstance(values, np.ndarray) and hasattr(values, "mask"):
         cells = np.asarray(values)
         fits_floats = cells.dtype.kind in "fb" or (cells.dtype.kind in "iu" and not _may_be_rounded(cells))

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.compiler import Array
-from ..kernels.parallel import Team
+from ..kernels.binning.edges import Edges
+from ..kernels.jit import Array, Threads
 from . import binning
 from .columns import Labels, as_labels, in_order, kind_of
+from .communicator import Communicator
 from .frames import Frame, column_title, find_order
-from .peers import Peers
 from .schema import Schema, arrange_categories, count_labels, learn_schema
 from .tables import MatrixTable, Table
 
@@ -95,44 +95,36 @@ class Parts:
     schema: Schema
     first_row: int
     n_rows: int
-    peers: Peers
+    communicator: Communicator
 
     def sample(self) -> Table:
         """The very rows that the table in one piece would choose its bins from."""
-        wanted, first, found = binning.sample_rows(self.n_rows), self.first_row, [np.empty((0, self.schema.n_features))]
+        wanted = binning.sample_rows(self.n_rows)
+        first = self.first_row
+        found = [np.empty((0, self.schema.n_features))]
         wanted = np.arange(self.n_rows) if isinstance(wanted, slice) else wanted
         for table in self.read():
             low, high = np.searchsorted(wanted, [first, first + table.shape[0]])
             found.append(table.cells(wanted[low:high] - first))
             first += table.shape[0]
-        return MatrixTable(self.peers.join(np.concatenate(found)))
+        return MatrixTable(self.communicator.join(np.concatenate(found)))
 
-    def assign(self, team: Team, edges: binning.Edges, out: Array) -> Array:
-        """Write the codes. Returns which columns have gaps, and which lose detail."""
-        first, flags = 0, np.zeros((2, self.schema.n_features))
+    def assign(self, threads: Threads, edges: Edges, out: Array) -> Array:
+        """Write the bins. Returns which columns have missing values, and which lose detail."""
+        first = 0
+        flags = np.zeros((2, self.schema.n_features))
         for table in self.read():
             if first + table.shape[0] <= len(out):
-                binner = binning.assign_bins(team, table, edges, out[first : first + table.shape[0]])
-                flags += binner.has_gaps, binner.is_lossy
+                binner = binning.assign_bins(threads, table, edges, out[first : first + table.shape[0]])
+                flags += binner.has_missing, binner.is_lossy
             first += table.shape[0]
         if first != len(out):
             raise ValueError(f"the chunks had {len(out):,} rows at first, and {first:,} when read again")
-        return self.peers.add(flags) > 0
+        return self.communicator.add(flags) > 0
 
-    def distinct_values(self, columns: list[int], most: int) -> list[Array]:
-        """Each column's values; just over `most` of them if it has more."""
-        found = [np.empty(0)] * len(columns)
-        for table in self.read():
-            found = [np.union1d(x, table.column(j))[: most + 1] for x, j in zip(found, columns, strict=True)]
-        return [np.unique(np.concatenate(everyones)) for everyones in zip(*self.peers.gather(found), strict=True)]
-
-    def bin(self, team: Team, max_bins: int, out: Array) -> binning.Codes:
-        edges = binning.choose_edges(team, self.sample(), self.schema, max_bins)
-        has_gaps, is_lossy = self.assign(team, edges, out)
-        if columns := np.flatnonzero(is_lossy & (edges.n_codes < max_bins)).tolist():  # the sample missed rare values
-            for j, values in zip(columns, self.distinct_values(columns, max_bins), strict=True):
-                if np.count_nonzero(values == values) <= max_bins:
-                    own = binning.place_edges(values[:, None], max_bins)
-                    edges.upper[j], edges.values[j] = own.upper[0], own.values[0]
-            has_gaps, is_lossy = self.assign(team, edges, out)
-        return binning.binned_codes(out, self.schema, edges, has_gaps, is_lossy)
+    def bin(self, threads: Threads, max_bins: int, out: Array) -> binning.Binned:
+        edges = binning.choose_edges(threads, self.sample(), self.schema, max_bins)
+        has_missing, is_lossy = self.assign(threads, edges, out)
+        if binning.rebin_rare_values(edges, is_lossy, max_bins, self.n_rows, self.read, self.communicator):
+            has_missing, is_lossy = self.assign(threads, edges, out)
+        return binning.describe_bins(out, self.schema, edges, has_missing, is_lossy)

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.binning import MAX_BINS
-from ..kernels.compiler import Array
+from ..kernels.binning.edges import MAX_BINS
+from ..kernels.jit import Array
 from .columns import Column, Labels, as_labels, as_numbers, first_row, in_order, is_all_missing, kind_of
 from .frames import Frame, column_title, find_order, spell_key
 from .tables import ColumnTable, MatrixTable, SparseTable, Table
@@ -29,6 +29,10 @@ class Schema:
     pools: bool = False  # labels from the 255th on share the last code
     keys: list[str] | None = None  # names that were not text, such as years
     empty: frozenset[int] = frozenset()  # the columns that were missing in every training row
+
+    def state(self) -> dict[str, Any]:
+        """The arguments that make it again."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @property
     def n_features(self) -> int:
@@ -98,9 +102,11 @@ class Schema:
         return range(self.n_features)
 
     def _encode_column(self, j: int, column: Column) -> tuple[Array, Array | None]:
-        title, kind = column_title(self.names, j), self.kinds[j]
+        title = column_title(self.names, j)
+        kind = self.kinds[j]
         if kind == "category":
-            column, codes = as_labels(column, title), self._codes[j]
+            column = as_labels(column, title)
+            codes = self._codes[j]
             lookup = np.array([codes.get(label, np.nan) for label in column.labels] + [np.nan], np.float32)
             if np.isnan(lookup).all():
                 _check_same_kinds(title, self.categories[j], column)
@@ -181,19 +187,23 @@ def _learn_categories(column: Labels, title: str, pools: bool) -> list[Any]:
 
 def learn_schema(frame: Frame, categorical_features: Any, pools: bool) -> Schema:
     """Text is always categorical. Other labelled columns are under "auto", and numbers only when chosen."""
-    chosen, is_auto = _chosen_columns(frame, categorical_features), isinstance(categorical_features, str)
-    kinds, categories = ["number"] * frame.shape[1], {}
+    chosen = _chosen_columns(frame, categorical_features)
+    is_auto = isinstance(categorical_features, str)
+    kinds = ["number"] * frame.shape[1]
+    categories = {}
     for j in range(frame.shape[1]) if frame.matrix is None else sorted(chosen):
-        column, title = frame.column(j), column_title(frame.names, j)
+        column = frame.column(j)
+        title = column_title(frame.names, j)
         if isinstance(column, Labels) and j not in chosen:
             if not column.is_declared and first_row(column, "number") and (where := first_row(column, "text")):
                 raise ValueError(
-                    f"{title} mixes numbers with text, first in {where}. Write a gap as None or NaN, "
+                    f"{title} mixes numbers with text, first in {where}. Write a missing value as None or NaN, "
                     "or name the column in categorical_features."
                 )
             column = column if is_auto else as_numbers(column) or column
         if isinstance(column, Labels) or j in chosen:
-            kinds[j], categories[j] = "category", _learn_categories(as_labels(column, title), title, pools)
+            kinds[j] = "category"
+            categories[j] = _learn_categories(as_labels(column, title), title, pools)
         else:
             kinds[j] = column.kind
     return Schema(frame.names, kinds, categories, pools, frame.keys, frame.empty_columns())

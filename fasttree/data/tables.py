@@ -1,4 +1,4 @@
-"""Encoded input: numbers and category codes, with NaN for gaps, handed out a block at a time.
+"""Encoded input: numbers and category codes, with NaN for missing values, handed out a block at a time.
 
 A table never holds a converted copy of the whole input.
 """
@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..kernels.binning import Matrix
-from ..kernels.compiler import Array, frozen
+from ..kernels.jit import Array, frozen
+from ..kernels.matrix import Matrix
 
 Rows: TypeAlias = slice | Array
 ALL = slice(None)
@@ -54,7 +54,8 @@ class Table(ABC):
         return max(1024, BLOCK_CELLS // self.shape[1])
 
     def blocks(self, most_rows: int = 1 << 62, rows: slice = ALL) -> Iterator[tuple[slice, Matrix]]:
-        step, (first, stop, _) = max(1, min(most_rows, self.block_rows())), rows.indices(self.shape[0])
+        step = max(1, min(most_rows, self.block_rows()))
+        first, stop, _ = rows.indices(self.shape[0])
         for start in range(first, stop, step):
             part = slice(start, min(start + step, stop))
             yield part, as_matrix(self.cells(part))
@@ -65,7 +66,9 @@ class Table(ABC):
 
 class MatrixTable(Table):
     def __init__(self, matrix: Array) -> None:
-        self.matrix, self.shape, self.dtype = matrix, matrix.shape, float_type(matrix.dtype)
+        self.matrix = matrix
+        self.shape = matrix.shape
+        self.dtype = float_type(matrix.dtype)
         self.is_on_disk = isinstance(matrix, np.memmap)
 
     def cells(self, rows: Rows, columns: slice = ALL) -> Array:
@@ -78,10 +81,12 @@ class MatrixTable(Table):
 
 
 class SparseTable(Table):
-    """A SciPy matrix, made dense a block at a time. A cell that it omits is 0, not a gap."""
+    """A SciPy matrix, made dense a block at a time. A cell that it omits is 0, not a missing value."""
 
     def __init__(self, matrix: Any) -> None:
-        self.matrix, self.shape, self.dtype = matrix, matrix.shape, float_type(matrix.dtype)
+        self.matrix = matrix
+        self.shape = matrix.shape
+        self.dtype = float_type(matrix.dtype)
 
     @functools.cached_property
     def by_row(self) -> Any:
@@ -100,7 +105,9 @@ class ColumnTable(Table):
     """Separate columns. One with a lookup holds positions in it."""
 
     def __init__(self, columns: list[Array], lookups: list[Array | None]) -> None:
-        self.columns, self.lookups, self.shape = columns, lookups, (len(columns[0]), len(columns))
+        self.columns = columns
+        self.lookups = lookups
+        self.shape = (len(columns[0]), len(columns))
         self.dtype = float_type(*((c if k is None else k).dtype for c, k in zip(columns, lookups, strict=True)))
 
     def cells(self, rows: Rows, columns: slice = ALL) -> Array:
@@ -108,14 +115,18 @@ class ColumnTable(Table):
         n_rows = len(range(self.shape[0])[rows]) if isinstance(rows, slice) else len(rows)
         block = np.empty((len(chosen), n_rows), self.dtype)
         for line, j in zip(block, chosen, strict=True):
-            values, lookup = self.columns[j][rows], self.lookups[j]
+            values = self.columns[j][rows]
+            lookup = self.lookups[j]
             line[:] = values if lookup is None else lookup.take(values)
         return block.T
 
 
 class ChosenRows(Table):
     def __init__(self, table: Table, rows: Array) -> None:
-        self.table, self.rows, self.shape, self.dtype = table, rows, (len(rows), table.shape[1]), table.dtype
+        self.table = table
+        self.rows = rows
+        self.shape = (len(rows), table.shape[1])
+        self.dtype = table.dtype
         self.is_on_disk = table.is_on_disk
 
     def cells(self, rows: Rows, columns: slice = ALL) -> Array:
@@ -126,7 +137,11 @@ class Shuffled(Table):
     """A table with one column in random order."""
 
     def __init__(self, table: Table, j: int, rng: np.random.Generator) -> None:
-        self.table, self.j, self.rng, self.shape, self.dtype = table, j, rng, table.shape, table.dtype
+        self.table = table
+        self.j = j
+        self.rng = rng
+        self.shape = table.shape
+        self.dtype = table.dtype
 
     @functools.cached_property
     def shuffled(self) -> Array:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.compiler import Array
-from .columns import LARGEST_EXACT, Labels, as_numbers, factorize, first_row, from_array, in_order, is_gap, kind_of
+from ..kernels.jit import Array
+from .columns import LARGEST_EXACT, Labels, as_numbers, factorize, first_row, from_array, in_order, is_missing, kind_of
 from .frames import as_array, is_sparse, named_columns
 
 MAX_CLASSES = 65_535
@@ -109,7 +109,7 @@ def read_classes(y: Any, n_rows: int | None, name: str = "y") -> tuple[Array, Ar
         codes = np.array([positions[label] for label in column.labels])[column.codes]
     else:
         classes, codes = np.unique(labels, return_inverse=True)
-        if is_gap(classes[-1]):
+        if is_missing(classes[-1]):
             raise ValueError(
                 f"{name} contains NaN, first in row {np.argmax(labels != labels)}; every row needs a class"
             )
@@ -134,7 +134,8 @@ def unite_classes(lists: list[Array]) -> Array:
     types = [{(kind_of(label), isinstance(label, bytes)) for label in classes.tolist()} for classes in lists]
     for classes, own in zip(lists, types, strict=True):
         if own.isdisjoint(types[0]):
-            first, later = lists[0].tolist()[0], classes.tolist()[0]
+            first = lists[0].tolist()[0]
+            later = classes.tolist()[0]
             raise ValueError(f"the classes are of different types: {first!r} in one part and {later!r} in another")
     if np.result_type(*lists).kind == "f" and any(classes.dtype.kind in "iu" for classes in lists):
         whole = [int(label) for classes in lists for label in classes.tolist()]

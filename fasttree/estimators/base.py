@@ -16,12 +16,13 @@ from ..data.frames import Frame, column_title
 from ..data.schema import Schema
 from ..data.tables import Table
 from ..data.targets import scikit_learn_class
-from ..kernels.compiler import Array
+from ..kernels.jit import Array
 from ..model import attribution
 from ..model.archive import PathLike, write_archive
 from ..model.file import pack_model, require
 from ..model.fitted import Model
 from ..model.plain import check_storable, to_plain
+from ..pickling import reduction
 from .parameters import Allowed, check_parameter
 
 Class = TypeVar("Class", bound=type)
@@ -95,6 +96,23 @@ class Estimator:
         values = {name: repr(value) for name, value in self.get_params().items()}
         changed = [f"{name}={text}" for name, text in values.items() if text != repr(self._defaults()[name])]
         return f"{type(self).__name__}({', '.join(changed)})"
+
+    def __reduce__(self) -> Any:
+        state = dict(vars(self))
+        if "_fitted" in state:
+            state["_fitted"] = self._model.state()
+        return reduction(self, state)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A parameter that the pickle lacks keeps its default. The first release pickled the `Model` itself."""
+        vars(self).update(state)
+        if isinstance(state.get("_fitted"), dict):
+            self._adopt(Model.from_state(state["_fitted"]))
+
+    def __copy__(self) -> Self:
+        twin = type(self).__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     def __sklearn_tags__(self) -> Any:
         from sklearn import utils
@@ -223,10 +241,15 @@ class Estimator:
         """Write the fitted model to one file, which `fasttree.load` opens. An earlier file survives a failure."""
         self._write(path, self._model)
 
+    @classmethod
+    def _public_class(cls) -> Any:
+        """The class itself, or for a user's subclass the learner that it extends."""
+        return next(own for own in cls.__mro__ if own.__module__.startswith(f"{__package__}."))
+
     def _write(self, path: PathLike, model: Model) -> None:
         header, arrays = pack_model(model)
         self._check_parameters()
-        owner: Any = next(cls for cls in type(self).__mro__ if cls.__module__.startswith(f"{__package__}."))
+        owner = self._public_class()
         parameters = {name: x for name, x in self._plain_parameters().items() if name in owner._defaults()}
         write_archive(path, {"estimator": owner.__name__, "parameters": parameters} | header, arrays)
 
@@ -279,6 +302,9 @@ def _storable(value: Any) -> Any:
 
 class Results(dict[str, Any]):
     """Named arrays, readable as keys or as attributes."""
+
+    def __reduce__(self) -> Any:
+        return *reduction(self, {}), None, iter(self.items())
 
     def __getattr__(self, name: str) -> Any:
         try:

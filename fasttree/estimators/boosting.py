@@ -10,19 +10,19 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..builders.boosted_tree import Boosting
-from ..builders.boosting import Rounds, Scores
-from ..builders.losses import LOG_LINK_STEP, Loss, class_loss, value_loss
-from ..builders.metrics import Watch, raw_scores
-from ..builders.plans import Examples
+from ..builders.boosting.losses import LOG_LINK_STEP, Loss, class_loss, value_loss
+from ..builders.boosting.metrics import EvalSet, raw_scores
+from ..builders.boosting.params import BoostingParams
+from ..builders.boosting.rounds import Rounds
+from ..builders.boosting.scores import Scores
+from ..builders.examples import Examples
 from ..data.schema import Schema, find_column
-from ..kernels.compiler import Array
-from ..kernels.nodes import MAX_BIT_SET
-from ..kernels.parallel import gather_team
+from ..kernels.jit import Array, use_threads
+from ..kernels.nodes import MAX_BIT_SET, empty_nodes
 from ..model.file import require
 from ..model.fitted import Model, apply_link
 from ..model.predictor import Predictor
-from ..model.trees import Trees, empty_nodes
+from ..model.trees import Trees
 from .base import as_shares, recorded, with_parameters
 from .checkpoints import Checkpoint
 from .ensemble import Ensemble
@@ -33,7 +33,7 @@ from .training import Training, read_training
 from .tree import DecisionTreeRegressor
 
 USUAL_VALIDATION_FRACTION = 0.1
-NO_TREES = Trees(empty_nodes(0, 1, 0), np.zeros((1, 2), np.int64))
+NO_TREES = Trees(empty_nodes(0, 1, 0, 0), np.zeros((1, 2), np.int64))
 
 
 @with_parameters
@@ -78,7 +78,8 @@ class GradientBoosting(Ensemble):
     ) -> Self:
         earlier = self._earlier_model()
         training = read_training(self, X, y, sample_weight, earlier.schema if earlier else None)
-        held_out, checkpoint = training.read_validation(X_val, y_val, sample_weight_val), Checkpoint(self)
+        held_out = training.read_validation(X_val, y_val, sample_weight_val)
+        checkpoint = Checkpoint(self)
         if held_out is None and (share := self._held_out_share()):
             training, held_out = training.hold_out(share, checkpoint.seed)
         return self._fit(training, held_out, checkpoint)
@@ -90,9 +91,11 @@ class GradientBoosting(Ensemble):
         return self.validation_fraction or (USUAL_VALIDATION_FRACTION if self.early_stopping_rounds else None)
 
     def _fit(self, training: Training, held_out: Examples | None, checkpoint: Checkpoint) -> Self:
-        loss, peers = self._loss(training.target.n_classes), training.peers
-        plan, earlier = self._plan(training.schema, loss), self._earlier_model()
-        peers.together(lambda: loss.check_targets(training.whole_target.values))
+        loss = self._loss(training.target.n_classes)
+        communicator = training.communicator
+        plan = self._plan(training.schema, loss)
+        earlier = self._earlier_model()
+        communicator.together(lambda: loss.check_targets(training.whole_target.values))
         if earlier:
             self._check_continuation(earlier, training, len(earlier.trees) // earlier.width)
             if earlier.link != loss.link:
@@ -101,20 +104,24 @@ class GradientBoosting(Ensemble):
                 )
         start = checkpoint.saved or earlier
         if start is None:
-            base = loss.start(training.target, self.base_score, peers)
+            base = loss.start(training.target, self.base_score, communicator)
             start = Model(training.schema, NO_TREES, training.classes, {}, base, loss.link)
         start = dataclasses.replace(start, schema=training.schema)
-        with gather_team(self.n_jobs, training.n_cells * self.n_estimators) as team:
-            codes = training.codes(team)
-            checkpoint.check_data(training, codes, held_out)
+        with use_threads(self.n_jobs, training.n_cells * self.n_estimators) as threads:
+            binned = training.binned(threads)
+            checkpoint.check_data(training, binned, held_out)
             if finished := checkpoint.finished_model():
                 return self._adopt(finished)
-            scores = Scores(team, loss, training.target, raw_scores(start, training.table, self.n_jobs), peers)
+            scores = Scores(
+                threads, loss, training.target, raw_scores(start, training.table, self.n_jobs), communicator
+            )
             seeds = spread_seed(checkpoint.seed, (self.n_estimators + 1) * start.width).reshape(-1, start.width)
-            rounds = Rounds(team, codes.as_bins(team), scores, plan, seeds, len(start.trees) // start.width)
-            watch = peers.together(lambda: held_out and Watch(held_out, start, loss, self.eval_metric, self.n_jobs))
-            model = self._boost(start, rounds, watch, checkpoint)
-        model = self._best_part(model, {"seed": checkpoint.seed, "has_gaps": training.has_gaps})
+            rounds = Rounds(threads, binned.as_bins(threads), scores, plan, seeds, len(start.trees) // start.width)
+            eval_set = communicator.together(
+                lambda: held_out and EvalSet(held_out, start, loss, self.eval_metric, self.n_jobs)
+            )
+            model = self._boost(start, rounds, eval_set, checkpoint)
+        model = self._best_part(model, {"seed": checkpoint.seed, "has_gaps": training.has_missing})
         checkpoint.finish(model)
         return self._adopt(model)
 
@@ -122,44 +129,45 @@ class GradientBoosting(Ensemble):
         earlier = self._earlier_model()
         return int(earlier.records["seed"]) if earlier else super()._first_seed()
 
-    def _boost(self, start: Model, rounds: Rounds, watch: Watch | None, checkpoint: Checkpoint) -> Model:
-        peers, width = rounds.scores.peers, start.width
+    def _boost(self, start: Model, rounds: Rounds, eval_set: EvalSet | None, checkpoint: Checkpoint) -> Model:
+        communicator = rounds.scores.communicator
+        width = start.width
         histories = {"train_loss": [*start.records.get("train_loss", ())][: rounds.n_done]}
 
         def validate(trees: Trees) -> None:
-            assert watch is not None
-            histories["validation_loss"].append(peers.together(functools.partial(watch.after, trees)))
-            if watch.failure and self.early_stopping_rounds:
+            assert eval_set is not None
+            histories["validation_loss"].append(communicator.together(functools.partial(eval_set.after, trees)))
+            if eval_set.failure and self.early_stopping_rounds:
                 raise ValueError(
-                    f"the loss function fails on the validation rows ({watch.failure}); stop on an eval_metric"
-                ) from watch.failure
+                    f"the loss function fails on the validation rows ({eval_set.failure}); stop on an eval_metric"
+                ) from eval_set.failure
 
         def model_with(trees: Trees) -> Model:
             records = {name: np.array(history, np.float64) for name, history in histories.items()}
             return dataclasses.replace(start, trees=Trees.join([start.trees, trees]), records=records)
 
         def is_over() -> bool:
-            if watch and self.early_stopping_rounds:
+            if eval_set and self.early_stopping_rounds:
                 waited = rounds.n_done - 1 - self._best_round(histories["validation_loss"])
                 if waited >= self.early_stopping_rounds:
                     return True
             return rounds.n_done >= self.n_estimators
 
-        if watch:  # Earlier rounds are measured again, since the rows or the metric may have changed.
+        if eval_set:  # Earlier rounds are measured again, since the rows or the metric may have changed.
             histories["validation_loss"] = []
             for first in range(0, len(start.trees), width):
                 validate(start.trees.slice(first, first + width))
-        with Progress(self.verbose * (peers.rank == 0), self.n_estimators, "round", rounds.n_done) as progress:
+        with Progress(self.verbose * (communicator.rank == 0), self.n_estimators, "round", rounds.n_done) as progress:
             while not is_over():
                 rounds.run_one()
                 histories["train_loss"].append(rounds.train_loss)
-                if watch:
-                    validate(rounds.look(rounds.n_trees - width))
+                if eval_set:
+                    validate(rounds.view(rounds.n_trees - width))
                 if self.verbose:
                     progress.advance(
                         1, ", ".join(f"{name.replace('_', ' ')} {x[-1]:.5g}" for name, x in histories.items())
                     )
-                checkpoint.offer(lambda: model_with(rounds.look()))
+                checkpoint.offer(lambda: model_with(rounds.view()))
         return model_with(rounds.finish())
 
     def _best_round(self, history: Any) -> int:
@@ -171,14 +179,15 @@ class GradientBoosting(Ensemble):
 
     def _best_part(self, model: Model, records: dict[str, Any]) -> Model:
         """With early stopping, the rounds after the best are dropped."""
-        records, trees = records | model.records, model.trees
+        records = records | model.records
+        trees = model.trees
         if "validation_loss" in records:
             best = self._best_round(records["validation_loss"])
             records |= {"best_iteration": best, "best_score": float(records["validation_loss"][best])}
             trees = trees.slice(0, (best + 1) * model.width) if self.early_stopping_rounds else trees
         return dataclasses.replace(model, trees=trees, records=records)
 
-    def _plan(self, schema: Schema, loss: Loss) -> Boosting:
+    def _plan(self, schema: Schema, loss: Loss) -> BoostingParams:
         for j in schema.categories:
             if schema.n_codes(j) > MAX_BIT_SET:
                 raise ValueError(
@@ -193,18 +202,19 @@ class GradientBoosting(Ensemble):
             "learning_rate reg_lambda reg_alpha gamma min_child_weight subsample colsample_bytree colsample_bynode"
         )
         is_named = isinstance(self.interaction_cst, str)
-        return Boosting(
+        return BoostingParams(
             **{name: float(getattr(self, name)) for name in numbers.split()},
             max_depth=int(min(self.max_depth or LARGEST, LARGEST)),
             max_leaf_nodes=self.max_leaf_nodes and int(self.max_leaf_nodes),
             max_delta_step=float(usual_step if self.max_delta_step is None else self.max_delta_step) or math.inf,
             directions=np.zeros(schema.n_features) if directions is None else directions,
             interactions=_read_interactions(None if is_named else self.interaction_cst, schema),
-            most_per_path=1 + (self.interaction_cst == "pairwise") if is_named else LARGEST,
+            max_per_path=1 + (self.interaction_cst == "pairwise") if is_named else LARGEST,
         )
 
     def _staged_scores(self, X: Any) -> Iterator[Array]:
-        model, table = self._model, self._encode(X)
+        model = self._model
+        table = self._encode(X)
         raw = raw_scores(dataclasses.replace(model, trees=NO_TREES), table, None)
         for first in range(0, len(model.trees), model.width):
             Predictor(model.trees.slice(first, first + model.width), model.schema).add_values(

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..builders.plans import Growth
+from ..builders.tree.params import TreeParams
 from ..data.tables import ALL, as_matrix
-from ..kernels.compiler import Array
+from ..kernels.jit import Array
 from .base import Estimator, with_parameters
 from .parameters import LARGEST, count_features, count_rows, one_of, read_directions
 from .training import Training
@@ -38,13 +38,13 @@ class CartGrowth(Estimator):
     n_jobs: int | None = None
     random_state: Any = None
 
-    def _growth(self, training: Training, **others: Any) -> Growth:
+    def _tree_params(self, training: Training, **others: Any) -> TreeParams:
         is_oblique = self.split_axis == "oblique"
         if is_oblique and self.criterion == "absolute_error":
             raise ValueError("split_axis='oblique' is not supported with criterion='absolute_error'")
         if self.criterion == "poisson":
             _check_counts(training.target.values)
-        return Growth(
+        return TreeParams(
             criterion=self.criterion.replace("friedman_mse", "squared_error"),  # the two choose the same splits
             splitter=self.splitter,
             max_depth=min(self.max_depth or LARGEST, LARGEST),

@@ -12,29 +12,31 @@ from typing import Any
 
 import numpy as np
 
-from ..builders.plans import Examples
-from ..data.binning import Codes
-from ..data.peers import SOLO, Peers
+from ..builders.examples import Examples
+from ..data.binning import Binned
+from ..data.communicator import LOCAL, Communicator
 from ..data.tables import ALL
 from ..model.archive import remove_drafts
 from ..model.file import pack_schema
 from ..model.fitted import Model
 from ..model.plain import to_plain
+from .reading import read_estimator
 from .training import Training
 
 # Saves are this many seconds apart at least, and take at most this share of the time.
-LEAST_INTERVAL, MOST_SAVING = 0.25, 0.1
+LEAST_INTERVAL = 0.25
+MOST_SAVING = 0.1
 IRRELEVANT = ("checkpoint", "n_jobs", "verbose")
-HASHED_ROWS = 1 << 16  # at a time, as the codes may be in either memory order, or on disk
+HASHED_ROWS = 1 << 16  # at a time, as the bins may be in either memory order, or on disk
 
 
-def _fingerprint(training: Training, codes: Codes, held_out: Examples | None) -> str:
+def _fingerprint(training: Training, binned: Binned, held_out: Examples | None) -> str:
     digest = hashlib.sha256(json.dumps([pack_schema(training.schema), to_plain(training.classes)]).encode())
-    arrays = [codes.matrix, codes.values, codes.edges, *training.whole_target[:2]]
+    arrays = [binned.matrix, binned.values, binned.edges, *training.whole_target[:2]]
     for array in arrays + ([held_out.table.cells(ALL), *held_out.target[:2]] if held_out else []):
         for first in range(0, 0 if array is None else len(array), HASHED_ROWS):
             digest.update(np.ascontiguousarray(array[first : first + HASHED_ROWS]).data)  # type: ignore[index]
-    return "".join(training.peers.gather(digest.hexdigest()))
+    return "".join(training.communicator.gather(digest.hexdigest()))
 
 
 class Checkpoint:
@@ -43,24 +45,29 @@ class Checkpoint:
     Only the first process reads and writes it. `saved` is the model that it held, and `seed` that of the fit.
     """
 
-    def __init__(self, estimator: Any, peers: Peers = SOLO) -> None:
-        self.estimator, self.path, self.peers = estimator, estimator.checkpoint, peers
-        self.due, self.fingerprint = 0.0, ""
+    def __init__(self, estimator: Any, communicator: Communicator = LOCAL) -> None:
+        self.estimator = estimator
+        self.path = estimator.checkpoint
+        self.communicator = communicator
+        self.due = 0.0
+        self.fingerprint = ""
         self.saved: Model | None = None
         if self.path is not None:
-            self.saved = peers.gather(peers.together(lambda: self._open() if peers.rank == 0 else None))[0]
-        self.seed = int(self.saved.records["seed"]) if self.saved else peers.gather(estimator._first_seed())[0]
+            self.saved = communicator.gather(
+                communicator.together(lambda: self._open() if communicator.rank == 0 else None)
+            )[0]
+        self.seed = int(self.saved.records["seed"]) if self.saved else communicator.gather(estimator._first_seed())[0]
 
     def _open(self) -> Model | None:
-        from .loading import load
-
         remove_drafts(self.path)
         if not os.path.lexists(self.path):
             return None
-        saved = load(self.path)
-        if not isinstance(self.estimator, type(saved)) or "fingerprint" not in saved._model.records:
+        learner = self.estimator._public_class()
+        saved = read_estimator(self.path, {learner.__name__: learner})
+        if "fingerprint" not in saved._model.records:
             raise self._refusal(f"it is no checkpoint of a {type(self.estimator).__name__}")
-        before, now = saved._plain_parameters(), self.estimator._plain_parameters()
+        before = saved._plain_parameters()
+        now = self.estimator._plain_parameters()
         if now["random_state"] is None:  # The fit takes the checkpoint's seed, however that was chosen.
             del before["random_state"]
         for name in before:
@@ -77,9 +84,9 @@ class Checkpoint:
             f"cannot resume from {os.fspath(self.path)}: {reason}. Delete it, or choose another checkpoint."
         )
 
-    def check_data(self, training: Training, codes: Codes, held_out: Examples | None = None) -> None:
+    def check_data(self, training: Training, binned: Binned, held_out: Examples | None = None) -> None:
         if self.path is not None:
-            self.fingerprint = _fingerprint(training, codes, held_out)
+            self.fingerprint = _fingerprint(training, binned, held_out)
             if self.saved and self.saved.records["fingerprint"] != self.fingerprint:
                 raise self._refusal("it was made from other data")
 
@@ -92,7 +99,7 @@ class Checkpoint:
 
     def offer(self, snapshot: Callable[[], Model]) -> None:
         """Save the model so far, if it is time to."""
-        if self.path is not None and self.peers.gather(time.monotonic() >= self.due)[0]:
+        if self.path is not None and self.communicator.gather(time.monotonic() >= self.due)[0]:
             started = time.monotonic()
             self._save(snapshot(), is_finished=False)
             self.due = time.monotonic() + max(LEAST_INTERVAL, (time.monotonic() - started) / MOST_SAVING)
@@ -105,4 +112,6 @@ class Checkpoint:
     def _save(self, model: Model, is_finished: bool) -> None:
         stamp = {"seed": self.seed, "fingerprint": self.fingerprint, "is_finished": is_finished}
         model = dataclasses.replace(model, records=model.records | stamp)
-        self.peers.together(lambda: self.estimator._write(self.path, model) if self.peers.rank == 0 else None)
+        self.communicator.together(
+            lambda: self.estimator._write(self.path, model) if self.communicator.rank == 0 else None
+        )

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..builders import pruning
-from ..builders.plans import Growth
+from ..builders.pruning import methods as pruning
+from ..builders.tree.params import TreeParams
 from ..data.columns import Numbers
 from ..data.frames import Frame, column_title
 from ..model.trees import Tree
@@ -23,9 +23,9 @@ class MultiwayTree(SingleClassTree, Classifier):
     max_depth: int | None = None
     min_gain: float = 0.0
 
-    def _multiway_growth(self, criterion: str, rule: str, **limits: Any) -> Growth:
+    def _multiway_params(self, criterion: str, rule: str, **limits: Any) -> TreeParams:
         depth = min(self.max_depth or LARGEST, LARGEST)
-        return Growth(criterion, rule, depth, missing="fractional", min_gain=self.min_gain, **limits)
+        return TreeParams(criterion, rule, depth, missing="fractional", min_gain=self.min_gain, **limits)
 
 
 @with_parameters
@@ -43,7 +43,9 @@ class ID3Classifier(MultiwayTree):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.categorical, tags.input_tags.allow_nan, tags.input_tags.sparse = True, False, False
+        tags.input_tags.categorical = True
+        tags.input_tags.allow_nan = False
+        tags.input_tags.sparse = False
         return tags
 
     def _categorical_features(self, frame: Frame) -> Any:
@@ -52,24 +54,26 @@ class ID3Classifier(MultiwayTree):
             if isinstance(column, Numbers) and column.values.dtype.kind == "f":
                 is_odd = (np.floor(column.values) < column.values) | np.isinf(column.values)
                 if is_odd.any():
-                    title, row = column_title(frame.names, j), is_odd.argmax()
+                    title = column_title(frame.names, j)
+                    row = is_odd.argmax()
                     raise ValueError(
                         f"ID3 takes categories and integers, not fractions or inf, but {title} has "
                         f"{column.values[row]} in row {row}. C45Classifier splits numeric columns."
                     )
         return "all"
 
-    def _growth(self, training: Training, **others: Any) -> Growth:
+    def _tree_params(self, training: Training, **others: Any) -> TreeParams:
         for j in range(training.schema.n_features):
-            title, gaps = column_title(training.schema.names, j), np.flatnonzero(np.isnan(training.table.column(j)))
+            title = column_title(training.schema.names, j)
+            missing = np.flatnonzero(np.isnan(training.table.column(j)))
             if j not in training.schema.categories:
                 raise ValueError(f"{title} is numeric; for ID3, make the BinnedDataset with categorical_features='all'")
-            if len(gaps):
-                row = gaps[0] if training.kept is None else training.kept[gaps[0]]
+            if len(missing):
+                row = missing[0] if training.kept is None else training.kept[missing[0]]
                 raise ValueError(
-                    f"ID3 takes no gaps, but {title} has one (NaN) in row {row}. C45Classifier takes them."
+                    f"ID3 takes no missing values, but {title} has one (NaN) in row {row}. C45Classifier takes them."
                 )
-        return self._multiway_growth(
+        return self._multiway_params(
             "gini" if self.criterion == "gini" else "entropy",
             "gain_ratio" if self.criterion == "gain_ratio" else "gain",
             min_samples_split=count_rows(self.min_samples_split, training.n_rows),
@@ -79,7 +83,8 @@ class ID3Classifier(MultiwayTree):
 
 @with_parameters
 class C45Classifier(MultiwayTree):
-    """C4.5: gain ratio, numeric cuts, fractional gaps and error-based pruning. By default, Weka's J48 exactly.
+    """C4.5: gain ratio, numeric cuts, fractional missing values and error-based pruning. By default, Weka's J48
+    exactly.
 
     docs/reference.md describes the parameters.
     """
@@ -91,10 +96,10 @@ class C45Classifier(MultiwayTree):
     pruning: str | None = "error_based"
     categorical_features: Any = "auto"
 
-    def _growth(self, training: Training, **others: Any) -> Growth:
+    def _tree_params(self, training: Training, **others: Any) -> TreeParams:
         usual = 2.0 if self.variant == "release8" else 0.0
         least = usual if self.min_samples_leaf is None else self.min_samples_leaf
-        return self._multiway_growth(
+        return self._multiway_params(
             "entropy", self.variant, min_samples_split=0, min_samples_leaf=0, min_branch_weight=least
         )
 

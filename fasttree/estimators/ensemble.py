@@ -6,7 +6,7 @@ import dataclasses
 import warnings
 from typing import Any
 
-from ..kernels.compiler import Array
+from ..kernels.jit import Array
 from ..model.fitted import Model
 from .base import Estimator, with_parameters
 from .parameters import draw_seed

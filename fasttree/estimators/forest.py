@@ -11,12 +11,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..builders import pruning
-from ..builders.bagging import Bags, predict_out_of_bag
-from ..builders.growth import grow_trees
+from ..builders.pruning import methods as pruning
+from ..builders.tree.bagging import Bags, predict_out_of_bag
+from ..builders.tree.forest import grow_trees
 from ..data.tables import Shuffled
-from ..kernels.compiler import Array
-from ..kernels.parallel import gather_team
+from ..kernels.jit import Array, use_threads
 from ..model import quantiles as leaf_quantiles
 from ..model.file import require
 from ..model.fitted import Model
@@ -67,7 +66,7 @@ class Forest(CartGrowth, Ensemble):
         start = checkpoint.saved or earlier
         trees = self._grow(training, bags, [start.trees] if start else [], checkpoint)
         model = Model(training.schema, trees, training.classes, records)
-        records["has_gaps"] = training.has_gaps
+        records["has_gaps"] = training.has_missing
         records |= self._test_out_of_bag(model, training, bags) if self.oob_score else {}
         if getattr(self, "keep_samples", False):
             records |= leaf_quantiles.keep_samples(model, training.table, *training.target[:2], self.n_jobs)
@@ -87,38 +86,50 @@ class Forest(CartGrowth, Ensemble):
     def _grow(self, training: Training, bags: Bags, parts: list[Trees], checkpoint: Checkpoint) -> Trees:
         """All the trees, given the first ones. Processes that hold the same rows each grow their share."""
         balances = getattr(self, "class_weight", None) == "balanced_subsample"
-        growth = self._growth(training, n_draws=bags.n_draws, draws_break_ties=True, balances=balances)
-        peers, n_done = training.peers, sum(map(len, parts))
+        params = self._tree_params(training, n_draws=bags.n_draws, draws_break_ties=True, balances=balances)
+        communicator = training.communicator
+        n_done = sum(map(len, parts))
 
         def model_with(trees: list[Trees]) -> Model:
             return Model(training.schema, Trees.join(parts + trees), training.classes)
 
         def report(count: int, grown: Callable[[], Trees]) -> None:
             progress.advance(count)
-            if peers.size == 1:
+            if communicator.size == 1:
                 checkpoint.offer(lambda: model_with([self._pruned(grown())]))
 
         with (
-            gather_team(self.n_jobs, training.n_cells * (len(bags.seeds) - n_done)) as team,
+            use_threads(self.n_jobs, training.n_cells * (len(bags.seeds) - n_done)) as threads,
             Progress(
-                self.verbose * (peers.rank == 0), -(-len(bags.seeds) // peers.size), "tree", n_done // peers.size
+                self.verbose * (communicator.rank == 0),
+                -(-len(bags.seeds) // communicator.size),
+                "tree",
+                n_done // communicator.size,
             ) as progress,
         ):
-            codes = training.codes(team)
-            checkpoint.check_data(training, codes)
-            bins = codes.as_bins(team)
+            binned = training.binned(threads)
+            checkpoint.check_data(training, binned)
+            bins = binned.as_bins(threads)
 
             def grow(seeds: Array) -> list[Trees]:
                 return (
-                    [self._pruned(grow_trees(team, bins, training.target, growth, seeds, report))] if len(seeds) else []
+                    [self._pruned(grow_trees(threads, bins, training.target, params, seeds, report))]
+                    if len(seeds)
+                    else []
                 )
 
             # Processes can save only where they meet, so with a checkpoint they meet after every batch.
-            stride = sum(peers.gather(team.n_threads)) if peers.size > 1 and self.checkpoint else len(bags.seeds)
+            stride = (
+                sum(communicator.gather(threads.n_threads))
+                if communicator.size > 1 and self.checkpoint
+                else len(bags.seeds)
+            )
             for first in range(n_done, len(bags.seeds), stride):
-                own = np.array_split(bags.seeds[first : first + stride], peers.size)[peers.rank]
+                own = np.array_split(bags.seeds[first : first + stride], communicator.size)[communicator.rank]
                 parts += [
-                    trees for theirs in peers.gather(peers.together(functools.partial(grow, own))) for trees in theirs
+                    trees
+                    for theirs in communicator.gather(communicator.together(functools.partial(grow, own)))
+                    for trees in theirs
                 ]
                 checkpoint.offer(lambda: model_with([]))
         return Trees.join(parts)
@@ -136,7 +147,9 @@ class Forest(CartGrowth, Ensemble):
         return {"oob_score": self._score_out_of_bag(outputs, training), "oob_outputs": outputs}
 
     def _score_out_of_bag(self, outputs: Array, training: Training) -> float:
-        is_tested, (values, weights, *_), classes = ~np.isnan(outputs[:, 0]), training.whole_target, training.classes
+        is_tested = ~np.isnan(outputs[:, 0])
+        values, weights, *_ = training.whole_target
+        classes = training.classes
         is_tested &= True if weights is None else weights > 0
         if not is_tested.any():
             return np.nan
@@ -160,7 +173,9 @@ class Forest(CartGrowth, Ensemble):
         """
         check_parameter("n_repeats", n_repeats, whole(1))
         check_parameter("random_state", random_state)
-        model, bags, rng = self._model, self._bags(), np.random.default_rng(draw_seed(random_state))
+        model = self._model
+        bags = self._bags()
+        rng = np.random.default_rng(draw_seed(random_state))
         weights = None if bags.kept is None else np.bincount(bags.kept, minlength=bags.n_rows)
         training = read_training(self, X, y, weights, model.schema)
         if not bags.n_draws:
@@ -199,10 +214,8 @@ class Forest(CartGrowth, Ensemble):
     def _check_loaded(self, model: Model) -> None:
         super()._check_loaded(model)
         if "seeds" in model.records:
-            (seeds, n_draws, n_rows), kept = (
-                (model.records[name] for name in Bags._fields[:3]),
-                model.records.get("kept"),
-            )
+            seeds, n_draws, n_rows = (model.records[name] for name in Bags._fields[:3])
+            kept = model.records.get("kept")
             require(
                 getattr(seeds, "dtype", None) == np.uint64 and np.shape(seeds) == (len(model.trees),),
                 "seeds are missing",

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..data.targets import match_classes, unite_classes
-from ..kernels.compiler import Array
+from ..kernels.jit import Array
 from ..model.fitted import Model
 from ..model.trees import Trees
 from .ensemble import have_same_classes
@@ -29,7 +29,8 @@ def merge(forests: Iterable[Any]) -> Any:
     if not forests or not all(isinstance(forest, Forest) for forest in forests):
         raise TypeError("merge takes one or more fitted random forests or extra trees")
     models = [forest._model for forest in forests]
-    classes, trees = models[0].classes, [model.trees for model in models]
+    classes = models[0].classes
+    trees = [model.trees for model in models]
     is_one_class = all(isinstance(model.classes, np.ndarray) for model in models)
     for i, model in enumerate(models):
         if not model.schema.is_like(models[0].schema):
@@ -42,7 +43,7 @@ def merge(forests: Iterable[Any]) -> Any:
     if is_one_class:
         classes = unite_classes([model.classes for model in models])
         trees = [_with_classes(model, classes) for model in models]
-    records = {"has_gaps": np.any([model.has_gaps for model in models], axis=0)}
+    records = {"has_gaps": np.any([model.has_missing for model in models], axis=0)}
     empty = frozenset.intersection(*(model.schema.empty for model in models))
     model = Model(dataclasses.replace(models[0].schema, empty=empty), Trees.join(trees), classes, records)
     return copy.copy(forests[0]).set_params(n_estimators=len(model.trees))._adopt(model)

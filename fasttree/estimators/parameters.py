@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.schema import Schema, find_column
-from ..kernels.binning import MAX_BINS
-from ..kernels.compiler import Array
+from ..kernels.binning.edges import MAX_BINS
+from ..kernels.jit import Array
 
 LARGEST = 2**31 - 1
 

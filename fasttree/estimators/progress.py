@@ -11,7 +11,11 @@ SECONDS_BETWEEN_LINES = 1.0
 
 class Progress:
     def __init__(self, verbose: int, total: int, unit: str, done: int = 0) -> None:
-        self.is_shown, self.total, self.unit, self.done, self.first = bool(verbose), total, unit, done, done
+        self.is_shown = bool(verbose)
+        self.total = total
+        self.unit = unit
+        self.done = done
+        self.first = done
         self.started = self.last_line = time.monotonic()
         self.bar: Any = None
         if verbose:

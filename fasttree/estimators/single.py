@@ -8,12 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..builders import pruning, selection
-from ..builders.growth import grow_trees
-from ..builders.plans import Examples, Growth
-from ..builders.pruning import Path
-from ..kernels.compiler import Array
-from ..kernels.parallel import count_threads, gather_team
+from ..builders.examples import Examples
+from ..builders.pruning import methods as pruning
+from ..builders.pruning import selection
+from ..builders.pruning.methods import Path
+from ..builders.tree.forest import grow_trees
+from ..builders.tree.params import TreeParams
+from ..kernels.jit import Array, count_threads, use_threads
 from ..model.file import require
 from ..model.fitted import Model
 from ..model.paths import trace_paths
@@ -51,7 +52,8 @@ class SingleTree(Estimator):
         sample_weight_val: Any = None,
     ) -> Self:
         """Grow the tree and prune it. The validation rows serve the three methods that test on held-out rows."""
-        training, seed = read_training(self, X, y, sample_weight), draw_seed(self.random_state)
+        training = read_training(self, X, y, sample_weight)
+        seed = draw_seed(self.random_state)
         self._check_pruning(training, X_val is not None)
         held_out = training.read_validation(X_val, y_val, sample_weight_val)
         is_cross_validated = self.pruning == "cost_complexity" and self.validation_fraction is None
@@ -65,17 +67,17 @@ class SingleTree(Estimator):
             tree = self._prune(tree, training, held_out)
         if self.ccp_alpha:
             tree = Path.of(tree).pruned(self.ccp_alpha)
-        return self._adopt(Model(training.schema, tree, training.classes, records | {"has_gaps": training.has_gaps}))
+        return self._adopt(Model(training.schema, tree, training.classes, records | {"has_gaps": training.has_missing}))
 
-    def _growth(self, training: Training, **others: Any) -> Growth:
+    def _tree_params(self, training: Training, **others: Any) -> TreeParams:
         raise NotImplementedError
 
     def _grow(self, training: Training, seed: int, n_jobs: int | None) -> Tree:
-        growth = self._growth(training)
-        with gather_team(n_jobs, training.n_cells) as team:
-            return grow_trees(team, training.codes(team).as_bins(team), training.target, growth, spread_seed(seed, 1))[
-                0
-            ]
+        params = self._tree_params(training)
+        with use_threads(n_jobs, training.n_cells) as threads:
+            return grow_trees(
+                threads, training.binned(threads).as_bins(threads), training.target, params, spread_seed(seed, 1)
+            )[0]
 
     def _check_pruning(self, training: Training, has_validation: bool) -> None:
         if self.pruning in ("entropy", "error_based") and training.classes is None:
@@ -113,7 +115,8 @@ class SingleTree(Estimator):
     ) -> tuple[Tree, dict[str, Any]]:
         if held_out is None:
             grow = functools.partial(self._grow, seed=seed, n_jobs=1)
-            folds, threads = self._folds(training, seed), count_threads(self.n_jobs)
+            folds = self._folds(training, seed)
+            threads = count_threads(self.n_jobs)
             table = selection.cross_validate(
                 path, training.examples, lambda rows: grow(training.take(rows)), folds, threads
             )
@@ -145,7 +148,7 @@ class SingleTree(Estimator):
         return self.tree_.n_leaves
 
     def apply(self, X: Any) -> Array:
-        """The leaf that each row reaches. A gap that goes down every branch is followed down the heaviest."""
+        """The leaf that each row reaches. A missing value that goes down every branch is followed down the heaviest."""
         return self._model.predictor.find_leaves(self._encode(X), self._n_jobs())[:, 0]
 
     def decision_path(self, X: Any) -> Any:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..builders.plans import Target
+from ..builders.examples import Target
 from ..data.targets import class_factors, match_classes, read_classes, read_numbers, read_weights, split_outputs
-from ..kernels.compiler import Array
+from ..kernels.jit import Array
 from ..model.fitted import pick_classes
 from .base import Estimator, with_parameters
 
@@ -45,7 +45,8 @@ class Classifier(Estimator):
     def _read_target(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Target, Any, Array | None]:
         """The target, the classes, and the factors that `class_weight` has put on them."""
         outputs = [read_classes(column, n_rows) for column in (split_outputs(y) if self._takes_outputs else [y])]
-        weights, factors = read_weights(sample_weight, n_rows), None
+        weights = read_weights(sample_weight, n_rows)
+        factors = None
         if (choices := self._class_weights(len(outputs))) is not None:
             product = np.ones(n_rows) if weights is None else weights.copy()
             for (classes, codes), choice in zip(outputs, choices, strict=True):
@@ -103,7 +104,8 @@ class Classifier(Estimator):
 
     @staticmethod
     def _score_outputs(outputs: Array, classes: Any, y: Any, sample_weight: Any) -> float:
-        parts, is_right = per_output(outputs, classes), np.ones(len(outputs), bool)
+        parts = per_output(outputs, classes)
+        is_right = np.ones(len(outputs), bool)
         for part, own, column in zip(
             parts, classes if len(parts) > 1 else [classes], _columns_of(y, len(parts)), strict=True
         ):
@@ -129,7 +131,8 @@ class Regressor(Estimator):
 
     @staticmethod
     def _score_outputs(outputs: Array, classes: None, y: Any, sample_weight: Any) -> float:
-        weights, scores = read_weights(sample_weight, len(outputs)), []
+        weights = read_weights(sample_weight, len(outputs))
+        scores = []
         for predicted, column in zip(outputs.T, _columns_of(y, outputs.shape[1]), strict=True):
             truth = read_numbers(column, len(outputs), "y")
             error = np.average((truth - predicted) ** 2, weights=weights)

@@ -1,4 +1,4 @@
-"""The steps that begin every fit: from the user's X, y and weights to a table, a target and their codes."""
+"""The steps that begin every fit: from the user's X, y and weights to a table, a target and their bins."""
 
 from __future__ import annotations
 
@@ -8,18 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from ..builders.plans import Examples, Target
-from ..builders.selection import hold_out
+from ..builders.examples import Examples, Target
+from ..builders.pruning.selection import hold_out
 from ..data import binning
+from ..data.communicator import LOCAL, Communicator
 from ..data.dataset import BinnedDataset, encode_input
 from ..data.frames import read_frame
-from ..data.peers import SOLO, Peers
 from ..data.schema import Schema, learn_schema
 from ..data.tables import Table
 from ..data.targets import match_classes, read_numbers, read_weights
-from ..kernels.binning import MAX_BINS
-from ..kernels.compiler import Array
-from ..kernels.parallel import Team
+from ..kernels.binning.edges import MAX_BINS
+from ..kernels.jit import Array, Threads
 
 EXACT_ROWS = 50_000  # `max_bins="auto"` is exact up to here
 
@@ -33,17 +32,20 @@ class Training:
     max_bins: int | None
     whole: Table
     whole_target: Target
-    whole_codes: binning.Codes | None = None  # if X came binned
+    whole_binned: binning.Binned | None = None  # if X came binned
     class_factors: Array | None = None  # from `class_weight`
-    peers: Peers = SOLO
+    communicator: Communicator = LOCAL
 
     def __post_init__(self) -> None:
-        self.table, self.target, self.kept = self.whole, self.whole_target, None
+        self.table = self.whole
+        self.target = self.whole_target
+        self.kept = None
         weights = self.target.weights
         if weights is not None and not weights.all():
             self.kept = np.flatnonzero(weights)
-            self.table, self.target = self.table.take(self.kept), self.target.take(self.kept)
-        if self.target.weights is not None and self.peers.size == 1 and (self.target.weights == 1).all():
+            self.table = self.table.take(self.kept)
+            self.target = self.target.take(self.kept)
+        if self.target.weights is not None and self.communicator.size == 1 and (self.target.weights == 1).all():
             self.target = self.target._replace(weights=None)
 
     @property
@@ -58,16 +60,16 @@ class Training:
     def examples(self) -> Examples:
         return Examples(self.table, self.target)
 
-    def codes(self, team: Team) -> binning.Codes:
-        codes = self.whole_codes or binning.encode(team, self.table, self.schema, self.max_bins)
-        self.has_gaps = codes.features["has_gaps"].copy()
-        return codes if self.whole_codes is None or self.kept is None else codes.take(self.kept)
+    def binned(self, threads: Threads) -> binning.Binned:
+        binned = self.whole_binned or binning.bin_table(threads, self.table, self.schema, self.max_bins)
+        self.has_missing = binned.features["has_missing"].copy()
+        return binned if self.whole_binned is None or self.kept is None else binned.take(self.kept)
 
     def take(self, rows: Array) -> Training:
         """Some of the rows of positive weight."""
-        codes = self.whole_codes and self.whole_codes.take(rows if self.kept is None else self.kept[rows])
+        binned = self.whole_binned and self.whole_binned.take(rows if self.kept is None else self.kept[rows])
         return dataclasses.replace(
-            self, whole=self.table.take(rows), whole_target=self.target.take(rows), whole_codes=codes
+            self, whole=self.table.take(rows), whole_target=self.target.take(rows), whole_binned=binned
         )
 
     def hold_out(self, share: float, seed: int) -> tuple[Training, Examples]:
@@ -103,8 +105,9 @@ def read_training(estimator: Any, X: Any, y: Any, sample_weight: Any, schema: Sc
         target, classes, factors = estimator._read_target(y, sample_weight, len(X))
         estimator._check_storable(X._schema, classes)
         schema = schema.after_training_on(table) if schema else X._schema
-        return Training(schema, classes, None, table, target, X._codes, factors)
-    frame, max_bins = read_frame(X, (schema and schema.names) or ()), getattr(estimator, "max_bins", None)
+        return Training(schema, classes, None, table, target, X._binned, factors)
+    frame = read_frame(X, (schema and schema.names) or ())
+    max_bins = getattr(estimator, "max_bins", None)
     target, classes, factors = estimator._read_target(y, sample_weight, frame.shape[0])
     if max_bins == "auto":
         n_rows = frame.shape[0] if target.weights is None else np.count_nonzero(target.weights)

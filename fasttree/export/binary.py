@@ -1,4 +1,4 @@
-"""Trees as other formats know them: binary tests on one number per column, where a gap goes one way."""
+"""Trees as other formats know them: binary tests on one number per column, where a missing value goes one way."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ import numpy as np
 
 from ..estimators.base import fitted_model
 from ..estimators.parameters import check_parameter, one_of
-from ..kernels.compiler import Array
-from ..kernels.nodes import GAP_BLEND, GAP_LEFT, MULTIWAY, OBLIQUE, THRESHOLD
+from ..kernels.jit import Array
+from ..kernels.nodes import MISSING_BLEND, MISSING_LEFT, MULTIWAY, OBLIQUE, THRESHOLD
 from ..model.fitted import Model, pick_classes
 from ..model.rows import category_numbers
 from ..model.trees import Tree
 
-UNANSWERED = -1  # the leaf of a gap that would have to go down every branch; its values are NaN
+UNANSWERED = -1  # the leaf of a missing value that would have to go down every branch; its values are NaN
 
 
 class Test(NamedTuple):
@@ -25,7 +25,7 @@ class Test(NamedTuple):
     feature: int
     threshold: float
     members: list[float] | None
-    gap_passes: bool
+    missing_passes: bool
     yes: int
     no: int
 
@@ -59,23 +59,27 @@ class Binariser:
         return numbers[np.isin(own_codes, codes, invert=invert)].tolist()
 
     def _alternatives(self, tree: Tree, node: int) -> tuple[list[tuple[float, Any, int]], int]:
-        """Tests to try in turn, each with its child, and where a gap or an unknown category goes."""
-        j, left, gap, threshold = int(tree.feature[node]), int(tree.left[node]), tree.gap[node], tree.threshold[node]
+        """Tests to try in turn, each with its child, and where a missing value or an unknown category goes."""
+        j = int(tree.feature[node])
+        left = int(tree.left[node])
+        missing = tree.gap[node]
+        threshold = tree.threshold[node]
         if tree.kind[node] == THRESHOLD:
             return [(float(threshold), None, left), (math.inf, None, left + 1)], UNANSWERED
         if tree.kind[node] == MULTIWAY:
             return [(0.0, self._members(j, child - left), child) for child in tree.children(node)], UNANSWERED
         codes = tree.left_codes(node, self.schema.n_codes(j))
-        sides = [(0.0, self._members(j, codes, bool(side)), left + side) for side in (0, 1) if side != gap]
-        return sides, UNANSWERED if gap == GAP_BLEND else left + int(gap)
+        sides = [(0.0, self._members(j, codes, bool(side)), left + side) for side in (0, 1) if side != missing]
+        return sides, UNANSWERED if missing == MISSING_BLEND else left + int(missing)
 
     def tests(self, tree: Tree) -> Iterator[tuple[int, Test]]:
         """Every test with its number, the root's first."""
-        inner, spare = np.flatnonzero(tree.feature >= 0), tree.node_count
+        inner = np.flatnonzero(tree.feature >= 0)
+        spare = tree.node_count
         columns = (x[inner].tolist() for x in (tree.feature, tree.threshold, tree.left, tree.kind, tree.gap))
-        for node, j, threshold, left, kind, gap in zip(inner.tolist(), *columns, strict=True):
-            if kind == THRESHOLD and gap != GAP_BLEND:
-                yield node, Test(j, threshold, None, gap == GAP_LEFT, left, left + 1)
+        for node, j, threshold, left, kind, missing in zip(inner.tolist(), *columns, strict=True):
+            if kind == THRESHOLD and missing != MISSING_BLEND:
+                yield node, Test(j, threshold, None, missing == MISSING_LEFT, left, left + 1)
                 continue
             alternatives, last = self._alternatives(tree, node)
             numbers = [node, *range(spare, spare + len(alternatives) - 1), last]

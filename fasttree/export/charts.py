@@ -15,17 +15,19 @@ from .conditions import printable
 def plot_importances(model: Any, importances: Any = None, *, top: int = 20, ax: Any = None) -> Any:
     """The `top` features by `feature_importances_`, or by a permutation result, SHAP values or a number for each."""
     check_parameter("top", top, whole(1))
-    schema, spread, title = fitted_model(model).schema, None, "importance"
+    schema = fitted_model(model).schema
+    spread = None
+    title = "importance"
     if importances is None:
-        values, title = model.feature_importances_, "share of the gain"
+        values = model.feature_importances_
+        title = "share of the gain"
     elif hasattr(importances, "importances_mean"):
-        values, spread, title = (
-            importances.importances_mean,
-            importances.importances_std,
-            "fall in the score when shuffled",
-        )
+        values = importances.importances_mean
+        spread = importances.importances_std
+        title = "fall in the score when shuffled"
     elif (values := np.asarray(importances, np.float64)).ndim > 1:
-        values, title = np.abs(values).mean(axis=0).reshape(values.shape[1], -1).mean(axis=1), "mean |SHAP value|"
+        values = np.abs(values).mean(axis=0).reshape(values.shape[1], -1).mean(axis=1)
+        title = "mean |SHAP value|"
     if np.shape(values) != (schema.n_features,):
         raise ValueError(f"importances must cover the model's {schema.n_features} features, but has {np.size(values)}")
     order = np.argsort(-values, kind="stable")[:top][::-1]
@@ -41,7 +43,8 @@ def plot_loss(model: Any, *, ax: Any = None) -> Any:
     records = fitted_model(model).records
     if "train_loss" not in records:
         raise ValueError(f"plot_loss is for gradient boosting, not for a {type(model).__name__}")
-    axes, metric = axes_for(ax, 6.4, 4), model.eval_metric if isinstance(model.eval_metric, str) else "metric"
+    axes = axes_for(ax, 6.4, 4)
+    metric = model.eval_metric if isinstance(model.eval_metric, str) else "metric"
     for name, label in ("train_loss", "training loss"), ("validation_loss", f"validation {metric}"):
         if name in records:
             axes.plot(np.arange(1, len(records[name]) + 1), records[name], label=label)
@@ -56,8 +59,10 @@ def plot_pruning(model: Any, *, ax: Any = None) -> Any:
     """The held-out error of each tree of the cost-complexity path, with its standard error and the tree chosen."""
     if "ccp_alpha" not in fitted_model(model).records:
         raise ValueError("plot_pruning needs a tree that was fitted with pruning='cost_complexity'")
-    axes, (alpha, leaves, error, spread) = axes_for(ax, 6.4, 4), model.pruning_table_.values()
-    best, chosen = error.argmin(), alpha == model.ccp_alpha_
+    axes = axes_for(ax, 6.4, 4)
+    alpha, leaves, error, spread = model.pruning_table_.values()
+    best = error.argmin()
+    chosen = alpha == model.ccp_alpha_
     axes.fill_between(leaves, error - spread, error + spread, alpha=0.25, linewidth=0)
     axes.plot(leaves, error, marker="." if len(leaves) < 100 else "")
     axes.axhline(error[best] + spread[best], color="#777777", linestyle=":", label="lowest + 1 standard error")

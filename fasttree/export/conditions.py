@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.compiler import Array
+from ..kernels.jit import Array
 
 
 def printable(text: Any) -> str:
@@ -32,7 +32,10 @@ def spell_number(x: float, digits: int | None, kind: str = "number") -> str:
 
 @dataclass(frozen=True)
 class Condition:
-    """`low < feature <= high`, or `feature in categories`. A row with a gap meets it by `gap_share`, from 0 to 1."""
+    """`low < feature <= high`, or `feature in categories`.
+
+    A row with a missing value meets it by `gap_share`, from 0 to 1.
+    """
 
     feature: str  # for an oblique test, the sum spelled out
     terms: tuple[tuple[int, float], ...]  # columns and their coefficients
@@ -43,11 +46,17 @@ class Condition:
     _codes: frozenset[int] = dataclasses.field(default=frozenset(), repr=False)
     _others: tuple[Any, ...] | None = dataclasses.field(default=None, repr=False)  # the rest, if that is shorter
     _kind: str = dataclasses.field(default="number", repr=False)
-    _names_gaps: bool = dataclasses.field(default=False, repr=False)
+    _names_missing: bool = dataclasses.field(default=False, repr=False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The first release pickled one field under another name."""
+        vars(self).update({name.replace("_names_gaps", "_names_missing"): x for name, x in state.items()})
 
     def __and__(self, other: Condition) -> Condition:
         lows, highs = ([x for x in pair if x is not None] for pair in ((self.low, other.low), (self.high, other.high)))
-        labels, mine, theirs = set(other.categories or ()), self._others, other._others
+        labels = set(other.categories or ())
+        mine = self._others
+        theirs = other._others
         return dataclasses.replace(
             self,
             low=max(lows, default=None),
@@ -90,7 +99,7 @@ class Condition:
         test = self._test(digits, most_labels)
         if test is None:
             return f"{printable(self.feature)} is missing"
-        return f"{test} or missing" if self._names_gaps and self.gap_share == 1 else test
+        return f"{test} or missing" if self._names_missing and self.gap_share == 1 else test
 
     def __str__(self) -> str:
         return self._spell()

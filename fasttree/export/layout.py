@@ -14,8 +14,12 @@ from .reading import Reading
 USUAL_LEAVES = 32  # a larger tree shows its heaviest part
 MOST_BRANCHES = 12  # of a split; the lighter ones share a box
 WIDEST_UPRIGHT = 85  # a wider tree is drawn from left to right
-WIDEST_LINE, MOST_LABELS = 19, 6
-LINE, PADDING, SIDE_GAP, LEVEL_GAP = 1.3, 0.45, 0.6, 2.2
+WIDEST_LINE = 19
+MOST_LABELS = 6
+LINE = 1.3
+PADDING = 0.45
+SIDE_GAP = 0.6
+LEVEL_GAP = 2.2
 PALETTE = ("56b4e9", "e69f00", "009e73", "cc79a7", "f0e442", "d55e00", "0072b2", "999999")  # Okabe and Ito's
 
 
@@ -40,9 +44,11 @@ def fill_colour(reading: Reading, node: int) -> str:
     value = reading.tree.value[:, 0]
     if (confidence := reading.confidence(node)) is not None:
         chance = 1 / max(2, reading.model.width)
-        shade, strength = int(reading.tree.value[node].argmax()), (confidence - chance) / (1 - chance)
+        shade = int(reading.tree.value[node].argmax())
+        strength = (confidence - chance) / (1 - chance)
     else:
-        shade, strength = int(value[node] > value[0]), abs(value[node] - value[0]) / (reading.spread or 1.0)
+        shade = int(value[node] > value[0])
+        strength = abs(value[node] - value[0]) / (reading.spread or 1.0)
     channels = bytes.fromhex(PALETTE[shade % len(PALETTE)])
     return "#" + bytes(round(255 - (255 - c) * 0.65 * min(max(strength, 0), 1)) for c in channels).hex()
 
@@ -64,7 +70,10 @@ def _wrapped(text: str, most_lines: int) -> list[str]:
 
 
 def _opened_nodes(reading: Reading, max_depth: int | None, max_leaves: int | None) -> set[int]:
-    tree, opened, heap, n_leaves = reading.tree, set(), [(0.0, 0)], 1
+    tree = reading.tree
+    opened = set()
+    heap = [(0.0, 0)]
+    n_leaves = 1
     while heap:
         _, node = heapq.heappop(heap)
         more = min(len(tree.children(node)), MOST_BRANCHES + 1) - 1
@@ -84,7 +93,9 @@ def _shown_children(reading: Reading, node: int, max_leaves: int | None) -> list
 
 
 def _list_boxes(reading: Reading, max_depth: int | None, max_leaves: int | None) -> list[Box]:
-    opened, boxes, stack = _opened_nodes(reading, max_depth, max_leaves), [], [(0, -1)]
+    opened = _opened_nodes(reading, max_depth, max_leaves)
+    boxes = []
+    stack = [(0, -1)]
     while stack:
         node, parent = stack.pop()
         if node < 0:
@@ -103,14 +114,19 @@ def _list_boxes(reading: Reading, max_depth: int | None, max_leaves: int | None)
 
 def _place(boxes: list[Box], sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Centres and the whole extent, where axis 0 runs across the branches and axis 1 down them."""
-    parents, n = [box.parent for box in boxes], len(boxes)
-    below, depths, spans = np.zeros(n), np.zeros(n, int), np.zeros(n)
+    parents = [box.parent for box in boxes]
+    n = len(boxes)
+    below = np.zeros(n)
+    depths = np.zeros(n, int)
+    spans = np.zeros(n)
     for i in reversed(range(n)):
         spans[i] = max(below[i], sizes[i, 0] + SIDE_GAP)
         below[parents[i]] += spans[i] * (i > 0)
-    starts, free = np.zeros(n), (spans - below) / 2
+    starts = np.zeros(n)
+    free = (spans - below) / 2
     for i in range(1, n):
-        depths[i], starts[i] = depths[parents[i]] + 1, starts[parents[i]] + free[parents[i]]
+        depths[i] = depths[parents[i]] + 1
+        starts[i] = starts[parents[i]] + free[parents[i]]
         free[parents[i]] += spans[i]
     levels = np.zeros(depths.max() + 1)
     np.maximum.at(levels, depths, sizes[:, 1] + LEVEL_GAP)
@@ -124,9 +140,12 @@ def lay_out(reading: Reading, max_depth: int | None = None, max_leaves: int | No
     boxes = _list_boxes(reading, max_depth, max_leaves)
     sizes = np.array([(max(map(text_width, box.lines)), LINE * len(box.lines)) for box in boxes]) + 2 * PADDING
     axes = [0, 1] if _place(boxes, sizes)[1][0] <= WIDEST_UPRIGHT else [1, 0]
-    (centres, extent), reach, edges = _place(boxes, sizes[:, axes]), sizes[:, axes[1]] / 2, []
+    centres, extent = _place(boxes, sizes[:, axes])
+    reach = sizes[:, axes[1]] / 2
+    edges = []
     for i, box in enumerate(boxes[1:], 1):
-        (across, down), (from_across, from_down) = centres[i], centres[box.parent]
+        across, down = centres[i]
+        from_across, from_down = centres[box.parent]
         bend = down - reach[i] - LEVEL_GAP / 2
         corners = (
             (from_across, from_down + reach[box.parent]),

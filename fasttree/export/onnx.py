@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..data.schema import Schema
-from ..kernels.compiler import Array
+from ..kernels.jit import Array
 from ..model.fitted import Model
 from ..model.rows import category_numbers
 from ..optional import need
@@ -17,8 +17,10 @@ from .binary import UNANSWERED, Binariser, Test, exportable
 from .onnx_blends import sum_blends
 from .onnx_graph import Graph, check_size
 
-BRANCH_LEQ, BRANCH_MEMBER = 0, 6
-TEST_BYTES, LEAF_BYTES = 21, 10  # the least that each takes in a `TreeEnsemble`
+BRANCH_LEQ = 0
+BRANCH_MEMBER = 6
+TEST_BYTES = 21
+LEAF_BYTES = 10  # the least that each takes in a `TreeEnsemble`
 
 
 def _tree_attributes(model: Model, leaf_value: Array, n_targets: int) -> dict[str, Any]:
@@ -26,7 +28,8 @@ def _tree_attributes(model: Model, leaf_value: Array, n_targets: int) -> dict[st
     found: dict[str, list[Any]] = defaultdict(list)
     binariser = Binariser(model, takes_codes=True)
     for t, first in enumerate(model.trees.starts[:-1, 0].tolist()):
-        tree, root = model.trees[t], len(found["nodes_modes"])
+        tree = model.trees[t]
+        root = len(found["nodes_modes"])
         tests = dict(binariser.tests(tree)) or {-2: Test(0, 0.0, None, False, 0, 0)}  # a lone leaf needs a test too
         places = {key: root + place for place, key in enumerate(tests)}
         found["tree_roots"].append(root)
@@ -34,7 +37,7 @@ def _tree_attributes(model: Model, leaf_value: Array, n_targets: int) -> dict[st
             found["nodes_featureids"].append(test.feature)
             found["nodes_splits"].append(test.threshold)
             found["nodes_modes"].append(BRANCH_LEQ if test.members is None else BRANCH_MEMBER)
-            found["nodes_missing_value_tracks_true"].append(int(test.gap_passes))
+            found["nodes_missing_value_tracks_true"].append(int(test.missing_passes))
             if test.members is not None:  # A set may not be empty, so it gets a code that no category has.
                 found["membership_values"] += [*(test.members or [model.schema.n_codes(test.feature)]), math.nan]
             is_root = len(found["nodes_modes"]) == root + 1
@@ -61,7 +64,8 @@ def _tree_attributes(model: Model, leaf_value: Array, n_targets: int) -> dict[st
 
 def _as_codes(graph: Graph, X: str, schema: Schema) -> str:
     """Categories become their codes, and unknown ones NaN. Runtimes take only small whole numbers in a set."""
-    parts, order = [X], np.arange(schema.n_features)
+    parts = [X]
+    order = np.arange(schema.n_features)
     for j in (j for j, labels in schema.categories.items() if labels):
         numbers, codes = category_numbers(schema, j)
         lookup: Any = {"keys_tensor": numbers, "values_tensor": codes * 1.0, "default_tensor": np.array([np.nan])}
@@ -112,10 +116,12 @@ def _pick_labels(graph: Graph, probabilities: str, classes: Array) -> tuple[str,
 def to_onnx(model: Any, *, dtype: Any = np.float64, gaps: str = "exact") -> Any:
     """An `onnx.ModelProto`. Its input "X" takes the rows of `fasttree.embed.encode`, in `dtype`.
 
-    The outputs are "label" and "probabilities", or "values". Fractional gaps are exact, at a cost of rows × nodes;
-    with `gaps="nan"` such a model runs as fast as others, and a row whose gap meets a test gets NaN probabilities.
+    The outputs are "label" and "probabilities", or "values". Fractional missing values are exact, at a cost of rows ×
+    nodes; with `gaps="nan"` such a model runs as fast as others, and a row whose missing value meets a test gets NaN
+    probabilities.
     """
-    (fitted, values), graph = exportable(model, "ONNX", gaps), Graph(need("onnx", "onnx"))
+    fitted, values = exportable(model, "ONNX", gaps)
+    graph = Graph(need("onnx", "onnx"))
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(f"dtype must be float32 or float64, but is {dtype!r}")
     check_size(_least_size(fitted))

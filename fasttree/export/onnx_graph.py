@@ -9,9 +9,10 @@ import numpy as np
 
 from .. import __version__
 from ..data.schema import Schema
-from ..kernels.compiler import Array
+from ..kernels.jit import Array
 
-OPSETS, IR_VERSION = {"": 21, "ai.onnx.ml": 5}, 10
+OPSETS = {"": 21, "ai.onnx.ml": 5}
+IR_VERSION = 10
 OPERATION_BYTES = 512  # a generous allowance for names and headers
 MAX_BYTES = 2**31 - 1  # of a Protocol Buffers message
 
@@ -34,8 +35,10 @@ def _size(value: Any) -> int:
 
 class Graph:
     def __init__(self, onnx: Any) -> None:
-        self.helper, self.tensor = onnx.helper, onnx.numpy_helper.from_array
-        self.proto, self.n_bytes = onnx.GraphProto(), 0
+        self.helper = onnx.helper
+        self.tensor = onnx.numpy_helper.from_array
+        self.proto = onnx.GraphProto()
+        self.n_bytes = 0
 
     def _count(self, n_bytes: int) -> None:
         """Before each addition, because Protocol Buffers cannot even measure a message that is too large."""

@@ -31,7 +31,8 @@ def plot_tree(
     """
     layout = lay_out(Reading(model, tree, feature_names, class_names, digits), max_depth, max_leaves)
     inches = min(POINTS / 72, MOST_INCHES / max(layout.width, layout.height))
-    axes, patches = axes_for(ax, layout.width * inches, layout.height * inches), need("matplotlib.patches", "plot")
+    axes = axes_for(ax, layout.width * inches, layout.height * inches)
+    patches = need("matplotlib.patches", "plot")
     if ax is None:
         axes.figure.set_layout_engine("none")
         axes.set_position((0, 0, 1, 1))
@@ -42,7 +43,8 @@ def plot_tree(
     for edge in layout.edges:
         axes.plot(*zip(*edge, strict=True), color="#777777", linewidth=0.8)
     for box, (x, y), (w, h) in zip(layout.boxes, layout.centres, layout.sizes, strict=True):
-        corner, shape = (x - w / 2, y - h / 2), "round,pad=0,rounding_size=0.3"
+        corner = (x - w / 2, y - h / 2)
+        shape = "round,pad=0,rounding_size=0.3"
         axes.add_patch(patches.FancyBboxPatch(corner, w, h, shape, fc=box.colour, ec="#777777", lw=0.8, zorder=2))
         for k, (line, middle) in enumerate(zip(box.lines, line_centres(box, y), strict=True)):
             axes.text(x, middle + 0.35, line, color="black" if k < box.n_test_lines else "#333333", **style)

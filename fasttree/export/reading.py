@@ -10,7 +10,7 @@ import numpy as np
 from ..estimators.base import fitted_model
 from ..estimators.parameters import NONE, check_parameter, whole
 from ..estimators.tasks import label_outputs
-from ..kernels.nodes import GAP_BLEND, MULTIWAY, OBLIQUE, THRESHOLD
+from ..kernels.nodes import MISSING_BLEND, MULTIWAY, OBLIQUE, THRESHOLD
 from ..model.fitted import Model
 from .conditions import Condition, printable, spell_number
 
@@ -55,15 +55,19 @@ class Reading:
         self._reaches = {0: at_root or {}}
         check_parameter("digits", digits, whole(1, 17) | NONE)
         self.model = one_tree(estimator, tree)
-        self.tree, self.schema, self.classes = self.model.first_tree, self.model.schema, self.model.classes
-        self.names, self.digits = [*map(self.schema.name_of, range(self.schema.n_features))], digits
+        self.tree = self.model.first_tree
+        self.schema = self.model.schema
+        self.classes = self.model.classes
+        self.names = [*map(self.schema.name_of, range(self.schema.n_features))]
+        self.digits = digits
         if feature_names is not None:
             self.names = [*map(str, _given_names(feature_names, len(self.names), "feature_names"))]
         if class_names is not None:
             if not isinstance(self.classes, np.ndarray):
                 raise ValueError("class_names is for a tree that predicts one class")
             self.classes = np.array(_given_names(class_names, len(self.classes), "class_names"), object)
-        self.has_gaps, self.spread = self.model.has_gaps, 2 * float(self.tree.value[:, 0].std())
+        self.has_missing = self.model.has_missing
+        self.spread = 2 * float(self.tree.value[:, 0].std())
 
     def _sum(self, terms: tuple[tuple[int, float], ...]) -> str:
         parts = (f"{'−' if c < 0 else '+'} {spell_number(abs(c), self.digits)}·{self.names[j]}" for j, c in terms)
@@ -71,7 +75,8 @@ class Reading:
 
     def _branch_codes(self, node: int) -> list[int]:
         """The categories that a node's parent sends to it."""
-        tree, parent = self.tree, int(self.tree.parent[node])
+        tree = self.tree
+        parent = int(self.tree.parent[node])
         branch = node - int(tree.left[parent])
         if tree.kind[parent] == MULTIWAY:
             return [branch]
@@ -81,42 +86,56 @@ class Reading:
 
     def reach(self, node: int) -> dict[int, Reach]:
         """For each feature that is tested above a node, what of it can arrive there."""
-        tree, path = self.tree, []
+        tree = self.tree
+        path = []
         while node not in self._reaches:
             path.append(node)
             node = int(tree.parent[node])
         for child in reversed(path):
-            found, j, kind = dict(self._reaches[node]), int(tree.feature[node]), tree.kind[node]
+            found = dict(self._reaches[node])
+            j = int(tree.feature[node])
+            kind = tree.kind[node]
             if kind != OBLIQUE:
                 codes, has_missing = found.get(j, EVERYTHING)
                 if kind != THRESHOLD:
                     own = frozenset(self._branch_codes(child))
                     codes = own if codes is None else codes & own
-                found[j] = Reach(codes, has_missing and tree.gap[node] in (GAP_BLEND, child - tree.left[node]))
-            self._reaches[child], node = found, child
+                found[j] = Reach(codes, has_missing and tree.gap[node] in (MISSING_BLEND, child - tree.left[node]))
+            self._reaches[child] = found
+            node = child
         return self._reaches[node]
 
     def condition(self, node: int) -> Condition:
         """What leads from a node's parent to it. It names only what can reach the parent."""
-        tree, parent = self.tree, int(self.tree.parent[node])
-        branch, j, kind = node - int(tree.left[parent]), int(tree.feature[parent]), tree.kind[parent]
-        name, terms, is_blend = self.names[j], ((j, 1.0),), tree.gap[parent] == GAP_BLEND
+        tree = self.tree
+        parent = int(self.tree.parent[node])
+        branch = node - int(tree.left[parent])
+        j = int(tree.feature[parent])
+        kind = tree.kind[parent]
+        name = self.names[j]
+        terms = ((j, 1.0),)
+        is_blend = tree.gap[parent] == MISSING_BLEND
         if kind == OBLIQUE:
             pairs = zip(tree.terms[parent].tolist(), tree.coefficients[parent].tolist(), strict=True)
             terms = tuple(pair for pair in pairs if pair[0] >= 0)  # type: ignore[assignment]
             name = self._sum(terms)
         above = self.reach(parent)
         share = tree.weight[node] / (tree.weight[parent] or 1.0) if is_blend else tree.gap[parent] == branch
-        has_missing = any(self.has_gaps[j] and above.get(j, EVERYTHING).has_missing for j, _ in terms)
-        gaps: Any = {"gap_share": float(share), "_names_gaps": not is_blend and has_missing}
+        has_missing = any(self.has_missing[j] and above.get(j, EVERYTHING).has_missing for j, _ in terms)
+        missing: Any = {"gap_share": float(share), "_names_missing": not is_blend and has_missing}
         if kind in (THRESHOLD, OBLIQUE):
             bound: Any = {"low" if branch else "high": float(tree.threshold[parent])}
-            return Condition(name, terms, **bound, **gaps, _kind="number" if kind == OBLIQUE else self.schema.kinds[j])
-        codes, others = self.reach(node)[j].codes or frozenset(), None
+            return Condition(
+                name, terms, **bound, **missing, _kind="number" if kind == OBLIQUE else self.schema.kinds[j]
+            )
+        codes = self.reach(node)[j].codes or frozenset()
+        others = None
         if kind != MULTIWAY:
             others = self._labels(j, sorted(self.reach(node + 1 - 2 * branch)[j].codes or ()))
             others = others if len(others) <= MOST_OTHERS else None
-        return Condition(name, terms, categories=self._labels(j, sorted(codes)), **gaps, _codes=codes, _others=others)
+        return Condition(
+            name, terms, categories=self._labels(j, sorted(codes)), **missing, _codes=codes, _others=others
+        )
 
     def _labels(self, j: int, codes: list[int]) -> tuple[Any, ...]:
         return tuple(label for code in codes for label in self.schema.labels_of(j, code))
@@ -137,13 +156,15 @@ class Reading:
         return spell_number((self.tree.n_rows if self.model.weighs_hessians else self.tree.weight)[node], 4)
 
     def evidence(self, node: int) -> str:
-        weight, confidence = f"n={self.size(node)}", self.confidence(node)
+        weight = f"n={self.size(node)}"
+        confidence = self.confidence(node)
         return weight if confidence is None or not self.tree.weight[node] else f"{weight}, {confidence:.0%}"
 
     def walk(self, max_depth: int | None = None) -> list[int]:
         """The nodes down to that depth, each before its children."""
         check_parameter("max_depth", max_depth, whole(0) | NONE)
-        found, stack = [], [0]
+        found = []
+        stack = [0]
         while stack:
             found.append(node := stack.pop())
             stack += self.tree.children(node)[::-1] if self.tree.depth[node] != max_depth else ()

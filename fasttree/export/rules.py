@@ -12,7 +12,7 @@ import numpy as np
 from ..data.dataset import encode_input
 from ..data.tables import ALL
 from ..estimators.tasks import label_outputs
-from ..kernels.compiler import Array
+from ..kernels.jit import Array
 from .conditions import Condition
 from .reading import Reading
 
@@ -35,7 +35,9 @@ class Rules(list[Rule]):
     """Prints a rule per line, and predicts from the rules alone."""
 
     def __init__(self, reading: Reading) -> None:
-        self._schema, self._classes, self._width = reading.schema, reading.classes, reading.model.width
+        self._schema = reading.schema
+        self._classes = reading.classes
+        self._width = reading.model.width
 
     def __str__(self) -> str:
         return "".join(f"{rule}\n" for rule in self)
@@ -47,10 +49,12 @@ class Rules(list[Rule]):
         cells = np.asfortranarray(encode_input(self._schema, X, "the tree").cells(ALL))
         outputs = np.zeros((len(cells), self._width))
         for rule in self:
-            rows, shares = np.arange(len(cells)), np.ones(len(cells))
+            rows = np.arange(len(cells))
+            shares = np.ones(len(cells))
             for condition in rule.conditions:
                 shares = shares * condition._shares(cells, rows)
-                rows, shares = rows[shares > 0], shares[shares > 0]
+                rows = rows[shares > 0]
+                shares = shares[shares > 0]
             outputs[rows] += shares[:, None] * rule.value
         return outputs
 
@@ -61,7 +65,8 @@ class Rules(list[Rule]):
 def _rule(reading: Reading, leaf: int, conditions: tuple[Condition, ...]) -> Rule:
     tests = [condition._spell(reading.digits) for condition in conditions]
     premise = " AND ".join(f"({test})" if test.endswith(" or missing") and len(tests) > 1 else test for test in tests)
-    support, confidence = float(reading.tree.weight[leaf]), reading.confidence(leaf)
+    support = float(reading.tree.weight[leaf])
+    confidence = reading.confidence(leaf)
     figures = f"support {reading.size(leaf)}" + ("" if confidence is None else f", confidence {confidence:.3g}")
     text = f"IF {premise or 'true'} THEN {reading.outcome(leaf)} ({figures})"
     return Rule(conditions, reading.prediction(leaf), support, confidence, reading.tree.value[leaf], leaf, text)

@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 import unicodedata
 from typing import Any
 
 import numpy as np
 
-from ..builders.growth import grow_trees
+from ..builders.examples import Target
 from ..builders.measures import Contingency, gini_of
-from ..builders.plans import Growth, Target
-from ..builders.pruning import list_visits
+from ..builders.pruning.methods import list_visits
+from ..builders.tree.forest import grow_trees
+from ..builders.tree.params import TreeParams
 from ..data import binning
 from ..data.schema import Schema
 from ..data.tables import ALL, MatrixTable
 from ..estimators.parameters import check_parameter, whole
 from ..estimators.single import SingleTree
 from ..estimators.training import Training, read_training
-from ..kernels import multiway
-from ..kernels.compiler import Array
+from ..kernels.jit import SERIAL, Array
 from ..kernels.nodes import MULTIWAY, OBLIQUE
-from ..kernels.parallel import ALONE
+from ..kernels.tree import multiway
 from ..model.fitted import Model
 from .conditions import printable
 from .reading import EVERYTHING, Reading
@@ -49,28 +48,33 @@ class SplitTable(list[dict[str, Any]]):
         return as_table([list(self[0]), *([spell(x) for x in line.values()] for line in self)])
 
 
-def _grow_stump(training: Training, growth: Growth, j: int, x: Array, target: Target) -> Model:
-    whole_schema, categories = training.schema, training.schema.categories
+def _grow_stump(training: Training, params: TreeParams, j: int, x: Array, target: Target) -> Model:
+    whole_schema = training.schema
+    categories = training.schema.categories
     own = {0: categories[j]} if j in categories else {}
     schema = Schema([whole_schema.name_of(j)], [whole_schema.kinds[j]], own, whole_schema.pools)
-    bins = binning.encode(ALONE, MatrixTable(x[:, None]), schema, None).as_bins(ALONE)
-    trees = grow_trees(ALONE, bins, target, growth, np.zeros(1, np.uint64))
-    return Model(schema, trees, training.classes, {"has_gaps": bins.features["has_gaps"]})
+    bins = binning.bin_table(SERIAL, MatrixTable(x[:, None]), schema, None).as_bins(SERIAL)
+    trees = grow_trees(SERIAL, bins, target, params, np.zeros(1, np.uint64))
+    return Model(schema, trees, training.classes, {"has_gaps": bins.features["has_missing"]})
 
 
-def _cut_penalty(x: Array, target: Target, least: float) -> float:
-    """What the eighth release of C4.5 charges a numeric feature for its choice of cuts."""
-    weights, is_known = np.ones(len(x)) if target.weights is None else target.weights, ~np.isnan(x)
+def _cut_penalty(x: Array, target: Target, min_weight: float) -> float:
+    """What the eighth release of C4.5 charges a numeric feature, per weight of the node."""
+    weights = np.ones(len(x)) if target.weights is None else target.weights
+    is_known = ~np.isnan(x)
     values, places = np.unique(x[is_known], return_inverse=True)
-    left, known = np.bincount(places, weights[is_known]).cumsum()[:-1], weights[is_known].sum()
-    side = max(least, min(25.0, 0.1 * known / target.n_classes))
-    is_apart = values[:-1] + multiway.NEIGHBOURHOOD * min(1.0, (values[-1] - values[0]) / 0.01) < values[1:]
-    n_cuts = np.count_nonzero(is_apart & (np.minimum(left, known - left) > side - multiway.TOLERANCE))
-    return math.log2(max(1, int(n_cuts))) / weights.sum()
+    left = np.bincount(places, weights[is_known]).cumsum()[:-1]
+    known = weights[is_known].sum()
+    scale = multiway.scale_of_allowances(values[-1] - values[0])
+    min_side = multiway.min_side_weight(known, target.n_classes, min_weight)
+    is_candidate = multiway.is_candidate_cut(values[:-1], values[1:], float(scale), left, known - left, min_side)
+    return multiway.cut_penalty(int(is_candidate.sum())) / weights.sum()
 
 
-def _measure(stump: Reading, x: Array, target: Target, growth: Growth) -> dict[str, Any]:
-    tree, branches, rows = stump.tree, np.full(len(x), -1), np.arange(len(x))
+def _measure(stump: Reading, x: Array, target: Target, params: TreeParams) -> dict[str, Any]:
+    tree = stump.tree
+    branches = np.full(len(x), -1)
+    rows = np.arange(len(x))
     for child in tree.children(0):
         branches[stump.condition(child)._shares(x[:, None], rows) == 1] = child - 1
     words = (
@@ -84,10 +88,11 @@ def _measure(stump: Reading, x: Array, target: Target, growth: Growth) -> dict[s
         fall = tree.sum_gains(1)[0, 0] / tree.weight[0]
         return {"split": words, "decrease": float(fall), "impurity": float(tree.impurity[0] - fall)}
     table = Contingency.of(branches * (tree.node_count > 1), target.values, target.weights)
-    figures, penalty = {"split": words, "gain": table.gain()}, 0.0
-    if growth.splitter == "release8":
+    figures = {"split": words, "gain": table.gain()}
+    penalty = 0.0
+    if params.splitter == "release8":
         is_cut = tree.node_count > 1 and tree.kind[0] != MULTIWAY
-        figures["penalty"] = penalty = _cut_penalty(x, target, growth.min_branch_weight) if is_cut else 0.0
+        figures["penalty"] = penalty = _cut_penalty(x, target, params.min_branch_weight) if is_cut else 0.0
     return figures | {"gain_ratio": table.gain_ratio(penalty), "gini": table.mean_within(gini_of)}
 
 
@@ -98,25 +103,28 @@ def explain_split(model: Any, X: Any, y: Any, node: int = 0, *, sample_weight: A
     """
     if not isinstance(model, SingleTree):
         raise TypeError(f"explain_split takes one tree, such as one of `estimators_`, not a {type(model).__name__}")
-    tree, schema = model.tree_, model._model.schema
+    tree = model.tree_
+    schema = model._model.schema
     check_parameter("node", node, whole(0, tree.node_count - 1))
     training = read_training(model, X, y, sample_weight, schema)
     visits = list_visits(tree, training.table)[1]
     reached = visits.items[slice(*visits.spans[node])]
     if not len(reached):
         raise ValueError(f"none of these rows reaches node {node}")
-    target, cells = training.target.take(reached["row"]), training.table.take(reached["row"]).cells(ALL)
+    target = training.target.take(reached["row"])
+    cells = training.table.take(reached["row"]).cells(ALL)
     target = target._replace(weights=reached["share"] * (1.0 if target.weights is None else target.weights))
-    growth = model._growth(training)
+    params = model._tree_params(training)
     loosened: Any = {"min_gain": 0.0, "min_impurity": 0.0, "min_impurity_decrease": 0.0, "max_leaf_nodes": None}
-    splitter = growth.splitter.replace("random", "best")
-    growth = dataclasses.replace(
-        growth, splitter=splitter, max_depth=1, directions=None, oblique_cells=None, **loosened
+    splitter = params.splitter.replace("random", "best")
+    params = dataclasses.replace(
+        params, splitter=splitter, max_depth=1, directions=None, oblique_cells=None, **loosened
     )
-    table, above = SplitTable(), Reading(model).reach(node)
+    table = SplitTable()
+    above = Reading(model).reach(node)
     for j, x in enumerate(cells.T):
-        grown = type(model)()._adopt(_grow_stump(training, growth, j, x, target))
+        grown = type(model)()._adopt(_grow_stump(training, params, j, x, target))
         stump = Reading(grown, at_root={0: above.get(j, EVERYTHING)})
         is_chosen = bool(tree.feature[node] == j and tree.kind[node] != OBLIQUE)
-        table.append({"feature": schema.name_of(j)} | _measure(stump, x, target, growth) | {"chosen": is_chosen})
+        table.append({"feature": schema.name_of(j)} | _measure(stump, x, target, params) | {"chosen": is_chosen})
     return table

@@ -23,10 +23,12 @@ def export_text(
     digits: int | None = 6,
 ) -> str:
     """A line per branch. A leaf shows its prediction, its rows n by weight, and its class's share of them."""
-    reading, lines = Reading(model, tree, feature_names, class_names, digits), []
+    reading = Reading(model, tree, feature_names, class_names, digits)
+    lines = []
     nodes = reading.walk(max_depth)
     for node in nodes[1:]:
-        depth, is_leaf = int(reading.tree.depth[node]), reading.tree.feature[node] < 0
+        depth = int(reading.tree.depth[node])
+        is_leaf = reading.tree.feature[node] < 0
         indent = "|   " * min(depth - 1, DEEPEST_INDENT) + f"[{depth}] " * (depth > DEEPEST_INDENT + 1)
         ending = f": {reading.outcome(node)} ({reading.evidence(node)})" if is_leaf or depth == max_depth else ""
         lines.append(indent + reading.condition(node)._spell(digits) + ending + " …" * (bool(ending) and not is_leaf))

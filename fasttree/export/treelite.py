@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.nodes import GAP_BLEND
+from ..kernels.nodes import MISSING_BLEND
 from ..model.fitted import Model
 from ..optional import need
 from .binary import UNANSWERED, Binariser, exportable
@@ -17,24 +17,29 @@ POSTPROCESSORS = {"identity": "identity", "exp": "exponential", "logistic": "sig
 
 
 def _check_expressible(model: Model, binariser: Binariser, gaps: str) -> None:
-    nodes, schema = model.trees.nodes, model.schema
+    nodes = model.trees.nodes
+    schema = model.schema
     for j in set(np.unique(nodes.feature).tolist()) & set(schema.categories):
         numbers = binariser.numbers[j][0]
         if numbers.min() < 0 or numbers.max() > LARGEST_CATEGORY or (numbers % 1).any():
             raise ValueError(f"Treelite cannot express the categories of {schema.name_of(j)!r}: it takes 0 to 2**24")
-    blended = np.unique(nodes.feature[nodes.gap == GAP_BLEND])
+    blended = np.unique(nodes.feature[nodes.gap == MISSING_BLEND])
     if len(blended) and gaps == "exact":
-        fault = "Treelite cannot express fractional gaps, which go down every branch"
-        if model.has_gaps[blended].any():
-            name = schema.name_of(int(blended[model.has_gaps[blended]][0]))
+        fault = "Treelite cannot express fractional missing values, which go down every branch"
+        if model.has_missing[blended].any():
+            name = schema.name_of(int(blended[model.has_missing[blended]][0]))
             raise ValueError(
-                f"{fault}, and {name!r} has gaps; with gaps='nan', rows that meet one are predicted as NaN"
+                f"{fault}, and {name!r} has missing values; with gaps='nan', rows that meet one are predicted as NaN"
             )
-        warnings.warn(f"{fault}; a row whose gap or unknown category meets a test is predicted as NaN", stacklevel=3)
+        warnings.warn(
+            f"{fault}; a row whose missing value or unknown category meets a test is predicted as NaN", stacklevel=3
+        )
 
 
 def _start(building: Any, model: Model) -> Any:
-    n_trees, width, n_values = len(model.trees), model.width, model.trees.nodes.value.shape[1]
+    n_trees = len(model.trees)
+    width = model.width
+    n_values = model.trees.nodes.value.shape[1]
     has_classes = model.classes is not None
     task = "kBinaryClf" if model.link == "logistic" else "kMultiClf" if has_classes and width > 1 else "kRegressor"
     n_targets, n_classes = (1, width) if has_classes else (width, 1)
@@ -57,10 +62,12 @@ def to_treelite(model: Any, *, gaps: str = "exact") -> Any:
 
     It gives probabilities or values; for a two-class booster, the second class's probability alone.
     """
-    (fitted, values), building = exportable(model, "Treelite", gaps), need("treelite.model_builder", "treelite")
+    fitted, values = exportable(model, "Treelite", gaps)
+    building = need("treelite.model_builder", "treelite")
     binariser = Binariser(fitted)
     _check_expressible(fitted, binariser, gaps)
-    builder, unanswered = _start(building, fitted), np.full(values.shape[1], np.nan)
+    builder = _start(building, fitted)
+    unanswered = np.full(values.shape[1], np.nan)
 
     def add_leaf(key: int, value: Any) -> None:
         builder.start_node(key)
@@ -68,11 +75,12 @@ def to_treelite(model: Any, *, gaps: str = "exact") -> Any:
         builder.end_node()
 
     for t, first in enumerate(fitted.trees.starts[:-1, 0]):
-        tree, spare = fitted.trees[t], 2**31 - 1
+        tree = fitted.trees[t]
+        spare = 2**31 - 1
         builder.start_tree()
-        for key, (j, threshold, members, gap_passes, yes, no) in binariser.tests(tree):
+        for key, (j, threshold, members, missing_passes, yes, no) in binariser.tests(tree):
             ways = {
-                "default_left": gap_passes,
+                "default_left": missing_passes,
                 "left_child_key": yes,
                 "right_child_key": spare if no == UNANSWERED else no,
             }

@@ -1,1 +1,1 @@
-"""Compiled code only: plain arrays in, plain arrays out, no bounds checks and no allocation."""
+"""Compiled code, by stage. Kernels take plain arrays, write into plain arrays, and check no bounds."""

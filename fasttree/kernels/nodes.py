@@ -1,13 +1,12 @@
-"""The model as kernels see it, and the one rule that sends a row from a node to a child."""
+"""The model as kernels see it: flat parallel arrays."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from numba import float64, int64
+import numpy as np
 
-from .binning import Matrix
-from .compiler import Array, step
+from .jit import Array, allocating, inline, int64
 
 # What a node tests. The two category sets are stored at `categories[int(threshold)]`, and go left.
 THRESHOLD = 0  # x <= threshold goes left
@@ -17,12 +16,14 @@ MULTIWAY = 3  # category x goes to the child left + x
 OBLIQUE = 4  # as THRESHOLD, where x is the sum of `coefficients` × the features in `terms`
 MAX_BIT_SET = 256  # a feature with more categories lists them, so a node's size follows its rows
 
-# Where a gap goes.
-GAP_LEFT = 0
-GAP_RIGHT = 1
-GAP_BLEND = 2  # down every branch, in proportion to the branches' weights
+# Where a missing value goes.
+MISSING_LEFT = 0
+MISSING_RIGHT = 1
+MISSING_BLEND = 2  # down every branch, in proportion to the branches' weights
 
-NO_CHILD = -1
+
+# Columns of `starts`, which says where each tree begins.
+FIRST_NODE, FIRST_WORD = range(2)
 
 
 class Nodes(NamedTuple):
@@ -37,7 +38,7 @@ class Nodes(NamedTuple):
     impurity: Array  # float64
     n_rows: Array  # int32
     kind: Array  # uint8
-    gap: Array  # uint8
+    gap: Array  # uint8: where a missing value goes; the name is that of the file format and of `tree_`
     terms: Array  # int32 (nodes, width): features, padded with -1; the width is 0 unless the trees are oblique
     coefficients: Array  # float64 (nodes, width)
     categories: Array  # uint32; not per node
@@ -59,56 +60,40 @@ class Routes(NamedTuple):
     starts: Array  # (trees + 1, 2): each tree's first node and first category word
 
 
-@step
-def _is_listed(categories: Array, start: int, code: int) -> bool:
-    low, high = start + 1, start + 1 + int64(categories[start])
-    while low < high:
-        middle = (low + high) >> 1
-        if categories[middle] == code:
-            return True
-        low, high = (middle + 1, high) if categories[middle] < code else (low, middle)
-    return False
+@allocating
+def empty_nodes(n_nodes: int, n_values: int, n_words: int, n_terms: int) -> Nodes:
+    return Nodes(
+        feature=np.empty(n_nodes, np.int32),
+        threshold=np.empty(n_nodes),
+        left=np.empty(n_nodes, np.int32),
+        right=np.empty(n_nodes, np.int32),
+        value=np.empty((n_nodes, n_values)),
+        weight=np.empty(n_nodes),
+        impurity=np.empty(n_nodes),
+        n_rows=np.empty(n_nodes, np.int32),
+        kind=np.empty(n_nodes, np.uint8),
+        gap=np.empty(n_nodes, np.uint8),
+        terms=np.empty((n_nodes, n_terms), np.int32),
+        coefficients=np.empty((n_nodes, n_terms)),
+        categories=np.empty(n_words, np.uint32),
+    )
 
 
-@step
+@inline
+def count_set_words(kind: int, n_categories: int, n_chosen: int) -> int:
+    """The words of `Nodes.categories` that a category set takes."""
+    return (n_categories + 31) >> 5 if kind == BIT_SET else n_chosen + 1
+
+
+@inline
 def bit_set_branch(categories: Array, start: int, code: int) -> int:
+    """0 if the set at `categories[start]` holds the category, and else 1."""
     return 1 - ((int64(categories[start + (code >> 5)]) >> (code & 31)) & 1)
 
 
-@step
-def branch(routes: Routes, tree: int, node: int, x: float) -> int:
-    """Which child of an inner node, counted from 0, the value `x` goes to; `NO_CHILD` for all of them.
-
-    `node` indexes the arrays. At a categorical node `x` is NaN or one of the feature's codes.
-    """
-    if x != x:
-        gap = int64(routes.gap[node])
-        return NO_CHILD if gap == GAP_BLEND else gap
-    kind = routes.kind[node]
-    if (kind == THRESHOLD) | (kind == OBLIQUE):
-        return int64(x > routes.threshold[node])
-    if kind == MULTIWAY:
-        return int64(x)
-    start = routes.starts[tree, 1] + int64(routes.threshold[node])
-    if kind == BIT_SET:
-        return bit_set_branch(routes.categories, start, int64(x))
-    return 0 if _is_listed(routes.categories, start, int64(x)) else 1
-
-
-@step
-def project(terms: Array, coefficients: Array, X: Matrix, row: int) -> float:
-    x = 0.0
-    for k in range(len(terms)):
-        if terms[k] >= 0:
-            x += coefficients[k] * X.at(row, terms[k])
-    return x
-
-
-@step
-def branch_of_row(routes: Any, tree: int, node: int, X: Any, row: int) -> int:
-    """As `branch`. `routes` needs the fields of `Routes`, and X the step `at` of a `Matrix`."""
-    if routes.terms.shape[1] and routes.kind[node] == OBLIQUE:
-        x = project(routes.terms[node], routes.coefficients[node], X, row)
-    else:
-        x = float64(X.at(row, routes.feature[node]))
-    return branch(routes, tree, node, x)
+@inline
+def clear_split(nodes: Nodes, node: int) -> None:
+    """Make a node a leaf."""
+    nodes.feature[node] = nodes.left[node] = nodes.right[node] = -1
+    nodes.kind[node] = nodes.gap[node] = 0
+    nodes.threshold[node] = 0.0

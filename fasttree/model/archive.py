@@ -17,7 +17,7 @@ from typing import IO, Any, TypeAlias
 
 import numpy as np
 
-from ..kernels.compiler import Array
+from ..kernels.jit import Array
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -86,7 +86,8 @@ def write_archive(path: PathLike, header: dict[str, Any], arrays: dict[str, Arra
 
 
 def _read_prefix(file: IO[bytes]) -> tuple[int, int, int]:
-    prefix, found = file.read(PREFIX.size), os.fstat(file.fileno()).st_size
+    prefix = file.read(PREFIX.size)
+    found = os.fstat(file.fileno()).st_size
     if len(prefix) < PREFIX.size or not prefix.startswith(MAGIC):
         raise ModelFileError("it is empty" if not prefix else "it is not a fasttree model file")
     _, version, size, header_size, checksum = PREFIX.unpack(prefix)
@@ -111,7 +112,8 @@ def read_archive(path: PathLike, maps: bool = False) -> tuple[dict[str, Any], di
             content.flags.writeable = False
     if zlib.crc32(content[PREFIX.size :].data) != checksum:
         raise ModelFileError("it is damaged: its checksum does not match")
-    start, arrays = PREFIX.size + header_size, {}
+    start = PREFIX.size + header_size
+    arrays = {}
     header = json.loads(content[PREFIX.size : start].tobytes())
     for name, dtype, shape in header.pop("arrays"):
         if dtype not in _DTYPES or not all(type(side) is int and 0 <= side < 2**48 for side in shape):
@@ -120,5 +122,6 @@ def read_archive(path: PathLike, maps: bool = False) -> tuple[dict[str, Any], di
         stop = start + math.prod(shape) * np.dtype(dtype).itemsize
         if stop > len(content):
             raise ModelFileError(f"it is damaged: the array {name!r} is oversized, larger than the file")
-        arrays[name], start = content[start:stop].view(dtype).reshape(shape), stop
+        arrays[name] = content[start:stop].view(dtype).reshape(shape)
+        start = stop
     return header, arrays

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from ..data.schema import Schema
-from ..kernels import structure
-from ..kernels.compiler import Array
-from ..kernels.nodes import Nodes
+from ..kernels.jit import Array
+from ..kernels.nodes import Nodes, empty_nodes
+from ..kernels.predict.verify import find_fault
 from .archive import ModelFileError
 from .fitted import Model
 from .plain import from_plain, to_plain
 from .rows import LINKS
-from .trees import DTYPES, Trees
+from .trees import Trees
 
 _KINDS = ("number", "date", "duration", "category")
 
@@ -35,10 +35,13 @@ def _pack_input_rules(schema: Schema) -> dict[str, Any]:
 
 
 def unpack_schema(header: dict[str, Any]) -> Schema:
-    names, kinds, categories = header["names"], header["kinds"], from_plain(header["categories"])
+    names = header["names"]
+    kinds = header["kinds"]
+    categories = from_plain(header["categories"])
     require(isinstance(kinds, list) and kinds and all(kind in _KINDS for kind in kinds), "a column's kind is unknown")
     require(len(categories) == len(kinds) and isinstance(header["pools"], bool), "the columns are inconsistent")
-    keys, empty = header.get("keys"), frozenset(header.get("empty", ()))
+    keys = header.get("keys")
+    empty = frozenset(header.get("empty", ()))
     for titles in names, keys:
         if titles is not None:
             is_text = isinstance(titles, list) and all(isinstance(title, str) for title in titles)
@@ -59,15 +62,16 @@ def pack_model(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
         "link": model.link,
         "records": {name: to_plain(x) for name, x in model.records.items() if name not in large},
     }
-    arrays = model.trees.nodes._asdict() | {"starts": model.trees.starts}
+    arrays = model.trees.state()
     return header, arrays | {f"records/{name}": x for name, x in large.items()}
 
 
 def _unpack_trees(arrays: dict[str, Array], schema: Schema) -> Trees:
-    nodes, starts = Nodes._make(arrays[name] for name in Nodes._fields), arrays["starts"]
-    for name, array, dtype in zip(Nodes._fields, nodes, DTYPES, strict=True):
+    nodes = Nodes._make(arrays[name] for name in Nodes._fields)
+    starts = arrays["starts"]
+    for name, array, example in zip(Nodes._fields, nodes, empty_nodes(0, 0, 0, 0), strict=True):
         require(
-            array.dtype == dtype and array.ndim == 1 + (name in ("value", "terms", "coefficients")),
+            array.dtype == example.dtype and array.ndim == example.ndim,
             f"{name} has the wrong type",
         )
         require(name == "categories" or len(array) == len(nodes.feature), f"{name} has the wrong length")
@@ -86,13 +90,14 @@ def _unpack_trees(arrays: dict[str, Array], schema: Schema) -> Trees:
         nodes.terms.shape == nodes.coefficients.shape and ((nodes.terms >= -1) & (nodes.terms < len(n_codes))).all()
     )
     require(is_inside and is_term[nodes.terms].all(), "an oblique term is out of range")
-    node = structure.find_fault(trees.nodes, trees.starts, n_codes, np.zeros(len(nodes.feature), bool))
+    node = find_fault(trees.nodes, trees.starts, n_codes, np.zeros(len(nodes.feature), bool))
     require(node < 0, f"node {node} has an index out of range or an impossible test")
     return trees
 
 
 def unpack_model(header: dict[str, Any], arrays: dict[str, Array]) -> Model:
-    schema, classes = unpack_schema(header["schema"]), from_plain(header["classes"])
+    schema = unpack_schema(header["schema"])
+    classes = from_plain(header["classes"])
     outputs = [] if classes is None else classes if isinstance(classes, list) and len(classes) > 1 else [classes]
     require(all(isinstance(x, np.ndarray) and len(x) for x in outputs), "the classes are not a list")
     base = from_plain(header["base"])

@@ -10,10 +10,11 @@ import numpy as np
 
 from ..data.schema import Schema
 from ..data.tables import Table
-from ..kernels import traversal
-from ..kernels.compiler import Array
+from ..kernels.jit import Array
+from ..kernels.predict import traversal
+from ..kernels.rows import Arrays
 from .predictor import Predictor
-from .rows import PinnedModel
+from .rows import PinnedModel, gather_arrays
 from .trees import Tree, Trees
 
 
@@ -29,6 +30,17 @@ class Model:
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
+    def state(self) -> dict[str, Any]:
+        """The model as dicts of arrays and plain values, for pickles."""
+        return self.__getstate__() | {"schema": self.schema.state(), "trees": self.trees.state()}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Model:
+        trees = Trees.__new__(Trees)
+        trees.__setstate__(state["trees"])
+        fields: dict[str, Any] = state | {"schema": Schema(**state["schema"]), "trees": trees}
+        return cls(**fields)
+
     @functools.cached_property
     def predictor(self) -> Predictor:
         return Predictor(self.trees, self.schema)
@@ -41,7 +53,7 @@ class Model:
     def members(self) -> list[Model]:
         """Each tree as a model of its own. A boosted tree holds numbers, whatever the task."""
         classes = self.classes if self.base is None else None
-        records = {"has_gaps": self.has_gaps, "weighs_hessians": self.weighs_hessians}
+        records = {"has_gaps": self.has_missing, "weighs_hessians": self.weighs_hessians}
         return [Model(self.schema, self.trees[t], classes, records) for t in range(len(self.trees))]
 
     @property
@@ -50,8 +62,8 @@ class Model:
         return self.base is not None or bool(self.records.get("weighs_hessians"))
 
     @property
-    def has_gaps(self) -> Array:
-        """Per column, whether training had gaps in it; true where that is unknown."""
+    def has_missing(self) -> Array:
+        """Per column, whether training had missing values in it; true where that is unknown."""
         known = self.records.get("has_gaps", ())
         return (
             np.asarray(known, bool)
@@ -61,7 +73,10 @@ class Model:
 
     @functools.cached_property
     def pinned(self) -> PinnedModel:
-        return PinnedModel(self, votes=False)
+        return PinnedModel(self.schema, self.row_arrays(votes=False))
+
+    def row_arrays(self, votes: bool) -> Arrays:
+        return gather_arrays(self.schema, self.trees, self.base, self.link, votes)
 
     @property
     def width(self) -> int:

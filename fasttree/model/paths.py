@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..kernels import structure
-from ..kernels.compiler import Array
+from ..kernels.explain import structure
+from ..kernels.jit import Array
 from .trees import Trees
 
 
@@ -26,14 +26,16 @@ class Paths(NamedTuple):
 
 def trace_paths(trees: Trees, leaves: Array) -> Any:
     """A sparse (rows, nodes) matrix with a 1 for each node on the way to `leaves[row, tree]`."""
-    members, firsts = [trees[t] for t in range(len(trees))], trees.starts[:-1, 0]
+    members = [trees[t] for t in range(len(trees))]
+    firsts = trees.starts[:-1, 0]
     depth = np.concatenate([tree.depth for tree in members])
     parent = np.concatenate(
         [np.where(t.parent < 0, -1, t.parent + first) for t, first in zip(members, firsts, strict=True)]
     )
     reached = (leaves + firsts).reshape(-1)
     ends = np.cumsum(depth[reached] + 1)
-    indices, indptr = np.empty(ends[-1], np.int64), np.append(0, ends[len(trees) - 1 :: len(trees)])
+    indices = np.empty(ends[-1], np.int64)
+    indptr = np.append(0, ends[len(trees) - 1 :: len(trees)])
     structure.list_paths(parent, reached, ends, indices)
     try:
         from scipy.sparse import csr_matrix

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.compiler import Array
+from ..kernels.jit import Array
 from .archive import ModelFileError
 
 _ARRAY_KINDS = "biufUSMmO"
@@ -102,7 +102,8 @@ def check_storable(values: Any, owner: str) -> None:
 
 
 def _array(content: Any) -> Array:
-    dtype, items = np.dtype(str(content[0])), from_plain(content[1])
+    dtype = np.dtype(str(content[0]))
+    items = from_plain(content[1])
     if dtype.kind not in _ARRAY_KINDS or dtype.itemsize * len(items) > MAX_LABEL_BYTES:
         raise ValueError(f"an array of {len(items)} × {dtype} is not allowed")
     return np.array(items, np.int64).view(dtype) if dtype.kind in "Mm" else np.fromiter(items, dtype, len(items))

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..data.tables import Table
-from ..kernels import quantiles
-from ..kernels.compiler import Array, frozen
-from ..kernels.parallel import gather_team
+from ..kernels.jit import Array, frozen, use_threads
+from ..kernels.predict import quantiles
 from ..kernels.sorting import MAX_DIGIT_BITS
 from .file import require
 from .fitted import Model
@@ -62,17 +61,18 @@ def predict_quantiles(model: Model, table: Table, wanted: Any, n_jobs: int | Non
     if levels.dtype.kind not in "fiu" or levels.ndim > 1 or not ((levels >= 0) & (levels <= 1)).all():
         raise ValueError(f"quantiles must be a number or a list of numbers from 0 to 1, but is {wanted!r}")
     ascending, places = np.unique(levels.astype(np.float64), return_inverse=True)
-    out, n_known = np.full((table.shape[0], len(ascending)), np.nan), len(model.records["sample_targets"])
+    out = np.full((table.shape[0], len(ascending)), np.nan)
+    n_known = len(model.records["sample_targets"])
     for first in range(0, len(out), ROWS_PER_CALL):
         rows = np.arange(first, min(first + ROWS_PER_CALL, len(out)))
         leaves = model.predictor.find_leaves(table.take(rows), n_jobs) + model.trees.starts[:-1, 0]
-        with gather_team(n_jobs, 20 * leaves.size) as team:
-            n = team.n_threads
+        with use_threads(n_jobs, 20 * leaves.size) as threads:
+            n = threads.n_threads
             room = (
                 np.zeros((n, n_known)),
                 np.empty((n, 2, n_known + 1), np.uint64),
                 np.empty((n, 1 << MAX_DIGIT_BITS), np.uint32),
             )
             known = quantiles.Neighbours._make([*(frozen(model.records[name]) for name in RECORDS), *room])
-            quantiles.find_quantiles(team, known, leaves, ascending, out[first:])
+            quantiles.find_quantiles(threads, known, leaves, ascending, out[first:])
     return out[:, places.reshape(levels.shape)]

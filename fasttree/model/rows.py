@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..data.columns import kind_of
 from ..data.schema import Schema
 from ..kernels import rows
-from ..kernels.compiler import Array, frozen
+from ..kernels.jit import Array, frozen
+from ..kernels.jit.pointers import PINNED_WORDS
+from ..kernels.nodes import MISSING_BLEND
+from ..kernels.predict import single_row
+from .trees import Trees
 
-if TYPE_CHECKING:
-    from .fitted import Model
-
-LINKS = {"identity": rows.IDENTITY, "exp": rows.EXP, "logistic": rows.LOGISTIC, "softmax": rows.SOFTMAX}
+LINKS = {
+    "identity": rows.IDENTITY_LINK,
+    "exp": rows.EXP_LINK,
+    "logistic": rows.LOGISTIC_LINK,
+    "softmax": rows.SOFTMAX_LINK,
+}
 _PLAIN_NUMBERS = {float, int, np.float64, np.float32, np.int64}
 
 
@@ -35,34 +41,42 @@ def category_numbers(schema: Schema, j: int) -> tuple[Array, Array]:
     return numbers, np.minimum(np.arange(len(labels)), schema.n_codes(j) - 1)
 
 
-def gather_arrays(model: Model, votes: bool) -> rows.Arrays:
-    schema, trees, labels = model.schema, model.trees, [np.empty((0, 2))]
-    if votes and model.predictor.blends:
+def gather_arrays(schema: Schema, trees: Trees, base: Array | None, link: str, votes: bool) -> rows.Arrays:
+    """The arguments are a `Model`'s."""
+    if votes and trees.nodes.gap.max() == MISSING_BLEND:
         raise ValueError("voting='hard' together with missing='fractional' cannot be embedded; use voting='soft'")
+    labels = [np.empty((0, 2))]
     for j in sorted(schema.categories):
         pairs = np.column_stack(category_numbers(schema, j))
-        labels.append(pairs[pairs[:, 0].argsort()])
-    label_starts = np.cumsum(
-        [0, *(len(schema.categories.get(j, ())) for j in range(schema.n_features))], dtype=np.int64
+        labels.append(pairs[pairs[:, rows.NUMBER].argsort()])
+    n_labels = [len(schema.categories.get(j, ())) for j in range(schema.n_features)]
+    settings = np.zeros(rows.N_SETTINGS, np.int64)
+    settings[rows.LINK] = LINKS[link]
+    settings[rows.VOTES] = votes
+    settings[rows.DIVISOR] = len(trees) if base is None else 1
+    base = np.zeros(trees.nodes.value.shape[1]) if base is None else base
+    settings[rows.N_OUTPUTS] = len(base) + (link == "logistic")
+    arrays = rows.Arrays(
+        **trees.routes._asdict(),
+        value=trees.nodes.value,
+        base=base,
+        labels=np.concatenate(labels),
+        label_starts=np.cumsum([0, *n_labels], dtype=np.int64),
+        settings=settings,
     )
-    base, divisor = (np.zeros(model.width), len(trees)) if model.base is None else (model.base, 1)
-    settings = np.array([LINKS[model.link], divisor, votes, model.width + (model.link == "logistic")], np.int64)
-    others = trees.nodes.value, base, np.concatenate(labels), label_starts, settings
-    return rows.Arrays._make(frozen(np.ascontiguousarray(array)) for array in (*trees.routes, *others))
+    return rows.Arrays._make(frozen(np.ascontiguousarray(array)) for array in arrays)
 
 
 class PinnedModel:
     """`address` is valid for as long as this object lives."""
 
-    def __init__(self, model: Model, votes: bool) -> None:
-        self.arrays, self.pins, schema = (
-            gather_arrays(model, votes),
-            np.zeros(rows.PINNED_WORDS, np.int64),
-            model.schema,
-        )
+    def __init__(self, schema: Schema, arrays: rows.Arrays) -> None:
+        self.arrays = arrays
+        self.pins = np.zeros(PINNED_WORDS, np.int64)
         self.address = self.pins.__array_interface__["data"][0]
-        rows.pin(self.address, self.arrays)
-        self.shape, self.out_shape = (1, schema.n_features), (1, int(self.arrays.settings[rows.N_OUTPUTS]))
+        single_row.pin(self.address, self.arrays)
+        self.shape = (1, schema.n_features)
+        self.out_shape = (1, int(self.arrays.settings[rows.N_OUTPUTS]))
         self.has_dates = not set(schema.kinds) <= {"number", "category"}
         self.takes_numbers = not self.has_dates and all(map(_stand_for_themselves, schema.categories.values()))
         self.lookups = [
@@ -79,7 +93,7 @@ class PinnedModel:
         if cells is None:
             return None
         out = np.empty(self.out_shape)
-        return out, rows.predict_pinned(self.address, cells, out)
+        return out, single_row.predict_pinned(self.address, cells, out)
 
     def _read(self, X: Array, kind: str) -> Array | None:
         if kind != "O" or self.has_dates:

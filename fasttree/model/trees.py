@@ -8,17 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels import structure
-from ..kernels.compiler import Array, frozen
+from ..kernels.explain import structure
+from ..kernels.jit import Array, frozen
 from ..kernels.nodes import BIT_SET, CODE_LIST, Nodes, Routes
-
-DTYPES = Nodes(*map(np.dtype, ("i4", "f8", "i4", "i4", "f8", "f8", "f8", "i4", "u1", "u1", "i4", "f8", "u4")))  # type: ignore[arg-type]
-
-
-def empty_nodes(n_nodes: int, n_values: int, n_words: int, n_terms: int = 0) -> Nodes:
-    shapes: dict[str, Any] = {"value": (n_nodes, n_values), "categories": n_words}
-    shapes["terms"] = shapes["coefficients"] = (n_nodes, n_terms)
-    return Nodes(*(np.empty(shapes.get(name, n_nodes), dtype) for name, dtype in DTYPES._asdict().items()))  # type: ignore[arg-type]
+from ..pickling import reduction
 
 
 class Trees:
@@ -28,20 +21,29 @@ class Trees:
     """
 
     def __init__(self, nodes: Nodes, starts: Array) -> None:
-        self.nodes, self.starts = Nodes(*map(frozen, nodes)), frozen(starts)
+        self.nodes = Nodes(*map(frozen, nodes))
+        self.starts = frozen(starts)
 
     def __len__(self) -> int:
         return len(self.starts) - 1
 
     def __reduce__(self) -> Any:
-        return type(self), (self.nodes, self.starts)
+        return Trees, (self.nodes, self.starts)
+
+    def state(self) -> dict[str, Array]:
+        """The arrays by the names that they have in a model file."""
+        return self.nodes._asdict() | {"starts": self.starts}
+
+    def __setstate__(self, state: dict[str, Array]) -> None:
+        Trees.__init__(self, Nodes._make(state[name] for name in Nodes._fields), state["starts"])
 
     def __getitem__(self, t: int) -> Tree:
         part = self.slice(t, t + 1)
         return Tree(part.nodes, part.starts)
 
     def slice(self, start: int, stop: int) -> Trees:
-        (first, first_word), (last, last_word) = self.starts[start], self.starts[stop]
+        first, first_word = self.starts[start]
+        last, last_word = self.starts[stop]
         nodes = Nodes._make([*(a[first:last] for a in self.nodes[:-1]), self.nodes.categories[first_word:last_word]])
         return Trees(nodes, self.starts[start : stop + 1] - self.starts[start])
 
@@ -92,7 +94,10 @@ class Tree(Trees):
     )
     terms = _array("terms", "(nodes, width): the features that an oblique node sums, padded with -1.")
     coefficients = _array("coefficients", "(nodes, width): what each of `terms` is multiplied by.")
-    gap = _array("gap", "Where a gap goes: 0 left, 1 right, 2 down every branch.")
+    gap = _array("gap", "Where a missing value goes: 0 left, 1 right, 2 down every branch.")
+
+    def __reduce__(self) -> Any:
+        return reduction(self, self.state())
 
     @classmethod
     def of(cls, nodes: Nodes) -> Tree:

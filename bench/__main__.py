@@ -1,0 +1,10 @@
+"""`python -m bench speed | studies`. Each has its own `--help`."""
+
+import importlib
+import sys
+
+COMMANDS = {"speed": "benchmark", "studies": "studies"}
+
+if len(sys.argv) < 2 or sys.argv[1] not in COMMANDS:
+    raise SystemExit(f"usage: python -m bench {{{','.join(COMMANDS)}}} ...")
+importlib.import_module(f".{COMMANDS[sys.argv.pop(1)]}", __package__).main()

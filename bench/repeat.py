@@ -1,0 +1,107 @@
+"""One library on one table, measured in a process of its own. `benchmark` starts it, and reads its JSON."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import json
+import os
+import pickle
+import subprocess
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .libraries import BENCHMARKS, Settings
+
+WARM_UP_ROWS = 3000
+TIMED_SECONDS = 2.0  # a quicker call is repeated for this long, and its best time counts
+
+
+def memory_mb(field: str) -> float:
+    """A figure of Linux's about this process; NaN elsewhere."""
+    status = Path("/proc/self/status")
+    lines = status.read_text().splitlines() if status.exists() else []
+    return next((int(line.split()[1]) / 1024 for line in lines if line.startswith(f"{field}:")), float("nan"))
+
+
+def reset_peak() -> float:
+    """Hand freed memory back and forget the peak so far. Returns the present size."""
+    gc.collect()
+    if sys.platform == "linux":
+        getattr(ctypes.CDLL(None), "malloc_trim", lambda _: None)(0)
+        Path("/proc/self/clear_refs").write_text("5")
+    return memory_mb("VmRSS")
+
+
+def timed(call: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def alternate(calls: dict[Any, Callable[[], Any]], repeats: int) -> dict[Any, float]:
+    """Each call's best time, taken in turns. The first turn also compiles and warms up."""
+    times = [{name: timed(call) for name, call in calls.items()} for _ in range(repeats)]
+    return {name: min(turn[name] for turn in times) for name in calls}
+
+
+def best_time(call: Callable[[], Any], times: list[float], least: int = 1) -> float:
+    while sum(times) < TIMED_SECONDS or len(times) < least:
+        times.append(timed(call))
+    return min(times)
+
+
+def measure(job: dict[str, Any]) -> dict[str, float]:
+    task, X, y, X_test, y_test = pickle.loads(Path(job["file"]).read_bytes())
+    library = BENCHMARKS[job["learner"]][job["library"]]
+    settings = Settings(job["learner"], task == "classification", X.shape[1], job["trees"], job["threads"])
+    head = library.prepare(X[:WARM_UP_ROWS])
+    one_row = library.prepare_row(X_test[:1]) if library.prepare_row else library.prepare(X_test[:1])
+    X, X_test = library.prepare(X), library.prepare(X_test)
+
+    def warm_up() -> None:
+        small = library.make(settings._replace(n_trees=min(settings.n_trees, 4)))
+        small.fit(
+            head, np.unique(y[:WARM_UP_ROWS], return_inverse=True)[1] if settings.is_classifier else y[:WARM_UP_ROWS]
+        )
+        small.predict(head)
+
+    library.make(settings)  # imports the library
+    first_use = timed(warm_up)
+    model = library.make(settings)
+    before = reset_peak()
+    first_fit = timed(lambda: model.fit(X, y))
+    peak = memory_mb("VmHWM") - before
+    fit = best_time(lambda: model.fit(X, y), [first_fit])
+    predict = best_time(lambda: model.predict(X_test), [], least=5)
+    row = min(timed(lambda: model.predict(one_row)) for _ in range(100))
+    predicted = model.predict(X_test)
+    score = (
+        np.mean(predicted == y_test)
+        if settings.is_classifier
+        else 1 - np.mean((predicted - y_test) ** 2) / y_test.var()
+    )
+    return {"fit": fit, "predict": predict, "row": row, "memory": peak, "score": float(score), "first_use": first_use}
+
+
+def run(job: dict[str, Any]) -> dict[str, float]:
+    """`measure` in a fresh process that every thread pool sees as limited to the job's threads."""
+    limits = dict.fromkeys(("OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "MKL_NUM_THREADS"), str(job["threads"]))
+    command = [sys.executable, "-m", __spec__.name, json.dumps(job)]
+    done = subprocess.run(
+        command, env=os.environ | limits, cwd=Path(__file__).parents[1], capture_output=True, text=True
+    )
+    if done.returncode:
+        raise RuntimeError(done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    print(json.dumps(measure(json.loads(sys.argv[1]))))

@@ -1,0 +1,1 @@
+"""BoostingParams, round by round."""

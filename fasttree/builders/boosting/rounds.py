@@ -1,0 +1,95 @@
+"""The rounds of gradient boosting: for each column of scores, its gradients, a tree, and the new scores."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...kernels.binning.layouts import Bins
+from ...kernels.boosting.assembly import Scales, write_tree
+from ...kernels.boosting.gradients import RowSample
+from ...kernels.boosting.state import SET_WORDS
+from ...kernels.jit import Array, Threads
+from ...kernels.nodes import empty_nodes
+from ...model.trees import Trees
+from ..storage import trimmed, with_room
+from .grower import TreeGrower
+from .leaves import CLIP_LIMITS, SAFE_VALUE, LargeStep, clip_steps, refit_to_quantiles
+from .params import BoostingParams
+from .scores import Derivatives, Scores, overflow_error
+
+
+class Rounds:
+    """A booster under construction. `train_loss` is the loss at the scores so far."""
+
+    def __init__(
+        self, threads: Threads, bins: Bins, scores: Scores, params: BoostingParams, seeds: Array, n_done: int
+    ) -> None:
+        """`seeds` is (rounds + 1, columns of scores). The first `n_done` rounds are in the scores already."""
+        communicator = scores.communicator
+        self.scores = scores
+        self.params = params
+        self.seeds = seeds
+        self.n_done = n_done
+        self.grower = TreeGrower(threads, bins, params, scores.rows.grad_hess, communicator)
+        self.first_row = sum(communicator.gather(bins.n_rows)[: communicator.rank])
+        self.out = empty_nodes(0, 1, 0, 0)
+        self.starts = np.zeros((seeds[n_done:-1].size + 1, 2), np.int64)
+        self.n_trees = 0
+        self.train_loss = scores.evaluate(self._sample())
+
+    def _sample(self) -> RowSample:
+        return RowSample(self.params.subsample, ~self.seeds[self.n_done, 0], self.first_row)
+
+    def run_one(self) -> None:
+        scores, leaves = self.scores, self.grower.tree.rows.leaves
+        sample = self._sample()
+        large_steps = []
+        for column, seed in enumerate(self.seeds[self.n_done]):
+            derivatives = scores.differentiate(column, sample)
+            nodes = self.grower.grow(derivatives, seed)
+            if scores.loss.refits_leaves:
+                refit_to_quantiles(nodes, leaves, scores, derivatives.units)
+            values = self._append_tree(nodes, derivatives)
+            if scores.loss.can_overshoot and np.abs(values).max() > SAFE_VALUE:
+                large_steps.append(LargeStep(column, self.n_trees - 1, leaves.copy(), scores.raw[column].copy()))
+            scores.add_tree(column, leaves, values)
+        self.n_done += 1
+        loss_before = self.train_loss
+        self.train_loss = scores.evaluate(self._sample())
+        for limit in CLIP_LIMITS:
+            if not large_steps or self.train_loss <= loss_before * (1 + 1e-9):
+                break
+            clip_steps(large_steps, self.out, self.starts, limit, scores)
+            self.train_loss = scores.evaluate(self._sample())
+
+    def _append_tree(self, nodes: Array, derivatives: Derivatives) -> Array:
+        """Write a tree into the model's arrays, and return its values."""
+        first, first_word = self.starts[self.n_trees].tolist()
+        stop = first + len(nodes)
+        most_words = first_word + SET_WORDS * len(nodes) // 2
+        if stop > len(self.out.feature) or most_words > len(self.out.categories):
+            share_done = (self.n_trees + 1) / len(self.starts)
+            self.out = with_room(self.out, self.starts[self.n_trees], np.array([stop, most_words]), share_done)
+        units = derivatives.units
+        scales = Scales(
+            value=self.params.learning_rate * units.gradient / units.hessian,
+            hessian=units.hessian,
+            score=units.gradient / units.hessian * units.gradient,
+        )
+        sets, features = self.grower.tree.category_sets, self.grower.bins.features
+        n_words = write_tree(nodes, sets, features, self.out, first, first_word, scales)
+        if derivatives.weight_unit != 1:
+            self.out.weight[first:stop] *= derivatives.weight_unit
+        self.n_trees += 1
+        self.starts[self.n_trees] = stop, first_word + n_words
+        return self.out.value[first:stop, 0]
+
+    def view(self, first: int = 0) -> Trees:
+        """The trees grown here, from `first` on. They are valid until the next round."""
+        return Trees(self.out, self.starts).slice(first, self.n_trees)
+
+    def finish(self) -> Trees:
+        trees = trimmed(self.out, self.starts[: self.n_trees + 1])
+        if not all(np.isfinite(array).all() for array in (trees.nodes.value, trees.nodes.impurity)):
+            raise overflow_error(self.scores.loss)
+        return trees

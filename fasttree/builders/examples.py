@@ -1,0 +1,35 @@
+"""Training rows with their targets, as every builder takes them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..data.tables import Table
+from ..kernels.jit import Array
+
+
+class Target(NamedTuple):
+    """What is learned, per row."""
+
+    values: Array  # uint16 classes or float64 numbers; for several outputs a matrix, with classes one-hot
+    weights: Array | None
+    n_classes: int  # 0 for regression, and for several outputs
+    n_outputs: int = 1
+
+    @property
+    def n_values(self) -> int:
+        """The width of a node's value."""
+        return self.values.shape[1] if self.values.ndim == 2 else max(self.n_classes, 1)
+
+    def take(self, rows: Array) -> Target:
+        return self._replace(values=self.values[rows], weights=None if self.weights is None else self.weights[rows])
+
+
+class Examples(NamedTuple):
+    """Rows with their targets. Among held-out rows, a class that training lacked is -1."""
+
+    table: Table
+    target: Target
+
+    def take(self, rows: Array) -> Examples:
+        return Examples(self.table.take(rows), self.target.take(rows))

@@ -1,0 +1,1 @@
+"""Pruning a tree, and choosing how far."""

@@ -1,0 +1,82 @@
+"""Holding rows out, and choosing a tree of the cost-complexity path by their error."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ...kernels.jit import Array
+from ...model.trees import Tree
+from ..examples import Examples, Target
+from ..interrupts import halt_flag, map_until_halted
+from .methods import Path, sum_losses
+
+
+def _stratified_order(target: Target, seed: int) -> Array:
+    """The rows, shuffled within each class."""
+    order = np.random.default_rng(seed).permutation(len(target.values))
+    return order[np.argsort(target.values[order], kind="stable")] if target.n_classes else order
+
+
+def hold_out(target: Target, share: float, seed: int) -> tuple[Array, Array]:
+    """The rows to train on and the rows held out, with that share of each class."""
+    order = _stratified_order(target, seed)
+    is_held = np.diff(np.floor(np.arange(len(order) + 1) * share + 0.5)) > 0
+    if is_held.all() or not is_held.any():
+        raise ValueError(f"validation_fraction={share} of {len(order)} sample(s) leaves no rows to train or to test on")
+    return np.sort(order[~is_held]), np.sort(order[is_held])
+
+
+def _distinct_steps(path: Path) -> Array:
+    return np.unique(path.step_at(path.alphas))
+
+
+def _table(path: Path, sums: Array, target: Target) -> dict[str, Array]:
+    weights = np.ones(len(target.values)) if target.weights is None else target.weights
+    error, squares = (sums / weights.sum()).T
+    relative = weights / weights.max()
+    n_rows = relative.sum() ** 2 / (relative**2).sum()
+    steps = _distinct_steps(path)
+    spread = np.sqrt(np.maximum(squares - error**2, 0.0) / n_rows)
+    return {
+        "alpha": path.alphas[steps],
+        "leaves": path.n_leaves[steps],
+        "error": np.maximum(error, 0.0),
+        "standard_error": spread,
+    }
+
+
+def validate(path: Path, held_out: Examples) -> dict[str, Array]:
+    return _table(path, sum_losses(path, held_out)[_distinct_steps(path)], held_out.target)
+
+
+def deal_folds(target: Target, n_folds: int, seed: int) -> list[tuple[Array, Array]]:
+    """Each fold's rows to train on and to test on."""
+    order = _stratified_order(target, seed)
+    if n_folds > len(order):
+        raise ValueError(f"cv={n_folds} needs as many rows, but there are {len(order)} sample(s)")
+    folds = order.argsort() % n_folds
+    return [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in range(n_folds)]
+
+
+def cross_validate(
+    path: Path, training: Examples, grow: Callable[[Array], Tree], folds: list[tuple[Array, Array]], n_threads: int
+) -> dict[str, Array]:
+    """Each tree is tested at the geometric middle of its range of alpha (Breiman et al., 1984)."""
+    alphas = path.alphas[_distinct_steps(path)]
+    tested = training.target.take(np.concatenate([held for _, held in folds]))
+    middles = np.append(np.sqrt(alphas[:-1]) * np.sqrt(alphas[1:]), np.inf)
+
+    def test(fold: tuple[Array, Array]) -> Array:
+        own = Path.of(grow(fold[0]))
+        return sum_losses(own, training.take(fold[1]))[own.step_at(middles)]
+
+    return _table(path, np.sum(map_until_halted(test, folds, n_threads, halt_flag()), axis=0), tested)
+
+
+def choose_alpha(table: dict[str, Array], one_standard_error: bool) -> float:
+    """That of the smallest tree whose error is the lowest, or within one standard error of it."""
+    best = table["error"].argmin()
+    limit = table["error"][best] + one_standard_error * table["standard_error"][best] + 1e-12 * table["error"].max()
+    return float(table["alpha"][table["error"] <= limit][-1])

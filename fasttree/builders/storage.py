@@ -1,0 +1,32 @@
+"""The model's arrays while trees are added to them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..kernels.jit import Array
+from ..kernels.nodes import FIRST_NODE, FIRST_WORD, Nodes
+from ..model.trees import Trees
+
+
+def enlarged(array: Array, length: int, n_used: int) -> Array:
+    larger = np.empty((length, *array.shape[1:]), array.dtype)
+    larger[:n_used] = array[:n_used]
+    return larger
+
+
+def with_room(out: Nodes, used: Array, needed: Array, share_done: float) -> Nodes:
+    """Arrays that hold the `needed` nodes and words, and probably the remaining trees'. Unused pages cost nothing."""
+    if needed[FIRST_NODE] <= len(out.feature) and needed[FIRST_WORD] <= len(out.categories):
+        return out
+    n_nodes, n_words = (needed * (1.25 / max(share_done, 0.02) if share_done < 1 else 1)).astype(np.int64)
+    arrays = [enlarged(array, n_nodes, used[FIRST_NODE]) for array in out[:-1]]
+    return Nodes._make([*arrays, enlarged(out.categories, n_words, used[FIRST_WORD])])
+
+
+def trimmed(out: Nodes, starts: Array) -> Trees:
+    """The trees, with the arrays' spare room handed back. Nothing else may hold a view of them."""
+    for name, array in out._asdict().items():
+        length = starts[-1, FIRST_WORD if name == "categories" else FIRST_NODE]
+        array.resize((length, *array.shape[1:]), refcheck=False)
+    return Trees(out, starts)

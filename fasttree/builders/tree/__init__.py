@@ -1,0 +1,1 @@
+"""Growing single trees and forests."""

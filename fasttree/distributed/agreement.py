@@ -1,0 +1,150 @@
+"""From each process's own rows to one schema, one set of bins and one list of classes."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..builders.examples import Examples, Target
+from ..builders.pruning.selection import hold_out
+from ..data import binning
+from ..data.communicator import Communicator
+from ..data.dataset import BinCenters, BinnedDataset, is_empty
+from ..data.frames import read_frame
+from ..data.parts import Parts, Survey, merge_surveys
+from ..data.schema import Schema
+from ..data.tables import ALL, MatrixTable, Table
+from ..data.targets import class_factors, match_classes, read_classes, read_numbers, read_weights, unite_classes
+from ..estimators.training import Training
+from ..kernels.binning.edges import MAX_BINS
+from ..kernels.jit import Array, use_threads
+
+Shard: TypeAlias = tuple[Any, Any, Any]  # X, y and the weights
+
+
+def check_alike(communicator: Communicator, settings: dict[str, Any]) -> None:
+    first, *others = communicator.gather(settings)
+    for rank, theirs in enumerate(others, 1):
+        for name in first:
+            if first[name] != theirs.get(name):
+                raise ValueError(f"{name} is {first[name]!r} on rank 0 but {theirs.get(name)!r} on rank {rank}")
+
+
+def _check_same_bins(X: Any, communicator: Communicator) -> None:
+    binned = communicator.together(lambda: X._verified_bins() if isinstance(X, BinnedDataset) else None)
+    parts = binned and [
+        X._schema.names,
+        X._schema.keys,
+        X._schema.categories,
+        binned.features.tolist(),
+        binned.values.tolist(),
+        binned.edges.tolist(),
+    ]
+    if len(set(communicator.gather(hashlib.sha256(repr(parts).encode()).digest()))) > 1:
+        raise ValueError("if one rank passes a BinnedDataset, all must pass rows of the same one")
+
+
+def _bin(
+    estimator: Any, X: Any, schema: Schema | None, communicator: Communicator
+) -> tuple[Schema, Table, binning.Binned]:
+    _check_same_bins(X, communicator)
+    if isinstance(X, BinnedDataset):
+        if schema and not schema.is_like(X._schema):
+            raise ValueError("this BinnedDataset has other columns or categories than X had in fit")
+        return X._schema, BinCenters(X._binned), X._binned
+    if estimator.max_bins is None:
+        raise ValueError("max_bins=None is not supported across ranks, which agree on at most 255 bins")
+    frames = communicator.together(lambda: [] if is_empty(X) else [read_frame(X, (schema and schema.names) or ())])
+    own = communicator.together(lambda: [Survey.of(frame, estimator.categorical_features) for frame in frames])
+    surveys = communicator.gather(own)
+    sizes = [sum(survey.n_rows for survey in theirs) for theirs in surveys]
+    agreed = schema or merge_surveys(survey for theirs in surveys for survey in theirs).schema()
+    tables = communicator.together(lambda: [agreed.encode(frame) for frame in frames])
+    parts = Parts(lambda: tables, agreed, sum(sizes[: communicator.rank]), sum(sizes), communicator)
+    out = np.empty((sizes[communicator.rank], agreed.n_features), np.uint8)
+    with use_threads(estimator.n_jobs, out.size) as threads:
+        binned = parts.bin(threads, MAX_BINS if estimator.max_bins == "auto" else estimator.max_bins, out)
+    return agreed, tables[0] if tables else BinCenters(binned), binned
+
+
+def _read_target(
+    estimator: Any, y: Any, sample_weight: Any, n_rows: int, communicator: Communicator
+) -> tuple[Target, Any, Any]:
+    """As an estimator's own method of this name. Weights are None on all ranks or on none."""
+    is_classifier = estimator._estimator_type == "classifier"
+    choice = getattr(estimator, "class_weight", None)
+
+    def read() -> tuple[Any, Array, Array | None]:
+        if n_rows == 0 and is_empty(y):
+            return None, np.empty(0, np.uint16 if is_classifier else np.float64), None
+        own, values = read_classes(y, n_rows) if is_classifier else (None, read_numbers(y, n_rows, "y"))
+        return own, values, read_weights(sample_weight, n_rows, may_vanish=True)
+
+    own, values, weights = communicator.together(read)
+    classes = None
+    factors = None
+    is_weighted = any(communicator.gather(weights is not None))
+    weights = np.ones(n_rows) if weights is None else weights
+    if is_classifier:
+        classes = unite_classes([theirs for theirs in communicator.gather(own) if theirs is not None])
+        values = match_classes(own, len(own), classes, "y").astype(np.uint16)[values] if n_rows else values
+        if choices := choice is not None and estimator._class_weights(1):
+            totals = communicator.add(np.bincount(values, weights, len(classes)).astype(np.float64))
+            factors = class_factors(choices[0], classes, totals)
+            is_weighted = True
+            weights = weights * factors[values]
+    if not any(communicator.gather(bool(weights.any()))):
+        raise ValueError("sample_weight is zero in every row of every rank")
+    return Target(values, weights if is_weighted else None, 0 if classes is None else len(classes)), classes, factors
+
+
+def read_shard(estimator: Any, shard: Shard, communicator: Communicator) -> Training:
+    X, y, sample_weight = shard
+    earlier = estimator._earlier_model()
+    schema, table, binned = _bin(estimator, X, earlier and earlier.schema, communicator)
+    if not any(communicator.gather(table.shape[0])):
+        raise ValueError("X has no rows on any rank")
+    target, classes, factors = _read_target(estimator, y, sample_weight, table.shape[0], communicator)
+    estimator._check_storable(schema, classes)
+    if earlier:
+        still_empty = frozenset.intersection(*communicator.gather(earlier.schema.after_training_on(table).empty))
+        schema = dataclasses.replace(earlier.schema, empty=still_empty)
+    return Training(schema, classes, None, table, target, binned, factors, communicator)
+
+
+def join_training(training: Training) -> Training:
+    """Everyone's rows, as bins."""
+    join = training.communicator.join
+    binned = training.whole_binned
+    values, weights, n_classes, _ = training.whole_target
+    assert binned is not None
+    binned = binning.Binned(join(binned.matrix), binned.features, binned.values, binned.edges)
+    target = Target(join(values), None if weights is None else join(weights), n_classes)
+    return Training(
+        training.schema, training.classes, None, BinCenters(binned), target, binned, None, training.communicator
+    )
+
+
+def share_validation(training: Training, given: Shard, share: float | None, seed: int) -> tuple[Training, Any]:
+    """Every rank watches all held-out rows: those given, or else that share of each rank's own."""
+    communicator = training.communicator
+    own = communicator.together(lambda: None if is_empty(given[0]) else training.read_validation(*given))
+    if not any(communicator.gather(own is not None)):
+        if share is None:
+            return training, None
+        if 0.5 <= share * training.n_rows < training.n_rows - 0.5:
+            kept, held = hold_out(training.target, share, seed)
+            training, own = training.take(kept), training.examples.take(held)
+    parts = [part for part in communicator.gather(own and _as_arrays(own)) if part]
+    if not parts:
+        raise ValueError(f"validation_fraction={share} leaves no rank any rows to test on")
+    cells, values, weights = map(np.concatenate, zip(*parts, strict=True))
+    return training, Examples(MatrixTable(cells), Target(values, weights, training.target.n_classes))
+
+
+def _as_arrays(examples: Examples) -> tuple[Array, Array, Array]:
+    values, weights, *_ = examples.target
+    return examples.table.cells(ALL), values, np.ones(len(values)) if weights is None else weights

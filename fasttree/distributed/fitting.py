@@ -1,0 +1,91 @@
+"""How each learner divides its work among processes."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import hashlib
+import json
+import zlib
+from typing import Any
+
+import numpy as np
+
+from ..data.communicator import LOCAL
+from ..estimators.boosting import GradientBoosting
+from ..estimators.checkpoints import Checkpoint
+from ..estimators.forest import Forest
+from ..estimators.training import Training
+from ..model.file import pack_model
+from ..model.fitted import Model
+from ..model.trees import Trees
+from .agreement import Shard, check_alike, join_training, read_shard, share_validation
+from .ranks import Ranks
+
+NEED_ALL_ROWS = ("oob_score", "keep_samples", "checkpoint", "warm_start")
+
+
+def _check(estimator: Any, has_validation: bool, local: bool) -> dict[str, Any]:
+    if not isinstance(estimator, Forest | GradientBoosting):
+        raise TypeError(f"forests and boosting can be fitted across ranks, but not a {type(estimator).__name__}")
+    estimator._check_parameters()
+    if local and isinstance(estimator, GradientBoosting):
+        raise ValueError("local=True is for forests; boosting always keeps the rows on their ranks")
+    if has_validation and isinstance(estimator, Forest):
+        raise ValueError("X_val is for boosting; a forest has oob_score")
+    for name in NEED_ALL_ROWS:
+        if local and getattr(estimator, name, None):
+            raise ValueError(f"{name} is not supported with local=True")
+    settings = {"the learner": type(estimator).__name__, "local": local}
+    settings["the model to continue"] = _describe_model(estimator._earlier_model())
+    for name, plain in estimator._plain_parameters().items():
+        if name not in ("n_jobs", "verbose"):
+            value = getattr(estimator, name)
+            settings[name] = _describe_function(value) if callable(value) else plain
+    return settings
+
+
+def _describe_function(function: Any) -> str:
+    """By name and instructions. What a function captures may rightly differ between ranks."""
+    function = getattr(function, "func", function)  # that of a `functools.partial`
+    instructions = getattr(getattr(function, "__code__", None), "co_code", b"")
+    return f"{getattr(function, '__qualname__', type(function).__name__)} (code {zlib.crc32(instructions):08x})"
+
+
+def _describe_model(model: Model | None) -> str | None:
+    if model is None:
+        return None
+    header, arrays = pack_model(model)
+    digest = hashlib.sha256(json.dumps(header).encode())
+    for array in arrays.values():
+        digest.update(array.tobytes())
+    return f"{len(model.trees)} trees (digest {digest.hexdigest()[:12]})"
+
+
+def _grow_locally(forest: Any, training: Training, seed: int) -> Model:
+    """Ranks grow trees in proportion to their rows."""
+    communicator = training.communicator
+    sizes = np.cumsum([0, *communicator.gather(training.n_rows)])
+    n_trees = int(np.diff(np.round(forest.n_estimators * sizes / sizes[-1]))[communicator.rank])
+    forest.set_params(n_estimators=n_trees, random_state=seed * communicator.size + communicator.rank, verbose=0)
+    alone = dataclasses.replace(training, communicator=LOCAL)
+    grown = communicator.gather(
+        communicator.together(lambda: [forest._fit(alone, Checkpoint(forest))._model.trees] if n_trees else [])
+    )
+    return Model(training.schema, Trees.join([trees for theirs in grown for trees in theirs]), training.classes)
+
+
+def fit_across(ranks: Ranks, estimator: Any, shard: Shard, validation: Shard, local: bool) -> Any:
+    check_alike(ranks, ranks.together(lambda: _check(estimator, validation[0] is not None, local)))
+    threads = ranks.fair_threads()
+    worker = copy.copy(estimator).set_params(n_jobs=estimator.n_jobs or threads)
+    training = read_shard(worker, shard, ranks)
+    checkpoint = Checkpoint(estimator, ranks)
+    if isinstance(worker, GradientBoosting):
+        training, held_out = share_validation(training, validation, worker._held_out_share(), checkpoint.seed)
+        model = worker._fit(training, held_out, checkpoint)._model
+    elif local:
+        model = _grow_locally(worker, training, checkpoint.seed)
+    else:
+        model = worker._fit(join_training(training), checkpoint)._model
+    return estimator._adopt(model)

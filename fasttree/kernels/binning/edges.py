@@ -1,0 +1,115 @@
+"""Choosing each feature's bin edges from a sample of its values."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..jit import Array, allocating, inline, kernel
+
+MAX_BINS = 255  # With one more bin for missing values, a bin's number is a byte.
+
+
+class Edges(NamedTuple):
+    upper: Array  # (features, 256): each bin's upper edge; +inf from the last bin on
+    values: Array  # (features, 256): the bin's only value, or its centre
+
+
+@allocating
+def new_edges(n_features: int) -> Edges:
+    return Edges(upper=np.full((n_features, 256), np.inf), values=np.zeros((n_features, 256)))
+
+
+@allocating
+def count_bins(edges: Edges) -> Array:
+    """(features,): the bins that hold values, without the one for missing values."""
+    return (edges.upper < np.inf).sum(axis=1) + 1
+
+
+@inline
+def midpoint(low: float, high: float) -> float:
+    """A number in [low, high), midway where floats allow it."""
+    middle = 0.5 * low + 0.5 * high
+    return middle if low <= middle < high else low
+
+
+@inline
+def _count_distinct(column: Array, distinct: Array, counts: Array) -> int:
+    """Run-length encode a sorted column, up to the NaNs at its end. Returns the number of runs."""
+    n_distinct = 0
+    for value in column:
+        if value != value:
+            break
+        if n_distinct == 0 or value != distinct[n_distinct - 1]:
+            distinct[n_distinct] = value
+            counts[n_distinct] = 0.0
+            n_distinct += 1
+        counts[n_distinct - 1] += 1.0
+    return n_distinct
+
+
+@inline
+def _spacing(distinct: Array, i: int, widest: float) -> float:
+    return math.sqrt(min(0.5 * distinct[i + 1] - 0.5 * distinct[i], widest))
+
+
+@inline
+def _weigh_boundaries(distinct: Array, mass: Array, n_rows: int, max_bins: int) -> None:
+    """Replace each value's count in `mass` by how much the boundary above it deserves an edge. The sum is 2.
+
+    Half follows the rows, as quantiles do. Half follows the square root of the distance between the neighbours, which
+    keeps a heavy tail apart. Both are capped, so that neither a very common value nor an outlier takes all the bins.
+    """
+    n = len(distinct)
+    most_rows = n_rows / max_bins
+    bulk = 0.5 * distinct[n - 2 - n // 100] - 0.5 * distinct[1 + n // 100]
+    widest = 4.0 * bulk if 0.0 < bulk < 1e300 else 1.0
+    total_rows = 0.0
+    total_spacing = 1e-300
+    for i in range(n - 1):
+        mass[i] = min(0.5 * (mass[i] + mass[i + 1]), most_rows)
+        total_rows += mass[i]
+        total_spacing += _spacing(distinct, i, widest)
+    per_row = 1.0 / total_rows
+    per_spacing = 1.0 / total_spacing
+    for i in range(n - 1):
+        mass[i] = mass[i] * per_row + _spacing(distinct, i, widest) * per_spacing
+
+
+@inline
+def _place_edges(distinct: Array, mass: Array, n_rows: int, max_bins: int, upper: Array, values: Array) -> None:
+    """One feature's bins, given its ascending distinct values and their counts in `mass`, which is overwritten."""
+    n = len(distinct)
+    if n > max_bins:
+        _weigh_boundaries(distinct, mass, n_rows, max_bins)
+    n_closed = 0
+    first = 0  # the first value of the open bin
+    in_bin = 0.0
+    remaining = 2.0
+    for i in range(n - 1):
+        in_bin += mass[i]
+        bins_left = max_bins - n_closed
+        if bins_left > 1 and (n - i <= bins_left or in_bin * bins_left >= remaining):
+            upper[n_closed] = midpoint(distinct[i], distinct[i + 1])
+            values[n_closed] = midpoint(distinct[first], distinct[i])
+            n_closed += 1
+            first = i + 1
+            remaining -= in_bin
+            in_bin = 0.0
+    values[n_closed] = midpoint(distinct[first], distinct[n - 1]) if n else 0.0
+
+
+@kernel
+def place_edges(sample: Array, max_bins: int, work: Array, edges: Edges) -> None:
+    """Fill new `edges` from the (features, rows) `sample`, whose lines are sorted. `work` is (2, rows)."""
+    for feature in range(len(sample)):
+        n = _count_distinct(sample[feature], work[0], work[1])
+        _place_edges(work[0, :n], work[1, :n], sample.shape[1], max_bins, edges.upper[feature], edges.values[feature])
+
+
+@kernel
+def place_edges_by_counts(distinct: Array, counts: Array, n_rows: int, max_bins: int, edges: Edges) -> None:
+    """The same for one feature, given its ascending distinct values and their counts, which are overwritten."""
+    _place_edges(distinct, counts, n_rows, max_bins, edges.upper[0], edges.values[0])

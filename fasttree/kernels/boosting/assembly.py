@@ -1,0 +1,48 @@
+"""Writing a boosted tree into the model's arrays."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..jit import Array, kernel
+from ..nodes import BIT_SET, Nodes, clear_split, count_set_words
+from .state import NONE
+
+
+class Scales(NamedTuple):
+    """From the histograms' units to the model's."""
+
+    value: float  # includes the learning rate
+    hessian: float
+    score: float
+
+
+@kernel
+def write_tree(
+    nodes: Array, category_sets: Array, features: Array, out: Nodes, first: int, first_word: int, scales: Scales
+) -> int:
+    """Write `nodes` from `out`'s node `first` and word `first_word` on, and count the words.
+
+    A node's weight is its sum of hessians. Its impurity is such that the fall in weight × impurity is a split's gain.
+    """
+    n_words = 0
+    for index in range(len(nodes)):
+        node = nodes[index]
+        at = first + index
+        out.value[at, 0] = node.leaf_value * scales.value
+        out.weight[at] = node.sum_hessians * scales.hessian
+        out.n_rows[at] = node.n_rows
+        out.impurity[at] = -node.score * scales.score / out.weight[at] if out.weight[at] > 0 else 0.0
+        if node.left == NONE:
+            clear_split(out, at)
+            continue
+        out.feature[at] = node.feature
+        out.left[at], out.right[at] = node.left, node.left + 1
+        out.kind[at] = node.kind
+        out.gap[at] = node.missing
+        out.threshold[at] = n_words if node.kind == BIT_SET else node.threshold
+        if node.kind == BIT_SET:
+            for word in category_sets[index, : count_set_words(BIT_SET, features[node.feature].n_bins, 0)]:
+                out.categories[first_word + n_words] = word
+                n_words += 1
+    return n_words

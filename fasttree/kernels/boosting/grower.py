@@ -1,0 +1,244 @@
+"""Growing one boosted tree, a batch of nodes at a time, with all threads at work inside each batch.
+
+`grow` is the loop. It calls three stages, each a struct that can be replaced by itself: histograms, splits and
+partition. docs/architecture.md follows one tree through it.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from ..jit import Array, Record, Threads, fetch_add, inline, kernel, parallel_for
+from ..monotone import child_bounds
+from ..random import Seed
+from .histogram import BAND, BIN_SIZE, DEFERRED, GRADIENT, HESSIAN, FeatureGroups
+from .objective import Objective
+from .partition import note_shallow_leaves
+from .splitting import can_split
+from .state import NONE, START, STOP, GrowerState, threads_for
+
+PAUSED = 0
+
+
+class Stages(NamedTuple):
+    histograms: Any  # see `histogram`
+    splitter: Any  # see `splitting`
+    partitioner: Any  # see `partition`
+    directions: Array  # (features,): the monotonic constraints
+    bands_left: Array  # (pairs,): how many of a pair's tasks have yet to end
+
+
+@kernel
+def grow(
+    threads: Threads,
+    tree: GrowerState,
+    stages: Stages,
+    groups: FeatureGroups,
+    objective: Objective,
+    seed: Seed,
+    max_work: int,
+) -> int:
+    """Grow a tree, and return its count of nodes. After `PAUSED`, call again.
+
+    It pauses for Ctrl-C after `max_work` cells, and in a distributed fit whenever there are histograms to reduce.
+    """
+    return _grow(threads, tree, stages, groups, objective, seed, max_work)
+
+
+@inline
+def _grow(
+    threads: Threads,
+    tree: GrowerState,
+    stages: Stages,
+    groups: FeatureGroups,
+    objective: Objective,
+    seed: Seed,
+    max_work: int,
+) -> int:
+    counts = tree.counts[0]
+    are_built = counts.n_nodes > 0  # A paused tree resumes with its histograms built.
+    if not are_built:
+        _init_root(tree, objective)
+    work = 0
+    while counts.n_pairs:
+        if not are_built:
+            work += stages.histograms.build(threads, tree, groups)
+            if tree.params.is_distributed or work > max_work:
+                return PAUSED
+        are_built = False
+        _find_best_splits(threads, tree, stages, groups, objective, seed)
+        _queue_splits(tree)
+        while counts.n_pairs == 0 and counts.n_waiting and counts.n_nodes < len(tree.nodes):
+            _split_next_batch(threads, tree, stages, objective)
+    parallel_for(threads_for(threads, len(tree.rows.leaves)), len(tree.rows.spans), note_shallow_leaves, (tree,))
+    n_nodes = counts.n_nodes
+    counts.n_nodes = 0
+    return n_nodes
+
+
+@inline
+def _init_root(tree: GrowerState, objective: Objective) -> None:
+    counts, root = tree.counts[0], tree.nodes[0]
+    counts.n_nodes = 1
+    counts.n_waiting = counts.n_pairs = 0
+    counts.n_free_histograms = len(tree.free_histograms)
+    for i in range(len(tree.free_histograms)):
+        tree.free_histograms[i] = i
+    root.parent = root.left = NONE
+    root.depth = 0
+    root.n_rows = len(tree.rows.leaves)
+    root.lower_bound, root.upper_bound = -objective.max_leaf_value, objective.max_leaf_value
+    root.min_hessian = objective.min_hessian
+    tree.add_pair(0, NONE)
+
+
+@inline
+def _sum_root(tree: GrowerState, groups: FeatureGroups, objective: Objective) -> None:
+    """Any feature's bins add up to the node's sums. Every other node gets them from its parent's split."""
+    histogram = tree.histogram_pool[tree.nodes[0].histogram]
+    G = H = 0.0
+    for i in range(0, groups.starts[1], BIN_SIZE):
+        G += histogram[i + GRADIENT]
+        H += histogram[i + HESSIAN]
+    objective.set_sums(tree.nodes[0], G, H)
+
+
+@inline
+def _children_of(pair: Record) -> Any:
+    """The range that `_child` takes."""
+    return range(1 + (pair.larger_child != NONE))
+
+
+@inline
+def _child(pair: Record, which: int) -> int:
+    return pair.larger_child if which else pair.smaller_child
+
+
+@inline
+def _find_best_splits(
+    threads: Threads, tree: GrowerState, stages: Stages, groups: FeatureGroups, objective: Objective, seed: Seed
+) -> None:
+    """A task is one pair of siblings, or where features are many, one band of its groups."""
+    n_pairs = tree.counts[0].n_pairs
+    n_bands = -(-groups.n_groups() // BAND)
+    if tree.pairs[0].smaller_child == 0:
+        _sum_root(tree, groups, objective)
+    work = 0
+    for number in range(n_pairs):
+        pair = tree.pairs[number]
+        for which in _children_of(pair):
+            stages.splitter.select_features(tree, _child(pair, which), 2 * number + which, groups, seed)
+        stages.bands_left[number] = n_bands
+        work += groups.histogram_size()
+        if pair.progress == DEFERRED:
+            work += tree.nodes[pair.smaller_child].n_rows * len(groups.features)
+    parallel_for(
+        threads_for(threads, work), n_pairs * n_bands, _search_band, (tree, stages, groups, objective, n_bands)
+    )
+
+
+@inline
+def _search_band(
+    task: int, worker: int, tree: GrowerState, stages: Stages, groups: FeatureGroups, objective: Objective, n_bands: int
+) -> None:
+    number = task // n_bands
+    pair = tree.pairs[number]
+    band_width = -(-groups.n_groups() // n_bands)
+    first = min(groups.n_groups(), task % n_bands * band_width)
+    band = range(first, min(groups.n_groups(), first + band_width))
+    stages.histograms.complete(tree, number, groups, band)
+    for group in band:
+        for which in _children_of(pair):
+            node = tree.nodes[_child(pair, which)]
+            if can_split(node):
+                stages.splitter.scan_group(tree, node, 2 * number + which, groups, group, objective)
+    is_last_band = fetch_add(stages.bands_left, number, -1) == 1
+    if is_last_band:
+        for which in _children_of(pair):
+            stages.splitter.choose_split(tree, _child(pair, which), 2 * number + which, groups, objective)
+
+
+@inline
+def _queue_splits(tree: GrowerState) -> None:
+    """Let the nodes that found a split wait. Each keeps its histogram if its children will need it, and room allows."""
+    counts = tree.counts[0]
+    for pair in tree.pairs[: counts.n_pairs]:
+        # The left child goes first, whichever was smaller, so that the tree does not depend on the ranks.
+        for index in (min(pair.smaller_child, pair.larger_child), max(pair.smaller_child, pair.larger_child)):
+            if index == NONE:
+                continue
+            node = tree.nodes[index]
+            if node.feature != NONE:
+                tree.waiting[counts.n_waiting] = index
+                counts.n_waiting += 1
+            is_needed = node.feature != NONE and node.depth + 1 < tree.params.max_depth
+            if not is_needed or counts.n_free_histograms < len(tree.pairs):
+                tree.release_histogram(node)
+    counts.n_pairs = 0
+
+
+@inline
+def _move_best_to_top(nodes: Array, waiting: Array) -> None:
+    """The highest gain; of equals, the earliest node."""
+    best = top = len(waiting) - 1
+    for i in range(top):
+        gain, best_gain = nodes[waiting[i]].gain, nodes[waiting[best]].gain
+        if gain > best_gain or (gain == best_gain and waiting[i] < waiting[best]):
+            best = i
+    waiting[best], waiting[top] = waiting[top], waiting[best]
+
+
+@inline
+def _split_next_batch(threads: Threads, tree: GrowerState, stages: Stages, objective: Objective) -> None:
+    counts = tree.counts[0]
+    if tree.params.is_best_first:
+        _move_best_to_top(tree.nodes, tree.waiting[: counts.n_waiting])
+    size = min(min(counts.n_waiting, tree.params.batch_size), (len(tree.nodes) - counts.n_nodes) // 2)
+    counts.n_waiting -= size
+    batch = tree.waiting[counts.n_waiting : counts.n_waiting + size]
+    for index in batch:
+        _add_children(tree, objective, index, stages.directions[tree.nodes[index].feature])
+    stages.partitioner.partition(threads, tree, batch)
+    for index in batch:
+        _pair_children(tree, tree.nodes[index])
+
+
+@inline
+def _add_children(tree: GrowerState, objective: Objective, index: int, direction: float) -> None:
+    node = tree.nodes[index]
+    node.left = tree.counts[0].n_nodes
+    tree.counts[0].n_nodes += 2
+    left, right = tree.nodes[node.left], tree.nodes[node.left + 1]
+    for child in tree.nodes[node.left : node.left + 2]:
+        child.parent = index
+        child.depth = node.depth + 1
+        child.histogram = child.left = NONE
+        child.lower_bound, child.upper_bound = node.lower_bound, node.upper_bound
+        child.min_hessian = node.min_hessian
+    objective.set_sums(left, node.left_gradients, node.left_hessians)
+    objective.set_sums(right, node.sum_gradients - node.left_gradients, node.sum_hessians - node.left_hessians)
+    for branch in range(2):
+        child = tree.nodes[node.left + branch]
+        child.lower_bound, child.upper_bound = child_bounds(
+            node.lower_bound, node.upper_bound, left.leaf_value, right.leaf_value, direction, branch == 0
+        )
+
+
+@inline
+def _pair_children(tree: GrowerState, node: Record) -> None:
+    """Count the children's rows, and ask for their histograms unless they are leaves."""
+    left, right = tree.nodes[node.left], tree.nodes[node.left + 1]
+    spans = tree.rows.spans
+    left.n_rows = 0
+    for shard in range(len(spans)):
+        left.n_rows += spans[shard, node.left, STOP] - spans[shard, node.left, START]
+    right.n_rows = node.n_rows - left.n_rows
+    if node.histogram != NONE:
+        # Processes must agree on the smaller child, and they share only its sums.
+        is_right = right.sum_hessians < left.sum_hessians if tree.params.is_distributed else right.n_rows < left.n_rows
+        smaller_child, larger_child = node.left + is_right, node.left + 1 - is_right
+        tree.nodes[larger_child].histogram = node.histogram
+        tree.add_pair(smaller_child, larger_child)
+    elif left.depth < tree.params.max_depth:
+        tree.add_pair(node.left, NONE)
+        tree.add_pair(node.left + 1, NONE)

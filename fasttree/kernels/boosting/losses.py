@@ -1,0 +1,109 @@
+"""Boosting's losses, eight rows at a time.
+
+A loss is a struct with one method: `at(row, score, y)` gives the loss, its gradient in the score, and the hessian.
+That is the second derivative, except where a class says otherwise.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeAlias
+
+from ..jit import Array, inline
+from ..jit.simd import Vector, load, splat, where
+from ..vector_math import absolute, exp, log, maximum, minimum
+
+MIN_HESSIAN = 1e-16
+
+LossTerms: TypeAlias = tuple[Vector, Vector, Vector]
+
+
+class SquaredLoss(NamedTuple):
+    @inline
+    def at(self, row: int, score: Vector, y: Vector) -> LossTerms:
+        return 0.5 * (score - y) * (score - y), score - y, splat(1.0)
+
+
+class QuantileLoss(NamedTuple):
+    """The hessian is 1, and leaves are set to quantiles afterwards. Absolute error is twice the median's loss."""
+
+    level: float
+    factor: float
+
+    @inline
+    def at(self, row: int, score: Vector, y: Vector) -> LossTerms:
+        gradient = where(score > y, 1.0 - self.level, where(score < y, -self.level, 0.0)) * self.factor
+        return gradient * (score - y), gradient, splat(1.0)
+
+
+class HuberLoss(NamedTuple):
+    """Where the loss is straight, the hessian is that of the parabola that touches it from above."""
+
+    delta: float
+
+    @inline
+    def at(self, row: int, score: Vector, y: Vector) -> LossTerms:
+        gradient = minimum(maximum(score - y, -self.delta), self.delta)
+        hessian = self.delta / maximum(absolute(score - y), self.delta)
+        return gradient * (score - y - 0.5 * gradient), gradient, hessian
+
+
+class PoissonLoss(NamedTuple):
+    """This and the next two are half the deviance of a mean of exp(score)."""
+
+    @inline
+    def at(self, row: int, score: Vector, y: Vector) -> LossTerms:
+        mean = exp(score)
+        return mean - y + y * (log(maximum(y, 1e-300)) - score), mean - y, mean
+
+
+class GammaLoss(NamedTuple):
+    @inline
+    def at(self, row: int, score: Vector, y: Vector) -> LossTerms:
+        ratio = y * exp(0.0 - score)
+        return ratio - 1.0 - log(maximum(ratio, 1e-300)), 1.0 - ratio, ratio
+
+
+class TweedieLoss(NamedTuple):
+    power: float
+
+    @inline
+    def at(self, row: int, score: Vector, y: Vector) -> LossTerms:
+        a, b = 1.0 - self.power, 2.0 - self.power
+        first, second = y * exp(a * score), exp(b * score)
+        at_optimum = where(y > 0.0, exp(b * log(maximum(y, 1e-300))), 0.0)
+        return second / b - first / a + at_optimum / (a * b), second - first, b * second - a * first
+
+
+class LogisticLoss(NamedTuple):
+    @inline
+    def at(self, row: int, score: Vector, y: Vector) -> LossTerms:
+        odds = exp(0.0 - absolute(score))  # of the less likely class
+        likelier = 1.0 / (1.0 + odds)
+        loss = maximum(score, 0.0) - y * score + log(1.0 + odds)
+        gradient = where(score > 0.0, (1.0 - y) - odds * likelier, odds * likelier - y)
+        return loss, gradient, maximum(odds * likelier * likelier, MIN_HESSIAN)
+
+
+class SoftmaxLoss(NamedTuple):
+    """One class's part. As in XGBoost the hessian is doubled, since all classes step at once."""
+
+    label: float
+    normalisers: Array  # (rows,): the log of the summed exp(score)
+
+    @inline
+    def at(self, row: int, score: Vector, y: Vector) -> LossTerms:
+        negative_log_p = load(self.normalisers, row) - score
+        is_label = where(absolute(y - self.label) < 0.5, 1.0, 0.0)
+        p = exp(0.0 - negative_log_p)
+        return is_label * negative_log_p, p - is_label, maximum(2.0 * p * (1.0 - p), MIN_HESSIAN)
+
+
+class GivenDerivatives(NamedTuple):
+    """Those from the user's function. Both arrays are (rows,)."""
+
+    gradients: Array
+    hessians: Array
+
+    @inline
+    def at(self, row: int, score: Vector, y: Vector) -> LossTerms:
+        return splat(0.0), load(self.gradients, row), load(self.hessians, row)

@@ -1,0 +1,55 @@
+"""XGBoost's regularised objective. G and H are a node's sums of gradients and of hessians."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..jit import Record, inline
+from ..jit.simd import Vector, last_lane, splat, where
+from ..monotone import is_in_order
+from ..vector_math import absolute, maximum, minimum
+
+
+class Objective(NamedTuple):
+    """In the units of the histograms."""
+
+    reg_lambda: float
+    reg_alpha: float
+    gamma: float
+    min_hessian: float  # of a child
+    max_leaf_value: float
+    is_plain: bool  # There is no `reg_alpha`, and no bound on leaf values.
+
+    @inline
+    def leaf_value(self, node: Record, G: Vector, H: Vector) -> Vector:
+        """Newton's step −T(G) / (H + λ), where T shrinks G by α, held inside the node's bounds."""
+        shrunk = maximum(G - self.reg_alpha, 0.0) + minimum(G + self.reg_alpha, 0.0)
+        step = (0.0 - shrunk) / maximum(H + self.reg_lambda, 1e-300)
+        return minimum(maximum(step, node.lower_bound), node.upper_bound)
+
+    @inline
+    def score(self, G: Vector, H: Vector, value: Vector) -> Vector:
+        """Twice the fall in the objective; T(G)² / (H + λ) for a value that no bound holds back."""
+        return 0.0 - value * (2.0 * G + (H + self.reg_lambda) * value) - 2.0 * self.reg_alpha * absolute(value)
+
+    @inline
+    def score_split(self, node: Record, G: Vector, H: Vector, directions: Vector) -> tuple[Vector, Vector]:
+        """Both children's score, given the left one's sums. It is a fraction, so comparing two needs no division."""
+        right_G, right_H = node.sum_gradients - G, node.sum_hessians - H
+        if self.is_plain:
+            left_divisor, right_divisor = H + self.reg_lambda, right_H + self.reg_lambda
+            return G * G * right_divisor + right_G * right_G * left_divisor, left_divisor * right_divisor
+        left_value, right_value = self.leaf_value(node, G, H), self.leaf_value(node, right_G, right_H)
+        both = self.score(G, H, left_value) + self.score(right_G, right_H, right_value)
+        return where(is_in_order(left_value, right_value, directions), both, -np.inf), splat(1.0)
+
+    @inline
+    def set_sums(self, node: Record, G: float, H: float) -> None:
+        """Give a node its sums, and the value and score that follow from them."""
+        value = self.leaf_value(node, splat(G), splat(H))
+        node.sum_gradients = G
+        node.sum_hessians = H
+        node.leaf_value = last_lane(value)
+        node.score = last_lane(self.score(splat(G), splat(H), value))

@@ -1,0 +1,101 @@
+"""A boosted tree while it grows: its nodes, its rows and its histograms."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..jit import Array, Record, Threads, inline
+
+NODE = np.dtype(
+    [
+        ("sum_gradients", np.float64),
+        ("sum_hessians", np.float64),
+        ("min_hessian", np.float64),  # the sum that each child needs
+        ("leaf_value", np.float64),  # what the node would add as a leaf, before the learning rate
+        ("lower_bound", np.float64),  # on `leaf_value`, here and below
+        ("upper_bound", np.float64),
+        ("score", np.float64),  # twice the fall in the objective that `leaf_value` brings
+        ("parent", np.int64),
+        ("depth", np.int64),
+        ("n_rows", np.int64),
+        ("histogram", np.int64),  # its place in the `HistogramPool`, or NONE
+        # The best split, once it is found. `feature` is NONE if there is none.
+        ("feature", np.int64),
+        ("gain", np.float64),
+        ("kind", np.int64),
+        ("cut", np.int64),  # the last bin that goes left
+        ("threshold", np.float64),
+        ("missing", np.int64),  # where missing values go
+        ("left_gradients", np.float64),
+        ("left_hessians", np.float64),
+        ("left", np.int64),  # the first child, once the split is made; the second follows it
+    ]
+)
+NONE = -1
+SET_WORDS = 8  # of a category set, which has a bit for each bin
+
+# Two nodes that need histograms. The smaller child's is built from its rows. The larger child holds their parent's,
+# and gets its own by subtraction. It is NONE for the root, and where the parent's histogram was not kept.
+SIBLINGS = np.dtype([("smaller_child", np.int64), ("larger_child", np.int64), ("progress", np.int64)])
+COUNTS = np.dtype([(name, np.int64) for name in ("n_nodes", "n_waiting", "n_pairs", "n_free_histograms")])
+
+START, STOP = range(2)  # of a node's rows
+MIN_SHARED_WORK = 12_000  # cells or bins; less is not worth waking other threads for
+
+
+class GrowerParams(NamedTuple):
+    max_depth: int
+    is_best_first: bool
+    batch_size: int  # the nodes that are split together
+    is_distributed: bool  # Histograms are summed across processes before they are searched.
+
+
+class RowIndex(NamedTuple):
+    """Which rows each node has. They are dealt into a shard per thread, and each shard is partitioned by itself."""
+
+    indices: Array  # (3, rows): the root's, and those of the nodes at odd and at even depths
+    spans: Array  # (shards, nodes, 2): each node's START and STOP in a line of `indices`
+    leaves: Array  # (rows,): the leaf that each row ends in
+
+
+@inline
+def line_for(depth: int) -> int:
+    """The line of `RowIndex.indices` for the nodes at a depth."""
+    return 2 - (depth & 1) if depth else 0
+
+
+class GrowerState(NamedTuple):
+    params: GrowerParams
+    counts: Array  # one COUNTS record
+    nodes: Array  # NODE
+    category_sets: Array  # (nodes, SET_WORDS): the bins that a categorical split sends left
+    waiting: Array  # the nodes that have found a split, and have no children yet
+    pairs: Array  # SIBLINGS: the present batch, with at most two for each node that was split
+    rows: RowIndex
+    histogram_pool: Array  # (histograms, size)
+    free_histograms: Array  # a stack of the unused ones
+
+    @inline
+    def acquire_histogram(self) -> int:
+        self.counts[0].n_free_histograms -= 1
+        return self.free_histograms[self.counts[0].n_free_histograms]
+
+    @inline
+    def release_histogram(self, node: Record) -> None:
+        self.free_histograms[self.counts[0].n_free_histograms] = node.histogram
+        self.counts[0].n_free_histograms += 1
+        node.histogram = NONE
+
+    @inline
+    def add_pair(self, smaller_child: int, larger_child: int) -> None:
+        pair = self.pairs[self.counts[0].n_pairs]
+        pair.smaller_child = smaller_child
+        pair.larger_child = larger_child
+        self.counts[0].n_pairs += 1
+
+
+@inline
+def threads_for(threads: Threads, work: int) -> Threads:
+    return Threads(threads.n_threads if work > MIN_SHARED_WORK else 1, threads.launcher)

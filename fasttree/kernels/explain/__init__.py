@@ -1,0 +1,1 @@
+"""What is read from finished trees: structure, gains and SHAP values."""

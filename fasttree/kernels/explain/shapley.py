@@ -1,0 +1,156 @@
+"""Path-dependent TreeSHAP in one walk of each tree, for eight rows at a time.
+
+On a path, let o be the part of the row that passes a feature's tests, and z the part of the training weight.
+A leaf gives that feature `value × (o - z) × ∫ Π (t o' + (1 - t) z') dt`, over t from 0 to 1 and the path's other
+features. The integrand is a polynomial, so Gauss-Legendre quadrature is exact. The product is built going down,
+leaves are summed coming up, and each edge credits its feature with the change that it makes.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..jit import Array, Threads, inline, int64, kernel, parallel_for
+from ..jit.simd import LANES, load, splat, store, where
+from ..matrix import Matrix
+from ..nodes import FIRST_NODE, Routes
+from ..predict.routing import NO_CHILD, branch
+from ..vector_math import maximum
+
+# Columns of `PathState.path`: a level's node, its next child, and the level that last tested its edge's feature.
+NODE, NEXT, EARLIER = range(3)
+
+
+class PathState(NamedTuple):
+    """One thread's state per level of the path. Level 0 is the root, and stands for "no test yet"."""
+
+    path: Array  # (levels, 3)
+    taken: Array  # (levels, lanes): each row's branch
+    rows: Array  # (levels, lanes): o
+    weights: Array  # (levels,): z
+    inverse: Array  # (levels, points, lanes): 1 / (t o + (1 - t) z)
+    product: Array  # (levels, points, lanes)
+    below: Array  # (levels, values, points, lanes): the subtree's sum of value × product
+    latest: Array  # per feature, the last level whose edge tests it; 0 between uses
+    credit: Array  # (features, columns, lanes); zero between uses
+
+    @inline
+    def of(self, worker: int) -> PathState:
+        return PathState(
+            path=self.path[worker],
+            taken=self.taken[worker],
+            rows=self.rows[worker],
+            weights=self.weights[worker],
+            inverse=self.inverse[worker],
+            product=self.product[worker],
+            below=self.below[worker],
+            latest=self.latest[worker],
+            credit=self.credit[worker],
+        )
+
+
+class Query(NamedTuple):
+    routes: Routes
+    value: Array  # (nodes, values)
+    points: Array  # of the quadrature on [0, 1]
+    masses: Array  # its weights
+    X: Matrix
+    out: Array  # (rows, features, columns)
+
+
+@inline
+def _arrive(query: Query, path_state: PathState, tree: int, level: int, node: int, first_row: int) -> None:
+    """Start a node's sum, and note the branch that each of the eight rows takes from it."""
+    routes = query.routes
+    feature = query.routes.feature[node]
+    path_state.path[level, NODE] = node
+    path_state.path[level, NEXT] = 0
+    for k in range(query.value.shape[1]):
+        value = query.value[node, k] if feature < 0 else 0.0
+        for q in range(len(query.points)):
+            store(path_state.below, (level, k, q, 0), load(path_state.product, (level, q, 0)) * value)
+    if feature >= 0:
+        for lane in range(LANES):
+            path_state.taken[level, lane] = branch(
+                routes, tree, node, query.X.at(min(first_row + lane, len(query.out) - 1), feature)
+            )
+
+
+@inline
+def _go_down(query: Query, path_state: PathState, level: int, parent: int, child: int, taken: int) -> None:
+    """Extend the path by one edge, replacing the factor of any earlier test of the same feature."""
+    feature = query.routes.feature[parent]
+    weight = query.routes.weight
+    earlier = path_state.latest[feature]
+    share = weight[child] / weight[parent] if weight[parent] > 0 else 0.0
+    path_state.path[level, EARLIER] = earlier
+    path_state.latest[feature] = level
+    branches = load(path_state.taken, (level - 1, 0))
+    before = load(path_state.rows, (earlier, 0))
+    rows = before * where(branches <= NO_CHILD, share, where((branches >= taken) & (branches <= taken), 1.0, 0.0))
+    store(path_state.rows, (level, 0), rows)
+    path_state.weights[level] = path_state.weights[earlier] * share
+    for q in range(len(query.points)):
+        factor = rows * query.points[q] + (1.0 - query.points[q]) * path_state.weights[level]
+        store(path_state.inverse, (level, q, 0), 1.0 / maximum(factor, 1e-150))
+        store(
+            path_state.product,
+            (level, q, 0),
+            load(path_state.product, (level - 1, q, 0)) * load(path_state.inverse, (earlier, q, 0)) * factor,
+        )
+
+
+@inline
+def _go_up(query: Query, path_state: PathState, level: int, column: int) -> None:
+    """Credit the last edge's feature, and add the subtree's sum to its parent's."""
+    feature = query.routes.feature[path_state.path[level - 1, NODE]]
+    earlier = path_state.path[level, EARLIER]
+    path_state.latest[feature] = earlier
+    now = load(path_state.rows, (level, 0)) - path_state.weights[level]
+    before = load(path_state.rows, (earlier, 0)) - path_state.weights[earlier]
+    for k in range(query.value.shape[1]):
+        credit = splat(0.0)
+        for q in range(len(query.points)):
+            below = load(path_state.below, (level, k, q, 0))
+            change = now * load(path_state.inverse, (level, q, 0)) - before * load(path_state.inverse, (earlier, q, 0))
+            credit += below * change * query.masses[q]
+            store(path_state.below, (level - 1, k, q, 0), load(path_state.below, (level - 1, k, q, 0)) + below)
+        store(path_state.credit, (feature, column + k, 0), load(path_state.credit, (feature, column + k, 0)) + credit)
+
+
+@inline
+def _explain_rows(
+    task: int, worker: int, query: Query, path_states: PathState, first_tree: int, stop_tree: int
+) -> None:
+    path_state = path_states.of(worker)
+    routes = query.routes
+    first_row = task * LANES
+    for tree in range(first_tree, stop_tree):
+        first = routes.starts[tree, FIRST_NODE]
+        level = 0
+        _arrive(query, path_state, tree, 0, first, first_row)
+        while True:
+            node = path_state.path[level, NODE]
+            taken = path_state.path[level, NEXT]
+            if routes.feature[node] >= 0 and routes.left[node] + taken <= routes.right[node]:
+                child = first + int64(routes.left[node]) + taken
+                path_state.path[level, NEXT] = taken + 1
+                level = level + 1
+                _go_down(query, path_state, level, node, child, taken)
+                _arrive(query, path_state, tree, level, child, first_row)
+            elif level:
+                _go_up(query, path_state, level, tree * query.value.shape[1] % query.out.shape[2])
+                level -= 1
+            else:
+                break
+    for feature in range(query.out.shape[1]):
+        for k in range(query.out.shape[2]):
+            for lane in range(min(LANES, len(query.out) - first_row)):
+                query.out[first_row + lane, feature, k] += path_state.credit[feature, k, lane]
+            store(path_state.credit, (feature, k, 0), 0.0)
+
+
+@kernel
+def explain(threads: Threads, query: Query, path_states: PathState, first_tree: int, stop_tree: int) -> None:
+    """Add some trees' Shapley values to `query.out`. Level 0 of `path_states` comes filled with ones."""
+    parallel_for(threads, -(-len(query.out) // LANES), _explain_rows, (query, path_states, first_tree, stop_tree))

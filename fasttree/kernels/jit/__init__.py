@@ -1,0 +1,56 @@
+"""All that the kernels know of Numba. No other package imports its internals, or llvmlite.
+
+- A `kernel` is called from Python. It releases the GIL, is cached on disk, and cannot allocate.
+- An `inline` function is called from kernels, with positional arguments. It cannot allocate, raise, or return an
+  array. In both, an index must not be negative.
+- A struct is a `NamedTuple` of arrays, numbers and other structs. Its `inline` methods are chosen by its class at
+  compile time, which is how one grower serves every criterion.
+
+With `NUMBA_DISABLE_JIT=1` all of it runs as plain Python, with every index checked.
+"""
+
+from .decorators import (
+    Array,
+    Record,
+    allocating,
+    allocating_kernel,
+    float64,
+    frozen,
+    inline,
+    int64,
+    kernel,
+    uint64,
+    with_methods,
+)
+from .intrinsics import add_pair, choose, count_below, fetch_add, prefetch, put, read_shared, stack_array
+from .memory import PADDING, per_thread
+from .threads import SERIAL, Threads, count_threads, parallel_for, use_threads
+
+__all__ = [
+    "PADDING",
+    "SERIAL",
+    "Array",
+    "Record",
+    "Threads",
+    "add_pair",
+    "allocating",
+    "allocating_kernel",
+    "choose",
+    "count_below",
+    "count_threads",
+    "fetch_add",
+    "float64",
+    "frozen",
+    "inline",
+    "int64",
+    "kernel",
+    "parallel_for",
+    "per_thread",
+    "prefetch",
+    "put",
+    "read_shared",
+    "stack_array",
+    "uint64",
+    "use_threads",
+    "with_methods",
+]

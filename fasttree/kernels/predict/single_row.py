@@ -1,0 +1,152 @@
+"""Predicting one row with nothing but arrays: for compiled callers, and for `predict` on a single row."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..jit import Array, allocating_kernel, choose, float64, inline, int64, kernel, stack_array
+from ..jit.pointers import as_array, make_pinning
+from ..nodes import FIRST_NODE
+from ..rows import CODE, DIVISOR, EXP_LINK, LINK, LOGISTIC_LINK, N_OUTPUTS, NUMBER, SOFTMAX_LINK, VOTES, Arrays
+from .routing import NO_CHILD, branch_of_row
+from .traversal import add_blend, first_largest
+
+INTERLEAVED = 10  # trees that are walked together, so that their loads overlap
+
+# Each member's dtype and number of axes.
+_MEMBERS = {
+    "feature": ("int32", 1),
+    "threshold": ("float64", 1),
+    "left": ("int32", 1),
+    "right": ("int32", 1),
+    "weight": ("float64", 1),
+    "kind": ("uint8", 1),
+    "gap": ("uint8", 1),
+    "terms": ("int32", 2),
+    "coefficients": ("float64", 2),
+    "categories": ("uint32", 1),
+    "starts": ("int64", 2),
+    "value": ("float64", 2),
+    "base": ("float64", 1),
+    "labels": ("float64", 2),
+    "label_starts": ("int64", 1),
+    "settings": ("int64", 1),
+}
+_write_pinned, _read_pinned = make_pinning(Arrays, _MEMBERS)
+
+
+class Row(NamedTuple):
+    """Stands in for a `Matrix`. A number that is no known category reads as missing."""
+
+    cells: Array
+    labels: Array
+    label_starts: Array
+
+    @inline
+    def at(self, row: int, feature: int) -> float:
+        x = float64(self.cells[feature])
+        if len(self.labels) == 0 or self.label_starts[feature] == self.label_starts[feature + 1]:
+            return x
+        low = self.label_starts[feature]
+        high = self.label_starts[feature + 1]
+        while high - low > 1:
+            middle = (low + high) >> 1
+            is_within = self.labels[middle, NUMBER] <= x
+            low = choose(is_within, middle, low)
+            high = choose(is_within, high, middle)
+        return self.labels[low, CODE] if self.labels[low, NUMBER] == x else np.nan
+
+
+@inline
+def _descend_together(model: Arrays, first: int, X: Row, ends: Array) -> None:
+    """Write the node where the row stops in each of the trees from `first` on."""
+    for lane in range(len(ends)):
+        ends[lane] = model.starts[first + lane, FIRST_NODE]
+    is_moving = True
+    while is_moving:
+        is_moving = False
+        for lane in range(len(ends)):
+            node = ends[lane]
+            if model.feature[node] >= 0:
+                taken = branch_of_row(model, first + lane, node, X, 0)
+                if taken != NO_CHILD:
+                    ends[lane] = model.starts[first + lane, FIRST_NODE] + model.left[node] + taken
+                    is_moving = True
+
+
+@inline
+def _apply_link(link: int, out: Array) -> None:
+    if link == EXP_LINK:
+        out[0] = math.exp(min(out[0], 700.0))
+    elif link == LOGISTIC_LINK:
+        odds = math.exp(min(out[0], 700.0))
+        out[0] = 1.0 / (1.0 + odds)
+        out[1] = odds * (1.0 / (1.0 + odds))
+    elif link == SOFTMAX_LINK:
+        top = out[first_largest(out)]
+        total = 0.0
+        for k in range(len(out)):
+            out[k] = math.exp(out[k] - top)
+            total += out[k]
+        for k in range(len(out)):
+            out[k] /= total
+
+
+@inline
+def _predict(model: Arrays, row: Array, out: Array) -> None:
+    X = Row(row, model.labels, model.label_starts)
+    ends = stack_array(INTERLEAVED, np.int64)
+    n_trees = len(model.starts) - 1
+    for k in range(len(model.base)):
+        out[k] = model.base[k]
+    width = model.value.shape[1]
+    column = 0
+    for first in range(0, n_trees, INTERLEAVED):
+        n = min(INTERLEAVED, n_trees - first)
+        _descend_together(model, first, X, ends[:n])
+        for lane in range(n):
+            node = ends[lane]
+            if model.feature[node] >= 0:
+                add_blend(model, model.value, first + lane, int64(node), X, 0, out)
+            elif model.settings[VOTES]:
+                out[first_largest(model.value[node])] += 1.0
+            else:
+                for k in range(width):
+                    out[column + k] += model.value[node, k]
+            column = column + width if column + width < len(model.base) else 0
+    for k in range(len(model.base)):
+        out[k] /= model.settings[DIVISOR]
+    _apply_link(model.settings[LINK], out)
+
+
+@kernel
+def predict_row(arrays: Arrays, row: Array, out: Array) -> None:
+    """Write one row's class probabilities or values into `out`. It allocates nothing, and is thread-safe."""
+    if len(row) != len(arrays.label_starts) - 1:
+        raise ValueError("row must have one number for each of the model's columns")
+    if len(out) != arrays.settings[N_OUTPUTS]:
+        raise ValueError("out must have one cell for each of the model's classes or outputs")
+    _predict(arrays, row, out)
+
+
+@kernel
+def pin(address: int, model: Arrays) -> None:
+    """Keep the arrays' descriptors at an address. Passing that costs a call far less than passing sixteen arrays."""
+    _write_pinned(address, model)
+
+
+@kernel
+def predict_pinned(address: int, X: Array, out: Array) -> int:
+    """For a first line of each, unchecked. Returns the place of the largest output."""
+    _predict(_read_pinned(address), X[0], out[0])
+    return first_largest(out[0])
+
+
+@allocating_kernel
+def predict_pointed(address: int, row: Any, out: Any) -> None:
+    """For C: `row` and `out` are pointers to float64."""
+    model = _read_pinned(address)
+    _predict(model, as_array(row, len(model.label_starts) - 1), as_array(out, model.settings[N_OUTPUTS]))

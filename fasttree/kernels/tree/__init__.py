@@ -1,0 +1,1 @@
+"""The grower of single trees and forests."""

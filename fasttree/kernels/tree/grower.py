@@ -1,0 +1,205 @@
+"""Growing trees depth first: for each open node, find the best split, partition its rows, and open its children.
+
+A node's split depends on its rows and its seed alone. Threads may therefore take any open nodes, of any trees, and
+stop between any two. That is how they share work, let Python enlarge the pool, and let Ctrl-C through.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..binning.layouts import Bins
+from ..jit import Array, Record, Threads, fetch_add, inline, int64, kernel, parallel_for, read_shared
+from ..nodes import MISSING_BLEND, MISSING_LEFT, MISSING_RIGHT, OBLIQUE, THRESHOLD
+from ..random import draw_bits
+from .partition import ONE_SIDED, POOL_IS_FULL, RangeTest
+from .pool import IDLE_THREADS, NEXT_TASK, NO_NODE, NODES_USED, Pool
+from .roots import init_leaf
+from .search import MIN_WEIGHT_SHARE, MISSING_UNSEEN, ROW_ROUNDING, TIE, GrowerParams, Rules, Search
+from .workspace import ROWS, TOTAL, WEIGHT, Accumulators, Scratch
+
+# With less than this left on its stack, a thread finishes sooner than it could hand the work over.
+WORK_WORTH_SHARING = 20_000
+NODE_OVERHEAD = 64  # what a node costs per feature beside its rows, in rows
+
+
+class Grower(NamedTuple):
+    bins: Bins
+    rules: Rules
+    splitter: Any  # see `splitting`
+    oblique: Any  # ObliqueSplitter or NoOblique
+    leaves: Any  # MedianLeaves or MeanLeaves
+    params: GrowerParams
+    pool: Pool
+    accumulators: Accumulators
+    scratch: Scratch
+
+    @inline
+    def of(self, worker: int) -> Grower:
+        """The same, with one thread's working arrays."""
+        return Grower(
+            bins=self.bins,
+            rules=self.rules.of(worker),
+            splitter=self.splitter.of(worker),
+            oblique=self.oblique.of(worker),
+            leaves=self.leaves.of(worker),
+            params=self.params,
+            pool=self.pool,
+            accumulators=self.accumulators.of(worker),
+            scratch=self.scratch.of(worker),
+        )
+
+
+@inline
+def may_split(params: GrowerParams, node: Record) -> bool:
+    is_large = node.count >= max(params.min_rows_split, 2 * params.min_rows_leaf) - ROW_ROUNDING
+    return is_large & (node.depth < params.max_depth) & (node.impurity > params.min_impurity)
+
+
+@inline
+def split_node(grower: Grower, index: int) -> bool:
+    """Give an open node children, or leave it a leaf. False means that it stays open, because the pool is full."""
+    pool, params = grower.pool, grower.params
+    node = pool.nodes[index]
+    n_channels, centre = _start_search(grower, node, pool.values[index])
+    search = Search(
+        node=node,
+        extras=pool.extras[index],
+        samples=pool.samples[node.start : node.start + node.size],
+        matrix=grower.bins.layout_for(node.size),
+        bins=grower.bins,
+        rules=grower.rules,
+        params=params,
+        accumulators=grower.accumulators,
+        scratch=grower.scratch,
+        n_channels=n_channels,
+        centre=centre,
+        min_weight=_min_child_weight(params, node, pool.nodes[node.root]),
+        tolerance=TIE * node.weight * node.impurity + grower.rules.criterion.noise(node, centre),
+    )
+    grower.splitter.find_split(search)
+    grower.oblique.find_split(search)
+    min_gain = params.min_gain_share * pool.nodes[node.root].weight - search.tolerance
+    outcome = ONE_SIDED
+    if node.feature >= 0 and node.gain >= min_gain:
+        outcome = _partition(grower, search)
+    node.is_open = outcome == POOL_IS_FULL
+    if outcome < 0:
+        node.n_children = 0
+    else:
+        _open_children(grower.rules, grower.leaves, params, pool, index)
+    return not node.is_open
+
+
+@inline
+def _start_search(grower: Grower, node: Record, value: Array) -> tuple[int, float]:
+    """Clear the node's best split, and set its totals. Returns its channel count and centre."""
+    node.gain = -np.inf
+    node.feature = -1
+    node.cut = 0
+    node.n_children = 2
+    grower.accumulators.sums[TOTAL, WEIGHT] = node.weight
+    grower.accumulators.sums[TOTAL, ROWS] = node.count
+    return grower.rules.targets.start_node(node, value, grower.accumulators)
+
+
+@inline
+def _min_child_weight(params: GrowerParams, node: Record, root: Record) -> float:
+    wanted = max(params.min_weight_share * root.weight * (1 - TIE), params.min_weight_leaf)
+    return max(wanted, MIN_WEIGHT_SHARE * node.weight)
+
+
+@inline
+def _partition(grower: Grower, search: Search) -> int:
+    """Reserve the best split's children, and send the rows to them. Returns as the methods of `partition` do."""
+    node, pool = search.node, grower.pool
+    node.left = pool.reserve(NODES_USED, node.n_children, len(pool.nodes), search.scratch.reservations)
+    if node.left == NO_NODE:
+        return POOL_IS_FULL
+    if node.kind == OBLIQUE:
+        return grower.oblique.partition(search, pool, node.left)
+    if node.kind != THRESHOLD:
+        return grower.splitter.categorical.partition(search, pool, node.left)
+    first_right = int64(node.cut) + 1
+    n_right = search.bins.features[node.feature].n_bins - first_right + (node.missing != MISSING_LEFT)
+    next_bin = search.rules.missing.partition(search, pool, node.left, RangeTest(first_right, n_right))
+    if next_bin >= 0:
+        node.threshold = grower.splitter.threshold(search, next_bin)
+    return next_bin
+
+
+@inline
+def _open_children(rules: Rules, leaves: Any, params: GrowerParams, pool: Pool, index: int) -> None:
+    node = pool.nodes[index]
+    for branch in range(node.n_children):
+        child = pool.nodes[node.left + branch]
+        child.depth = node.depth + 1
+        child.root = node.root
+        child.seed = draw_bits(node.seed, -1 - branch)
+        init_leaf(rules, leaves, pool, node.left + branch)
+        child.is_open = may_split(params, child)
+    for branch in range(node.n_children):
+        rules.constraints.set_bounds(pool, index, node.left + branch)
+    if rules.missing.is_fractional():
+        node.missing = MISSING_BLEND
+    elif node.missing == MISSING_UNSEEN:
+        is_left_heavier = pool.nodes[node.left].weight > (0.5 + TIE) * node.weight
+        node.missing = MISSING_LEFT if is_left_heavier else MISSING_RIGHT
+
+
+@inline
+def push_children(nodes: Array, node: Record, top: int) -> tuple[int, int]:
+    """Put a node's open children on a stack. Returns the new top, and their rows.
+
+    The smaller of two ends on top, so the stack stays short and holds large nodes for idle threads to take.
+    """
+    last = node.n_children - 1
+    is_reversed = last == 1 and nodes[node.left].size < nodes[node.left + 1].size
+    n_rows = 0
+    for branch in range(node.n_children):
+        index = node.left + (last - branch if is_reversed else branch)
+        if nodes[index].is_open:
+            nodes[index].next = top
+            top = int64(index)
+            n_rows += nodes[index].size
+    return top, n_rows
+
+
+@inline
+def _grow_depth_first(task: int, worker: int, shared_grower: Grower, queue: Array, stacks: Array) -> None:
+    grower = shared_grower.of(worker)
+    nodes, counters, params = grower.pool.nodes, grower.pool.counters, grower.params
+    top = NO_NODE
+    stacked_rows = work = 0
+    while True:
+        if top == NO_NODE:
+            place = fetch_add(counters, NEXT_TASK, 1)
+            if place >= len(queue):
+                break
+            top = int64(queue[place])
+            nodes[top].next = NO_NODE
+            stacked_rows = int64(nodes[top].size)
+        node = nodes[top]
+        if not may_split(params, node):
+            node.is_open = False
+        elif not split_node(grower, top):
+            break
+        top, child_rows = push_children(nodes, node, int64(node.next))
+        stacked_rows += child_rows - node.size
+        work += (node.size + NODE_OVERHEAD) * params.max_features
+        can_share = stacked_rows * params.max_features > WORK_WORTH_SHARING
+        if (can_share and read_shared(counters, IDLE_THREADS) > 0) or work > params.max_work:
+            break
+    stacks[task] = top
+    fetch_add(counters, IDLE_THREADS, 1)
+
+
+@kernel
+def grow_depth_first(threads: Threads, grower: Grower, queue: Array, stacks: Array) -> None:
+    """Grow the subtrees of the queued nodes until one thread stops. `stacks` has a cell for each thread.
+
+    Still open afterwards: the queue from `counters[NEXT_TASK]` on, and the stacks whose tops are in `stacks`.
+    """
+    parallel_for(threads, len(stacks), _grow_depth_first, (grower, queue, stacks))

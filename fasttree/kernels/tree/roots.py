@@ -1,0 +1,96 @@
+"""Starting trees: each one's bootstrap sample, and its root."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from ..jit import Array, Threads, inline, int64, kernel, parallel_for
+from ..random import draw_below, draw_bits
+from .pool import NO_NODE, Pool
+from .search import Rules
+
+
+class Bootstrap(NamedTuple):
+    """What the roots are drawn from."""
+
+    target: Array  # (rows,)
+    weight: Array  # (rows,); empty if all are 1
+    n_draws: int  # the size of a bootstrap sample; 0 takes every row once
+    times_drawn: Array  # (threads, rows)
+    seeds: Array  # (trees,)
+    samples_per_tree: int  # the room that each root has in the pool
+    class_counts: Array  # (threads, classes) if each tree balances the classes that it drew, else (threads, 0)
+
+
+@inline
+def _draw_rows(seed: int, n_draws: int, times_drawn: Array) -> None:
+    for i in range(len(times_drawn)):
+        times_drawn[i] = n_draws == 0
+    for draw in range(n_draws):
+        times_drawn[draw_below(seed, draw, len(times_drawn))] += 1
+
+
+@kernel
+def count_draws(seed: int, n_draws: int, times_drawn: Array) -> None:
+    """Write how often the tree of this seed drew each row."""
+    _draw_rows(seed, n_draws, times_drawn)
+
+
+@inline
+def _balance_classes(samples: Array, times_drawn: Array, counts: Array) -> None:
+    """Scale the weights so that each class that was drawn has an equal share of the draws."""
+    for label in range(len(counts)):
+        counts[label] = 0
+    n_classes = n_draws = 0
+    for sample in samples:
+        n_classes += counts[int64(sample.target)] == 0
+        n_draws += int64(times_drawn[sample.row])
+        counts[int64(sample.target)] += times_drawn[sample.row]
+    for sample in samples:
+        sample.weight = sample.weight * (n_draws / (n_classes * counts[int64(sample.target)]))
+
+
+@inline
+def init_leaf(rules: Rules, leaves: Any, pool: Pool, index: int) -> None:
+    """Make a node an open leaf, with the weight, value and impurity of its rows."""
+    node, value = pool.nodes[index], pool.values[index]
+    samples = pool.samples[node.start : node.start + node.size]
+    node.n_children = 0
+    node.is_open = True
+    node.weight = node.impurity = 0.0
+    if node.size:
+        variance = rules.targets.summarize(samples, node, value)
+        if variance > 0:
+            node.impurity = rules.criterion.impurity(variance, samples, node, value)
+        leaves.describe(samples, node, pool.extras[index])
+
+
+@inline
+def _init_root(tree: int, worker: int, bootstrap: Bootstrap, pool: Pool, rules: Rules, leaves: Any) -> None:
+    times_drawn = bootstrap.times_drawn[worker]
+    _draw_rows(bootstrap.seeds[tree], bootstrap.n_draws, times_drawn)
+    samples = pool.samples[tree * bootstrap.samples_per_tree :]
+    size = 0
+    for row in range(len(times_drawn)):  # An undrawn row is written too, and overwritten, so nothing branches.
+        sample = samples[size]
+        sample.row = row
+        sample.target = bootstrap.target[row]
+        sample.weight = times_drawn[row] * bootstrap.weight[row] if len(bootstrap.weight) else times_drawn[row]
+        rules.missing.init_sample(sample)
+        size += times_drawn[row] > 0
+    if bootstrap.class_counts.shape[1]:
+        _balance_classes(samples[:size], times_drawn, bootstrap.class_counts[worker])
+    root = pool.nodes[tree]
+    root.start = tree * bootstrap.samples_per_tree
+    root.size = root.count = size
+    root.depth = 0
+    root.root = tree
+    root.seed = draw_bits(bootstrap.seeds[tree], -1)
+    init_leaf(rules.of(worker), leaves.of(worker), pool, tree)
+    rules.constraints.set_bounds(pool, NO_NODE, tree)
+
+
+@kernel
+def init_roots(threads: Threads, bootstrap: Bootstrap, pool: Pool, rules: Rules, leaves: Any) -> None:
+    """Make node `t` the root of tree `t`."""
+    parallel_for(threads, len(bootstrap.seeds), _init_root, (bootstrap, pool, rules, leaves))

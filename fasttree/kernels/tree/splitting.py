@@ -1,0 +1,221 @@
+"""CART's splitters: every cut of each drawn feature, or one random cut.
+
+A splitter is a struct with a member `categorical`, which handles categorical features, and three methods:
+
+- `of(worker)` is the splitter with one thread's working arrays.
+- `find_split(search)` leaves the best split in `search.node`.
+- `threshold(search, next_bin)` is that split's threshold, given the lowest bin that went right.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..jit import Array, Record, count_below, inline, int64, stack_array, with_methods
+from ..nodes import MISSING_LEFT, MISSING_RIGHT, THRESHOLD
+from ..random import draw_below, draw_share
+from .histogram import build_histograms_by_bin, build_histograms_by_rank, build_window, start_sorted_sweep
+from .search import MISSING_UNSEEN, Search
+from .workspace import FEW_ROWS, GROUP, IDENTITY, KNOWN, MISSING, SLOT, SPARE, TOTAL, WINDOW
+
+SINGLY_ROWS = 4  # A node this small examines its features one by one, since the first may already part it purely.
+
+
+@inline
+def search_drawn_features(splitter: Any, search: Search) -> None:
+    """Examine `max_features` features, a group at a time, and then one by one until some feature can split."""
+    order, swaps = search.scratch.feature_order, search.scratch.swaps
+    node, params = search.node, search.params
+    n_features = len(search.bins.features)
+    group_size = GROUP if SINGLY_ROWS < node.size <= params.max_work // GROUP else 1
+    n_drawn = 0
+    while n_drawn < n_features and (n_drawn < params.max_features or node.feature < 0) and not search.is_over():
+        stop = n_drawn + max(1, min(group_size, params.max_features - n_drawn))
+        if params.shuffles:
+            for k in range(n_drawn, stop):
+                swaps[k] = pick = k + draw_below(node.seed, k, n_features - k)
+                order[k], order[pick] = order[pick], order[k]
+        splitter.examine(search, order[n_drawn:stop])
+        n_drawn = stop
+    if params.shuffles:
+        for k in range(n_drawn):
+            order[k] = k
+            order[swaps[k]] = swaps[k]
+
+
+@inline
+def offer_cuts(search: Search, feature: int, slot: int, n: int, bin_slot: int, has_missing: bool) -> None:
+    """Sweep a slot's `n` positions, and let their cuts contend with the missing values on either side, or left out.
+
+    `bin_slot` is the slot of `scratch.bin_at` that gives the positions' bins.
+    """
+    is_fractional = search.rules.missing.is_fractional()
+    search.rules.constraints.select_feature(feature)
+    gain = search.sweep(slot, n, KNOWN if has_missing and is_fractional else TOTAL)
+    missing = MISSING_RIGHT if has_missing else MISSING_UNSEEN
+    while True:
+        if search.is_contender(gain, feature):
+            cut = search.scratch.bin_at[bin_slot * SLOT + search.first_best(n, gain)]
+            search.accept(gain, feature, THRESHOLD, cut, missing)
+        if missing != MISSING_RIGHT or is_fractional:
+            break
+        gain = search.score(n, MISSING, TOTAL)
+        missing = MISSING_LEFT
+    search.rules.constraints.select_feature(len(search.bins.features))
+
+
+@inline
+def scan_histogram(search: Search, feature: int, slot: int, n: int, bin_slot: int) -> None:
+    """As `offer_cuts`, for a slot whose position `n` holds the missing values."""
+    has_missing = search.bins.features[feature].has_missing
+    if has_missing:
+        search.unload_vector(slot * SLOT + n, search.accumulators.left, 0)
+        has_missing = search.take_missing(0)
+    search.start_sweep()
+    offer_cuts(search, feature, slot, n, bin_slot, has_missing)
+
+
+@inline
+def _fits_a_slot(column: Record, is_small_node: bool) -> bool:
+    n_bins = column.n_bins + column.has_missing
+    return (n_bins > 1) & (is_small_node | (n_bins <= WINDOW))
+
+
+@with_methods(find_split=search_drawn_features)
+class BestSplitter(NamedTuple):
+    categorical: Any  # CategorySubsets or NoCategories
+    many_bins: Any  # SortedCuts, or NoSorting if every numeric feature fits a slot
+
+    @inline
+    def of(self, worker: int) -> BestSplitter:
+        return BestSplitter(self.categorical.of(worker), self.many_bins)
+
+    @inline
+    def examine(self, search: Search, features: Array) -> None:
+        """Build the histograms of at most `GROUP` features together, and scan each."""
+        columns = search.bins.features
+        n_rows = len(search.samples)
+        is_small = n_rows <= FEW_ROWS
+        offsets = stack_array(GROUP, np.int64)
+        n_slots = 0
+        for feature in features:
+            offsets[n_slots] = feature * search.matrix.column_step
+            n_slots += _fits_a_slot(columns[feature], is_small)
+        if is_small:
+            build_histograms_by_rank(search, offsets, n_slots)
+        elif n_slots:
+            build_histograms_by_bin(search, offsets, n_slots)
+        slot = 0
+        for feature in features:
+            column = columns[feature]
+            if _fits_a_slot(column, is_small):
+                self.scan_slot(search, feature, slot, is_small)
+                slot += 1
+            elif column.n_bins > 1 and column.is_categorical:
+                self.categorical.examine(search, feature)
+            elif column.n_bins > 1:
+                self.many_bins.examine(search, feature)
+
+    @inline
+    def scan_slot(self, search: Search, feature: int, slot: int, is_by_rank: bool) -> None:
+        column = search.bins.features[feature]
+        n_positions = len(search.samples) if is_by_rank else column.n_bins
+        bin_slot = slot if is_by_rank else IDENTITY
+        if column.is_categorical:
+            self.categorical.examine_histogram(search, feature, slot, n_positions + column.has_missing, bin_slot)
+            return
+        if is_by_rank and column.has_missing:
+            n_positions = count_below(search.scratch.few_bins, slot * FEW_ROWS, FEW_ROWS, column.n_bins)
+        scan_histogram(search, feature, slot, n_positions, bin_slot)
+
+    @inline
+    def threshold(self, search: Search, next_bin: int) -> float:
+        return search.bins.threshold_between(search.node.feature, search.node.cut, next_bin)
+
+
+class SortedCuts(NamedTuple):
+    """Every cut of a feature that has too many bins for one histogram."""
+
+    @inline
+    def examine(self, search: Search, feature: int) -> None:
+        line, n_known = start_sorted_sweep(search, feature)
+        keys = search.scratch.keys[line, :n_known]
+        n_done = 0
+        while n_done < n_known:
+            n_done, n_positions = build_window(search, keys, n_done)
+            offer_cuts(search, feature, SPARE, n_positions, SPARE, n_known < len(search.samples))
+
+
+class NoSorting(NamedTuple):
+    """Stands in for `SortedCuts` where no feature needs it, so that it is not compiled."""
+
+    @inline
+    def examine(self, search: Search, feature: int) -> None:
+        pass
+
+
+@inline
+def draw_cut(search: Search, feature: int) -> tuple[int, float]:
+    """A cut uniform between the node's least and greatest value: its bin, or -1, and its threshold.
+
+    Leaves each row's bin in `scratch.keys[0]`.
+    """
+    bins = search.bins
+    column = bins.features[feature]
+    row_bins = search.scratch.keys[0]
+    missing_bin = column.n_bins
+    low, high = missing_bin, -1
+    for i in range(len(search.samples)):
+        row_bins[i] = bin_index = int64(search.matrix.at(search.samples[i].row, feature))
+        low = min(low, bin_index)
+        high = max(high, bin_index if bin_index < missing_bin else -1)
+    if high <= low:
+        return high, np.inf  # At most the missing values can be split off.
+    least, greatest = bins.values[column.first + low], bins.values[column.first + high]
+    share = draw_share(search.node.seed, len(bins.features) + feature)
+    threshold = (1.0 - share) * least + share * greatest
+    if not least <= threshold < greatest:
+        threshold = least
+    cut = bins.last_bin_within(feature, low, high, threshold)
+    return cut, bins.edges[column.first + cut] if column.is_lossy else threshold
+
+
+@inline
+def drawn_threshold(self: object, search: Search, next_bin: int) -> float:
+    return search.node.threshold if next_bin < search.bins.features[search.node.feature].n_bins else np.inf
+
+
+@with_methods(find_split=search_drawn_features, threshold=drawn_threshold)
+class RandomSplitter(NamedTuple):
+    """The splitter of extra trees."""
+
+    categorical: Any
+
+    @inline
+    def of(self, worker: int) -> RandomSplitter:
+        return RandomSplitter(self.categorical.of(worker))
+
+    @inline
+    def examine(self, search: Search, features: Array) -> None:
+        """Each feature gets a histogram of three positions: left of its cut, right of it, and missing."""
+        row_bins, bin_at = search.scratch.keys[0], search.scratch.bin_at
+        for feature in features:
+            column = search.bins.features[feature]
+            if column.is_categorical:
+                self.categorical.examine_at_random(search, feature)
+                continue
+            cut, threshold = draw_cut(search, feature)
+            if cut < 0 or (threshold == np.inf and not column.has_missing):
+                continue
+            missing_bin = column.n_bins
+            for i in range(len(search.samples)):
+                bin_index = int64(row_bins[i])
+                position = int64(bin_index > cut) + int64(bin_index == missing_bin)
+                search.add(SPARE, position, search.entry(search.samples[i]))
+            bin_at[SPARE * SLOT] = cut
+            bin_at[SPARE * SLOT + 1] = missing_bin - 1
+            scan_histogram(search, feature, SPARE, 2, SPARE)
+            if search.node.feature == feature:
+                search.node.threshold = threshold

@@ -1,0 +1,136 @@
+"""Each thread's working arrays. The builders and `standalone` allocate them by the same two functions.
+
+Every array comes with a first axis for the threads, which `of(worker)` removes. The shapes below are without it.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..jit import PADDING, Array, allocating, inline, per_thread
+from ..jit.simd import LANES
+from ..sorting import MAX_DIGIT_BITS
+from .pool import N_COUNTERS
+
+# Features whose histograms fill in one pass over the rows. More hide memory latency, but outgrow the first cache level.
+GROUP = 8
+WINDOW = 256  # the bins of one feature's histogram
+SLOT = WINDOW + PADDING  # a feature's room in a plane of histograms
+SPARE = GROUP  # the last slot, for a feature that is examined by itself; it may be longer
+IDENTITY = SPARE + 1  # the slot of `Scratch.bin_at` for a histogram whose positions are the bins themselves
+FEW_ROWS = 64  # One vector comparison can rank this many.
+
+# The channels that are summed over rows. Of the classes present in a node, the last has no channel: it is what
+# remains of the weight. Two classes therefore cost as little as one regression target.
+WEIGHT, ROWS, TARGETS = range(3)
+# Lines of `Accumulators.sums`: the node, its missing values, the others, the bins swept so far, and zeros.
+TOTAL, MISSING, KNOWN, SWEPT, NOTHING = range(5)
+N_SUMS = 5
+
+
+class Accumulators(NamedTuple):
+    """Histograms are all zero between uses."""
+
+    histogram: Array  # flat: a plane of slots for each class, or one plane of (weight, target) pairs
+    counts: Array  # a plane of row counts
+    class_planes: Array  # (classes,): where each class's plane starts in the present node
+    left: Array  # (channels, cuts): the sums on the left of each cut
+    sums: Array  # (N_SUMS, channels)
+    gains: Array  # (cuts,)
+    plane_size: int
+    row_unit: float  # `ROW_UNIT` if weights also count the rows, else 0
+
+    @inline
+    def of(self, worker: int) -> Accumulators:
+        return Accumulators(
+            histogram=self.histogram[worker],
+            counts=self.counts[worker],
+            class_planes=self.class_planes[worker],
+            left=self.left[worker],
+            sums=self.sums[worker],
+            gains=self.gains[worker],
+            plane_size=self.plane_size,
+            row_unit=self.row_unit,
+        )
+
+
+@allocating
+def count_spare_bins(n_categories: int) -> int:
+    """The length of the spare slot, which holds a bin for each category of the largest categorical feature."""
+    return max(SLOT, -(-(n_categories + 1) // LANES) * LANES + PADDING)
+
+
+@allocating
+def new_accumulators(
+    n_threads: int,
+    n_values: int,
+    n_classes: int,
+    n_categories: int,
+    n_cuts: int,
+    sum_type: Any,
+    count_type: Any,
+    row_unit: float,
+) -> Accumulators:
+    """`n_cuts` is the most that are scored at once, if that is more than a feature has bins."""
+    plane_size = GROUP * SLOT + count_spare_bins(n_categories)
+    n_planes = n_classes if n_classes else n_values + 1
+    n_channels = TARGETS + n_values + 1
+    n_cuts = max(n_cuts, count_spare_bins(n_categories))
+    return Accumulators(
+        histogram=per_thread(n_threads, (plane_size * n_planes,), sum_type),
+        counts=per_thread(n_threads, (plane_size,), count_type),
+        class_planes=per_thread(n_threads, (n_classes,), np.int64),
+        left=per_thread(n_threads, (n_channels, n_cuts), np.float64),
+        sums=per_thread(n_threads, (N_SUMS, n_channels), np.float64),
+        gains=per_thread(n_threads, (n_cuts,), np.float64),
+        plane_size=plane_size,
+        row_unit=row_unit,
+    )
+
+
+class Scratch(NamedTuple):
+    """What a thread needs beside sums."""
+
+    feature_order: Array  # (features,): a permutation that is sorted between nodes
+    swaps: Array  # (features,): how to sort it again
+    few_bins: Array  # (GROUP × FEW_ROWS,): for each slot, the bins of a small node's rows
+    bin_at: Array  # ((IDENTITY + 1) × SLOT,): for each slot, the bin at each position of its histogram
+    keys: Array  # (2, rows) sort keys
+    digit_counts: Array  # the radix sort's counters
+    reservations: Array  # see `Pool.reserve`
+
+    @inline
+    def of(self, worker: int) -> Scratch:
+        return Scratch(
+            feature_order=self.feature_order[worker],
+            swaps=self.swaps[worker],
+            few_bins=self.few_bins[worker],
+            bin_at=self.bin_at[worker],
+            keys=self.keys[worker],
+            digit_counts=self.digit_counts[worker],
+            reservations=self.reservations[worker],
+        )
+
+
+@allocating
+def new_scratch(n_threads: int, n_features: int, n_keys: int, bin_type: Any) -> Scratch:
+    scratch = Scratch(
+        feature_order=per_thread(n_threads, (n_features,), np.int32),
+        swaps=per_thread(n_threads, (n_features,), np.int32),
+        few_bins=per_thread(n_threads, (GROUP * FEW_ROWS,), bin_type),
+        bin_at=per_thread(n_threads, ((IDENTITY + 1) * SLOT,), np.int32),
+        keys=per_thread(n_threads, (2, n_keys), np.uint64),
+        digit_counts=per_thread(n_threads, (1 << MAX_DIGIT_BITS,), np.uint32),
+        reservations=per_thread(n_threads, (N_COUNTERS, 2), np.int64),
+    )
+    scratch.feature_order[:, :n_features] = np.arange(n_features)
+    scratch.bin_at[:, IDENTITY * SLOT : (IDENTITY + 1) * SLOT] = np.arange(SLOT)
+    return scratch
+
+
+@inline
+def stateless(self: Any, worker: int) -> Any:
+    """The method `of` for a struct that has no working arrays."""
+    return self

@@ -1,0 +1,101 @@
+"""Boosting's histograms, subtraction, splits, partition and score updates, each against NumPy."""
+
+import numpy as np
+import pytest
+from tables import learner, numeric
+
+from fasttree.builders.boosting import grower as grower_module
+from fasttree.builders.boosting.grower import TreeGrower
+from fasttree.builders.boosting.losses import class_loss
+from fasttree.builders.boosting.scores import ALL_ROWS, Scores
+from fasttree.data.communicator import LOCAL, Communicator
+from fasttree.estimators.training import read_training
+from fasttree.kernels.boosting.grower import PAUSED, grow
+from fasttree.kernels.boosting.state import NONE
+from fasttree.kernels.jit import use_threads
+
+
+class TwoRanks(Communicator):
+    """Makes the grower pause for every batch, with nothing to add."""
+
+    size = 2
+
+
+def rows_of(grower, index):
+    """A node's rows, found by replaying the splits above it."""
+    nodes, features = grower.tree.nodes, grower.bins.features
+    if index == 0:
+        return np.arange(grower.bins.n_rows)
+    parent = nodes[nodes[index]["parent"]]
+    rows = rows_of(grower, nodes[index]["parent"])
+    bins = grower.matrix[rows, parent["feature"]]
+    goes_right = np.where(bins == features[parent["feature"]]["n_bins"], parent["missing"], bins > parent["cut"])
+    return rows[goes_right == index - parent["left"]]
+
+
+def naive_histogram(grower, index):
+    """(features, 256, 2)."""
+    rows = rows_of(grower, index)
+    derivatives = grower.stages.histograms.grad_hess.reshape(-1, 2)[rows].T
+    return np.array([np.transpose([np.bincount(bins, x, 256) for x in derivatives]) for bins in grower.matrix[rows].T])
+
+
+def stored_histogram(grower, index):
+    flat, starts = grower.tree.histogram_pool[grower.tree.nodes[index]["histogram"]], grower.groups.starts
+    out = np.zeros((8 * (len(starts) - 1), 256, 2))
+    for group, part in enumerate(np.split(flat[: starts[-1]], starts[1:-1])):
+        out[8 * group : 8 * group + 8, : len(part) // 16] = part.reshape(-1, 8, 2).transpose(1, 0, 2)
+    return out[: grower.matrix.shape[1]]
+
+
+def naive_best_gain(grower, index):
+    histogram, best = naive_histogram(grower, index), 0.0
+    for sums, n_bins in zip(histogram, grower.bins.features["n_bins"], strict=True):
+        total, below = sums.sum(axis=0), sums[:n_bins].cumsum(axis=0)
+        left = np.vstack([below, below + sums[n_bins]])
+        left = left[np.minimum(left[:, 1], total[1] - left[:, 1]) >= 1]
+        scores = sum(side[..., 0] ** 2 / (side[..., 1] + 1) for side in (left, total - left))
+        best = max(best, scores.max(initial=0) - total[0] ** 2 / (total[1] + 1))
+    return best
+
+
+@pytest.mark.parametrize("communicator", [LOCAL, TwoRanks()], ids=["alone", "distributed"])
+@pytest.mark.parametrize(("n_rows", "n_features"), [(20_000, 11), (900, 140)], ids=["shards", "bands"])
+def test_each_stage_of_a_tree(n_rows, n_features, communicator, monkeypatch):
+    X, y = numeric(n_rows, n_features=n_features)
+    X[::7, :3] = np.nan
+    model, checked = learner("GradientBoosting", 2, max_depth=4), []
+    training, loss = read_training(model, X, y, None), class_loss("log_loss", 2)
+
+    def grow_and_check(*arguments):
+        n_nodes, tree = grow(*arguments[:-1], 0), grower.tree
+        if n_nodes == PAUSED:
+            built = tree.pairs["smaller_child"][: tree.counts["n_pairs"][0]] if communicator.size > 1 else []
+            for index in [*built, *tree.waiting[: tree.counts["n_waiting"][0]]]:
+                if tree.nodes[index]["histogram"] != NONE:
+                    assert np.allclose(stored_histogram(grower, index), naive_histogram(grower, index), atol=1e-6)
+                    checked.append(index)
+        return n_nodes
+
+    monkeypatch.setattr(grower_module, "grow", grow_and_check)
+    monkeypatch.setattr(grower_module, "BATCH_NODES", 1)  # Nodes then wait, with histograms built or subtracted.
+    with use_threads(2, 1e9) as threads:
+        raw, binned = np.random.default_rng(0).normal(size=(n_rows, 1)), training.binned(threads)
+        scores = Scores(threads, loss, training.target, raw, LOCAL)
+        derivatives = scores.differentiate(0, ALL_ROWS)
+        params = model._plan(training.schema, loss)
+        grower = TreeGrower(threads, binned.as_bins(threads), params, scores.rows.grad_hess, communicator)
+        grower.matrix = binned.matrix
+        nodes, leaves = grower.grow(derivatives, np.uint64(0)), grower.tree.rows.leaves
+        scores.add_tree(0, leaves, np.ascontiguousarray(nodes["leaf_value"]))
+    p = 1 / (1 + np.exp(-raw[:, 0]))
+    assert np.allclose(scores.rows.grad_hess.reshape(-1, 2)[:n_rows], np.column_stack([p - y, p * (1 - p)]))
+    assert np.array_equal(scores.raw[0, :n_rows], raw[:, 0] + nodes["leaf_value"][leaves])
+    assert len(set(checked)) >= 3 and len(nodes) > 20
+    for index, node in enumerate(nodes):
+        rows = rows_of(grower, index)
+        assert node["n_rows"] == len(rows)
+        if node["left"] == NONE:
+            assert np.array_equal(np.flatnonzero(leaves == index), rows)
+        else:
+            assert node["gain"] == pytest.approx(naive_best_gain(grower, index), rel=1e-5)
