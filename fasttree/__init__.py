@@ -15,6 +15,7 @@ register_with_threadpoolctl()
 if TYPE_CHECKING:
     from . import criteria, embed, mpi
     from .data.dataset import BinnedDataset
+    from .estimators.auto import AutoBoostClassifier, AutoBoostRegressor
     from .estimators.base import NotFittedError
     from .estimators.boosting import GradientBoostingClassifier, GradientBoostingRegressor
     from .estimators.classic import C45Classifier, ID3Classifier
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 _MODULES = ("criteria", "embed", "mpi")
 _HOMES = {
     "data.dataset": ["BinnedDataset"],
+    "estimators.auto": ["AutoBoostClassifier", "AutoBoostRegressor"],
     "estimators.base": ["NotFittedError"],
     "estimators.boosting": ["GradientBoostingClassifier", "GradientBoostingRegressor"],
     "estimators.classic": ["C45Classifier", "ID3Classifier"],
@@ -63,6 +65,8 @@ _HOMES = {
 }
 
 __all__ = [
+    "AutoBoostClassifier",
+    "AutoBoostRegressor",
     "BinnedDataset",
     "C45Classifier",
     "DecisionTreeClassifier",

@@ -29,6 +29,16 @@ def numeric(n=500, n_classes=2, seed=0, n_features=6):
     return X, np.searchsorted(np.quantile(signal, np.arange(1, n_classes) / n_classes), signal) if n_classes else signal
 
 
+def labelled(n=6000, n_classes=0, n_labels=1500, seed=0, strength=1.0):
+    """A number, and a column of many labels that each shift the target. Tables of any seed share those shifts."""
+    rng = np.random.default_rng(seed)
+    x, codes = rng.normal(size=n).round(1), rng.integers(0, n_labels, n)
+    signal = x + strength * np.random.default_rng(n_labels).normal(size=n_labels)[codes] + 0.5 * rng.normal(size=n)
+    X = pd.DataFrame({"x": x, "label": pd.Categorical.from_codes(codes, [f"L{k}" for k in range(n_labels)])})
+    X.loc[::50, "label"] = None
+    return X, np.digitize(signal, np.linspace(-2, 2, n_classes + 1)[1:-1]) if n_classes else signal
+
+
 def learner(family, n_classes, **parameters):
     """`family` is a class name without its task."""
     kind = getattr(fasttree, family + ("Classifier" if n_classes else "Regressor"))
@@ -58,6 +68,7 @@ VARIETY = [
     ("GradientBoosting", 3, {}),
     ("GradientBoosting", 0, {}),
     ("GradientBoosting", 0, {"loss": "poisson"}),
+    ("GradientBoosting", 3, {"multi_strategy": "multi_output_tree", "cat_encoding": "both"}),
 ]
 VARIETY_IDS = ["-".join(map(str, [family, n, *parameters.values()])) for family, n, parameters in VARIETY]
 

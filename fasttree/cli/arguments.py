@@ -11,6 +11,7 @@ MODELS = {
     "forest": "RandomForest",
     "extra-trees": "ExtraTrees",
     "boosting": "GradientBoosting",
+    "auto": "AutoBoost",
     "cart": "DecisionTree",
     "c45": "C45",
     "id3": "ID3",

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..builders.examples import Target
-from ..builders.pruning.selection import deal_folds, hold_out
+from ..builders.folds import deal_folds, hold_out
 from ..data.targets import read_classes, read_numbers
 from ..estimators.loading import LEARNERS
 from ..kernels.jit import Array
@@ -55,7 +55,9 @@ def _read_columns(source: Source, cells: Cells, arguments: argparse.Namespace, t
 
 def _infer_task(y: Array, arguments: argparse.Namespace) -> str:
     if arguments.model in ("c45", "id3") and arguments.task == "regression":
-        raise ValueError(f"--model {arguments.model} predicts classes; for regression use cart, forest or boosting")
+        raise ValueError(
+            f"--model {arguments.model} predicts classes; for regression use cart, forest, boosting or auto"
+        )
     is_continuous = y.dtype.kind in "fiu" and ((y % 1).any() or len(np.unique(y)) > MOST_INFERRED_CLASSES)
     return arguments.task or (
         "regression" if is_continuous and arguments.model not in ("c45", "id3") else "classification"
@@ -149,6 +151,8 @@ def run(arguments: argparse.Namespace) -> None:
         "task": task,
         "classes": None if model.classes is None else model.classes.tolist(),
         "learner": type(estimator).__name__,
+        "chosen": model.records.get("best_params"),
+        "validation_loss": model.records.get("best_score") if arguments.model == "auto" else None,
         "score": score,
         "fit_seconds": round(seconds, 2),
         "saved": arguments.output,

@@ -47,6 +47,7 @@ def _cases(group: str) -> Iterator[Case]:
     if group == "boosting":
         yield from (Case(name, 0, {"loss": loss, "early_stopping_rounds": 2}) for loss in VALUE_LOSSES)
         yield from (Case(name, n, {"max_depth": 9, "early_stopping_rounds": 2}, True) for n in (2, 3))
+        yield Case(name, 3, {"multi_strategy": "multi_output_tree", "early_stopping_rounds": 2}, True)
     if group == "classic":
         yield from (Case("ID3", 3, {}, is_coarse=True), Case("C45", 3, {}), Case("C45", 3, {}, is_coarse=True))
     if group == "options":

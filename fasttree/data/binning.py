@@ -38,9 +38,15 @@ class Binned:
     values: Array
     edges: Array
     is_lean: bool = False  # The table lives on disk, so memory is short.
+    # The (rows,) codes of each column with more categories than bins. In `matrix` its rare ones share the last bin.
+    codes: dict[int, Array] = dataclasses.field(default_factory=dict)
+
+    @property
+    def is_exact(self) -> bool:
+        return not len(self.edges)
 
     def take(self, rows: Rows) -> Binned:
-        return dataclasses.replace(self, matrix=self.matrix[rows])
+        return dataclasses.replace(self, matrix=self.matrix[rows], codes={j: x[rows] for j, x in self.codes.items()})
 
     def as_bins(self, threads: Threads) -> Bins:
         """The growers' view. Bytes get a second copy in the other memory order, unless memory is short."""
@@ -116,7 +122,7 @@ def choose_edges(threads: Threads, table: Table, schema: Schema, max_bins: int) 
         parts += _map_in_threads(threads, sample.size, functools.partial(_place_edges, max_bins=max_bins), bands)
     edges = Edges(*map(np.concatenate, zip(*parts, strict=True)))
     if categorical := list(schema.categories):
-        n_codes = np.array([schema.n_codes(j) for j in categorical])
+        n_codes = np.array([min(schema.n_codes(j), MAX_BINS) for j in categorical])
         edges.upper[categorical], edges.values[categorical] = _whole_numbers(n_codes)
     return edges
 
@@ -174,12 +180,12 @@ def _bin(threads: Threads, table: Table, schema: Schema, max_bins: int) -> Binne
     for j in rebin_rare_values(edges, binner.is_lossy, max_bins, len(matrix), lambda: [table], LOCAL):
         own_edges = Edges(edges.upper[j : j + 1], edges.values[j : j + 1])
         own_bins = np.empty((len(matrix), 1), np.uint8)
-        binner.is_lossy[j] = assign_bins(threads, MatrixTable(table.column(j)[:, None]), own_edges, own_bins).is_lossy[
-            0
-        ]
+        own_binner = assign_bins(threads, MatrixTable(table.column(j)[:, None]), own_edges, own_bins)
+        binner.is_lossy[j] = own_binner.is_lossy[0]
         matrix[:, j] = own_bins[:, 0]
     binned = describe_bins(matrix, schema, edges, binner.has_missing, binner.is_lossy)
     binned.is_lean = table.is_on_disk
+    binned.codes = {j: table.column(j) for j in schema.wide_columns}
     return binned
 
 

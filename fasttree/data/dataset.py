@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
@@ -35,6 +36,10 @@ class BinCenters(Table):
         features = self.binned.features[columns]
         values = self.binned.values.take(binned + features["first"], mode="clip")
         values[binned >= features["n_bins"]] = np.nan
+        chosen = range(self.shape[1])[columns]
+        for j, codes in self.binned.codes.items():
+            if j in chosen:
+                values[:, chosen.index(j)] = codes[rows]
         return values
 
 
@@ -59,8 +64,9 @@ class BinnedDataset:
             _check_max_bins(max_bins)
         frame = read_frame(X)
         self._schema = learn_schema(frame, categorical_features, pools=max_bins is not None)
+        schema = self._schema.unpooled()
         with use_threads(n_jobs, frame.shape[0] * frame.shape[1]) as threads:
-            self._binned = binning.bin_table(threads, self._schema.encode(frame), self._schema, max_bins)
+            self._binned = binning.bin_table(threads, schema.encode(frame), schema, max_bins)
         if isinstance(X, np.ndarray) and np.may_share_memory(self._binned.matrix, X):
             self._binned.matrix = np.array(self._binned.matrix)  # kernels trust the bins, and X may change
 
@@ -100,14 +106,15 @@ class BinnedDataset:
                 yield Survey.of(frame, categorical_features)
 
         survey = merge_surveys(surveys())
-        schema = survey.schema()
+        pooled = survey.schema()
+        schema = pooled.unpooled()
         parts = Parts(lambda: map(schema.encode, frames()), schema, 0, survey.n_rows, LOCAL)
         shape = (survey.n_rows, schema.n_features)
         file = None if path is None else BinsFile(path, shape)
         out = np.empty(shape, np.uint8) if file is None else file.matrix
         try:
             with use_threads(n_jobs, out.size) as threads:
-                dataset = cls._of(schema, parts.bin(threads, max_bins, out))
+                dataset = cls._of(pooled, parts.bin(threads, max_bins, out))
             if file:
                 file.seal()
                 dataset._file = file
@@ -152,7 +159,8 @@ class BinnedDataset:
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_codes" in state:  # from the first release, whose fields of a feature had other names
             self._schema = state["_schema"]
-            self._binned = dataclasses.replace(state["_codes"], features=state["_codes"].features.view(FEATURE))
+            fields = vars(state["_codes"])
+            self._binned = binning.Binned(**fields | {"features": fields["features"].view(FEATURE)})
         else:
             self._schema = Schema(**state["schema"])
             self._binned = binning.Binned(**{name: x for name, x in state.items() if name != "schema"})
@@ -160,10 +168,16 @@ class BinnedDataset:
     def __repr__(self) -> str:
         return f"<BinnedDataset of {self.shape[0]:,} rows and {self.shape[1]:,} columns>"
 
-    def _table(self) -> Table:
+    @functools.cached_property
+    def _full_schema(self) -> Schema:
+        """With every category that the dataset tells apart. Those that the first release pickled pool the rare ones."""
+        return self._schema.unpooled() if self._binned.codes else self._schema
+
+    def _table(self, pools: bool = False) -> Table:
         if not len(self):
             raise ValueError("X has no rows")
-        return BinCenters(self._verified_bins())
+        binned = self._verified_bins()
+        return BinCenters(dataclasses.replace(binned, codes={}) if pools else binned)
 
 
 def is_empty(X: Any) -> bool:
@@ -173,6 +187,7 @@ def is_empty(X: Any) -> bool:
 def encode_input(schema: Schema, X: Any, owner: str) -> Table:
     if not isinstance(X, BinnedDataset):
         return schema.encode(read_frame(X, schema.names or ()), owner)
-    if X._schema is not schema and not X._schema.is_like(schema):
+    own = X._schema if schema.pools else X._full_schema
+    if own is not schema and not own.is_like(schema):
         raise ValueError("this BinnedDataset has other columns or categories than X had in fit; pass the table itself")
-    return X._table()
+    return X._table(schema.pools)

@@ -127,4 +127,7 @@ class Parts:
         has_missing, is_lossy = self.assign(threads, edges, out)
         if binning.rebin_rare_values(edges, is_lossy, max_bins, self.n_rows, self.read, self.communicator):
             has_missing, is_lossy = self.assign(threads, edges, out)
-        return binning.describe_bins(out, self.schema, edges, has_missing, is_lossy)
+        binned = binning.describe_bins(out, self.schema, edges, has_missing, is_lossy)
+        for j in self.schema.wide_columns:
+            binned.codes[j] = np.concatenate([np.empty(0, np.float32), *(table.column(j) for table in self.read())])
+        return binned

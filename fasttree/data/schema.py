@@ -17,7 +17,7 @@ from .columns import Column, Labels, as_labels, as_numbers, first_row, in_order,
 from .frames import Frame, column_title, find_order, spell_key
 from .tables import ColumnTable, MatrixTable, SparseTable, Table
 
-MAX_CATEGORIES = 65_535  # in exact mode; a binned fit takes any number, and pools the rare ones
+MAX_CATEGORIES = 65_535  # in exact mode; a binned fit takes any number
 _WORDS = {"number": "numbers", "date": "dates", "duration": "durations", "boolean": "booleans", "text": "text"}
 
 
@@ -61,6 +61,16 @@ class Schema:
         """How many codes a column has; 0 unless it is categorical."""
         n_labels = len(self.categories.get(j, ()))
         return min(n_labels, MAX_BINS) if self.pools else n_labels
+
+    @property
+    def wide_columns(self) -> list[int]:
+        """Those with more codes than bins."""
+        return [j for j in self.categories if self.n_codes(j) > MAX_BINS]
+
+    def unpooled(self) -> Schema:
+        """The schema with a code for every label."""
+        loses_labels = any(len(labels) > self.n_codes(j) for j, labels in self.categories.items())
+        return dataclasses.replace(self, pools=False) if loses_labels else self
 
     def labels_of(self, j: int, code: int) -> list[Any]:
         return self.categories[j][code : None if code == self.n_codes(j) - 1 else code + 1]
@@ -107,7 +117,8 @@ class Schema:
         if kind == "category":
             column = as_labels(column, title)
             codes = self._codes[j]
-            lookup = np.array([codes.get(label, np.nan) for label in column.labels] + [np.nan], np.float32)
+            code_type = np.float32 if len(codes) <= 2**24 else np.float64
+            lookup = np.array([codes.get(label, np.nan) for label in column.labels] + [np.nan], code_type)
             if np.isnan(lookup).all():
                 _check_same_kinds(title, self.categories[j], column)
             return column.codes, lookup
@@ -171,7 +182,7 @@ def arrange_categories(labels: list[Any], count: Callable[[], dict[Any, int]], t
     if not pools and len(labels) > MAX_CATEGORIES:
         raise ValueError(
             f"{title} has {len(labels):,} categories, and exact splitting takes {MAX_CATEGORIES:,} at most. "
-            "Drop the column, or use a learner with max_bins=255, which pools rare categories."
+            "Drop the column, or use max_bins=255, which takes any number."
         )
     if pools and len(labels) > MAX_BINS:
         counts = count()

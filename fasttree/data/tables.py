@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -133,21 +133,53 @@ class ChosenRows(Table):
         return self.table.cells(self.rows[rows], columns)
 
 
-class Shuffled(Table):
-    """A table with one column in random order."""
+class Derived(NamedTuple):
+    """A column that follows from the column `source` of another table."""
 
-    def __init__(self, table: Table, j: int, rng: np.random.Generator) -> None:
+    source: int
+    lookup: Array | None = None  # its value for each category code, and last for a missing value
+    cells: Array | None = None  # (rows,): its values outright
+
+
+def as_codes(column: Array) -> Array:
+    """A categorical column as indices; -1 where it is missing."""
+    return np.fmax(column, -1).astype(np.intp)
+
+
+class DerivedTable(Table):
+    def __init__(self, table: Table, columns: list[Derived]) -> None:
         self.table = table
-        self.j = j
+        self.columns = columns
+        self.shape = (table.shape[0], len(columns))
+        self.dtype = table.dtype
+
+    def cells(self, rows: Rows, columns: slice = ALL) -> Array:
+        block = self.table.cells(rows)
+        codes_of = functools.cache(lambda j: as_codes(block[:, j]))
+        out = np.empty((len(self.columns[columns]), len(block)), self.dtype)
+        for line, (j, lookup, cells) in zip(out, self.columns[columns], strict=True):
+            if cells is not None:
+                line[:] = cells[rows]
+            else:
+                line[:] = block[:, j] if lookup is None else lookup.take(codes_of(j))
+        return out.T
+
+
+class Shuffled(Table):
+    """A table with some columns in one random order of the rows."""
+
+    def __init__(self, table: Table, chosen: list[int], rng: np.random.Generator) -> None:
+        self.table = table
+        self.chosen = chosen
         self.rng = rng
         self.shape = table.shape
         self.dtype = table.dtype
 
     @functools.cached_property
     def shuffled(self) -> Array:
-        return self.rng.permutation(self.table.column(self.j))
+        return self.rng.permutation(np.column_stack([*map(self.table.column, self.chosen)]))
 
     def cells(self, rows: Rows, columns: slice = ALL) -> Array:
         block = np.array(self.table.cells(rows))
-        block[:, self.j] = self.shuffled[rows]
+        block[:, self.chosen] = self.shuffled[rows]
         return block[:, columns]

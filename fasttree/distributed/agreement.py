@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..builders.examples import Examples, Target
-from ..builders.pruning.selection import hold_out
+from ..builders.folds import hold_out
 from ..data import binning
 from ..data.communicator import Communicator
 from ..data.dataset import BinCenters, BinnedDataset, is_empty
@@ -52,16 +52,19 @@ def _bin(
 ) -> tuple[Schema, Table, binning.Binned]:
     _check_same_bins(X, communicator)
     if isinstance(X, BinnedDataset):
-        if schema and not schema.is_like(X._schema):
+        own = X._schema if schema and schema.pools else X._full_schema
+        if schema and not schema.is_like(own):
             raise ValueError("this BinnedDataset has other columns or categories than X had in fit")
-        return X._schema, BinCenters(X._binned), X._binned
+        binned = dataclasses.replace(X._binned, codes={}) if own.pools else X._binned
+        return own, BinCenters(binned), binned
     if estimator.max_bins is None:
         raise ValueError("max_bins=None is not supported across ranks, which agree on at most 255 bins")
     frames = communicator.together(lambda: [] if is_empty(X) else [read_frame(X, (schema and schema.names) or ())])
-    own = communicator.together(lambda: [Survey.of(frame, estimator.categorical_features) for frame in frames])
-    surveys = communicator.gather(own)
+    surveys = communicator.gather(
+        communicator.together(lambda: [Survey.of(frame, estimator.categorical_features) for frame in frames])
+    )
     sizes = [sum(survey.n_rows for survey in theirs) for theirs in surveys]
-    agreed = schema or merge_surveys(survey for theirs in surveys for survey in theirs).schema()
+    agreed = schema or merge_surveys(survey for theirs in surveys for survey in theirs).schema().unpooled()
     tables = communicator.together(lambda: [agreed.encode(frame) for frame in frames])
     parts = Parts(lambda: tables, agreed, sum(sizes[: communicator.rank]), sum(sizes), communicator)
     out = np.empty((sizes[communicator.rank], agreed.n_features), np.uint8)
@@ -121,7 +124,8 @@ def join_training(training: Training) -> Training:
     binned = training.whole_binned
     values, weights, n_classes, _ = training.whole_target
     assert binned is not None
-    binned = binning.Binned(join(binned.matrix), binned.features, binned.values, binned.edges)
+    codes = {j: join(column.astype(np.float64)) for j, column in binned.codes.items()}
+    binned = binning.Binned(join(binned.matrix), binned.features, binned.values, binned.edges, codes=codes)
     target = Target(join(values), None if weights is None else join(weights), n_classes)
     return Training(
         training.schema, training.classes, None, BinCenters(binned), target, binned, None, training.communicator

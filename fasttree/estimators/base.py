@@ -16,6 +16,7 @@ from ..data.frames import Frame, column_title
 from ..data.schema import Schema
 from ..data.tables import Table
 from ..data.targets import scikit_learn_class
+from ..kernels.binning.edges import MAX_BINS
 from ..kernels.jit import Array
 from ..model import attribution
 from ..model.archive import PathLike, write_archive
@@ -24,6 +25,8 @@ from ..model.fitted import Model
 from ..model.plain import check_storable, to_plain
 from ..pickling import reduction
 from .parameters import Allowed, check_parameter
+
+EXACT_ROWS = 50_000  # `max_bins="auto"` is exact up to here
 
 Class = TypeVar("Class", bound=type)
 
@@ -66,6 +69,8 @@ class Estimator:
     _own_rules: ClassVar[dict[str, Allowed]] = {}  # where a parameter's range depends on the learner
     _estimator_type: ClassVar[str]
     _takes_outputs: ClassVar[bool] = False  # whether y may have several columns
+    _pools_categories: ClassVar[bool] = True  # whether a binned fit gives the rare categories of a column one code
+    _is_boosted: ClassVar[bool] = False
 
     if TYPE_CHECKING:
         n_jobs: int | None = None
@@ -174,6 +179,11 @@ class Estimator:
     def _categorical_features(self, frame: Frame) -> Any:
         return vars(self)["categorical_features"]
 
+    def _max_bins(self, n_rows: int) -> int | None:
+        """None for exact splitting."""
+        max_bins: Any = getattr(self, "max_bins", None)
+        return (None if n_rows <= EXACT_ROWS else MAX_BINS) if max_bins == "auto" else max_bins
+
     def _votes(self, model: Model | None = None) -> bool:
         return False
 
@@ -276,7 +286,7 @@ class Estimator:
         require(
             (model.classes is not None) == (self._estimator_type == "classifier"), "the classes do not fit the task"
         )
-        require((model.base is None) != hasattr(self, "learning_rate"), "the trees do not fit the learner")
+        require((model.base is None) != self._is_boosted, "the trees do not fit the learner")
         require(model.n_outputs == 1 or self._takes_outputs, "the outputs do not fit the learner")
         if model.classes is not None and model.base is None:
             n_values = sum(map(len, model.classes)) if model.n_outputs > 1 else len(model.classes)

@@ -13,8 +13,31 @@ from .parameters import draw_seed
 from .training import Training
 
 
+class ManyTrees(Estimator):
+    _pools_categories = False
+
+    @property
+    def estimators_(self) -> Any:
+        raise NotImplementedError
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.estimators_[index]
+
+    def __len__(self) -> int:
+        return len(self.estimators_)
+
+    def __bool__(self) -> bool:
+        return True  # `__len__` needs a fit
+
+    def apply(self, X: Any) -> Array:
+        """(rows, trees): the leaf that each row reaches in each tree."""
+        return self._model.predictor.find_leaves(self._encode(X), self._n_jobs())
+
+
 @with_parameters
-class Ensemble(Estimator):
+class Ensemble(ManyTrees):
+    """Those that grow a given number of trees, and can go on from an earlier model."""
+
     n_estimators: int = dataclasses.field(default=100, kw_only=False)
     warm_start: bool = False
     checkpoint: Any = None
@@ -34,23 +57,6 @@ class Ensemble(Estimator):
             raise ValueError(f"with warm_start, y must have the same outputs and classes as before: {earlier.classes}")
         if self.n_estimators == n_fitted:
             warnings.warn("Warm-start fitting without increasing n_estimators does not fit new trees.", stacklevel=4)
-
-    @property
-    def estimators_(self) -> Any:
-        raise NotImplementedError
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.estimators_[index]
-
-    def __len__(self) -> int:
-        return len(self.estimators_)
-
-    def __bool__(self) -> bool:
-        return True  # `__len__` needs a fit
-
-    def apply(self, X: Any) -> Array:
-        """(rows, trees): the leaf that each row reaches in each tree."""
-        return self._model.predictor.find_leaves(self._encode(X), self._n_jobs())
 
 
 def have_same_classes(first: Any, second: Any) -> bool:

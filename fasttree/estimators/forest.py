@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import functools
 import itertools
 import warnings
@@ -11,11 +12,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from ..builders.categories.encoding import FOREST_LABEL_ROWS, Encoding, Feature, derive_features
 from ..builders.pruning import methods as pruning
 from ..builders.tree.bagging import Bags, predict_out_of_bag
 from ..builders.tree.forest import grow_trees
-from ..data.tables import Shuffled
-from ..kernels.jit import Array, use_threads
+from ..builders.tree.params import TreeParams
+from ..data.binning import Binned
+from ..data.tables import ALL, DerivedTable, Shuffled, Table, as_matrix
+from ..kernels.jit import SERIAL, Array, use_threads
 from ..model import quantiles as leaf_quantiles
 from ..model.file import require
 from ..model.fitted import Model
@@ -25,7 +29,17 @@ from .base import Results, recorded, with_parameters
 from .cart import CLASSIFICATION_RULES, REGRESSION_RULES, CartGrowth
 from .checkpoints import Checkpoint
 from .ensemble import Ensemble, have_same_classes
-from .parameters import CLASS_WEIGHTS, LARGEST, check_parameter, draw_seed, is_whole, one_of, spread_seed, whole
+from .parameters import (
+    CLASS_WEIGHTS,
+    LARGEST,
+    check_parameter,
+    count_features,
+    draw_seed,
+    is_whole,
+    one_of,
+    spread_seed,
+    whole,
+)
 from .progress import Progress
 from .tasks import Classifier, Regressor, label_outputs, per_output
 from .training import Training, read_training
@@ -64,12 +78,14 @@ class Forest(CartGrowth, Ensemble):
             else:
                 records = {}
         start = checkpoint.saved or earlier
-        trees = self._grow(training, bags, [start.trees] if start else [], checkpoint)
+        trees, encoding = self._grow(training, bags, [start.trees] if start else [], checkpoint)
         model = Model(training.schema, trees, training.classes, records)
         records["has_gaps"] = training.has_missing
-        records |= self._test_out_of_bag(model, training, bags) if self.oob_score else {}
+        if self.oob_score:
+            records |= self._test_out_of_bag(*encoding.as_trained(model, training.whole, training.kept), training, bags)
         if getattr(self, "keep_samples", False):
-            records |= leaf_quantiles.keep_samples(model, training.table, *training.target[:2], self.n_jobs)
+            as_trained = encoding.as_trained(model, training.table)
+            records |= leaf_quantiles.keep_samples(*as_trained, *training.target[:2], self.n_jobs)
         checkpoint.finish(model)
         return self._adopt(model)
 
@@ -83,7 +99,28 @@ class Forest(CartGrowth, Ensemble):
             raise ValueError(f"max_samples={amount} asks for more than {LARGEST:,} rows")
         return int(amount) if is_whole(amount) else max(1, int(amount * n_rows))
 
-    def _grow(self, training: Training, bags: Bags, parts: list[Trees], checkpoint: Checkpoint) -> Trees:
+    def _encoding(self, training: Training, binned: Binned) -> Encoding:
+        if binned.is_exact or not training.schema.wide_columns:
+            return Encoding(binned)
+        features = derive_features(training.examples, training.schema, "auto", FOREST_LABEL_ROWS)
+        if self.split_axis == "oblique":  # Groups must stay out of the weighted sums.
+            features = [Feature(j, grouping and grouping._replace(is_ordered=False)) for j, grouping in features]
+        return Encoding(binned, features)
+
+    def _params_for(self, encoding: Encoding, params: TreeParams, training: Training) -> TreeParams:
+        """`params` speaks of the user's columns, and the result of the encoding's features."""
+        if encoding.is_plain:
+            return params
+        return dataclasses.replace(
+            params,
+            max_features=count_features(self.max_features, len(encoding.sources)),
+            directions=None if params.directions is None else params.directions[encoding.sources],
+            oblique_cells=params.oblique_cells and as_matrix(encoding.apply(training.table).cells(ALL)),
+        )
+
+    def _grow(
+        self, training: Training, bags: Bags, parts: list[Trees], checkpoint: Checkpoint
+    ) -> tuple[Trees, Encoding]:
         """All the trees, given the first ones. Processes that hold the same rows each grow their share."""
         balances = getattr(self, "class_weight", None) == "balanced_subsample"
         params = self._tree_params(training, n_draws=bags.n_draws, draws_break_ties=True, balances=balances)
@@ -96,7 +133,7 @@ class Forest(CartGrowth, Ensemble):
         def report(count: int, grown: Callable[[], Trees]) -> None:
             progress.advance(count)
             if communicator.size == 1:
-                checkpoint.offer(lambda: model_with([self._pruned(grown())]))
+                checkpoint.offer(lambda: model_with([encoding.decode(self._pruned(grown()))]))
 
         with (
             use_threads(self.n_jobs, training.n_cells * (len(bags.seeds) - n_done)) as threads,
@@ -109,14 +146,16 @@ class Forest(CartGrowth, Ensemble):
         ):
             binned = training.binned(threads)
             checkpoint.check_data(training, binned)
-            bins = binned.as_bins(threads)
+            encoding = self._encoding(training, binned)
+            bins = encoding.binned.as_bins(threads)
+            params = self._params_for(encoding, params, training)
 
             def grow(seeds: Array) -> list[Trees]:
-                return (
-                    [self._pruned(grow_trees(threads, bins, training.target, params, seeds, report))]
-                    if len(seeds)
-                    else []
-                )
+                if not len(seeds):
+                    return []
+                return [
+                    encoding.decode(self._pruned(grow_trees(threads, bins, training.target, params, seeds, report)))
+                ]
 
             # Processes can save only where they meet, so with a checkpoint they meet after every batch.
             stride = (
@@ -132,15 +171,15 @@ class Forest(CartGrowth, Ensemble):
                     for trees in theirs
                 ]
                 checkpoint.offer(lambda: model_with([]))
-        return Trees.join(parts)
+        return Trees.join(parts), encoding
 
     def _pruned(self, trees: Trees) -> Trees:
         if not self.ccp_alpha:
             return trees
         return Trees.join([pruning.Path.of(trees[t]).pruned(self.ccp_alpha) for t in range(len(trees))])
 
-    def _test_out_of_bag(self, model: Model, training: Training, bags: Bags) -> dict[str, Any]:
-        outputs = predict_out_of_bag(model, training.whole, bags, self._votes(model), self.n_jobs)
+    def _test_out_of_bag(self, model: Model, table: Table, training: Training, bags: Bags) -> dict[str, Any]:
+        outputs = predict_out_of_bag(model, table, bags, self._votes(model), self.n_jobs)
         if n_untested := np.isnan(outputs[:, 0]).sum():
             message = f"{n_untested} rows were in every tree's bag and have no OOB prediction; use more trees."
             warnings.warn(message, stacklevel=4)
@@ -182,8 +221,16 @@ class Forest(CartGrowth, Ensemble):
             raise ValueError("out-of-bag importance needs a forest with bootstrap=True")
         if training.whole.shape[0] != bags.n_rows or not have_same_classes(training.classes, model.classes):
             raise ValueError(f"out-of-bag importance needs the {bags.n_rows} rows that the forest was fitted on")
-        shuffled = (Shuffled(training.whole, j, rng) for j in range(self.n_features_in_) for _ in range(n_repeats))
-        tables = itertools.chain([training.whole], shuffled)
+        whole_table = training.whole
+        columns = [[j] for j in range(self.n_features_in_)]
+        if model.trees.has_groups:
+            encoding = self._encoding(training, training.binned(SERIAL))
+            model, whole_table = encoding.as_trained(model, whole_table, training.kept)
+            assert isinstance(whole_table, DerivedTable)
+            for k, derived in list(enumerate(whole_table.columns))[len(columns) :]:
+                columns[derived.source].append(k)
+        shuffled = (Shuffled(whole_table, chosen, rng) for chosen in columns for _ in range(n_repeats))
+        tables = itertools.chain([whole_table], shuffled)
         outputs = (predict_out_of_bag(model, table, bags, self._votes(), self.n_jobs) for table in tables)
         scores = np.array([self._score_out_of_bag(x, training) for x in outputs])
         falls = scores[0] - scores[1:].reshape(-1, n_repeats)

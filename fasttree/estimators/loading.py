@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..model.archive import PathLike
+from .auto import AutoBoostClassifier, AutoBoostRegressor
 from .boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from .classic import C45Classifier, ID3Classifier
 from .forest import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
@@ -22,6 +23,8 @@ LEARNERS: dict[str, Any] = {
         ExtraTreesRegressor,
         GradientBoostingClassifier,
         GradientBoostingRegressor,
+        AutoBoostClassifier,
+        AutoBoostRegressor,
         ID3Classifier,
         C45Classifier,
     )

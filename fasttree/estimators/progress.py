@@ -32,6 +32,10 @@ class Progress:
         if self.bar is not None:
             self.bar.close()
 
+    def finish(self, remark: str) -> None:
+        """For work that took fewer steps than it might have."""
+        self.advance(self.total - self.done, remark)
+
     def advance(self, count: int, remark: str = "") -> None:
         self.done += count
         if self.bar is not None:
@@ -40,6 +44,7 @@ class Progress:
         elif self.is_shown and (self.done == self.total or time.monotonic() > self.last_line + SECONDS_BETWEEN_LINES):
             self.last_line = time.monotonic()
             spent = self.last_line - self.started
-            left = spent * (self.total - self.done) / (self.done - self.first)
-            line = f"fasttree: {self.done}/{self.total} {self.unit}s, {spent:.1f} s spent, {left:.1f} s left"
+            line = f"fasttree: {self.done}/{self.total} {self.unit}s, {spent:.1f} s spent"
+            if self.done > self.first:
+                line += f", {spent * (self.total - self.done) / (self.done - self.first):.1f} s left"
             print(f"{line}, {remark}" if remark else line, file=sys.stderr)

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..builders.examples import Examples
+from ..builders.folds import deal_folds
 from ..builders.pruning import methods as pruning
 from ..builders.pruning import selection
 from ..builders.pruning.methods import Path
@@ -97,14 +98,8 @@ class SingleTree(Estimator):
 
     def _folds(self, training: Training, seed: int) -> list[tuple[Array, Array]]:
         if is_whole(self.cv):
-            return selection.deal_folds(training.target, self.cv, seed)
-        rows = np.arange(training.whole.shape[0])
-        given = self.cv.split(rows[:, None], training.whole_target.values) if hasattr(self.cv, "split") else self.cv
-        kept = rows if training.kept is None else training.kept
-        folds = [(np.flatnonzero(np.isin(kept, a)), np.flatnonzero(np.isin(kept, b))) for a, b in given]
-        if not folds or not all(len(a) and len(b) for a, b in folds):
-            raise ValueError("each fold of cv needs the indices of some rows to train on, and of some to test on")
-        return folds
+            return deal_folds(training.target, self.cv, seed)
+        return training.read_folds(self.cv)
 
     def _plain_parameters(self) -> dict[str, Any]:
         """Folds matter only to fitting, and are not stored."""

@@ -9,18 +9,16 @@ from typing import Any
 import numpy as np
 
 from ..builders.examples import Examples, Target
-from ..builders.pruning.selection import hold_out
+from ..builders.folds import hold_out
 from ..data import binning
+from ..data.columns import as_labels
 from ..data.communicator import LOCAL, Communicator
 from ..data.dataset import BinnedDataset, encode_input
 from ..data.frames import read_frame
 from ..data.schema import Schema, learn_schema
 from ..data.tables import Table
 from ..data.targets import match_classes, read_numbers, read_weights
-from ..kernels.binning.edges import MAX_BINS
 from ..kernels.jit import Array, Threads
-
-EXACT_ROWS = 50_000  # `max_bins="auto"` is exact up to here
 
 
 @dataclass
@@ -57,6 +55,10 @@ class Training:
         return self.n_rows * self.schema.n_features
 
     @property
+    def is_exact(self) -> bool:
+        return self.whole_binned.is_exact if self.whole_binned else self.max_bins is None
+
+    @property
     def examples(self) -> Examples:
         return Examples(self.table, self.target)
 
@@ -75,6 +77,28 @@ class Training:
     def hold_out(self, share: float, seed: int) -> tuple[Training, Examples]:
         kept, held = hold_out(self.target, share, seed)
         return self.take(kept), self.examples.take(held)
+
+    def read_groups(self, groups: Any) -> Array:
+        """A number for the group of each row of positive weight."""
+        if np.shape(groups) != self.whole.shape[:1]:
+            raise ValueError(f"groups must have one entry for each of the {self.whole.shape[0]} rows of X")
+        column = as_labels(read_frame(np.asarray(groups)[:, None]).column(0), "groups")
+        if column.codes.min() < 0:
+            raise ValueError(f"groups has a missing value, first in row {column.codes.argmin()}")
+        return column.codes if self.kept is None else column.codes[self.kept]
+
+    def read_folds(self, cv: Any, groups: Any = None) -> list[tuple[Array, Array]]:
+        """The rows to train on and to test on, by a splitter or a list. They count among those of positive weight."""
+        rows = np.arange(self.whole.shape[0])
+        if hasattr(cv, "split"):
+            cv = cv.split(rows[:, None], self.whole_target.values, *([] if groups is None else [groups]))
+        elif groups is not None:
+            raise ValueError("groups cannot be used where cv lists the rows of each fold")
+        kept = rows if self.kept is None else self.kept
+        folds = [(np.flatnonzero(np.isin(kept, a)), np.flatnonzero(np.isin(kept, b))) for a, b in cv]
+        if not folds or not all(len(a) and len(b) for a, b in folds):
+            raise ValueError("each fold of cv needs the indices of some rows to train on, and of some to test on")
+        return folds
 
     def read_validation(self, X: Any, y: Any, sample_weight: Any) -> Examples | None:
         if X is None and y is None and sample_weight is None:
@@ -101,22 +125,21 @@ def read_training(estimator: Any, X: Any, y: Any, sample_weight: Any, schema: Sc
     estimator._check_parameters()
     owner = type(estimator).__name__
     if isinstance(X, BinnedDataset):
-        table = encode_input(schema or X._schema, X, owner)
+        own = X._schema if estimator._pools_categories else X._full_schema
+        table = encode_input(schema or own, X, owner)
         target, classes, factors = estimator._read_target(y, sample_weight, len(X))
         estimator._check_storable(X._schema, classes)
-        schema = schema.after_training_on(table) if schema else X._schema
+        schema = schema.after_training_on(table) if schema else own
         return Training(schema, classes, None, table, target, X._binned, factors)
     frame = read_frame(X, (schema and schema.names) or ())
-    max_bins = getattr(estimator, "max_bins", None)
     target, classes, factors = estimator._read_target(y, sample_weight, frame.shape[0])
-    if max_bins == "auto":
-        n_rows = frame.shape[0] if target.weights is None else np.count_nonzero(target.weights)
-        max_bins = None if n_rows <= EXACT_ROWS else MAX_BINS
+    max_bins = estimator._max_bins(frame.shape[0] if target.weights is None else np.count_nonzero(target.weights))
     if schema is None:
         schema = learn_schema(frame, estimator._categorical_features(frame), pools=max_bins is not None)
+        schema = schema if estimator._pools_categories else schema.unpooled()
         estimator._check_storable(schema, classes)
         return Training(schema, classes, max_bins, schema.encode(frame, owner), target, None, factors)
-    if schema.pools != (max_bins is not None):
+    if schema.pools != (max_bins is not None) and not schema.wide_columns:
         raise ValueError("with warm_start, max_bins cannot change between exact and binned splitting")
     table = schema.encode(frame, owner)
     return Training(schema.after_training_on(table), classes, max_bins, table, target, None, factors)

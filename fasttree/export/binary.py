@@ -11,7 +11,7 @@ import numpy as np
 from ..estimators.base import fitted_model
 from ..estimators.parameters import check_parameter, one_of
 from ..kernels.jit import Array
-from ..kernels.nodes import MISSING_BLEND, MISSING_LEFT, MULTIWAY, OBLIQUE, THRESHOLD
+from ..kernels.nodes import MISSING_BLEND, MISSING_LEFT, MULTIWAY, THRESHOLD
 from ..model.fitted import Model, pick_classes
 from ..model.rows import category_numbers
 from ..model.trees import Tree
@@ -34,7 +34,7 @@ def exportable(estimator: Any, format_name: str, gaps: str) -> tuple[Model, Arra
     """The model, and what each node adds to the sum."""
     model = fitted_model(estimator)
     check_parameter("gaps", gaps, one_of("exact", "nan"))
-    if model.trees.nodes.kind.max() == OBLIQUE:
+    if model.trees.is_oblique:
         raise ValueError(f"{format_name} cannot express oblique splits (split_axis='oblique')")
     if isinstance(model.classes, list):
         raise ValueError(f"{format_name} export does not cover classifiers with several outputs")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections import defaultdict
 from typing import Any
@@ -9,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from ..data.schema import Schema
+from ..data.tables import Derived
 from ..kernels.jit import Array
 from ..model.fitted import Model
+from ..model.groups import unfold_groups
 from ..model.rows import category_numbers
 from ..optional import need
 from .binary import UNANSWERED, Binariser, Test, exportable
@@ -62,16 +65,29 @@ def _tree_attributes(model: Model, leaf_value: Array, n_targets: int) -> dict[st
     }
 
 
+def _look_up(graph: Graph, X: str, j: int, keys: Array, values: Array) -> str:
+    """Column j with each key replaced by its value, and anything else by NaN."""
+    lookup: Any = {
+        "keys_tensor": keys,
+        "values_tensor": values.astype(np.float64),
+        "default_tensor": np.array([np.nan]),
+    }
+    return graph.add("LabelEncoder", graph.add("Gather", X, np.array([j]), axis=1), domain="ai.onnx.ml", **lookup)
+
+
+def _with_groups(graph: Graph, X: str, columns: list[Derived]) -> str:
+    tables = ((j, lookup[:-1]) for j, lookup, _ in columns if lookup is not None)
+    groups = [_look_up(graph, X, j, np.arange(float(len(table))), table) for j, table in tables]
+    return graph.add("Concat", X, *groups, axis=1)
+
+
 def _as_codes(graph: Graph, X: str, schema: Schema) -> str:
     """Categories become their codes, and unknown ones NaN. Runtimes take only small whole numbers in a set."""
     parts = [X]
     order = np.arange(schema.n_features)
     for j in (j for j, labels in schema.categories.items() if labels):
-        numbers, codes = category_numbers(schema, j)
-        lookup: Any = {"keys_tensor": numbers, "values_tensor": codes * 1.0, "default_tensor": np.array([np.nan])}
         order[j] = schema.n_features + len(parts) - 1
-        column = graph.add("Gather", X, np.array([j]), axis=1)
-        parts.append(graph.add("LabelEncoder", column, domain="ai.onnx.ml", **lookup))
+        parts.append(_look_up(graph, X, j, *category_numbers(schema, j)))
     return graph.add("Gather", graph.add("Concat", *parts, axis=1), order, axis=1) if len(parts) > 1 else X
 
 
@@ -127,8 +143,14 @@ def to_onnx(model: Any, *, dtype: Any = np.float64, gaps: str = "exact") -> Any:
     check_size(_least_size(fitted))
     X = graph.cast(graph.input("X", dtype, [None, fitted.schema.n_features]), np.float64)
     X = _as_codes(graph, X, fitted.schema)
+    if fitted.trees.has_groups:
+        trees, schema, columns = unfold_groups(fitted.trees, fitted.schema)
+        X = _with_groups(graph, X, columns)
+        summed = dataclasses.replace(fitted, trees=trees, schema=schema)
+    else:
+        summed = fitted
     add_up = sum_blends if fitted.predictor.blends and gaps == "exact" else _sum_trees
-    sums = add_up(graph, X, fitted, values)
+    sums = add_up(graph, X, summed, values)
     if fitted.base is None:
         outputs = graph.add("Div", sums, np.array(float(len(fitted.trees))))
     else:

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.nodes import MISSING_BLEND
+from ..kernels.nodes import GROUP_SET, MISSING_BLEND
 from ..model.fitted import Model
 from ..optional import need
 from .binary import UNANSWERED, Binariser, exportable
 
 LARGEST_CATEGORY = 2**24
+MOST_LISTED = 200_000_000  # tests of groups × their columns' categories
 POSTPROCESSORS = {"identity": "identity", "exp": "exponential", "logistic": "sigmoid", "softmax": "softmax"}
 
 
@@ -23,6 +24,12 @@ def _check_expressible(model: Model, binariser: Binariser, gaps: str) -> None:
         numbers = binariser.numbers[j][0]
         if numbers.min() < 0 or numbers.max() > LARGEST_CATEGORY or (numbers % 1).any():
             raise ValueError(f"Treelite cannot express the categories of {schema.name_of(j)!r}: it takes 0 to 2**24")
+    n_codes = np.array([*map(schema.n_codes, range(schema.n_features))])
+    if (listed := n_codes[nodes.feature[nodes.kind == GROUP_SET]]).sum() > MOST_LISTED:
+        raise ValueError(
+            f"Treelite lists the categories in each test, and {schema.name_of(int(n_codes.argmax()))!r} has "
+            f"{n_codes.max():,}: {listed.sum():,} in all, above the limit of {MOST_LISTED:,}; use to_onnx"
+        )
     blended = np.unique(nodes.feature[nodes.gap == MISSING_BLEND])
     if len(blended) and gaps == "exact":
         fault = "Treelite cannot express fractional missing values, which go down every branch"

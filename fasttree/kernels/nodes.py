@@ -8,12 +8,15 @@ import numpy as np
 
 from .jit import Array, allocating, inline, int64
 
-# What a node tests. The two category sets are stored at `categories[int(threshold)]`, and go left.
+# What a node tests. A set is stored at `categories[int(threshold)]`, and what it holds goes left.
 THRESHOLD = 0  # x <= threshold goes left
 BIT_SET = 1  # one bit per category of the feature
 CODE_LIST = 2  # a count, then that many codes in ascending order
 MULTIWAY = 3  # category x goes to the child left + x
 OBLIQUE = 4  # as THRESHOLD, where x is the sum of `coefficients` × the features in `terms`
+GROUP_SET = 5  # where a table of groups starts in `categories`, then one bit per group
+GROUP_SET_WORDS = 9
+MAX_GROUPS = 255  # A table has a byte for each category of a feature. Tables come before the first tree's words.
 MAX_BIT_SET = 256  # a feature with more categories lists them, so a node's size follows its rows
 
 # Where a missing value goes.
@@ -89,6 +92,13 @@ def count_set_words(kind: int, n_categories: int, n_chosen: int) -> int:
 def bit_set_branch(categories: Array, start: int, code: int) -> int:
     """0 if the set at `categories[start]` holds the category, and else 1."""
     return 1 - ((int64(categories[start + (code >> 5)]) >> (code & 31)) & 1)
+
+
+@inline
+def group_set_branch(categories: Array, start: int, code: int) -> int:
+    """0 if the `GROUP_SET` at `categories[start]` holds the category's group, and else 1."""
+    four_groups = int64(categories[int64(categories[start]) + (code >> 2)])
+    return bit_set_branch(categories, start + 1, (four_groups >> 8 * (code & 3)) & 255)
 
 
 @inline

@@ -22,7 +22,7 @@ from ..kernels.jit import Array
 PathLike: TypeAlias = str | os.PathLike[str]
 
 MAGIC = b"\x89fasttree\r\n\x1a"
-VERSION = 1
+VERSION = 2  # It adds sets of groups and boosters with vector leaves, so every file of format 1 is one of 2 as well.
 PREFIX = struct.Struct("<12sIQQI4x")  # magic, version, the file's size, the header's size, CRC-32 of the rest
 ALIGNMENT = 64
 MAX_HEADER_BYTES = 1 << 28

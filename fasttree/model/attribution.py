@@ -8,7 +8,6 @@ from ..data.tables import Table
 from ..kernels.explain import shapley
 from ..kernels.jit import Array, frozen, use_threads
 from ..kernels.jit.simd import LANES
-from ..kernels.nodes import OBLIQUE
 from .fitted import Model
 
 NODES_PER_GROUP = 50_000  # of trees that all rows walk before the next ones, so that they stay in the cache
@@ -49,9 +48,11 @@ def shap_values(model: Model, table: Table, n_jobs: int | None) -> Array:
     trees = model.trees
     value = model.trees.nodes.value
     n_rows, n_features = table.shape
-    if trees.nodes.kind.max() == OBLIQUE:
+    if trees.is_oblique:
         raise ValueError("SHAP values are not supported for oblique trees, whose tests mix features")
-    is_mirrored = model.n_outputs == 1 and value.shape[1] == 2  # two classes' values are opposite
+    is_mirrored = (
+        model.base is None and model.n_outputs == 1 and value.shape[1] == 2
+    )  # two classes' values are opposite
     value = frozen(value[:, 1:].copy()) if is_mirrored else value
     depth = max(trees[t].max_depth for t in range(len(trees)))
     points, masses = np.polynomial.legendre.leggauss(max(1, (min(depth, n_features) + 1) // 2))

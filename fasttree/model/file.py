@@ -78,7 +78,10 @@ def _unpack_trees(arrays: dict[str, Array], schema: Schema) -> Trees:
     require(starts.dtype == np.int64 and starts.shape[1:] == (2,) and len(starts) > 1, "there are no trees")
     is_rising = (starts[1:, 0] > starts[:-1, 0]).all() and (starts[1:, 1] >= starts[:-1, 1]).all()
     ends = [len(nodes.feature), len(nodes.categories)]
-    require(is_rising and not starts[0].any() and starts[-1].tolist() == ends, "the trees' offsets are inconsistent")
+    require(
+        is_rising and starts[0, 0] == 0 <= starts[0, 1] and starts[-1].tolist() == ends,
+        "the trees' offsets are inconsistent",
+    )
     for name in ("value", "weight", "impurity"):
         array = getattr(nodes, name)
         require(array.size and np.isfinite([array.min(), array.max()]).all(), f"{name} is not finite")

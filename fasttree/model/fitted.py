@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from ..data.schema import Schema
 from ..data.tables import Table
 from ..kernels.jit import Array
+from ..kernels.nodes import empty_nodes
 from ..kernels.predict import traversal
 from ..kernels.rows import Arrays
 from .predictor import Predictor
@@ -84,6 +86,18 @@ class Model:
         return self.trees.nodes.value.shape[1] if self.base is None else len(self.base)
 
     @property
+    def trees_per_round(self) -> int:
+        return self.width // self.trees.nodes.value.shape[1]
+
+    @property
+    def n_rounds(self) -> int:
+        return len(self.trees) // self.trees_per_round
+
+    def rounds(self) -> Iterator[Trees]:
+        step = self.trees_per_round
+        return (self.trees.slice(first, first + step) for first in range(0, len(self.trees), step))
+
+    @property
     def n_outputs(self) -> int:
         return self.width if self.classes is None else len(self.classes) if isinstance(self.classes, list) else 1
 
@@ -99,6 +113,11 @@ class Model:
     def outputs(self, table: Table, n_jobs: int | None, votes: bool = False) -> Array:
         """(rows, k): class probabilities, or values."""
         return apply_link(self.link, self.raw_outputs(table, n_jobs, votes))
+
+
+def empty_booster(schema: Schema, classes: Any, base: Array, link: str, has_vector_leaves: bool) -> Model:
+    trees = Trees(empty_nodes(0, len(base) if has_vector_leaves else 1, 0, 0), np.zeros((1, 2), np.int64))
+    return Model(schema, trees, classes, {}, base, link)
 
 
 def apply_link(link: str, raw: Array) -> Array:

@@ -176,7 +176,7 @@ class ShallowForest:
 
     @staticmethod
     def suits(trees: Trees, schema: Schema, quantizer: Quantizer | None) -> bool:
-        most_codes = max(map(schema.n_codes, schema.categories), default=0)
+        most_codes = max(map(schema.n_codes, quantizer.features.tolist())) if quantizer else 0
         has_byte_keys = quantizer is None or max(quantizer.most_finite_cuts + 1, most_codes) <= shallow.MISSING_KEY
         return has_byte_keys and 1 < np.diff(trees.starts[:, 0]).max() <= shallow.MAX_NODES
 

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from ..data.schema import Schema
-from ..data.tables import Table
+from ..data.tables import Derived, DerivedTable, Table
 from ..kernels.jit import Array, Threads, use_threads
-from ..kernels.nodes import BIT_SET, MISSING_BLEND
+from ..kernels.nodes import BIT_SET, GROUP_SET, MISSING_BLEND
 from ..kernels.predict import traversal
+from .groups import unfold_groups
 from .layouts import MAX_COLUMNS, WALKS_PER_CALL, PackedForest, Quantizer, ShallowForest, are_bytes, chunk_rows
 from .trees import Trees
 
@@ -23,12 +24,22 @@ STEPS_TO_RANK_CELL = 1
 FEWEST_PACKED_ROWS = 32
 
 
+def walk_table(threads: Threads, trees: Trees, table: Table, recorder_for: Any, skipped: Array = NO_SKIPS) -> None:
+    """Send every row through the flat arrays. `recorder_for` takes a slice of rows."""
+    for rows, block in table.blocks(max(traversal.WALK_ROWS, WALKS_PER_CALL // len(trees)) * threads.n_threads):
+        n_rows = rows.stop - rows.start
+        batch = traversal.Batch(block, n_rows, chunk_rows(threads, n_rows), skipped, rows.start)
+        traversal.walk_trees(threads, trees.routes, batch, recorder_for(rows))
+
+
 class Predictor:
     def __init__(self, trees: Trees, schema: Schema) -> None:
         self.trees = trees
         self.schema = schema
         self.blends = int(trees.nodes.gap.max()) == MISSING_BLEND
-        self.is_binary = not self.blends and int(trees.nodes.kind.max()) <= BIT_SET
+        last_kind = int(trees.nodes.kind.max())
+        self.is_binary = last_kind <= BIT_SET
+        self.tests_groups = last_kind == GROUP_SET
         self.steps_per_row = len(trees) * (1 + trees.mean_depth)
         self.steps_taken = 0.0
         self._packed: dict[bool, PackedForest | ShallowForest] = {}
@@ -37,12 +48,20 @@ class Predictor:
     def quantizer(self) -> Quantizer | None:
         return Quantizer.of(self.trees, self.schema)
 
-    def _layout_for(self, threads: Threads, table: Table) -> PackedForest | ShallowForest | None:
-        """A derived layout, once the rows so far would have paid for it."""
+    @functools.cached_property
+    def _unfolded(self) -> tuple[Predictor, list[Derived]]:
+        trees, schema, columns = unfold_groups(self.trees, self.schema)
+        predictor = Predictor(trees, schema)
+        predictor.steps_taken = self.steps_taken
+        return predictor, columns
+
+    def _is_layout_due(self, table: Table) -> bool:
+        """Whether the rows so far would have paid for a derived layout."""
         self.steps_taken += table.shape[0] * self.steps_per_row
         is_due = self.steps_taken > STEPS_TO_PREPARE + STEPS_TO_PACK_NODE * len(self.trees.nodes.feature)
-        if not (is_due and self.is_binary and table.shape[0] >= FEWEST_PACKED_ROWS):
-            return None
+        return is_due and table.shape[0] >= FEWEST_PACKED_ROWS
+
+    def _layout_for(self, threads: Threads, table: Table) -> PackedForest | ShallowForest | None:
         quantizer = None
         if not (are_bytes(table) and table.shape[1] <= MAX_COLUMNS):
             quantizer = self.quantizer
@@ -54,14 +73,6 @@ class Predictor:
                 ShallowForest(*parts) if ShallowForest.suits(*parts) else PackedForest(threads, *parts)
             )
         return self._packed[quantizer is None]
-
-    def _walk(self, threads: Threads, table: Table, recorder_for: Any, skipped: Array = NO_SKIPS) -> None:
-        for rows, block in table.blocks(
-            max(traversal.WALK_ROWS, WALKS_PER_CALL // len(self.trees)) * threads.n_threads
-        ):
-            n_rows = rows.stop - rows.start
-            batch = traversal.Batch(block, n_rows, chunk_rows(threads, n_rows), skipped, rows.start)
-            traversal.walk_trees(threads, self.trees.routes, batch, recorder_for(rows))
 
     def add_values(
         self, table: Table, n_jobs: int | None, out: Array, votes: bool = False, skipped: Array = NO_SKIPS
@@ -77,10 +88,15 @@ class Predictor:
                 return traversal.SumBlends(value, out[rows], votes, np.zeros_like(out[rows]))
             return traversal.SumValues(value, out[rows])
 
+        is_due = not (votes or len(skipped) or self.blends) and self._is_layout_due(table)
+        if is_due and self.tests_groups:
+            predictor, columns = self._unfolded
+            predictor.add_values(DerivedTable(table, columns), n_jobs, out)
+            return
         with use_threads(n_jobs, table.shape[0] * self.steps_per_row) as threads:
-            layout = None if votes or len(skipped) else self._layout_for(threads, table)
+            layout = self._layout_for(threads, table) if is_due and self.is_binary else None
             if layout is None:
-                self._walk(threads, table, recorder_for, skipped)
+                walk_table(threads, self.trees, table, recorder_for, skipped)
             else:
                 layout.add_values(threads, table, out)
 
@@ -91,5 +107,5 @@ class Predictor:
         """
         out = np.empty((table.shape[0], len(self.trees)), np.int64)
         with use_threads(n_jobs, table.shape[0] * self.steps_per_row) as threads:
-            self._walk(threads, table, lambda rows: traversal.RecordLeaves(out[rows]))
+            walk_table(threads, self.trees, table, lambda rows: traversal.RecordLeaves(out[rows]))
         return out

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,14 +11,25 @@ import numpy as np
 
 from ..kernels.explain import structure
 from ..kernels.jit import Array, frozen
-from ..kernels.nodes import BIT_SET, CODE_LIST, Nodes, Routes
+from ..kernels.nodes import (
+    BIT_SET,
+    CODE_LIST,
+    FIRST_NODE,
+    FIRST_WORD,
+    GROUP_SET,
+    GROUP_SET_WORDS,
+    OBLIQUE,
+    Nodes,
+    Routes,
+)
 from ..pickling import reduction
 
 
 class Trees:
     """An ensemble. `starts[t]` is tree t's first node and first category word, and the last line their totals.
 
-    The arrays are read-only, because kernels trust them.
+    Words before the first tree's are shared: they hold the tables of `GROUP_SET`. The arrays are read-only, because
+    kernels trust them.
     """
 
     def __init__(self, nodes: Nodes, starts: Array) -> None:
@@ -44,8 +56,47 @@ class Trees:
     def slice(self, start: int, stop: int) -> Trees:
         first, first_word = self.starts[start]
         last, last_word = self.starts[stop]
+        first_word *= not self.has_groups  # A view of the shared words also spans those of earlier trees.
         nodes = Nodes._make([*(a[first:last] for a in self.nodes[:-1]), self.nodes.categories[first_word:last_word]])
-        return Trees(nodes, self.starts[start : stop + 1] - self.starts[start])
+        return Trees(nodes, self.starts[start : stop + 1] - (first, first_word))
+
+    def take(self, order: Array) -> Trees:
+        """A copy with the trees in the given order."""
+        sizes = np.diff(self.starts, axis=0)[order]
+        starts = np.vstack([self.starts[0], sizes]).cumsum(axis=0)
+        shifts = self.starts[order] - starts[:-1]
+        nodes, words = (np.arange(*starts[[0, -1], k]) + np.repeat(shifts[:, k], sizes[:, k]) for k in range(2))
+        categories = np.concatenate([self.shared_words, self.nodes.categories[words]])
+        return Trees(Nodes._make([*(array[nodes] for array in self.nodes[:-1]), categories]), starts)
+
+    @property
+    def has_groups(self) -> bool:
+        return bool(self.starts[0, FIRST_WORD])
+
+    @property
+    def is_oblique(self) -> bool:
+        return bool((self.nodes.kind == OBLIQUE).any())
+
+    @property
+    def shared_words(self) -> Array:
+        return self.nodes.categories[: self.starts[0, FIRST_WORD]]
+
+    def locate_sets(self, nodes: Array) -> Array:
+        """Where these nodes' sets start in `categories`."""
+        trees = np.searchsorted(self.starts[:, FIRST_NODE], nodes, "right") - 1
+        return self.starts[trees, FIRST_WORD] + self.nodes.threshold[nodes].astype(np.int64)
+
+    def groups_at(self, first_word: int, n_codes: int) -> Array:
+        """The table that starts at a shared word: each category's group."""
+        return self.nodes.categories[first_word:].view(np.uint8)[:n_codes]
+
+    def _own_words(self, shift: int) -> Array:
+        """The trees' words, for shared words that move on by `shift`."""
+        words = self.nodes.categories
+        if shift:
+            words = words.copy()
+            words[self.locate_sets(np.flatnonzero(self.nodes.kind == GROUP_SET))] += np.uint32(shift)
+        return words[self.starts[0, FIRST_WORD] :]
 
     @staticmethod
     def join(parts: Sequence[Trees]) -> Trees:
@@ -53,9 +104,13 @@ class Trees:
             return parts[0]
         if len({part.nodes.terms.shape[1] for part in parts}) > 1:
             raise ValueError("trees with and without split_axis='oblique' cannot be in one model")
-        nodes = Nodes(*map(np.concatenate, zip(*(part.nodes for part in parts), strict=True)))
-        sizes = np.concatenate([np.zeros((1, 2), np.int64), *(np.diff(part.starts, axis=0) for part in parts)])
-        return Trees(nodes, sizes.cumsum(axis=0))
+        shared = {part.shared_words.tobytes(): part.shared_words for part in parts}  # Equal tables are kept once.
+        *shifts, n_shared = itertools.accumulate(map(len, shared.values()), initial=0)
+        shift_of = dict(zip(shared, shifts, strict=True))
+        words = [part._own_words(shift_of[part.shared_words.tobytes()]) for part in parts]
+        arrays = map(np.concatenate, zip(*(part.nodes[:-1] for part in parts), strict=True))
+        sizes = np.concatenate([np.array([[0, n_shared]]), *(np.diff(part.starts, axis=0) for part in parts)])
+        return Trees(Nodes._make([*arrays, np.concatenate([*shared.values(), *words])]), sizes.cumsum(axis=0))
 
     @functools.cached_property
     def routes(self) -> Routes:
@@ -90,7 +145,7 @@ class Tree(Trees):
     impurity = _array("impurity", "Each node's impurity, by the criterion.")
     n_rows = n_node_samples = _array("n_rows", "The training rows that reached each node, whole or in part.")
     kind = _array(
-        "kind", "What each node tests: 0 a threshold, 1 or 2 a set, 3 a branch per category, 4 a sum of terms."
+        "kind", "What each node tests: 0 a threshold, 1, 2 or 5 a set, 3 a branch per category, 4 a sum of terms."
     )
     terms = _array("terms", "(nodes, width): the features that an oblique node sums, padded with -1.")
     coefficients = _array("coefficients", "(nodes, width): what each of `terms` is multiplied by.")
@@ -135,9 +190,12 @@ class Tree(Trees):
 
     def left_codes(self, node: int, n_codes: int) -> Array:
         """The codes that a category set sends left, out of its feature's `n_codes`."""
-        words = self.nodes.categories[int(self.threshold[node]) :]
+        words = self.nodes.categories[self.starts[0, FIRST_WORD] + int(self.threshold[node]) :]
         if self.kind[node] == CODE_LIST:
             return words[1 : 1 + words[0]].astype(np.intp)
+        if self.kind[node] == GROUP_SET:
+            is_left = np.unpackbits(words[1:GROUP_SET_WORDS].view(np.uint8), bitorder="little")
+            return np.flatnonzero(is_left[self.groups_at(words[0], n_codes)])
         if self.kind[node] != BIT_SET:
             raise ValueError(f"node {node} does not test a category set")
         codes = np.arange(n_codes)

@@ -22,7 +22,9 @@ def table(n_classes):
     """Sorted, so that the first rank lacks a class and a category."""
     X, y, weights = mixed(N_ROWS, n_classes)
     order = np.lexsort((X.colour == "red", y == 0))
-    return X.iloc[order].assign(c=np.random.default_rng(0).normal(size=N_ROWS)), y[order], weights[order]
+    rng = np.random.default_rng(0)
+    labels = (rng.integers(0, 500, N_ROWS) + 100 * (y[order] > 0)).astype(str)  # more than there are bins
+    return X.iloc[order].assign(c=rng.normal(size=N_ROWS), label=labels), y[order], weights[order]
 
 
 def passed(name, model=None):
@@ -42,6 +44,7 @@ for family, n_classes, parameters in [
     ("GradientBoosting", 2, {"subsample": 0.6, "colsample_bynode": 0.6, "checkpoint": f"{folder}/b"}),
     ("GradientBoosting", 3, {"max_leaf_nodes": 9}),
     ("GradientBoosting", 0, {"loss": "absolute_error"}),
+    ("GradientBoosting", 3, {"multi_strategy": "multi_output_tree", "min_samples_leaf": 30, "subsample": 0.7}),
 ]:
     X, y, weights = table(n_classes)
     expected = learner(family, n_classes, **parameters | {"checkpoint": None}).fit(X, y, weights)
@@ -52,6 +55,7 @@ for family, n_classes, parameters in [
     passed("same as one process", model)
 
 (X, y, _), (X_val, y_val, _) = table(2), mixed(20_000, seed=1)
+X = X.drop(columns="label")
 stopping = {"n_estimators": 400, "early_stopping_rounds": 5}
 expected = learner("GradientBoosting", 2, **stopping).fit(X, y, X_val=X_val, y_val=y_val)
 part = slice(comm.rank, None, comm.size)

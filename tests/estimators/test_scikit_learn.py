@@ -11,6 +11,8 @@ import fasttree
 from fasttree.estimators.loading import LEARNERS
 
 DRAWN = "a bootstrap draws rows, so a weight of 2 is not two rows; scikit-learn's own forests fail this too"
+DEALT = "rows are dealt into folds, so a weight of 2 is not two rows"
+QUICK = {"n_estimators": 10, "effort": "low"}
 FRACTIONS = "the check ignores the tag for categorical input and passes fractions, which ID3 refuses by design"
 NAMESAKES = [name for name in LEARNERS if name.startswith(("Decision", "Random", "Extra"))]
 # docs/scikit-learn.md explains these.
@@ -20,6 +22,8 @@ ABSENT_ARGUMENTS = {"check_input"}
 def expected_failures(estimator):
     if getattr(estimator, "bootstrap", False):
         return dict.fromkeys([f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")], DRAWN)
+    if hasattr(estimator, "effort"):
+        return dict.fromkeys([f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")], DEALT)
     if isinstance(estimator, fasttree.ID3Classifier):
         checks = "sample_weight_equivalence_on_dense_data estimators_nan_inf classifiers_one_label_sample_weights"
         return {f"check_{name}": FRACTIONS for name in [*checks.split(), "class_weight_classifiers"]}
@@ -27,7 +31,7 @@ def expected_failures(estimator):
 
 
 @parametrize_with_checks(
-    [kind(**{"n_estimators": 10} if hasattr(kind, "n_estimators") else {}) for kind in LEARNERS.values()],
+    [kind(**{name: x for name, x in QUICK.items() if hasattr(kind, name)}) for kind in LEARNERS.values()],
     expected_failed_checks=expected_failures,
 )
 def test_scikit_learns_own_checks(estimator, check):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from tables import learner, numeric
+from tables import learner, mixed, numeric, same_trees
 
 from fasttree.builders.boosting import grower as grower_module
 from fasttree.builders.boosting.grower import TreeGrower
@@ -81,13 +81,13 @@ def test_each_stage_of_a_tree(n_rows, n_features, communicator, monkeypatch):
     monkeypatch.setattr(grower_module, "BATCH_NODES", 1)  # Nodes then wait, with histograms built or subtracted.
     with use_threads(2, 1e9) as threads:
         raw, binned = np.random.default_rng(0).normal(size=(n_rows, 1)), training.binned(threads)
-        scores = Scores(threads, loss, training.target, raw, LOCAL)
+        scores = Scores(threads, loss, training.target, raw, communicator)
         derivatives = scores.differentiate(0, ALL_ROWS)
-        params = model._plan(training.schema, loss)
-        grower = TreeGrower(threads, binned.as_bins(threads), params, scores.rows.grad_hess, communicator)
+        params = model._params(training, loss)
+        grower = TreeGrower(threads, binned.as_bins(threads), params, scores)
         grower.matrix = binned.matrix
         nodes, leaves = grower.grow(derivatives, np.uint64(0)), grower.tree.rows.leaves
-        scores.add_tree(0, leaves, np.ascontiguousarray(nodes["leaf_value"]))
+        scores.add_tree(0, leaves, nodes["leaf_value"][:, None].copy())
     p = 1 / (1 + np.exp(-raw[:, 0]))
     assert np.allclose(scores.rows.grad_hess.reshape(-1, 2)[:n_rows], np.column_stack([p - y, p * (1 - p)]))
     assert np.array_equal(scores.raw[0, :n_rows], raw[:, 0] + nodes["leaf_value"][leaves])
@@ -99,3 +99,57 @@ def test_each_stage_of_a_tree(n_rows, n_features, communicator, monkeypatch):
             assert np.array_equal(np.flatnonzero(leaves == index), rows)
         else:
             assert node["gain"] == pytest.approx(naive_best_gain(grower, index), rel=1e-5)
+
+
+def best_gain_with_rows(x, gradients, hessians, least_rows, is_categorical):
+    """Over the cuts of x, or of its categories in the order of their values, with missing values on either side."""
+    is_missing = np.isnan(x)
+    if is_categorical:
+        codes = np.unique(np.nan_to_num(x, nan=-1), return_inverse=True)[1]
+        x = (np.bincount(codes, gradients) / (np.bincount(codes, hessians) + 1))[codes]
+    sides = [(x <= cut) | (is_missing & left) for cut in np.unique(x) for left in (False, not is_categorical)]
+    score = lambda rows: gradients[rows].sum() ** 2 / (hessians[rows].sum() + 1)  # noqa: E731
+    gains = [score(rows) + score(~rows) for rows in sides if least_rows <= rows.sum() <= len(x) - least_rows]
+    return max(gains) - score(slice(None))
+
+
+@pytest.mark.parametrize("is_categorical", [False, True])
+@pytest.mark.parametrize("is_weighted", [False, True], ids=["by hessians", "by counts"])
+def test_min_samples_leaf_gives_the_best_split_that_has_the_rows(is_weighted, is_categorical):
+    for seed in range(15):
+        rng = np.random.default_rng(seed)
+        x, weights = rng.integers(0, 12, 120).astype(float), rng.lognormal(size=120) ** is_weighted
+        y = rng.normal(size=120) + 5 * (x == seed % 12) + 3 * (np.arange(120) < 9)
+        x[:9], least_rows = np.nan, int(rng.integers(2, 50))
+        plain = {"cat_penalty": 0, "cat_smooth": 0, "min_child_weight": 0, "base_score": 0.0, "max_depth": 1}
+        model = learner("GradientBoosting", 0, n_estimators=1, min_samples_leaf=least_rows, **plain)
+        model.set_params(categorical_features=[0] * is_categorical).fit(x[:, None], y, weights)
+        assert model._model.trees.sum_gains(1)[0, 0] == pytest.approx(
+            best_gain_with_rows(x, -y * weights, weights, least_rows, is_categorical), rel=1e-5
+        )
+
+
+@pytest.mark.parametrize("options", [{}, {"subsample": 0.5}, {"max_leaf_nodes": 40, "max_depth": None}])
+def test_every_leaf_has_min_samples_leaf_rows_on_any_threads(options):
+    X, y, weights = mixed(20_000, 3)
+    one, two = (
+        learner("GradientBoosting", 3, n_estimators=3, min_samples_leaf=0.01, n_jobs=n, **options) for n in (1, 2)
+    )
+    assert same_trees(one.fit(X, y, weights), two.fit(X, y, weights))
+    sizes = np.concatenate([np.unique(leaves, return_counts=True)[1] for leaves in one.apply(X).T])
+    assert 200 <= sizes.min() < 250 / options.get("subsample", 1)
+
+
+def test_vector_leaves_take_newtons_step_in_every_class():
+    X, y, weights = mixed(5000, 4)
+    model = learner(
+        "GradientBoosting", 4, n_estimators=3, multi_strategy="multi_output_tree", reg_lambda=2, reg_alpha=1
+    )
+    *_, before, after = model.fit(X, y, weights).staged_decision_function(X)
+    p, leaves = np.exp(before) / np.exp(before).sum(axis=1, keepdims=True), model.apply(X)[:, -1]
+    gradients = p - np.eye(4)[y]
+    for leaf in np.unique(leaves):
+        rows = leaves == leaf
+        G, H = weights[rows] @ gradients[rows], weights[rows] @ np.abs(gradients[rows])
+        assert (after - before)[rows][0] == pytest.approx(-0.1 * np.sign(G) * (np.abs(G) - 1).clip(0) / (H + 2))
+    assert model.n_trees_per_iteration_ == 1 and model.estimators_.shape == (3, 1) and len(np.unique(leaves)) > 20

@@ -6,14 +6,15 @@ import math
 
 import numpy as np
 
-from ...data.communicator import Communicator
 from ...kernels.binning.layouts import Bins
+from ...kernels.boosting.categorical import LOG_FACTORIALS, CategorySets, NoCategories
 from ...kernels.boosting.constraints import FeatureRules
 from ...kernels.boosting.gradients import SUM_BLOCK
 from ...kernels.boosting.grower import PAUSED, Stages, grow
 from ...kernels.boosting.histogram import BAND, BIN_SIZE, HESSIAN, DenseHistograms, FeatureGroups
 from ...kernels.boosting.objective import Objective
 from ...kernels.boosting.partition import DensePartitioner
+from ...kernels.boosting.row_limits import NoRowLimit, RowLimit
 from ...kernels.boosting.splitting import SplitCandidates, Splitter
 from ...kernels.boosting.state import (
     COUNTS,
@@ -29,7 +30,7 @@ from ...kernels.boosting.state import (
 from ...kernels.jit import Array, Threads, per_thread
 from ...kernels.jit.simd import LANES
 from .params import BoostingParams
-from .scores import Derivatives
+from .scores import Derivatives, Scores
 
 HISTOGRAM_BYTES = 1 << 28  # for nodes that wait; without room, both their children are summed from the rows
 # Nodes that are split together, and their histograms' size: more spread the cost of waking threads, fewer stay cached.
@@ -40,20 +41,21 @@ WORK_PER_CALL = 400_000_000  # cells per thread between two returns to Python
 
 
 class TreeGrower:
-    def __init__(
-        self, threads: Threads, bins: Bins, params: BoostingParams, grad_hess: Array, communicator: Communicator
-    ) -> None:
+    def __init__(self, threads: Threads, bins: Bins, params: BoostingParams, scores: Scores) -> None:
         self.threads = threads
         self.bins = bins
         self.params = params
-        self.communicator = communicator
+        self.communicator = scores.communicator
+        # Where every hessian is 1, their sums count the rows.
+        self.counts_rows = params.min_samples_leaf > 1 and not scores.are_hessians_one
+        self.n_parts = 1 + self.counts_rows
         self.n_bins = bins.features["n_bins"] + bins.features["has_missing"]
         self.usable = np.flatnonzero(self.n_bins > 1) if self.n_bins.max() > 1 else np.zeros(1, np.int64)
         self.n_per_tree = max(1, int(params.colsample_bytree * len(self.usable)))
         n_groups = -(-self.n_per_tree // LANES)
-        size = BIN_SIZE * int(np.sort(self.n_bins)[::-1][:n_groups].sum())
+        size = self.n_parts * BIN_SIZE * int(np.sort(self.n_bins)[::-1][:n_groups].sum())
         self.tree = self._new_state(size)
-        self.stages = self._new_stages(grad_hess, n_groups, size)
+        self.stages = self._new_stages(scores.rows.grad_hess, n_groups, size)
         self.groups = self._group(self.usable[: self.n_per_tree])
         self.is_plain = not params.reg_alpha and params.max_delta_step == math.inf and not params.directions.any()
 
@@ -96,9 +98,14 @@ class TreeGrower:
         )
         candidates = (per_thread(2 * n_pairs, (n_groups * LANES,), np.float64) for _ in SplitCandidates._fields)
         branches = np.empty((self.tree.params.batch_size, self.n_bins.max() + 1), np.uint8)
+        row_limit = RowLimit(float(params.min_samples_leaf)) if self.counts_rows else NoRowLimit()
+        categories = (
+            CategorySets(LOG_FACTORIALS, row_limit) if bins.features["is_categorical"].any() else NoCategories()
+        )
+        directions = np.zeros(n_groups * LANES)
         return Stages(
             histograms=DenseHistograms(bins.by_row, grad_hess, np.zeros(2), shard_histograms),
-            splitter=Splitter(bins, feature_rules, np.zeros(n_groups * LANES), SplitCandidates(*candidates)),
+            splitter=Splitter(bins, feature_rules, directions, SplitCandidates(*candidates), categories, row_limit),
             partitioner=DensePartitioner(bins.by_column, bins.features, branches),
             directions=params.directions,
             bands_left=np.zeros(n_pairs, np.int64),
@@ -107,23 +114,27 @@ class TreeGrower:
     def _group(self, features: Array) -> FeatureGroups:
         self.stages.splitter.directions[: len(features)] = self.params.directions[features]
         widths = np.maximum.reduceat(self.n_bins[features], np.arange(0, len(features), LANES))
-        return FeatureGroups(features, np.append(0, BIN_SIZE * widths.cumsum()))
+        return FeatureGroups(features, np.append(0, self.n_parts * BIN_SIZE * widths.cumsum()), self.n_parts)
 
     def _objective(self, derivatives: Derivatives, least_hessian: float) -> Objective:
         """The penalties in the histograms' units. A child needs some hessian, however low `min_child_weight` is."""
         params, units, weight_unit = self.params, derivatives.units, derivatives.weight_unit
+        if params.min_samples_leaf > 1 and not self.counts_rows:
+            least_hessian = params.min_samples_leaf / units.hessian
         return Objective(
             reg_lambda=min(params.reg_lambda / weight_unit / units.hessian, LARGEST_PENALTY),
             reg_alpha=min(params.reg_alpha / weight_unit / units.gradient, LARGEST_PENALTY),
             gamma=params.gamma / weight_unit / units.gradient * units.hessian / units.gradient,
             min_hessian=max(min(params.min_child_weight / weight_unit / units.hessian, LARGEST_PENALTY), least_hessian),
             max_leaf_value=params.max_delta_step * units.hessian / units.gradient,
+            cat_smooth=min(params.cat_smooth / weight_unit / units.hessian, LARGEST_PENALTY),
+            set_cost=min(params.cat_penalty * _noise_gain(derivatives), LARGEST_PENALTY),
             is_plain=self.is_plain,
         )
 
     def grow(self, derivatives: Derivatives, seed: np.uint64) -> Array:
         """The nodes of a tree for the present `grad_hess`. Each row's leaf is left in `tree.rows.leaves`."""
-        rounders = _rounder(derivatives.sum_gradients), _rounder(derivatives.sum_hessians)
+        rounders = rounder_for(derivatives.sum_gradients), rounder_for(derivatives.sum_hessians)
         self.stages.histograms.rounders[:] = rounders
         objective = self._objective(derivatives, rounders[HESSIAN] * 2.0**-54)
         if self.n_per_tree < len(self.usable):
@@ -145,7 +156,16 @@ class TreeGrower:
         tree.histogram_pool[built] = self.communicator.add(tree.histogram_pool[built])
 
 
-def _rounder(total: float) -> float:
+def _noise_gain(derivatives: Derivatives) -> float:
+    """What a split at random gains on average.
+
+    It is rounded, since sums differ between processes in their last bits.
+    """
+    share, exponent = math.frexp(derivatives.sum_squares / max(derivatives.sum_hessians, 1e-100))
+    return math.ldexp(round(share * 1024) / 1024, exponent)
+
+
+def rounder_for(total: float) -> float:
     """A number that rounds what is added to it so coarsely that sums up to `total` are exact."""
     # The odd factor keeps the rounding of a total, which differs between processes, from changing its exponent.
     return math.ldexp(1.5, math.frexp(1.1 * total)[1] + 1)
@@ -155,9 +175,8 @@ def _deal_rows(n_rows: int, n_nodes: int, n_shards: int) -> RowIndex:
     """Shards take blocks of rows in turn, as the threads do that compute their gradients."""
     rows = RowIndex(
         indices=np.empty((3, n_rows), np.uint32),
-        spans=np.empty(
-            (n_shards, n_nodes + 4, 2), np.int64
-        ),  # The spare spans keep shards off each other's cache lines.
+        # The spare spans keep shards off each other's cache lines.
+        spans=np.empty((n_shards, n_nodes + 4, 2), np.int64),
         leaves=np.empty(n_rows, np.uint8 if n_nodes <= 256 else np.uint32),
     )
     block = np.arange(SUM_BLOCK, dtype=np.uint32)

@@ -50,7 +50,7 @@ class LargeStep(NamedTuple):
 def clip_steps(steps: list[LargeStep], out: Nodes, starts: Array, limit: float, scores: Scores) -> None:
     """Where the hessians are tiny and nothing penalises the leaves, Newton's step can overshoot without bound."""
     for step in steps:
-        values = out.value[starts[step.tree, FIRST_NODE] : starts[step.tree + 1, FIRST_NODE], 0]
+        values = out.value[starts[step.tree, FIRST_NODE] : starts[step.tree + 1, FIRST_NODE]]
         np.clip(values, -limit, limit, out=values)
-        scores.raw[step.column] = step.earlier_scores
+        scores.raw[step.column : step.column + values.shape[1]] = step.earlier_scores
         scores.add_tree(step.column, step.leaves, values)

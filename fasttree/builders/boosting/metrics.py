@@ -14,8 +14,10 @@ from ...kernels.jit import SERIAL, Array
 from ...model.fitted import Model, apply_link, pick_classes
 from ...model.predictor import Predictor
 from ...model.trees import Trees
+from ..categories.encoding import Encoding
 from ..examples import Examples, Target
 from .losses import Loss, class_loss
+from .rounds import Rounds
 from .scores import Scores
 
 
@@ -44,33 +46,43 @@ METRICS: dict[str, Callable[[Array, Array, Array], Any]] = {
 class EvalSet:
     """Held-out rows, their scores so far, and the metric after each round."""
 
-    def __init__(self, held_out: Examples, start: Model, loss: Loss, metric: Any, n_jobs: int | None) -> None:
+    def __init__(self, held_out: Examples, start: Model, loss: Loss, metric: Any, encoding: Encoding) -> None:
         y, weights, n_classes, _ = held_out.target
         if y.min() < 0 < n_classes:
             raise ValueError(f"y_val has a class that y lacks, first in row {y.argmin()}")
         self.table = MatrixTable(held_out.table.cells(ALL))
+        self.features = MatrixTable(np.ascontiguousarray(encoding.apply(self.table).cells(ALL)))
         self.weights = np.ones(len(y)) if weights is None else weights / weights.max()
-        self.target = Target(y.astype(np.uint16) if n_classes else y, weights, n_classes)
+        self.target = Target(y.astype(np.uint16) if n_classes else y, self.weights, n_classes)
+        self.total_weight = len(y) if weights is None else float(weights.sum())
         self.start = start
         self.metric = metric
-        self.n_jobs = n_jobs
         self.loss = class_loss("log_loss", n_classes) if loss.function and metric == "logloss" else loss
         self.loss.check_targets(y)
         assert start.base is not None
         self.raw = np.tile(start.base, (len(y), 1))
+        self.scores = Scores(SERIAL, self.loss, self.target, self.raw, LOCAL)  # which hold the last measured `raw`
         self.custom_loss = 0.0  # the user's loss, less its value before the first tree
         self.failure: Exception | None = None  # what the user's loss raised on these rows
 
-    def after(self, trees: Trees) -> float:
-        """Add a round's trees, and measure."""
-        before = self.raw.copy() if self.loss.function else self.raw
-        Predictor(trees, self.start.schema).add_values(self.table, self.n_jobs, self.raw)
+    def after_earlier(self, trees: Trees) -> float:
+        """Add a round of the model that is continued, and measure."""
+        Predictor(trees, self.start.schema).add_values(self.table, 1, self.raw)
+        return self.measure()
+
+    def after(self, rounds: Rounds, first_tree: int) -> float:
+        """Add the trees that were grown from `first_tree` on, and measure."""
+        rounds.add_values(first_tree, self.features, self.raw)
+        return self.measure()
+
+    def measure(self) -> float:
         y = self.target.values
         if self.metric in ("loss", "logloss"):
+            measured = self.scores.raw[:, : len(y)]
             if self.loss.function:
-                self.custom_loss += self._change_in_custom_loss(before)
-                return self.custom_loss
-            return Scores(SERIAL, self.loss, self.target, self.raw, LOCAL).evaluate()
+                self.custom_loss += self._change_in_custom_loss(measured.T)
+            measured[:] = self.raw.T
+            return self.custom_loss if self.loss.function else self.scores.evaluate()
         outputs = apply_link(self.loss.link, self.raw.copy())
         if not callable(self.metric):
             return float(METRICS[self.metric](outputs, y, self.weights))

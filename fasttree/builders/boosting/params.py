@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass
+
+import numpy as np
 
 from ...kernels.jit import Array
 
@@ -18,6 +21,9 @@ class BoostingParams:
     reg_alpha: float
     gamma: float
     min_child_weight: float
+    min_samples_leaf: int
+    cat_penalty: float
+    cat_smooth: float
     max_delta_step: float  # infinite if there is none
     subsample: float
     colsample_bytree: float
@@ -25,3 +31,9 @@ class BoostingParams:
     directions: Array
     interactions: Array
     max_per_path: int
+    has_vector_leaves: bool
+
+    def for_features(self, sources: Array) -> BoostingParams:
+        """The constraints on the user's columns, passed on to the features that come from them."""
+        interactions = np.ascontiguousarray(self.interactions[:, sources])
+        return dataclasses.replace(self, directions=self.directions[sources], interactions=interactions)

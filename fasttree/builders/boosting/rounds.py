@@ -1,21 +1,25 @@
-"""The rounds of gradient boosting: for each column of scores, its gradients, a tree, and the new scores."""
+"""The rounds of gradient boosting: for each tree, the gradients, the tree itself, and the new scores."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from ...data.tables import Table
 from ...kernels.binning.layouts import Bins
 from ...kernels.boosting.assembly import Scales, write_tree
-from ...kernels.boosting.gradients import RowSample
+from ...kernels.boosting.gradients import SUM_BLOCK, RowSample
 from ...kernels.boosting.state import SET_WORDS
-from ...kernels.jit import Array, Threads
+from ...kernels.jit import SERIAL, Array, Threads
 from ...kernels.nodes import empty_nodes
+from ...kernels.predict.traversal import SumValues
+from ...model.predictor import walk_table
 from ...model.trees import Trees
 from ..storage import trimmed, with_room
 from .grower import TreeGrower
 from .leaves import CLIP_LIMITS, SAFE_VALUE, LargeStep, clip_steps, refit_to_quantiles
 from .params import BoostingParams
 from .scores import Derivatives, Scores, overflow_error
+from .vector_leaves import VectorLeaves
 
 
 class Rounds:
@@ -24,17 +28,18 @@ class Rounds:
     def __init__(
         self, threads: Threads, bins: Bins, scores: Scores, params: BoostingParams, seeds: Array, n_done: int
     ) -> None:
-        """`seeds` is (rounds + 1, columns of scores). The first `n_done` rounds are in the scores already."""
+        """`seeds` is (rounds + 1, trees per round). The first `n_done` rounds are in the scores already."""
         communicator = scores.communicator
         self.scores = scores
         self.params = params
         self.seeds = seeds
         self.n_done = n_done
-        self.grower = TreeGrower(threads, bins, params, scores.rows.grad_hess, communicator)
+        self.grower = TreeGrower(threads, bins, params, scores)
         self.first_row = sum(communicator.gather(bins.n_rows)[: communicator.rank])
-        self.out = empty_nodes(0, 1, 0, 0)
+        self.out = empty_nodes(0, len(scores.raw) // seeds.shape[1], 0, 0)
         self.starts = np.zeros((seeds[n_done:-1].size + 1, 2), np.int64)
         self.n_trees = 0
+        self.vector_leaves = VectorLeaves(scores, params) if self.out.value.shape[1] > 1 else None
         self.train_loss = scores.evaluate(self._sample())
 
     def _sample(self) -> RowSample:
@@ -45,13 +50,17 @@ class Rounds:
         sample = self._sample()
         large_steps = []
         for column, seed in enumerate(self.seeds[self.n_done]):
-            derivatives = scores.differentiate(column, sample)
+            vectors = self.vector_leaves
+            derivatives = vectors.differentiate(sample, seed) if vectors else scores.differentiate(column, sample)
             nodes = self.grower.grow(derivatives, seed)
             if scores.loss.refits_leaves:
                 refit_to_quantiles(nodes, leaves, scores, derivatives.units)
             values = self._append_tree(nodes, derivatives)
+            if vectors:
+                values[:] = vectors.values(nodes, leaves)
             if scores.loss.can_overshoot and np.abs(values).max() > SAFE_VALUE:
-                large_steps.append(LargeStep(column, self.n_trees - 1, leaves.copy(), scores.raw[column].copy()))
+                earlier_scores = scores.raw[column : column + values.shape[1]].copy()
+                large_steps.append(LargeStep(column, self.n_trees - 1, leaves.copy(), earlier_scores))
             scores.add_tree(column, leaves, values)
         self.n_done += 1
         loss_before = self.train_loss
@@ -63,7 +72,7 @@ class Rounds:
             self.train_loss = scores.evaluate(self._sample())
 
     def _append_tree(self, nodes: Array, derivatives: Derivatives) -> Array:
-        """Write a tree into the model's arrays, and return its values."""
+        """Write a tree into the model's arrays, and return its (nodes, k) values."""
         first, first_word = self.starts[self.n_trees].tolist()
         stop = first + len(nodes)
         most_words = first_word + SET_WORDS * len(nodes) // 2
@@ -82,11 +91,17 @@ class Rounds:
             self.out.weight[first:stop] *= derivatives.weight_unit
         self.n_trees += 1
         self.starts[self.n_trees] = stop, first_word + n_words
-        return self.out.value[first:stop, 0]
+        return self.out.value[first:stop]
 
-    def view(self, first: int = 0) -> Trees:
-        """The trees grown here, from `first` on. They are valid until the next round."""
-        return Trees(self.out, self.starts).slice(first, self.n_trees)
+    def add_values(self, first: int, table: Table, out: Array) -> None:
+        """Add the values of the trees from `first` on to the (rows, columns) `out`."""
+        trees = Trees(self.out, self.starts[first : self.n_trees + 1])
+        threads = self.grower.threads if len(out) > SUM_BLOCK else SERIAL
+        walk_table(threads, trees, table, lambda rows: SumValues(trees.nodes.value, out[rows]))
+
+    def view(self) -> Trees:
+        """The trees grown here. They are valid until the next round."""
+        return Trees(self.out, self.starts).slice(0, self.n_trees)
 
     def finish(self) -> Trees:
         trees = trimmed(self.out, self.starts[: self.n_trees + 1])

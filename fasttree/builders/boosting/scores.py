@@ -10,6 +10,7 @@ import numpy as np
 from ...data.communicator import Communicator
 from ...kernels.boosting.gradients import (
     LOSS_SUM,
+    SQUARE_SUM,
     SUM_BLOCK,
     RowSample,
     TrainingRows,
@@ -18,7 +19,7 @@ from ...kernels.boosting.gradients import (
     normalise_softmax,
     update_scores,
 )
-from ...kernels.boosting.losses import GivenDerivatives, SoftmaxLoss
+from ...kernels.boosting.losses import GivenDerivatives, QuantileLoss, SoftmaxLoss, SquaredLoss
 from ...kernels.jit import SERIAL, Array, Threads
 from ...kernels.jit.simd import LANES
 from ..examples import Target
@@ -37,6 +38,7 @@ class Derivatives(NamedTuple):
     weight_unit: float
     sum_gradients: float  # without their signs, over all processes
     sum_hessians: float
+    sum_squares: float  # of the gradients
 
 
 def padded(array: Array) -> Array:
@@ -70,18 +72,23 @@ class Scores:
             y=padded(target.values),
             weights=np.empty(0) if target.weights is None else padded(target.weights / self.weight_unit),
             grad_hess=np.empty(2 * self.raw.shape[1], np.float32),
-            sums=np.zeros((-(-n_rows // SUM_BLOCK), 3)),
+            sums=np.zeros((-(-n_rows // SUM_BLOCK), 4)),
         )
         own_weight = n_rows if target.weights is None else self.rows.weights.sum()
         self.total_weight = float(communicator.add(np.array([float(own_weight)]))[0])
         self.normalisers = np.empty(self.raw.shape[1] if loss.link == "softmax" else 0)
         self.given = GivenDerivatives(self.raw, self.raw)  # by the user's function, for every column
-        self.derivatives = Derivatives(Units(1.0, 1.0), self.weight_unit, 0.0, 0.0)
+        self.derivatives = Derivatives(Units(1.0, 1.0), self.weight_unit, 0.0, 0.0, 0.0)
         self._held: tuple[int, RowSample] | None = None  # the column and the sample that `grad_hess` is for
+
+    @property
+    def are_hessians_one(self) -> bool:
+        is_weighted = any(self.communicator.gather(len(self.rows.weights) > 0))
+        return isinstance(self.loss.terms, SquaredLoss | QuantileLoss) and not is_weighted
 
     def _sums(self) -> list[float]:
         sums: list[float] = self.communicator.add(self.rows.sums.sum(axis=0)).tolist()
-        if not all(abs(total) < LARGEST_SUM for total in sums):
+        if not all(abs(total) < LARGEST_SUM for total in sums[:SQUARE_SUM]):
             raise overflow_error(self.loss)
         return sums
 
@@ -95,11 +102,11 @@ class Scores:
         units = self.derivatives.units
         while True:
             compute_gradients(self.threads, terms, raw, self.rows, sample, units)
-            loss, gradients, hessians = self._sums()
+            loss, gradients, hessians, squares = self._sums()
             totals = gradients / units.gradient, hessians / units.hessian
             suited = Units(_unit_for(gradients), _unit_for(hessians))
             if units == suited or all(not total or 1 / UNIT_RANGE < total < UNIT_RANGE for total in totals):
-                self.derivatives = Derivatives(units, self.weight_unit, *totals)
+                self.derivatives = Derivatives(units, self.weight_unit, *totals, squares)
                 return loss
             units = suited
 
@@ -124,5 +131,12 @@ class Scores:
             self._held = column, sample
         return self.derivatives
 
+    def take_derivatives(self, given: GivenDerivatives, sample: RowSample) -> Derivatives:
+        """Make `rows.grad_hess` hold these (rows,) gradients and hessians."""
+        self._held = None
+        self._fill(given, self.raw[0], sample)
+        return self.derivatives
+
     def add_tree(self, column: int, leaves: Array, values: Array) -> None:
-        update_scores(self.threads, leaves, values, self.raw[column])
+        """`values` is (nodes, k), for the k columns from `column` on."""
+        update_scores(self.threads, leaves, values, self.raw[column : column + values.shape[1]])

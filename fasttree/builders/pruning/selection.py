@@ -1,4 +1,4 @@
-"""Holding rows out, and choosing a tree of the cost-complexity path by their error."""
+"""Choosing a tree of the cost-complexity path by its error on held-out rows."""
 
 from __future__ import annotations
 
@@ -11,21 +11,6 @@ from ...model.trees import Tree
 from ..examples import Examples, Target
 from ..interrupts import halt_flag, map_until_halted
 from .methods import Path, sum_losses
-
-
-def _stratified_order(target: Target, seed: int) -> Array:
-    """The rows, shuffled within each class."""
-    order = np.random.default_rng(seed).permutation(len(target.values))
-    return order[np.argsort(target.values[order], kind="stable")] if target.n_classes else order
-
-
-def hold_out(target: Target, share: float, seed: int) -> tuple[Array, Array]:
-    """The rows to train on and the rows held out, with that share of each class."""
-    order = _stratified_order(target, seed)
-    is_held = np.diff(np.floor(np.arange(len(order) + 1) * share + 0.5)) > 0
-    if is_held.all() or not is_held.any():
-        raise ValueError(f"validation_fraction={share} of {len(order)} sample(s) leaves no rows to train or to test on")
-    return np.sort(order[~is_held]), np.sort(order[is_held])
 
 
 def _distinct_steps(path: Path) -> Array:
@@ -49,15 +34,6 @@ def _table(path: Path, sums: Array, target: Target) -> dict[str, Array]:
 
 def validate(path: Path, held_out: Examples) -> dict[str, Array]:
     return _table(path, sum_losses(path, held_out)[_distinct_steps(path)], held_out.target)
-
-
-def deal_folds(target: Target, n_folds: int, seed: int) -> list[tuple[Array, Array]]:
-    """Each fold's rows to train on and to test on."""
-    order = _stratified_order(target, seed)
-    if n_folds > len(order):
-        raise ValueError(f"cv={n_folds} needs as many rows, but there are {len(order)} sample(s)")
-    folds = order.argsort() % n_folds
-    return [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in range(n_folds)]
 
 
 def cross_validate(

@@ -14,7 +14,8 @@ from ..vector_math import absolute, exp, log, maximum, sum_lanes
 # Rows are summed in blocks of this fixed size, so that sums do not depend on the threads. Blocks are dealt to the
 # threads in turn, here and in growing, so each keeps its own rows, and sorted rows load all alike.
 SUM_BLOCK = 4096
-LOSS_SUM, GRADIENT_SUM, HESSIAN_SUM = range(3)  # columns of `TrainingRows.sums`; gradients are summed without signs
+# Columns of `TrainingRows.sums`. Gradients are summed without signs, and their squares in their units.
+LOSS_SUM, GRADIENT_SUM, HESSIAN_SUM, SQUARE_SUM = range(4)
 
 
 class TrainingRows(NamedTuple):
@@ -24,7 +25,7 @@ class TrainingRows(NamedTuple):
     y: Array  # (rows,)
     weights: Array  # (rows,); empty if all are 1
     grad_hess: Array  # (2 × rows,) float32: each row's weighted gradient and hessian, divided by their units
-    sums: Array  # (blocks, 3)
+    sums: Array  # (blocks, 4)
 
     @inline
     def weights_at(self, row: int) -> Vector:
@@ -38,6 +39,14 @@ class RowSample(NamedTuple):
     seed: Seed
     first_row: int  # this process's, among all
 
+    @inline
+    def are_drawn(self, row: int) -> Vector:
+        """1 or 0 for each of eight rows."""
+        is_drawn = stack_array(LANES, np.float64)
+        for lane in range(LANES):
+            is_drawn[lane] = draw_share(self.seed, self.first_row + row + lane) < self.share
+        return load(is_drawn, 0)
+
 
 class Units(NamedTuple):
     """Powers of two that keep gradients and hessians within float32's range."""
@@ -50,24 +59,24 @@ class Units(NamedTuple):
 def _differentiate_block(
     block: int, loss: Any, scores: Array, rows: TrainingRows, sample: RowSample, units: Units
 ) -> None:
-    sum_losses = sum_gradients = sum_hessians = splat(0.0)
-    is_drawn = stack_array(LANES, np.float64)
+    sum_losses = sum_gradients = sum_hessians = sum_squares = splat(0.0)
     for row in range(block * SUM_BLOCK, min(rows.n_rows, (block + 1) * SUM_BLOCK), LANES):
         value, gradient, hessian = loss.at(row, load(scores, row), load(rows.y, row))
         weight = rows.weights_at(row)
         sum_losses += value * weight
         if sample.share < 1:
-            for lane in range(LANES):
-                is_drawn[lane] = draw_share(sample.seed, sample.first_row + row + lane) < sample.share
-            weight *= load(is_drawn, 0)
+            weight *= sample.are_drawn(row)
         gradient *= weight
         hessian *= weight
         sum_gradients += absolute(gradient)
         sum_hessians += hessian
-        store_pairs(rows.grad_hess, 2 * row, gradient * (1.0 / units.gradient), hessian * (1.0 / units.hessian))
+        gradient *= 1.0 / units.gradient
+        sum_squares += gradient * gradient
+        store_pairs(rows.grad_hess, 2 * row, gradient, hessian * (1.0 / units.hessian))
     rows.sums[block, LOSS_SUM] = sum_lanes(sum_losses)
     rows.sums[block, GRADIENT_SUM] = sum_lanes(sum_gradients)
     rows.sums[block, HESSIAN_SUM] = sum_lanes(sum_hessians)
+    rows.sums[block, SQUARE_SUM] = sum_lanes(sum_squares)
 
 
 @inline
@@ -122,11 +131,12 @@ def normalise_softmax(threads: Threads, scores: Array, rows: TrainingRows, norma
 @inline
 def _update_shard(shard: int, worker: int, n_shards: int, leaves: Array, values: Array, scores: Array) -> None:
     for first in range(shard * SUM_BLOCK, len(leaves), n_shards * SUM_BLOCK):
-        for row in range(first, min(len(leaves), first + SUM_BLOCK)):
-            scores[row] += values[leaves[row]]
+        for k in range(len(scores)):
+            for row in range(first, min(len(leaves), first + SUM_BLOCK)):
+                scores[k, row] += values[leaves[row], k]
 
 
 @kernel
 def update_scores(threads: Threads, leaves: Array, values: Array, scores: Array) -> None:
-    """`scores += values[leaves]`, for (rows,) leaves and scores."""
+    """`scores += values[leaves].T`, for (rows,) leaves, (nodes, k) values and (k, rows) scores."""
     parallel_for(threads, threads.n_threads, _update_shard, (threads.n_threads, leaves, values, scores))

@@ -97,7 +97,7 @@ def _sum_root(tree: GrowerState, groups: FeatureGroups, objective: Objective) ->
     """Any feature's bins add up to the node's sums. Every other node gets them from its parent's split."""
     histogram = tree.histogram_pool[tree.nodes[0].histogram]
     G = H = 0.0
-    for i in range(0, groups.starts[1], BIN_SIZE):
+    for i in range(0, groups.part_size(0), BIN_SIZE):
         G += histogram[i + GRADIENT]
         H += histogram[i + HESSIAN]
     objective.set_sums(tree.nodes[0], G, H)

@@ -4,7 +4,8 @@ Every term is first rounded to a multiple of a power of two so small that the wh
 Sums and differences are then exact, whatever threads or processes add them in whatever order.
 
 Features come in groups of eight. A group's histogram is (bins, 8, 2): one SIMD vector scans eight features, and 256
-bins fit the first cache level. A node's histogram is its groups', end to end in one flat array.
+bins fit the first cache level. A node's histogram is its groups', end to end in one flat array. Where rows are
+counted, a second histogram follows each group's, with the counts in the hessians' places.
 """
 
 from __future__ import annotations
@@ -35,6 +36,7 @@ class FeatureGroups(NamedTuple):
 
     features: Array  # ascending
     starts: Array  # (groups + 1,): where each group starts in a histogram
+    n_parts: int  # 2 if rows are counted, else 1
 
     @inline
     def n_groups(self) -> int:
@@ -43,6 +45,10 @@ class FeatureGroups(NamedTuple):
     @inline
     def histogram_size(self) -> int:
         return self.starts[self.n_groups()]
+
+    @inline
+    def part_size(self, group: int) -> int:
+        return (self.starts[group + 1] - self.starts[group]) >> (self.n_parts - 1)
 
 
 @inline
@@ -122,10 +128,16 @@ class DenseHistograms(NamedTuple):
                 at = 2 * int64(block[i])
                 ordered[2 * i + GRADIENT] = self.grad_hess[at + GRADIENT] + for_gradient - for_gradient
                 ordered[2 * i + HESSIAN] = self.grad_hess[at + HESSIAN] + for_hessian - for_hessian
-            for group in range(first, stop):
-                features = groups.features[group * LANES : stop * LANES]
-                starts_band = (group - first) % BAND == 0
-                _add_rows_to_group(self.bins, block, ordered, features, histogram[groups.starts[group] :], starts_band)
+            for part in range(groups.n_parts):
+                for i in range(len(block) * part):  # A row outside the tree's sample does not count.
+                    at = 2 * int64(block[i])
+                    ordered[2 * i + HESSIAN] = (self.grad_hess[at + GRADIENT] != 0) | (
+                        self.grad_hess[at + HESSIAN] != 0
+                    )
+                for group in range(first, stop):
+                    features = groups.features[group * LANES : stop * LANES]
+                    sums = histogram[groups.starts[group] + part * groups.part_size(group) :]
+                    _add_rows_to_group(self.bins, block, ordered, features, sums, (group - first) % BAND == 0)
 
     @inline
     def sum_node(

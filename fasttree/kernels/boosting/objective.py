@@ -20,6 +20,8 @@ class Objective(NamedTuple):
     gamma: float
     min_hessian: float  # of a child
     max_leaf_value: float
+    cat_smooth: float  # the hessian that draws each category towards its node, when categories are ordered
+    set_cost: float  # what a category split's score loses per unit of the log of the sets it could have chosen
     is_plain: bool  # There is no `reg_alpha`, and no bound on leaf values.
 
     @inline

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from ..jit import Array, Record, inline, int64, stack_array
 from ..jit.simd import LANES, largest, load, load_pairs, splat, store, where
 from ..nodes import MISSING_LEFT, MISSING_RIGHT, THRESHOLD
 from ..random import Seed
-from .categorical import scan_categories, take_category_split
 from .constraints import FeatureRules
 from .histogram import BIN_SIZE, GRADIENT, HESSIAN, FeatureGroups
 from .objective import Objective
@@ -36,6 +35,8 @@ class Splitter(NamedTuple):
     feature_rules: FeatureRules
     directions: Array  # (features in use,): the monotonic constraints
     candidates: SplitCandidates
+    categories: Any  # see `categorical`
+    row_limit: Any  # see `row_limits`
 
     @inline
     def select_features(self, tree: GrowerState, index: int, line: int, groups: FeatureGroups, seed: Seed) -> None:
@@ -51,7 +52,7 @@ class Splitter(NamedTuple):
         """Write the candidates of a group's features."""
         first = group * LANES
         features = groups.features[first : first + LANES]
-        histogram = tree.histogram_pool[node.histogram, groups.starts[group] :]
+        histogram = tree.histogram_pool[node.histogram, groups.starts[group] : groups.starts[group + 1]]
         missing_sums = stack_array(BIN_SIZE, np.float64)
         for i in range(BIN_SIZE):
             missing_sums[i] = 0.0
@@ -65,9 +66,7 @@ class Splitter(NamedTuple):
         for lane in range(len(features)):
             column = self.bins.features[features[lane]]
             if column.is_categorical and self.candidates.n_cuts[line, first + lane]:
-                score, count = scan_categories(
-                    objective, node, histogram[2 * lane :], column.n_bins + column.has_missing
-                )
+                score, count = self.categories.scan(objective, node, column, histogram, lane)
                 self.candidates.score[line, first + lane] = score
                 self.candidates.cut[line, first + lane] = count
 
@@ -85,12 +84,13 @@ class Splitter(NamedTuple):
         best_cut = splat(0.0)  # counted on past `n_bins` in the second pass
         for missing_left in range(1 + (largest(missing_H) > 0)):
             G, H = missing_G * missing_left, missing_H * missing_left
+            first_cut, stop_cut = self.row_limit.allowed_cuts(histogram, n_cuts, missing_left)
             cut = splat(0.0)
             for bin_index in range(n_bins):
                 bin_G, bin_H = load_pairs(histogram, bin_index * BIN_SIZE)
                 G, H = G + bin_G, H + bin_H
                 score, divisor = objective.score_split(node, G, H, directions)
-                is_allowed = (min_hessian <= H) & (max_hessian >= H) & (cut < n_cuts)
+                is_allowed = (min_hessian <= H) & (max_hessian >= H) & (first_cut <= cut) & (cut < stop_cut)
                 is_better = is_allowed & (score * best_divisor > best_score * divisor)
                 best_score = where(is_better, score, best_score)
                 best_divisor = where(is_better, divisor, best_divisor)
@@ -127,7 +127,7 @@ class Splitter(NamedTuple):
         histogram = tree.histogram_pool[node.histogram, groups.starts[best // LANES] + 2 * (best % LANES) :]
         cut = int64(candidates.cut[line, best])
         if feature.is_categorical:
-            take_category_split(objective, node, feature, histogram, cut, tree.category_sets[index])
+            self.categories.take_split(objective, node, feature, histogram, cut, tree.category_sets[index])
         else:
             _take_cut(self.bins, node, histogram, cut, candidates.missing_left[line, best] > 0)
 

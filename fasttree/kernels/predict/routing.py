@@ -6,7 +6,18 @@ from typing import Any
 
 from ..jit import Array, float64, inline, int64
 from ..matrix import Matrix
-from ..nodes import BIT_SET, FIRST_WORD, MISSING_BLEND, MULTIWAY, OBLIQUE, THRESHOLD, Routes, bit_set_branch
+from ..nodes import (
+    BIT_SET,
+    FIRST_WORD,
+    GROUP_SET,
+    MISSING_BLEND,
+    MULTIWAY,
+    OBLIQUE,
+    THRESHOLD,
+    Routes,
+    bit_set_branch,
+    group_set_branch,
+)
 
 NO_CHILD = -1  # The row goes down every branch.
 
@@ -44,6 +55,8 @@ def branch(routes: Routes, tree: int, node: int, x: float) -> int:
     start = routes.starts[tree, FIRST_WORD] + int64(routes.threshold[node])
     if kind == BIT_SET:
         return bit_set_branch(routes.categories, start, int64(x))
+    if kind == GROUP_SET:
+        return group_set_branch(routes.categories, start, int64(x))
     return 0 if _is_listed(routes.categories, start, int64(x)) else 1
 
 

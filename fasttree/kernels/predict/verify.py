@@ -8,6 +8,8 @@ from ..nodes import (
     CODE_LIST,
     FIRST_NODE,
     FIRST_WORD,
+    GROUP_SET,
+    GROUP_SET_WORDS,
     MAX_BIT_SET,
     MISSING_BLEND,
     MULTIWAY,
@@ -18,13 +20,15 @@ from ..nodes import (
 
 
 @inline
-def _has_sound_set(kind: int, offset: float, n_categories: int, words: Array) -> bool:
+def _has_sound_set(kind: int, offset: float, n_categories: int, words: Array, n_shared: int) -> bool:
     if not 0 <= offset < len(words) or offset != int64(offset):
         return False
     start = int64(offset)
     if kind == BIT_SET:
         return n_categories <= MAX_BIT_SET and start + ((n_categories + 31) >> 5) <= len(words)
-    if start + 1 + int64(words[start]) > len(words):
+    if kind == GROUP_SET:
+        return start + GROUP_SET_WORDS <= len(words) and int64(words[start]) + ((n_categories + 3) >> 2) <= n_shared
+    if kind != CODE_LIST or start + 1 + int64(words[start]) > len(words):
         return False
     previous = -1
     for code in words[start + 1 : start + 1 + words[start]]:
@@ -35,7 +39,7 @@ def _has_sound_set(kind: int, offset: float, n_categories: int, words: Array) ->
 
 
 @inline
-def _has_sound_test(nodes: Nodes, node: int, n_categories: int, words: Array) -> bool:
+def _has_sound_test(nodes: Nodes, node: int, n_categories: int, words: Array, n_shared: int) -> bool:
     kind = nodes.kind[node]
     threshold = nodes.threshold[node]
     n_children = nodes.right[node] - nodes.left[node] + 1
@@ -45,12 +49,13 @@ def _has_sound_test(nodes: Nodes, node: int, n_categories: int, words: Array) ->
         return False
     if kind == THRESHOLD or (kind == OBLIQUE and nodes.terms.shape[1]):
         return n_categories == 0 and threshold == threshold
-    return kind <= CODE_LIST and n_categories > 0 and _has_sound_set(kind, threshold, n_categories, words)
+    return n_categories > 0 and _has_sound_set(kind, threshold, n_categories, words, n_shared)
 
 
 @kernel
 def find_fault(nodes: Nodes, starts: Array, n_categories: Array, has_parent: Array) -> int:
     """The first node that a kernel could not follow safely, or -1. `has_parent` comes all false."""
+    n_shared = starts[0, FIRST_WORD]
     for tree in range(len(starts) - 1):
         first, stop = starts[tree, FIRST_NODE], starts[tree + 1, FIRST_NODE]
         words = nodes.categories[starts[tree, FIRST_WORD] : starts[tree + 1, FIRST_WORD]]
@@ -64,7 +69,9 @@ def find_fault(nodes: Nodes, starts: Array, n_categories: Array, has_parent: Arr
                 if left != first - 1 or right != left or nodes.kind[node] or nodes.gap[node]:
                     return node
                 continue
-            if not node < left < right < stop or not _has_sound_test(nodes, node, n_categories[feature], words):
+            if not node < left < right < stop or not _has_sound_test(
+                nodes, node, n_categories[feature], words, n_shared
+            ):
                 return node
             for child in range(left, right + 1):
                 if has_parent[child]:

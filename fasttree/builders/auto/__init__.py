@@ -1,0 +1,1 @@
+"""AutoBoost: boosters whose settings are chosen by validation, averaged into one."""

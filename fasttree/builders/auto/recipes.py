@@ -1,0 +1,104 @@
+"""The settings that AutoBoost chooses among, and those that follow from the table's size."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ...kernels.binning.edges import MAX_BINS
+from ...kernels.jit.simd import LANES
+from ..boosting.params import BoostingParams
+
+
+class Recipe(NamedTuple):
+    max_depth: int
+    learning_rate: float
+    cat_encoding: str
+    feature_share: float  # of the features, what each node searches
+
+
+class Effort(NamedTuple):
+    depths: tuple[int, ...]  # ascending; the search starts at `USUAL_DEPTH`, and goes on while the loss falls
+    encodings: tuple[str, ...]  # the first is the start, as for the feature shares
+    feature_shares: tuple[float, ...]
+    n_folds: int
+    n_members: int  # the folds that get a booster
+    most_rows_in_folds: int  # A larger table has one booster, and one set of held-out rows.
+    aimed_rounds: int  # The learning rate is chosen for about so many, within `rates`.
+    most_rounds: int
+    rates: tuple[float, float]
+
+    @property
+    def most_trials(self) -> int:
+        return len(self.depths) + len(self.encodings) + len(self.feature_shares) - 1
+
+
+USUAL_DEPTH = 6
+EFFORTS = {
+    "low": Effort(
+        depths=(USUAL_DEPTH,),
+        encodings=("auto",),
+        feature_shares=(0.5,),
+        n_folds=5,
+        n_members=3,
+        most_rows_in_folds=100_000,
+        aimed_rounds=100,
+        most_rounds=600,
+        rates=(0.15, 0.15),
+    ),
+    "medium": Effort(
+        depths=(3, USUAL_DEPTH, 9),
+        encodings=("both", "auto"),
+        feature_shares=(0.5,),
+        n_folds=5,
+        n_members=5,
+        most_rows_in_folds=200_000,
+        aimed_rounds=200,
+        most_rounds=1200,
+        rates=(0.07, 0.14),
+    ),
+    "high": Effort(
+        depths=(2, 3, 4, USUAL_DEPTH, 8, 10, 13),
+        encodings=("both", "auto", "means"),
+        feature_shares=(0.5, 0.25, 0.9),
+        n_folds=8,
+        n_members=8,
+        most_rows_in_folds=1_000_000,
+        aimed_rounds=800,
+        most_rounds=5000,
+        rates=(0.015, 0.06),
+    ),
+}
+
+
+def count_bins_for(n_rows: int) -> int:
+    """A small table gains nothing from fine bins, and searching them would be most of its cost."""
+    return min(MAX_BINS, max(64, round(1.5 * math.sqrt(n_rows))))
+
+
+def params_for(recipe: Recipe, n_features: int, n_classes: int) -> BoostingParams:
+    """Features are drawn per tree as far as that saves whole groups of histograms, and the rest per node."""
+    n_per_node = max(recipe.feature_share * n_features, min(n_features, 2))
+    n_per_tree = min(n_features, LANES * max(2, math.ceil(1.2 * n_per_node / LANES)))
+    return BoostingParams(
+        learning_rate=recipe.learning_rate,
+        max_depth=recipe.max_depth,
+        max_leaf_nodes=None,
+        reg_lambda=2.0 if n_classes else 5.0,
+        reg_alpha=0.0,
+        gamma=0.0,
+        min_child_weight=0.1 if n_classes else 2.0,
+        min_samples_leaf=1,
+        cat_penalty=1.0,
+        cat_smooth=10.0,
+        max_delta_step=math.inf,
+        subsample=0.8,
+        colsample_bytree=min(1.0, (n_per_tree + 0.5) / n_features),
+        colsample_bynode=min(1.0, (n_per_node + 0.5) / n_per_tree),
+        directions=np.zeros(n_features),
+        interactions=np.zeros((0, n_features), bool),
+        max_per_path=2**31 - 1,
+        has_vector_leaves=n_classes > 2,
+    )

@@ -1,0 +1,1 @@
+"""The features that ensembles derive from columns of many categories."""

@@ -1,0 +1,123 @@
+"""Boosting that chooses its own settings."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import math
+import time
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from ..builders.auto.recipes import EFFORTS, Effort, count_bins_for
+from ..builders.auto.search import Search, Split, usual_splits
+from ..builders.auto.trials import Problem
+from ..builders.boosting.losses import Loss, class_loss
+from ..builders.examples import Examples
+from ..builders.folds import deal_folds, deal_groups
+from ..data.binning import Binned
+from ..data.communicator import LOCAL
+from ..kernels.boosting.losses import SquaredLoss
+from ..kernels.jit import use_threads
+from ..model.fitted import empty_booster
+from .base import Estimator, recorded, with_parameters
+from .boosted import Boosted, BoostedClassifier
+from .parameters import ALLOWED, NONE, Allowed, draw_seed, is_whole
+from .progress import Progress
+from .tasks import Regressor
+from .training import Training, read_training
+
+
+@with_parameters
+class AutoBoost(Boosted):
+    _own_rules: ClassVar[dict[str, Allowed]] = {"cv": ALLOWED["cv"] | NONE}
+
+    effort: str = "medium"
+    time_limit: float | None = None
+    cv: Any = None
+    categorical_features: Any = "auto"
+    n_jobs: int | None = None
+    random_state: Any = None
+    verbose: int = 0
+
+    best_params_ = recorded("best_params", "any parameters")
+    best_score_ = recorded("best_score", "any parameters")
+    trials_ = recorded("trials", "any parameters")
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """Rows with the same entry in `groups` stay in one fold. A splitter in `cv` is given them too."""
+        started = time.monotonic()
+        training = read_training(self, X, y, sample_weight)
+        if training.is_exact:
+            raise ValueError(f"{type(self).__name__} needs bins, but this BinnedDataset has max_bins=None")
+        if training.n_rows < 2:
+            raise ValueError(f"{type(self).__name__} needs rows to validate on, but X has 1 sample of positive weight")
+        seed = draw_seed(self.random_state)
+        effort = EFFORTS[self.effort]
+        splits = self._splits(training, groups, effort, seed)
+        is_given = self.cv is not None and not is_whole(self.cv)
+        refits = is_given and len(np.unique(np.concatenate([kept for kept, _ in splits]))) < training.n_rows
+        with (
+            use_threads(self.n_jobs, math.inf) as threads,
+            Progress(self.verbose, effort.most_trials if len(effort.depths) > 1 else 1, "trial") as progress,
+        ):
+            problem = _pose(training, training.binned(threads))
+            search = Search(problem, effort, seed, started + (self.time_limit or math.inf), progress.advance)
+            result = search.run(threads, splits, refits)
+            records = {
+                "best_params": result.chosen,
+                "best_score": self._as_score(result.loss),
+                "trials": [trial | {"loss": self._as_score(trial["loss"])} for trial in result.trials],
+                "has_gaps": training.has_missing,
+            }
+            progress.finish(f"chose {result.chosen}, validation score {records['best_score']:.5g}")
+        return self._adopt(dataclasses.replace(problem.start, trees=result.trees, records=records))
+
+    def _max_bins(self, n_rows: int) -> int:
+        return count_bins_for(n_rows)
+
+    def _splits(self, training: Training, groups: Any, effort: Effort, seed: int) -> list[Split]:
+        if self.cv is not None and not is_whole(self.cv):
+            splits = training.read_folds(self.cv, groups)
+            if any(np.isin(held, kept).any() for kept, held in splits):
+                raise ValueError("a fold of cv tests on a row that it trains on")
+            return splits
+        if groups is not None:
+            n_folds = self.cv or effort.n_folds
+            return deal_groups(training.read_groups(groups), n_folds, seed)[: self.cv or effort.n_members]
+        return deal_folds(training.target, self.cv, seed) if self.cv else usual_splits(training.target, effort, seed)
+
+    def _as_score(self, loss: float) -> float:
+        """Log loss, or the root of the mean squared error."""
+        return loss if self._estimator_type == "classifier" else math.sqrt(2 * loss)
+
+    def _plain_parameters(self) -> dict[str, Any]:
+        """Folds matter only to fitting, and are not stored."""
+        return Estimator._plain_parameters(self if is_whole(self.cv) else copy.copy(self).set_params(cv=None))
+
+
+def _pose(training: Training, binned: Binned) -> Problem:
+    """Weights get a mean of 1, which the recipes' penalties assume."""
+    target = training.target
+    if target.weights is not None:
+        shares = target.weights / target.weights.max()
+        target = target._replace(weights=shares / shares.mean())
+    loss = (
+        class_loss("log_loss", target.n_classes)
+        if target.n_classes
+        else Loss("squared_error", "identity", SquaredLoss())
+    )
+    base = loss.start(target, None, LOCAL)
+    start = empty_booster(training.schema, training.classes, base, loss.link, has_vector_leaves=True)
+    return Problem(Examples(training.table, target), binned, loss, start)
+
+
+@with_parameters
+class AutoBoostClassifier(BoostedClassifier, AutoBoost):
+    """Boosted trees for classes, with settings chosen by validation. docs/reference.md describes the parameters."""
+
+
+@with_parameters
+class AutoBoostRegressor(Regressor, AutoBoost):
+    """Boosted trees for numbers, with settings chosen by validation. docs/reference.md describes the parameters."""

@@ -1,0 +1,99 @@
+"""Between trees that test groups of categories, and plain trees on a column for each table of groups.
+
+Growers, derived layouts and ONNX work with the latter.
+"""
+
+from __future__ import annotations
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from ..data.schema import Schema
+from ..data.tables import Derived
+from ..kernels.jit import Array
+from ..kernels.nodes import BIT_SET, FIRST_NODE, GROUP_SET, GROUP_SET_WORDS, MAX_GROUPS, THRESHOLD
+from .trees import Trees
+
+# Line g is the set of the groups up to g.
+_SETS_UP_TO = np.packbits(np.tri(256, dtype=np.uint8), axis=1, bitorder="little").view(np.uint32)
+
+
+def _read_sets(trees: Trees, chosen: Array, n_bins: Array) -> Array:
+    """(nodes, 8): the words of what goes left. A threshold must be on a column of groups."""
+    nodes = trees.nodes
+    is_cut = nodes.kind[chosen] == THRESHOLD
+    sets = np.empty((len(chosen), GROUP_SET_WORDS - 1), np.uint32)
+    sets[is_cut] = _SETS_UP_TO[nodes.threshold[chosen[is_cut]].clip(0, 255).astype(np.intp)]
+    places = trees.locate_sets(chosen[~is_cut])[:, None] + np.arange(sets.shape[1])
+    sets[~is_cut] = nodes.categories.take(places, mode="clip")
+    return sets & _SETS_UP_TO[n_bins - 1]
+
+
+def fold_groups(trees: Trees, sources: Array, n_bins: Array, tables: dict[int, Array]) -> Trees:
+    """Feature k of `trees` has `n_bins[k]` bins. It is the column `sources[k]`, or its groups by `tables[k]`.
+
+    A table's last entry is the group of a missing value.
+    """
+    nodes = trees.nodes
+    shared = [
+        np.append(table[:-1], np.zeros((1 - len(table)) % 4, np.uint8)).view(np.uint32) for table in tables.values()
+    ]
+    *first_words, n_shared = itertools.accumulate(map(len, shared), initial=0)
+    table_starts = np.full(len(sources) + 1, -1)  # The last entry serves leaves.
+    table_starts[list(tables)] = first_words
+    missing_groups = np.zeros(len(sources), np.int64)
+    missing_groups[list(tables)] = [table[-1] for table in tables.values()]
+
+    chosen = np.flatnonzero((table_starts[nodes.feature] >= 0) | (nodes.kind == BIT_SET))
+    features = nodes.feature[chosen]
+    is_grouped = table_starts[features] >= 0
+    sets = _read_sets(trees, chosen, n_bins[features])
+    is_kept = np.column_stack([is_grouped, is_grouped[:, None] | (32 * np.arange(8) < n_bins[features, None])])
+    words = np.column_stack([table_starts[features].astype(np.uint32), sets])[is_kept]
+    offsets = n_shared + np.append(0, is_kept.sum(axis=1).cumsum())
+    firsts = np.searchsorted(chosen, trees.starts[:, FIRST_NODE])
+
+    threshold, kind, gap = nodes.threshold.copy(), nodes.kind.copy(), nodes.gap.copy()
+    threshold[chosen] = offsets[:-1] - np.repeat(offsets[firsts[:-1]], np.diff(firsts))
+    kind[chosen[is_grouped]] = GROUP_SET
+    missing = missing_groups[features[is_grouped]]
+    gap[chosen[is_grouped]] = 1 - ((sets[is_grouped, missing >> 5] >> (missing & 31)) & 1)
+    renumbered = np.append(sources, -1).astype(np.int32)
+    folded = nodes._replace(
+        feature=renumbered[nodes.feature],
+        threshold=threshold,
+        kind=kind,
+        gap=gap,
+        terms=renumbered[nodes.terms],
+        categories=np.concatenate([*shared, words]),
+    )
+    return Trees(folded, np.column_stack([trees.starts[:, FIRST_NODE], offsets[firsts]]))
+
+
+class Unfolded(NamedTuple):
+    trees: Trees
+    schema: Schema
+    columns: list[Derived]  # the table's own, and then one for each table of groups that the trees test
+
+
+def unfold_groups(trees: Trees, schema: Schema) -> Unfolded:
+    """Each `GROUP_SET` becomes a `BIT_SET` on a column whose categories are the groups."""
+    nodes, n_features = trees.nodes, schema.n_features
+    grouped = np.flatnonzero(nodes.kind == GROUP_SET)
+    first_words = nodes.categories[trees.locate_sets(grouped)].astype(np.int64)
+    pairs, places = np.unique(first_words * n_features + nodes.feature[grouped], return_inverse=True)
+    feature, threshold, kind = nodes.feature.copy(), nodes.threshold.copy(), nodes.kind.copy()
+    feature[grouped] = n_features + places
+    threshold[grouped] += 1
+    kind[grouped] = BIT_SET
+    columns = [Derived(j) for j in range(n_features)]
+    for first_word, j in (divmod(pair, n_features) for pair in pairs.tolist()):
+        columns.append(Derived(j, np.append(trees.groups_at(first_word, schema.n_codes(j)), np.float32("nan"))))
+    added = {k: list(range(MAX_GROUPS)) for k in range(n_features, len(columns))}
+    return Unfolded(
+        Trees(nodes._replace(feature=feature, threshold=threshold, kind=kind), trees.starts),
+        Schema(None, schema.kinds + ["category"] * len(added), schema.categories | added, schema.pools),
+        columns,
+    )
