@@ -32,7 +32,7 @@ HASHED_ROWS = 1 << 16  # at a time, as the bins may be in either memory order, o
 
 def _fingerprint(training: Training, binned: Binned, held_out: Examples | None) -> str:
     digest = hashlib.sha256(json.dumps([pack_schema(training.schema), to_plain(training.classes)]).encode())
-    arrays = [binned.matrix, binned.values, binned.edges, *training.whole_target[:2]]
+    arrays = [binned.matrix, binned.values, binned.edges, *binned.codes.values(), *training.whole_target[:2]]
     for array in arrays + ([held_out.table.cells(ALL), *held_out.target[:2]] if held_out else []):
         for first in range(0, 0 if array is None else len(array), HASHED_ROWS):
             digest.update(np.ascontiguousarray(array[first : first + HASHED_ROWS]).data)  # type: ignore[index]

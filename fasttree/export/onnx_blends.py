@@ -1,5 +1,4 @@
-"""Fractional missing values in ONNX. Its tree operator sends a missing value one way, so plain tensor operations do the
-work.
+"""Fractional missing values in ONNX, by plain tensor operations, since its tree operator sends them one way.
 
 Every row meets every test. A node's factor is 1 or 0 by its parent's test, or its share for a missing value; the
 product of the factors above a leaf is the part of the row that reaches it.
@@ -10,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..kernels.jit import Array
-from ..kernels.nodes import MULTIWAY, THRESHOLD
+from ..kernels.nodes import MISSING_BLEND, MULTIWAY, THRESHOLD
 from ..model.fitted import Model
 from .onnx_graph import Graph
 
@@ -54,6 +53,7 @@ def sum_blends(graph: Graph, X: str, model: Model, values: Array) -> str:
     is_missing = graph.add("IsNaN", x)
     is_taken = graph.cast(graph.add("Equal", _branches(graph, x, is_missing, model, parents), own_branch), np.float64)
     shares = nodes.weight / np.where(nodes.weight[parents] > 0, nodes.weight[parents], 1.0)
+    shares = np.where(nodes.gap[parents] == MISSING_BLEND, shares, nodes.gap[parents] == own_branch)
     parts = graph.add(
         "Where", parents == np.arange(len(parents)), np.array(1.0), graph.add("Where", is_missing, shares, is_taken)
     )
