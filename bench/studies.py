@@ -12,7 +12,7 @@ from pathlib import Path
 
 from fasttree.kernels.jit import count_threads
 
-from . import clusters, comparisons, report, scaling
+from . import clusters, comparisons, jobs, report, scaling
 
 STUDIES = {
     "small": comparisons.small_fits,
@@ -21,6 +21,10 @@ STUDIES = {
     "shap": comparisons.shap_values,
     "oblique": comparisons.oblique,
     "compiled": comparisons.compiled_predictors,
+    "ranking": jobs.ranking,
+    "quantiles": jobs.quantiles,
+    "vectors": jobs.vector_leaves,
+    "watching": jobs.watching,
     "threads": scaling.threads,
     "rows": scaling.rows,
     "shapes": scaling.shapes,

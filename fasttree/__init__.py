@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .estimators.base import NotFittedError
     from .estimators.boosting import GradientBoostingClassifier, GradientBoostingRegressor
     from .estimators.classic import C45Classifier, ID3Classifier
+    from .estimators.cross_validation import cv
     from .estimators.forest import (
         ExtraTreesClassifier,
         ExtraTreesRegressor,
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     )
     from .estimators.loading import load
     from .estimators.merging import merge
+    from .estimators.ranking import GradientBoostingRanker
     from .estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
     from .export.charts import plot_importances, plot_loss, plot_pruning
     from .export.onnx import to_onnx
@@ -45,6 +47,7 @@ _HOMES = {
     "estimators.base": ["NotFittedError"],
     "estimators.boosting": ["GradientBoostingClassifier", "GradientBoostingRegressor"],
     "estimators.classic": ["C45Classifier", "ID3Classifier"],
+    "estimators.cross_validation": ["cv"],
     "estimators.forest": [
         "ExtraTreesClassifier",
         "ExtraTreesRegressor",
@@ -53,6 +56,7 @@ _HOMES = {
     ],
     "estimators.merging": ["merge"],
     "estimators.loading": ["load"],
+    "estimators.ranking": ["GradientBoostingRanker"],
     "estimators.tree": ["DecisionTreeClassifier", "DecisionTreeRegressor"],
     "export.charts": ["plot_importances", "plot_loss", "plot_pruning"],
     "export.onnx": ["to_onnx"],
@@ -74,6 +78,7 @@ __all__ = [
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
     "GradientBoostingClassifier",
+    "GradientBoostingRanker",
     "GradientBoostingRegressor",
     "ID3Classifier",
     "ModelFileError",
@@ -81,6 +86,7 @@ __all__ = [
     "RandomForestClassifier",
     "RandomForestRegressor",
     "criteria",
+    "cv",
     "embed",
     "explain_split",
     "export_graphviz",

@@ -6,6 +6,7 @@ from typing import Any
 
 from .distributed.fitting import fit_across
 from .distributed.ranks import Ranks
+from .estimators.watching import Given, list_eval_sets
 
 __all__ = ["fit"]
 
@@ -21,10 +22,19 @@ def fit(
     y_val: Any = None,
     sample_weight_val: Any = None,
     local: bool = False,
+    base_margin: Any = None,
+    qid: Any = None,
+    eval_set: Any = None,
+    sample_weight_eval_set: Any = None,
+    base_margin_eval_set: Any = None,
+    eval_qid: Any = None,
 ) -> Any:
     """Fit a forest or a booster on every rank's rows, and return it, the same on all ranks.
 
     Every rank of `comm` must call this; one without rows passes empty tables or None. With `local=True` a forest's
-    trees each see one rank's rows, and no rows travel.
+    trees each see one rank's rows, and no rows travel. The rows of a query must be on one rank.
     """
-    return fit_across(Ranks(comm), estimator, (X, y, sample_weight), (X_val, y_val, sample_weight_val), local)
+    ranks = Ranks(comm)
+    companions = sample_weight_eval_set, base_margin_eval_set, eval_qid
+    eval_sets = ranks.together(lambda: list_eval_sets(Given(X_val, y_val, sample_weight_val), eval_set, *companions))
+    return fit_across(ranks, estimator, Given(X, y, sample_weight, base_margin, qid), eval_sets, local)

@@ -39,6 +39,13 @@ def labelled(n=6000, n_classes=0, n_labels=1500, seed=0, strength=1.0):
     return X, np.digitize(signal, np.linspace(-2, 2, n_classes + 1)[1:-1]) if n_classes else signal
 
 
+def queried(n=3000, seed=0):
+    """Rows of queries of about 20, in no order: X, relevances from 0 to 4, and the queries."""
+    X, signal = numeric(n, 0, seed)
+    qid = np.random.default_rng(seed + 1).integers(0, n // 20, n)
+    return X, np.digitize(signal, [0, 1, 2, 3]), qid
+
+
 def learner(family, n_classes, **parameters):
     """`family` is a class name without its task."""
     kind = getattr(fasttree, family + ("Classifier" if n_classes else "Regressor"))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 from ..data.tables import Table
 from ..kernels.jit import Array
 
@@ -15,6 +17,8 @@ class Target(NamedTuple):
     weights: Array | None
     n_classes: int  # 0 for regression, and for several outputs
     n_outputs: int = 1
+    offsets: Array | None = None  # (rows, columns of scores): where boosting starts, in place of its base
+    queries: Array | None = None  # a number for each row's query, in ranking
 
     @property
     def n_values(self) -> int:
@@ -22,7 +26,7 @@ class Target(NamedTuple):
         return self.values.shape[1] if self.values.ndim == 2 else max(self.n_classes, 1)
 
     def take(self, rows: Array) -> Target:
-        return self._replace(values=self.values[rows], weights=None if self.weights is None else self.weights[rows])
+        return self._replace(**{name: x[rows] for name, x in self._asdict().items() if isinstance(x, np.ndarray)})  # type: ignore[arg-type]
 
 
 class Examples(NamedTuple):

@@ -15,7 +15,13 @@ def _stratified_order(target: Target, seed: int) -> Array:
 
 
 def hold_out(target: Target, share: float, seed: int) -> tuple[Array, Array]:
-    """The rows to train on and the rows held out, with that share of each class."""
+    """The rows to train on and the rows held out, with that share of each class, or of the queries."""
+    if target.queries is not None:
+        distinct, places = np.unique(target.queries, return_inverse=True)
+        if not 0.5 <= share * len(distinct) < len(distinct) - 0.5:
+            raise ValueError(f"validation_fraction={share} of {len(distinct)} queries leaves none to train or test on")
+        is_held = np.isin(places, hold_out(Target(distinct, None, 0), share, seed)[1])
+        return np.flatnonzero(~is_held), np.flatnonzero(is_held)
     order = _stratified_order(target, seed)
     is_held = np.diff(np.floor(np.arange(len(order) + 1) * share + 0.5)) > 0
     if is_held.all() or not is_held.any():
@@ -24,7 +30,9 @@ def hold_out(target: Target, share: float, seed: int) -> tuple[Array, Array]:
 
 
 def deal_folds(target: Target, n_folds: int, seed: int) -> list[tuple[Array, Array]]:
-    """Each fold's rows to train on and to test on."""
+    """Each fold's rows to train on and to test on. A query's rows stay together."""
+    if target.queries is not None:
+        return deal_groups(target.queries, n_folds, seed)
     order = _stratified_order(target, seed)
     if n_folds > len(order):
         raise ValueError(f"cv={n_folds} needs as many rows, but there are {len(order)} sample(s)")

@@ -78,7 +78,12 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="any parameter of the learner")
     _add_columns(parser, "--drop", "a column to leave out")
     _add_columns(parser, "--categorical", "a column to read as categories")
-    parser.add_argument("--task", choices=["classification", "regression"], help="default: inferred from the target")
+    parser.add_argument("--task", choices=["classification", "regression", "ranking"], help="default: inferred")
+    parser.add_argument("--weight", metavar="COLUMN", help="the rows' weights")
+    parser.add_argument(
+        "--offset", metavar="COLUMN", help="boosting's first raw scores, such as the log of an exposure"
+    )
+    parser.add_argument("--group", metavar="COLUMN", help="rows that are held out together; for boosting, the queries")
     scoring = parser.add_mutually_exclusive_group()
     scoring.add_argument("--holdout", type=float, default=0.2, metavar="SHARE", help="rows to score on (0.2; 0: none)")
     scoring.add_argument("--cv", type=_count, metavar="FOLDS", help="score by cross-validation instead")
@@ -103,10 +108,12 @@ def make_parser() -> argparse.ArgumentParser:
     _add_data(predict := command("predict", "write a prediction for each row"))
     predict.add_argument("-o", "--output", metavar="OUT", help=".csv, .tsv, .gz or .parquet (default: CSV on stdout)")
     predict.add_argument("--proba", action="store_true", help="add each class's probability")
+    predict.add_argument("--offset", metavar="COLUMN", help="default: that of the fit")
     _add_columns(predict, "--keep", "a column to copy to the output")
 
     _add_data(evaluate := command("evaluate", "measure a model on rows whose target is known"))
-    evaluate.add_argument("--target", metavar="COLUMN", help="default: the target of the fit")
+    for flag in "--target", "--weight", "--offset", "--group":
+        evaluate.add_argument(flag, metavar="COLUMN", help="default: that of the fit")
 
     show = command("show", "describe a model, or write out one of its trees")
     show.add_argument("--format", choices=["summary", "text", "rules", "dot", "picture"], help="default: summary")

@@ -9,8 +9,9 @@ import numpy as np
 from ..data.targets import read_numbers
 from ..estimators.loading import load
 from .cells import kind_of_labels
+from .companions import Companions
 from .inputs import Inputs
-from .report import as_text, confusion, measure
+from .report import as_text, confusion
 from .source import compute
 
 
@@ -27,11 +28,15 @@ def run(arguments: argparse.Namespace) -> None:
     outputs = []
     truths = []
     n_rows = 0
-    for X, y, _ in inputs.batches((place, kind)):
+    parts = []
+    for X, converted, _ in inputs.batches((place, kind)):
+        y = converted[inputs.source.names[place]]
         n_rows += len(X)
         is_known = compute.invert(compute.is_null(y, nan_is_null=True))
         if y := y.filter(is_known).to_pylist():
-            outputs.append(estimator._outputs(X.filter(is_known)))
+            known = {name: converted[name].filter(is_known) for name in inputs.companions.values()}
+            parts.append(Companions.read(inputs.companions, known))
+            outputs.append(parts[-1].outputs(estimator, X.filter(is_known)))
             truths.append(
                 read_numbers(y, None, target) if classes is None else [places.setdefault(x, len(places)) for x in y]
             )
@@ -42,5 +47,7 @@ def run(arguments: argparse.Namespace) -> None:
     labels = None if classes is None else list(places)
     if labels and truth.min() >= len(classes):
         raise ValueError(f"column {target!r} holds none of the model's classes, which are {classes.tolist()[:20]}")
-    findings = {"rows": len(truth), "rows_without_target": n_rows - len(truth) or None} | measure(found, truth, labels)
+    findings = {"rows": len(truth), "rows_without_target": n_rows - len(truth) or None}
+    companions = Companions._make(None if x[0] is None else np.concatenate(x) for x in zip(*parts, strict=True))
+    findings |= companions.measure(estimator, found, truth, labels)
     print(as_text(findings | (confusion(found, truth, labels) if labels else {}), arguments.json), end="")

@@ -13,14 +13,16 @@ import numpy as np
 
 from ..builders.examples import Target
 from ..builders.folds import deal_folds, hold_out
-from ..data.targets import read_classes, read_numbers
+from ..data.targets import read_classes, read_ids, read_numbers
 from ..estimators.loading import LEARNERS
 from ..kernels.jit import Array
 from .arguments import MODELS
 from .cells import Cells, warn_of_twins
-from .report import as_text, check_output, measure
+from .companions import KINDS, Companions
+from .report import as_text, check_output
 from .source import Source, arrow, compute, plain
 
+ENDINGS = {"classification": "Classifier", "regression": "Regressor", "ranking": "Ranker"}
 MOST_INFERRED_CLASSES = 20  # whole numbers with more values than this are a regression target
 
 
@@ -39,7 +41,9 @@ def _find_all(source: Source, names: list[str], flag: str) -> set[int]:
     return {source.find(name, f"{flag} names") for name in parted}
 
 
-def _read_columns(source: Source, cells: Cells, arguments: argparse.Namespace, target: int) -> dict[str, Any]:
+def _read_columns(
+    source: Source, cells: Cells, arguments: argparse.Namespace, target: int, companions: dict[str, str]
+) -> dict[str, Any]:
     """The features and the target, converted. A column without a name is a row index or a trailing separator."""
     dropped, forced = (_find_all(source, getattr(arguments, flag), f"--{flag}") for flag in ("drop", "categorical"))
     if target in dropped:
@@ -50,7 +54,10 @@ def _read_columns(source: Source, cells: Cells, arguments: argparse.Namespace, t
     kept = [j for j, name in enumerate(names) if name and j not in dropped]
     if not source.dialect:
         columns[target] = plain(columns[target])
-    return cells.read({names[j]: columns[j] for j in kept}, {names[j]: "text" if j in forced else None for j in kept})
+    kinds = {names[j]: "text" if j in forced else None for j in kept} | {
+        x: KINDS[flag] for flag, x in companions.items()
+    }
+    return cells.read({name: x for name, x in zip(names, columns, strict=True) if name in kinds}, kinds)
 
 
 def _infer_task(y: Array, arguments: argparse.Namespace) -> str:
@@ -58,6 +65,10 @@ def _infer_task(y: Array, arguments: argparse.Namespace) -> str:
         raise ValueError(
             f"--model {arguments.model} predicts classes; for regression use cart, forest, boosting or auto"
         )
+    if arguments.task == "ranking" and not (arguments.model == "boosting" and arguments.group):
+        raise ValueError("--task ranking needs --model boosting, and the queries in --group")
+    if arguments.model == "boosting" and arguments.group:
+        return arguments.task or "ranking"
     is_continuous = y.dtype.kind in "fiu" and ((y % 1).any() or len(np.unique(y)) > MOST_INFERRED_CLASSES)
     return arguments.task or (
         "regression" if is_continuous and arguments.model not in ("c45", "id3") else "classification"
@@ -65,21 +76,26 @@ def _infer_task(y: Array, arguments: argparse.Namespace) -> str:
 
 
 def _make_estimator(arguments: argparse.Namespace, task: str) -> Any:
-    estimator = LEARNERS[MODELS[arguments.model] + ("Regressor" if task == "regression" else "Classifier")](
-        random_state=0
-    )
+    estimator = LEARNERS[MODELS[arguments.model] + ENDINGS[task]](random_state=0)
     if hasattr(estimator, "verbose"):
         estimator.verbose = sys.stderr.isatty()
     estimator.set_params(**dict(map(_read_setting, arguments.set)))._check_parameters()
+    if np.size(getattr(estimator, "quantile_alpha", 0)) > 1:
+        raise ValueError("the command line does not support several outputs, as from a list in quantile_alpha")
+    if arguments.offset and arguments.model != "boosting":
+        raise ValueError("--offset needs --model boosting")
     return estimator
 
 
-def _score(estimator: Any, X: Any, y: Array, arguments: argparse.Namespace) -> dict[str, Any] | None:
-    is_regressor = estimator._estimator_type == "regressor"
+def _score(
+    estimator: Any, X: Any, y: Array, companions: Companions, arguments: argparse.Namespace
+) -> dict[str, Any] | None:
+    is_regressor = estimator._estimator_type != "classifier"
     classes, truth = (
         (None, read_numbers(y, None, "the target")) if is_regressor else read_classes(y, None, "the target")
     )
-    target = Target(truth, None, 0 if classes is None else len(classes))
+    groups = None if companions.group is None else read_ids(companions.group, len(y), "--group")[1]
+    target = Target(truth, None, 0 if classes is None else len(classes), queries=groups)
     if not 0 <= arguments.holdout < 1 or (arguments.cv is not None and not 2 <= arguments.cv <= len(y)):
         raise ValueError(f"--holdout must be from 0 to below 1, and --cv from 2 to the {len(y)} rows")
     if arguments.cv:
@@ -92,12 +108,14 @@ def _score(estimator: Any, X: Any, y: Array, arguments: argparse.Namespace) -> d
     outputs = np.zeros((len(y), target.n_values))
     trial.set_params(**{"checkpoint": None, "warm_start": False} if hasattr(trial, "checkpoint") else {})
     for kept, held in folds:
-        trial.fit(X.take(kept), y[kept])
-        outputs[np.ix_(held, np.arange(1) if is_regressor else np.unique(truth[kept]))] = trial._outputs(X.take(held))
+        trial.fit(X.take(kept), y[kept], **companions.take(kept).fit_arguments(trial))
+        columns = np.arange(1) if is_regressor else np.unique(truth[kept])
+        outputs[np.ix_(held, columns)] = companions.take(held).outputs(trial, X.take(held))
     rows = np.concatenate([held for _, held in folds])
     method = f"{arguments.cv}-fold cross-validation" if arguments.cv else f"{len(rows)} held-out rows"
     labels = None if classes is None else classes.tolist()
-    return measure(outputs[rows], truth[rows] if is_regressor else truth[rows].astype(np.intp), labels) | {"on": method}
+    truth = truth[rows] if is_regressor else truth[rows].astype(np.intp)
+    return companions.take(rows).measure(estimator, outputs[rows], truth, labels) | {"on": method}
 
 
 def _describe_columns(estimator: Any, X: Any, is_json: bool) -> list[dict[str, Any]]:
@@ -115,14 +133,19 @@ def run(arguments: argparse.Namespace) -> None:
     source = Source(arguments)
     cells = Cells(source, arguments)
     place = source.find(arguments.target, "--target names")
-    table = arrow.table(_read_columns(source, cells, arguments, place))
     target = source.names[place]
+    flags = {flag: name for flag in KINDS if (name := getattr(arguments, flag))}
+    named = {flag: source.names[source.find(name, f"--{flag} names")] for flag, name in flags.items()}
+    if len({target, *named.values()}) <= len(named):
+        raise ValueError("--target, --weight, --offset and --group must name different columns")
+    table = arrow.table(_read_columns(source, cells, arguments, place, named))
     known = table.filter(compute.invert(compute.is_null(table[target], nan_is_null=True)))
-    if not len(known) or table.num_columns == 1:
+    if not len(known) or table.num_columns == 1 + len(named):
         raise ValueError(
             f"{source.path} has no {'rows with a' if not len(known) else 'column beside the'} target {target!r}"
         )
-    X = known.drop_columns(target)
+    X = known.drop_columns([target, *named.values()])
+    companions = Companions.read(named, known)
     y = known[target].to_numpy()
     if arrow.types.is_decimal(known[target].type):
         y = np.array([*map(int, y)], object)
@@ -130,14 +153,14 @@ def run(arguments: argparse.Namespace) -> None:
     if task == "classification" and y.dtype.kind == "f":
         y = y.astype(np.int64) if np.abs(y).max() < 2**53 and not (y % 1).any() else y.astype(str)
     estimator = _make_estimator(arguments, task)
-    score = _score(estimator, X, y, arguments)
+    score = _score(estimator, X, y, companions, arguments)
     started = time.perf_counter()
-    model = estimator.fit(X, y)._model
+    model = estimator.fit(X, y, **companions.fit_arguments(estimator))._model
     seconds = time.perf_counter() - started
     for j, labels in model.schema.categories.items():
         warn_of_twins(model.schema.name_of(j), labels)
     warn_of_twins(target, [] if model.classes is None else model.classes.tolist())
-    notes = {"command_line": {"target": target} | cells.notes()}
+    notes = {"command_line": {"target": target} | named | cells.notes()}
     estimator._adopt(dataclasses.replace(model, records=model.records | notes)).save(arguments.output)
     findings = {
         "rows": len(known),
@@ -148,6 +171,7 @@ def run(arguments: argparse.Namespace) -> None:
         "unnamed_columns_left_out": source.names.count("") or None,
         "columns": _describe_columns(estimator, X, arguments.json),
         "target": target,
+        **named,
         "task": task,
         "classes": None if model.classes is None else model.classes.tolist(),
         "learner": type(estimator).__name__,

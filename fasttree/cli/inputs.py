@@ -10,6 +10,7 @@ from typing import Any
 from ..data.schema import Schema
 from ..optional import need
 from .cells import Cells, kind_of_labels
+from .companions import KINDS, check_offset
 from .source import Source, arrow, compute
 
 
@@ -28,6 +29,20 @@ class Inputs:
             self.names = schema.keys
         self.places = {name: self.source.find(name, "the model needs") for name in self.names}
         self.kinds: dict[str, str | None] = {name: _kind_to_read(schema, j) for j, name in enumerate(self.names)}
+        flags = [flag for flag in KINDS if hasattr(arguments, flag)]
+        named = {flag: getattr(arguments, flag) or self.notes.get(flag) for flag in flags}
+        if estimator._estimator_type != "ranker":
+            named.pop("group", None)
+        elif not named.get("group", True):
+            raise ValueError("pass --group, the column of the queries")
+        self.companions = {}
+        for flag, name in named.items():
+            if name:
+                place = self.source.find(name, f"--{flag} names")
+                self.companions[flag] = name = self.source.names[place]
+                self.places.setdefault(name, place)
+                self.kinds.setdefault(name, KINDS[flag])
+        check_offset(estimator, self.companions)
         self.known = {
             self.names[j]: arrow.array(labels, arrow.large_string())
             for j, labels in schema.categories.items()
@@ -42,7 +57,7 @@ class Inputs:
                 del self.known[name]
 
     def batches(self, target: tuple[int, str] | None = None) -> Iterator[tuple[Any, Any, list[Any]]]:
-        """X, the target if its place and kind are given, and all of the file's columns as they stand."""
+        """X, the converted columns by name (with the target, given its place and kind), and all as they stand."""
         places = dict(self.places)
         kinds = dict(self.kinds)
         first_row = 0
@@ -54,7 +69,7 @@ class Inputs:
                 found = self.cells.read({name: columns[j] for name, j in places.items()}, kinds, first_row)
                 self._warn_of_unknown(found)
                 X = arrow.table([found[name] for name in self.names], self.names)
-                yield X, found[target_name] if target else None, columns
+                yield X, found, columns
                 first_row += len(X)
                 bar.update(len(X))
         if self.source.n_blank_rows:

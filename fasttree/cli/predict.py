@@ -16,6 +16,7 @@ from ..estimators.loading import load
 from ..estimators.tasks import label_outputs
 from ..model.archive import replacing
 from ..optional import need
+from .companions import Companions
 from .inputs import Inputs
 from .report import as_json, check_output
 from .source import arrow, compute, is_text
@@ -92,8 +93,10 @@ def run(arguments: argparse.Namespace) -> None:
     if clash := kept.keys() & blank.keys():
         raise ValueError(f"--keep {clash.pop()!r} has the name of an output column")
     with _writer(arguments) as write:
-        for X, _, columns in inputs.batches():
-            found = _predictions(estimator, estimator._outputs(X), arguments.proba)
+        for X, converted, columns in inputs.batches():
+            found = _predictions(
+                estimator, Companions.read(inputs.companions, converted).outputs(estimator, X), arguments.proba
+            )
             is_empty = False
             write(arrow.table({name: columns[j] for name, j in kept.items()} | found))
         if is_empty:

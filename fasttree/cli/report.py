@@ -19,23 +19,31 @@ MOST_PRINTED_ROWS = 60
 MOST_CONFUSED_CLASSES = 2000
 
 
-def measure(outputs: Array, truth: Array, labels: list[Any] | None) -> dict[str, Any]:
+def measure(outputs: Array, truth: Array, labels: list[Any] | None, weights: Array | None = None) -> dict[str, Any]:
     """For classes, `truth` holds places in `labels`, whose last ones may be unknown to the model."""
+    weights = np.ones(len(truth)) if weights is None else weights
+    if not weights.any():
+        raise ValueError("--weight is zero in every row that is scored")
+
+    def mean(terms: Array) -> float:
+        return float(np.average(terms, weights=weights))
+
     if labels is None:
         errors = outputs[:, 0] - truth
-        variance = truth.var()
-        r2 = 1 - np.mean(errors**2) / variance if variance > 0 else math.nan
-        return {"r2": float(r2), "rmse": float(np.sqrt(np.mean(errors**2))), "mae": float(np.abs(errors).mean())}
-    picks = pick_classes(outputs)
+        variance = mean((truth - mean(truth)) ** 2)
+        r2 = 1 - mean(errors**2) / variance if variance > 0 else math.nan
+        return {"r2": r2, "rmse": math.sqrt(mean(errors**2)), "mae": mean(np.abs(errors))}
+    is_right = pick_classes(outputs) == truth
     is_known = truth < outputs.shape[1]
     own = outputs[np.arange(len(truth)), np.where(is_known, truth, 0)] * is_known
-    recalls = np.bincount(truth, picks == truth)[np.unique(truth)] / np.bincount(truth)[np.unique(truth)]
+    sizes = np.bincount(truth, weights)
+    recalls = np.bincount(truth, weights * is_right)[sizes > 0] / sizes[sizes > 0]
     has_both = len(recalls) > 1 and is_known.any()
     return {
-        "accuracy": float(np.mean(picks == truth)),
+        "accuracy": mean(is_right),
         "balanced_accuracy": float(recalls.mean()),
-        "log_loss": float(0.0 - np.log(np.maximum(own, 1e-15)).mean()),
-        "auc": area_under_curve(outputs, truth, np.ones(len(truth))) if has_both else math.nan,
+        "log_loss": 0.0 - mean(np.log(np.maximum(own, 1e-15))),
+        "auc": area_under_curve(outputs, truth, weights) if has_both else math.nan,
     }
 
 

@@ -36,6 +36,7 @@ class Case(NamedTuple):
     has_categories: bool = False
     has_weights: bool = False
     is_coarse: bool = False  # few enough values for exact codes to be bytes
+    ranks: bool = False
 
 
 def _cases(group: str) -> Iterator[Case]:
@@ -47,6 +48,7 @@ def _cases(group: str) -> Iterator[Case]:
     if group == "boosting":
         yield from (Case(name, 0, {"loss": loss, "early_stopping_rounds": 2}) for loss in VALUE_LOSSES)
         yield from (Case(name, n, {"max_depth": 9, "early_stopping_rounds": 2}, True) for n in (2, 3))
+        yield Case(name, 0, {"early_stopping_rounds": 2}, ranks=True)
         yield Case(name, 3, {"multi_strategy": "multi_output_tree", "early_stopping_rounds": 2}, True)
     if group == "classic":
         yield from (Case("ID3", 3, {}, is_coarse=True), Case("C45", 3, {}), Case("C45", 3, {}, is_coarse=True))
@@ -87,13 +89,14 @@ def _compile(case: Case, uses_tools: bool) -> None:
     X[:, 0] %= 5
     if case.learner != "ID3":
         X[::9, 1] = np.nan
-    y = rng.integers(0, case.n_classes, ROWS) if case.n_classes else X[:, 2] + 1
-    learner = LEARNERS[case.learner + ("Classifier" if case.n_classes else "Regressor")]
+    y = rng.integers(0, case.n_classes, ROWS) if case.n_classes else X[:, 2] / 400 + 1
+    learner = LEARNERS[case.learner + ("Ranker" if case.ranks else "Classifier" if case.n_classes else "Regressor")]
+    queries = {"qid": np.arange(ROWS) // 20} if case.ranks else {}
     parameters = {"n_estimators": 4} if hasattr(learner, "n_estimators") else {}
     model = learner(**parameters | case.parameters | ({"categorical_features": [0]} if case.has_categories else {}))
     for dtype in np.float32, np.float64:
         table = X.astype(dtype)
-        _predict_every_way(model.fit(table, y, rng.random(ROWS) if case.has_weights else None), table)
+        _predict_every_way(model.fit(table, y, rng.random(ROWS) if case.has_weights else None, **queries), table)
         if uses_tools:
             _use_tools(model, table)
     if not case.has_categories:

@@ -1,4 +1,4 @@
-"""Checking and encoding what stands beside X: class labels, numeric targets and row weights."""
+"""Checking and encoding what stands beside X: class labels, numeric targets, weights, offsets and ids."""
 
 from __future__ import annotations
 
@@ -65,6 +65,30 @@ def read_numbers(values: Any, n_rows: int | None, name: str) -> Array:
         )
         raise ValueError(f"{name} contains {fault}, first in row {row}")
     return array
+
+
+def read_columns(values: Any, n_rows: int, n_columns: int, name: str) -> Array:
+    """(rows, columns): finite float64 values."""
+    columns = split_outputs(values)
+    if len(columns) != n_columns:
+        raise ValueError(f"{name} has {len(columns)} column(s), but needs {n_columns}")
+    if n_columns == 1 and np.ndim(values) == 2:
+        columns = [as_array(values, name)[:, 0]]
+    return np.column_stack([read_numbers(column, n_rows, name) for column in columns])
+
+
+def read_ids(values: Any, n_rows: int, name: str) -> tuple[list[Any], Array]:
+    """The distinct ids of groups or queries, and each row's position among them."""
+    ids = read_vector(values, n_rows, name)
+    if ids.dtype.kind in "OT":
+        column = factorize(ids, name)
+        distinct, places, is_absent = column.labels, column.codes, column.codes < 0
+    else:
+        found, places = np.unique(ids, return_inverse=True)
+        distinct, is_absent = found.tolist(), ids != ids
+    if is_absent.any():
+        raise ValueError(f"{name} has a missing value, first in row {is_absent.argmax()}")
+    return distinct, places.astype(np.int64)
 
 
 def read_weights(

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from ..builders.examples import Examples, Target
-from ..builders.folds import hold_out
 from ..data import binning
 from ..data.communicator import Communicator
 from ..data.dataset import BinCenters, BinnedDataset, is_empty
@@ -17,12 +16,21 @@ from ..data.frames import read_frame
 from ..data.parts import Parts, Survey, merge_surveys
 from ..data.schema import Schema
 from ..data.tables import ALL, MatrixTable, Table
-from ..data.targets import class_factors, match_classes, read_classes, read_numbers, read_weights, unite_classes
+from ..data.targets import (
+    class_factors,
+    match_classes,
+    read_classes,
+    read_columns,
+    read_ids,
+    read_numbers,
+    read_weights,
+    split_outputs,
+    unite_classes,
+)
 from ..estimators.training import Training
+from ..estimators.watching import Given, read_eval_set, with_companions
 from ..kernels.binning.edges import MAX_BINS
 from ..kernels.jit import Array, use_threads
-
-Shard: TypeAlias = tuple[Any, Any, Any]  # X, y and the weights
 
 
 def check_alike(communicator: Communicator, settings: dict[str, Any]) -> None:
@@ -80,7 +88,19 @@ def _read_target(
     is_classifier = estimator._estimator_type == "classifier"
     choice = getattr(estimator, "class_weight", None)
 
+    n_outputs = max(communicator.gather(communicator.together(lambda: len(split_outputs(y)) if n_rows else 1)))
+    is_several = n_outputs > 1 and estimator._is_boosted
+
     def read() -> tuple[Any, Array, Array | None]:
+        if is_several and n_rows:
+            values = read_columns(y, n_rows, n_outputs, "y")
+            return (
+                estimator._read_target(y, None, n_rows)[1],
+                values,
+                read_weights(sample_weight, n_rows, may_vanish=True),
+            )
+        if is_several:
+            return None, np.empty((0, n_outputs)), None
         if n_rows == 0 and is_empty(y):
             return None, np.empty(0, np.uint16 if is_classifier else np.float64), None
         own, values = read_classes(y, n_rows) if is_classifier else (None, read_numbers(y, n_rows, "y"))
@@ -91,7 +111,9 @@ def _read_target(
     factors = None
     is_weighted = any(communicator.gather(weights is not None))
     weights = np.ones(n_rows) if weights is None else weights
-    if is_classifier:
+    if is_several:
+        classes = next((theirs for theirs in communicator.gather(own) if theirs), None)
+    elif is_classifier:
         classes = unite_classes([theirs for theirs in communicator.gather(own) if theirs is not None])
         values = match_classes(own, len(own), classes, "y").astype(np.uint16)[values] if n_rows else values
         if choices := choice is not None and estimator._class_weights(1):
@@ -101,17 +123,46 @@ def _read_target(
             weights = weights * factors[values]
     if not any(communicator.gather(bool(weights.any()))):
         raise ValueError("sample_weight is zero in every row of every rank")
-    return Target(values, weights if is_weighted else None, 0 if classes is None else len(classes)), classes, factors
+    n_classes = len(classes) if isinstance(classes, np.ndarray) else 0
+    return Target(values, weights if is_weighted else None, n_classes, n_outputs), classes, factors
 
 
-def read_shard(estimator: Any, shard: Shard, communicator: Communicator) -> Training:
-    X, y, sample_weight = shard
+def _check_whole_queries(given: Given | None, n_rows: int, communicator: Communicator) -> None:
+    owners: dict[Any, int] = {}
+    own = read_ids(given.qid, n_rows, "qid")[0] if given and n_rows else []
+    for rank, ids in enumerate(communicator.gather(own)):
+        for query in ids:
+            if owners.setdefault(query, rank) != rank:
+                raise ValueError(
+                    f"the query {query!r} has rows on the ranks {owners[query]} and {rank}; keep it on one"
+                )
+
+
+def _add_companions(booster: Any, target: Target, given: Given, communicator: Communicator) -> Target:
+    """Offsets and queries, on all ranks or on none."""
+    n_rows, width = len(target.values), booster._loss(target).width
+    target = communicator.together(lambda: with_companions(target, given, width, booster._ranks) if n_rows else target)
+    have_offsets = set(communicator.gather(target.offsets is not None if n_rows else None)) - {None}
+    if len(have_offsets) > 1:
+        raise ValueError("if one rank passes base_margin, all that have rows must")
+    if booster._ranks:
+        _check_whole_queries(given, n_rows, communicator)
+    if n_rows:
+        return target
+    offsets = np.empty((0, width)) if True in have_offsets else None
+    return target._replace(offsets=offsets, queries=np.empty(0, np.int64) if booster._ranks else None)
+
+
+def read_shard(estimator: Any, given: Given, communicator: Communicator) -> Training:
+    X, y, sample_weight, *_ = given
     earlier = estimator._earlier_model()
     schema, table, binned = _bin(estimator, X, earlier and earlier.schema, communicator)
     if not any(communicator.gather(table.shape[0])):
         raise ValueError("X has no rows on any rank")
     target, classes, factors = _read_target(estimator, y, sample_weight, table.shape[0], communicator)
     estimator._check_storable(schema, classes)
+    if estimator._is_boosted:
+        target = _add_companions(estimator, target, given, communicator)
     if earlier:
         still_empty = frozenset.intersection(*communicator.gather(earlier.schema.after_training_on(table).empty))
         schema = dataclasses.replace(earlier.schema, empty=still_empty)
@@ -122,7 +173,7 @@ def join_training(training: Training) -> Training:
     """Everyone's rows, as bins."""
     join = training.communicator.join
     binned = training.whole_binned
-    values, weights, n_classes, _ = training.whole_target
+    values, weights, n_classes, *_ = training.whole_target
     assert binned is not None
     codes = {j: join(column.astype(np.float64)) for j, column in binned.codes.items()}
     binned = binning.Binned(join(binned.matrix), binned.features, binned.values, binned.edges, codes=codes)
@@ -132,23 +183,42 @@ def join_training(training: Training) -> Training:
     )
 
 
-def share_validation(training: Training, given: Shard, share: float | None, seed: int) -> tuple[Training, Any]:
-    """Every rank watches all held-out rows: those given, or else that share of each rank's own."""
+def share_validation(
+    booster: Any, training: Training, eval_sets: list[Given], seed: int
+) -> tuple[Training, list[Examples]]:
+    """Every rank watches all held-out rows: those given, or else a share of each rank's own."""
     communicator = training.communicator
-    own = communicator.together(lambda: None if is_empty(given[0]) else training.read_validation(*given))
-    if not any(communicator.gather(own is not None)):
-        if share is None:
-            return training, None
-        if 0.5 <= share * training.n_rows < training.n_rows - 0.5:
-            kept, held = hold_out(training.target, share, seed)
-            training, own = training.take(kept), training.examples.take(held)
-    parts = [part for part in communicator.gather(own and _as_arrays(own)) if part]
-    if not parts:
+    width = booster._loss(training.target).width
+    held_out = []
+    for k in range(max(communicator.gather(len(eval_sets)))):
+        given = eval_sets[k] if k < len(eval_sets) and not is_empty(eval_sets[k].X) else None
+        own = communicator.together(lambda given=given: given and read_eval_set(training, given, width))  # type: ignore[misc]
+        if booster._ranks:
+            _check_whole_queries(given, own.table.shape[0] if own else 0, communicator)
+        held_out += _join_examples(own, communicator)
+    share = booster._held_out_share()
+    if held_out or share is None:
+        return training, held_out
+    own, queries = None, training.target.queries
+    n_units = training.n_rows if queries is None else len(np.unique(queries))
+    if 0.5 <= share * n_units < n_units - 0.5:
+        training, own = training.hold_out(share, seed)
+    if not (held_out := _join_examples(own, communicator)):
         raise ValueError(f"validation_fraction={share} leaves no rank any rows to test on")
-    cells, values, weights = map(np.concatenate, zip(*parts, strict=True))
-    return training, Examples(MatrixTable(cells), Target(values, weights, training.target.n_classes))
+    return training, held_out
 
 
-def _as_arrays(examples: Examples) -> tuple[Array, Array, Array]:
-    values, weights, *_ = examples.target
-    return examples.table.cells(ALL), values, np.ones(len(values)) if weights is None else weights
+def _join_examples(own: Examples | None, communicator: Communicator) -> list[Examples]:
+    """Everyone's rows as one set, or no set if there are none."""
+    if own:
+        weights, queries = own.target.weights, own.target.queries
+        target = own.target._replace(
+            weights=np.ones(own.table.shape[0]) if weights is None else weights,
+            queries=None if queries is None else queries * communicator.size + communicator.rank,
+        )
+    parts = [part for part in communicator.gather(own and (own.table.cells(ALL), target)) if part]
+    if not parts:
+        return []
+    cells, targets = zip(*parts, strict=True)
+    fields = (np.concatenate(x) if isinstance(x[0], np.ndarray) else x[0] for x in zip(*targets, strict=True))
+    return [Examples(MatrixTable(np.concatenate(cells)), Target._make(fields))]

@@ -12,31 +12,35 @@ from typing import Any
 import numpy as np
 
 from ..data.communicator import LOCAL
-from ..estimators.boosting import GradientBoosting
 from ..estimators.checkpoints import Checkpoint
 from ..estimators.forest import Forest
+from ..estimators.gradient_boosting import GradientBoosting
 from ..estimators.training import Training
+from ..estimators.watching import Given
 from ..model.file import pack_model
 from ..model.fitted import Model
 from ..model.trees import Trees
-from .agreement import Shard, check_alike, join_training, read_shard, share_validation
+from .agreement import check_alike, join_training, read_shard, share_validation
 from .ranks import Ranks
 
 NEED_ALL_ROWS = ("oob_score", "keep_samples", "checkpoint", "warm_start")
 
 
-def _check(estimator: Any, has_validation: bool, local: bool) -> dict[str, Any]:
+def _check(estimator: Any, given: Given, has_validation: bool, local: bool) -> dict[str, Any]:
     if not isinstance(estimator, Forest | GradientBoosting):
         raise TypeError(f"forests and boosting can be fitted across ranks, but not a {type(estimator).__name__}")
     estimator._check_parameters()
     if local and isinstance(estimator, GradientBoosting):
         raise ValueError("local=True is for forests; boosting always keeps the rows on their ranks")
     if has_validation and isinstance(estimator, Forest):
-        raise ValueError("X_val is for boosting; a forest has oob_score")
+        raise ValueError("X_val is for boosting, and so is eval_set; a forest has oob_score")
+    if isinstance(estimator, Forest) and (given.base_margin is not None or given.qid is not None):
+        raise ValueError("base_margin and qid are for boosting")
     for name in NEED_ALL_ROWS:
         if local and getattr(estimator, name, None):
             raise ValueError(f"{name} is not supported with local=True")
     settings = {"the learner": type(estimator).__name__, "local": local}
+    settings["whether there are callbacks"] = bool(getattr(estimator, "callbacks", None))
     settings["the model to continue"] = _describe_model(estimator._earlier_model())
     for name, plain in estimator._plain_parameters().items():
         if name not in ("n_jobs", "verbose"):
@@ -75,14 +79,14 @@ def _grow_locally(forest: Any, training: Training, seed: int) -> Model:
     return Model(training.schema, Trees.join([trees for theirs in grown for trees in theirs]), training.classes)
 
 
-def fit_across(ranks: Ranks, estimator: Any, shard: Shard, validation: Shard, local: bool) -> Any:
-    check_alike(ranks, ranks.together(lambda: _check(estimator, validation[0] is not None, local)))
+def fit_across(ranks: Ranks, estimator: Any, given: Given, eval_sets: list[Given], local: bool) -> Any:
+    check_alike(ranks, ranks.together(lambda: _check(estimator, given, bool(eval_sets), local)))
     threads = ranks.fair_threads()
     worker = copy.copy(estimator).set_params(n_jobs=estimator.n_jobs or threads)
-    training = read_shard(worker, shard, ranks)
+    training = read_shard(worker, given, ranks)
     checkpoint = Checkpoint(estimator, ranks)
     if isinstance(worker, GradientBoosting):
-        training, held_out = share_validation(training, validation, worker._held_out_share(), checkpoint.seed)
+        training, held_out = share_validation(worker, training, eval_sets, checkpoint.seed)
         model = worker._fit(training, held_out, checkpoint)._model
     elif local:
         model = _grow_locally(worker, training, checkpoint.seed)

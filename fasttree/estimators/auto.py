@@ -22,10 +22,9 @@ from ..kernels.boosting.losses import SquaredLoss
 from ..kernels.jit import use_threads
 from ..model.fitted import empty_booster
 from .base import Estimator, recorded, with_parameters
-from .boosted import Boosted, BoostedClassifier
+from .boosted import Boosted, BoostedClassifier, BoostedRegressor
 from .parameters import ALLOWED, NONE, Allowed, draw_seed, is_whole
 from .progress import Progress
-from .tasks import Regressor
 from .training import Training, read_training
 
 
@@ -119,5 +118,5 @@ class AutoBoostClassifier(BoostedClassifier, AutoBoost):
 
 
 @with_parameters
-class AutoBoostRegressor(Regressor, AutoBoost):
+class AutoBoostRegressor(BoostedRegressor, AutoBoost):
     """Boosted trees for numbers, with settings chosen by validation. docs/reference.md describes the parameters."""

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import inspect
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
@@ -124,10 +124,10 @@ class Estimator:
 
         is_classifier = self._estimator_type == "classifier"
         return utils.Tags(
-            estimator_type=self._estimator_type,
+            estimator_type=None if self._estimator_type == "ranker" else self._estimator_type,
             target_tags=utils.TargetTags(required=True, multi_output=self._takes_outputs),
             classifier_tags=utils.ClassifierTags(multi_label=self._takes_outputs) if is_classifier else None,
-            regressor_tags=None if is_classifier else utils.RegressorTags(),
+            regressor_tags=utils.RegressorTags() if self._estimator_type == "regressor" else None,
             input_tags=utils.InputTags(allow_nan=True, sparse=True),
         )
 
@@ -265,10 +265,7 @@ class Estimator:
 
     def _plain_parameters(self) -> dict[str, Any]:
         """Functions and generators matter only to fitting, and are stored as the parameter's default."""
-        unstorable = Callable | np.random.Generator | np.random.RandomState
-        values = {
-            name: self._defaults()[name] if isinstance(x, unstorable) else x for name, x in self.get_params().items()
-        }  # type: ignore[arg-type]
+        values = {name: self._defaults()[name] if _is_code(x) else x for name, x in self.get_params().items()}
         return {name: to_plain(_storable(value)) for name, value in values.items()}
 
     def _check_storable(self, schema: Schema, classes: Any) -> None:
@@ -297,6 +294,12 @@ def fitted_model(estimator: Any) -> Model:
     if not isinstance(estimator, Estimator):
         raise TypeError(f"model must be a fitted fasttree estimator, but is a {type(estimator).__name__}")
     return estimator._model
+
+
+def _is_code(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(callable, value))
+    return callable(value) or isinstance(value, np.random.Generator | np.random.RandomState)
 
 
 def _storable(value: Any) -> Any:

@@ -2,35 +2,83 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from ..data.targets import read_columns
 from ..kernels.jit import Array
 from ..model.file import require
 from ..model.fitted import Model, apply_link
 from ..model.predictor import Predictor
 from .base import as_shares
 from .ensemble import ManyTrees
-from .tasks import Classifier, label_outputs
+from .parameters import check_parameter, is_whole
+from .tasks import Classifier, Regressor, label_outputs
 from .tree import DecisionTreeRegressor
 
 
 class Boosted(ManyTrees):
+    """In prediction, `base_margin` takes the place of the model's base, and `iteration_range` chooses rounds."""
+
     _is_boosted = True
+    _base_margin: Any = None  # set only on the copies that `_view` makes
+
+    def _view(self, base_margin: Any, iteration_range: Any = None) -> Self:
+        """The estimator as it would predict with these arguments."""
+        if base_margin is None and iteration_range is None:
+            return self
+        view, model = copy.copy(self), self._model
+        view._base_margin = base_margin
+        if iteration_range is None:
+            return view
+        is_pair = isinstance(iteration_range, tuple | list) and len(iteration_range) == 2
+        if not (is_pair and all(map(is_whole, iteration_range))):
+            raise ValueError(f"iteration_range must be a pair of ints, but is {iteration_range!r}")
+        first, stop = iteration_range[0], iteration_range[1] or model.n_rounds
+        if not 0 <= first < stop <= model.n_rounds:
+            raise ValueError(f"iteration_range={iteration_range!r} is no part of the model's {model.n_rounds} rounds")
+        step = model.trees_per_round
+        return view._adopt(dataclasses.replace(model, trees=model.trees.slice(first * step, stop * step)))
+
+    def _offsets(self, n_rows: int) -> Array | None:
+        margin = self._base_margin
+        return None if margin is None else read_columns(margin, n_rows, self._model.width, "base_margin")
+
+    def _raw_scores(self, X: Any) -> Array:
+        table = self._encode(X)
+        return self._model.raw_scores(table, self._n_jobs(), self._offsets(table.shape[0]))
+
+    def _one_row(self, X: Any) -> tuple[Array, int] | None:
+        return super()._one_row(X) if self._base_margin is None else None
+
+    def _outputs(self, X: Any) -> Array:
+        found = self._one_row(X)
+        return found[0] if found else apply_link(self._model.link, self._raw_scores(X))
 
     def _staged_scores(self, X: Any) -> Iterator[Array]:
-        model = self._model
-        table = self._encode(X)
-        raw = np.tile(model.base, (table.shape[0], 1))  # type: ignore[arg-type]
+        model, table = self._model, self._encode(X)
+        raw = dataclasses.replace(model, trees=model.trees.slice(0, 0)).raw_scores(
+            table, 1, self._offsets(table.shape[0])
+        )
         for trees in model.rounds():
             Predictor(trees, model.schema).add_values(table, self._n_jobs(), raw)
             yield raw.copy()
 
-    def staged_predict(self, X: Any) -> Iterator[Array]:
+    def staged_predict(self, X: Any, *, base_margin: Any = None) -> Iterator[Array]:
         """The predictions after each round."""
-        return (label_outputs(apply_link(self._model.link, raw), self._model.classes) for raw in self._staged_scores(X))
+        model = self._model
+        return (
+            label_outputs(apply_link(model.link, raw), model.classes)
+            for raw in self._view(base_margin)._staged_scores(X)
+        )
+
+    def apply(self, X: Any, *, iteration_range: Any = None) -> Array:
+        """(rows, trees): the leaf that each row reaches in each tree."""
+        return ManyTrees.apply(self._view(None, iteration_range), X)
 
     @property
     def n_estimators_(self) -> int:
@@ -47,35 +95,90 @@ class Boosted(ManyTrees):
         members = (DecisionTreeRegressor(n_jobs=self.n_jobs)._adopt(member) for member in self._model.members)
         return np.fromiter(members, object).reshape(-1, self._model.trees_per_round)
 
+    def _importances(self, importance_type: str) -> Array:
+        check_parameter("importance_type", importance_type)
+        trees, n_features = self._model.trees, self.n_features_in_
+        is_inner = trees.nodes.feature >= 0
+        features = trees.nodes.feature[is_inner]
+        counts = np.bincount(features, minlength=n_features).astype(np.float64)
+        if importance_type in ("weight", "count"):
+            return counts
+        if importance_type.endswith("gain"):
+            totals = trees.sum_gains(n_features).sum(axis=0)
+        else:
+            totals = np.bincount(features, trees.nodes.weight[is_inner], n_features).astype(np.float64)
+        return totals if importance_type.startswith("total") else totals / counts.clip(1)
+
+    def get_score(self, importance_type: str = "weight") -> dict[str, float]:
+        """By column: its splits' "weight" or "count", their mean "gain" or "cover", or the "total_" of either."""
+        names = map(self._model.schema.name_of, range(self.n_features_in_))
+        return dict(zip(names, self._importances(importance_type).tolist(), strict=True))
+
     @property
     def feature_importances_(self) -> Array:
-        """Each feature's share of the gain of all splits."""
-        return as_shares(self._model.trees.sum_gains(self.n_features_in_).sum(axis=0))
+        """Each feature's share of the gain of all splits, or of what `importance_type` names."""
+        return as_shares(self._importances(getattr(self, "importance_type", "total_gain")))
 
     def _check_loaded(self, model: Model) -> None:
         super()._check_loaded(model)
-        n_classes = 0 if model.classes is None else len(model.classes)
-        widths = {"logistic": n_classes == 2, "softmax": n_classes}.get(model.link, n_classes == 0)
-        fits_width = model.width == widths and model.trees.nodes.value.shape[1] in (1, widths)
-        is_whole = fits_width and len(model.trees) % model.trees_per_round == 0
-        require(is_whole and model.trees.nodes.gap.max() <= 1, "the trees do not fit the link")
+        sizes = [] if model.classes is None else [*map(len, model.classes if model.n_outputs > 1 else [model.classes])]
+        wanted = {"logistic": [2] * model.width, "softmax": [model.width]}.get(model.link, [])
+        has_rounds = (
+            model.trees.nodes.value.shape[1] in (1, model.width) and len(model.trees) % model.trees_per_round == 0
+        )
+        require(sizes == wanted and has_rounds and model.trees.nodes.gap.max() <= 1, "the trees do not fit the link")
+
+
+class BoostedRegressor(Regressor, Boosted):
+    def predict(self, X: Any, *, base_margin: Any = None, iteration_range: Any = None) -> Array:
+        """(rows,), or (rows, k) for several targets or quantiles."""
+        return label_outputs(self._view(base_margin, iteration_range)._outputs(X), None)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
+        """R², as a mean over the targets. Of several quantiles, the middle one is scored."""
+        outputs = self._view(base_margin)._outputs(X)
+        if self._model.link == "sorted":
+            outputs = outputs[:, [outputs.shape[1] // 2]]
+        return self._score_outputs(outputs, None, y, sample_weight)
 
 
 class BoostedClassifier(Classifier, Boosted):
     def _standings(self, X: Any) -> Array:
-        raw = self._model.raw_outputs(self._encode(X), self._n_jobs())
-        return raw if self._model.link == "softmax" else np.column_stack([np.zeros(len(raw)), raw])
+        raw = self._raw_scores(X)
+        return raw if self._model.link == "softmax" else np.dstack([np.zeros_like(raw), raw]).reshape(len(raw), -1)
 
-    def decision_function(self, X: Any) -> Array:
-        """The raw scores, before the link. For two classes, the log odds; for more, a score per row and class."""
-        return _as_decisions(self._model.raw_outputs(self._encode(X), self._n_jobs()))
+    def predict(self, X: Any, *, base_margin: Any = None, iteration_range: Any = None) -> Array:
+        """Each row's most probable class; of equals, the first in `classes_`."""
+        return Classifier.predict(self._view(base_margin, iteration_range), X)
 
-    def staged_predict_proba(self, X: Any) -> Iterator[Array]:
-        return (apply_link(self._model.link, raw) for raw in self._staged_scores(X))
+    def predict_proba(self, X: Any, *, base_margin: Any = None, iteration_range: Any = None) -> Array:
+        """(rows, classes), in the order of `classes_`. For several labels, (rows, labels): the probabilities of 1."""
+        return as_probabilities(self._view(base_margin, iteration_range)._outputs(X), self.classes_)
 
-    def staged_decision_function(self, X: Any) -> Iterator[Array]:
-        return map(_as_decisions, self._staged_scores(X))
+    def predict_log_proba(self, X: Any, *, base_margin: Any = None, iteration_range: Any = None) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X, base_margin=base_margin, iteration_range=iteration_range))
+
+    def decision_function(self, X: Any, *, base_margin: Any = None, iteration_range: Any = None) -> Array:
+        """The raw scores, before the link. For two classes, the log odds; else a score per row and class or label."""
+        return as_decisions(self._view(base_margin, iteration_range)._raw_scores(X), self.classes_)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
+        """The share of rows that are predicted right, in every label."""
+        return Classifier.score(self._view(base_margin), X, y, sample_weight)
+
+    def staged_predict_proba(self, X: Any, *, base_margin: Any = None) -> Iterator[Array]:
+        stages = self._view(base_margin)._staged_scores(X)
+        return (as_probabilities(apply_link(self._model.link, raw), self.classes_) for raw in stages)
+
+    def staged_decision_function(self, X: Any, *, base_margin: Any = None) -> Iterator[Array]:
+        return (as_decisions(raw, self.classes_) for raw in self._view(base_margin)._staged_scores(X))
 
 
-def _as_decisions(raw: Array) -> Array:
-    return raw[:, 1] - raw[:, 0] if raw.shape[1] == 2 else label_outputs(raw, None)
+def as_probabilities(outputs: Array, classes: Any) -> Array:
+    return outputs[:, 1::2].copy() if isinstance(classes, list) else outputs
+
+
+def as_decisions(raw: Array, classes: Any) -> Array:
+    is_two_classes = raw.shape[1] == 2 and not isinstance(classes, list)
+    return raw[:, 1] - raw[:, 0] if is_two_classes else label_outputs(raw, None)

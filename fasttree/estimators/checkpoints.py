@@ -7,15 +7,16 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..builders.examples import Examples
+from ..builders.examples import Examples, Target
 from ..data.binning import Binned
 from ..data.communicator import LOCAL, Communicator
 from ..data.tables import ALL
+from ..kernels.jit import Array
 from ..model.archive import remove_drafts
 from ..model.file import pack_schema
 from ..model.fitted import Model
@@ -26,14 +27,26 @@ from .training import Training
 # Saves are this many seconds apart at least, and take at most this share of the time.
 LEAST_INTERVAL = 0.25
 MOST_SAVING = 0.1
-IRRELEVANT = ("checkpoint", "n_jobs", "verbose")
+IRRELEVANT = ("callbacks", "checkpoint", "importance_type", "n_jobs", "verbose")
 HASHED_ROWS = 1 << 16  # at a time, as the bins may be in either memory order, or on disk
 
 
-def _fingerprint(training: Training, binned: Binned, held_out: Examples | None) -> str:
+def _target_arrays(target: Target) -> list[Array | None]:
+    return [target.values, target.weights, target.offsets, target.queries]
+
+
+def _fingerprint(training: Training, binned: Binned, held_out: Sequence[Examples]) -> str:
     digest = hashlib.sha256(json.dumps([pack_schema(training.schema), to_plain(training.classes)]).encode())
-    arrays = [binned.matrix, binned.values, binned.edges, *binned.codes.values(), *training.whole_target[:2]]
-    for array in arrays + ([held_out.table.cells(ALL), *held_out.target[:2]] if held_out else []):
+    arrays = [
+        binned.matrix,
+        binned.values,
+        binned.edges,
+        *binned.codes.values(),
+        *_target_arrays(training.whole_target),
+    ]
+    for rows in held_out:
+        arrays += [rows.table.cells(ALL), *_target_arrays(rows.target)]
+    for array in arrays:
         for first in range(0, 0 if array is None else len(array), HASHED_ROWS):
             digest.update(np.ascontiguousarray(array[first : first + HASHED_ROWS]).data)  # type: ignore[index]
     return "".join(training.communicator.gather(digest.hexdigest()))
@@ -84,7 +97,7 @@ class Checkpoint:
             f"cannot resume from {os.fspath(self.path)}: {reason}. Delete it, or choose another checkpoint."
         )
 
-    def check_data(self, training: Training, binned: Binned, held_out: Examples | None = None) -> None:
+    def check_data(self, training: Training, binned: Binned, held_out: Sequence[Examples] = ()) -> None:
         if self.path is not None:
             self.fingerprint = _fingerprint(training, binned, held_out)
             if self.saved and self.saved.records["fingerprint"] != self.fingerprint:

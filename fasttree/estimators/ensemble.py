@@ -50,13 +50,16 @@ class Ensemble(ManyTrees):
         """The seed of a fit that resumes from no checkpoint."""
         return draw_seed(vars(self)["random_state"])
 
-    def _check_continuation(self, earlier: Model, training: Training, n_fitted: int) -> None:
+    def _check_continuation(self, earlier: Model, training: Training, n_fitted: int, n_outputs: int) -> None:
         if self.n_estimators < n_fitted:
             raise ValueError(f"with warm_start, n_estimators={self.n_estimators} cannot be below the {n_fitted} fitted")
-        if earlier.n_outputs != training.target.n_outputs or not have_same_classes(earlier.classes, training.classes):
+        if earlier.n_outputs != n_outputs or not have_same_classes(earlier.classes, training.classes):
             raise ValueError(f"with warm_start, y must have the same outputs and classes as before: {earlier.classes}")
         if self.n_estimators == n_fitted:
-            warnings.warn("Warm-start fitting without increasing n_estimators does not fit new trees.", stacklevel=4)
+            warnings.warn(
+                "Warm-start fitting without increasing n_estimators does not fit new trees.",
+                stacklevel=4 + 2 * self._is_boosted,
+            )
 
 
 def have_same_classes(first: Any, second: Any) -> bool:

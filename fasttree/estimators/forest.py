@@ -70,7 +70,7 @@ class Forest(CartGrowth, Ensemble):
         bags = Bags(seeds, self._count_draws(training.n_rows), training.whole.shape[0], training.kept)
         records = {name: value for name, value in bags._asdict().items() if value is not None}
         if earlier:
-            self._check_continuation(earlier, training, len(earlier.trees))
+            self._check_continuation(earlier, training, len(earlier.trees), training.target.n_outputs)
             if _drew_alike(earlier, bags):
                 seeds[: len(earlier.trees)] = earlier.records["seeds"]
             elif self.oob_score:

@@ -9,6 +9,7 @@ from .auto import AutoBoostClassifier, AutoBoostRegressor
 from .boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from .classic import C45Classifier, ID3Classifier
 from .forest import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
+from .ranking import GradientBoostingRanker
 from .reading import read_estimator
 from .tree import DecisionTreeClassifier, DecisionTreeRegressor
 
@@ -23,6 +24,7 @@ LEARNERS: dict[str, Any] = {
         ExtraTreesRegressor,
         GradientBoostingClassifier,
         GradientBoostingRegressor,
+        GradientBoostingRanker,
         AutoBoostClassifier,
         AutoBoostRegressor,
         ID3Classifier,

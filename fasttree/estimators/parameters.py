@@ -86,6 +86,14 @@ def _are_directions(value: Any) -> bool:
     return _COLUMNS.test(items) and all(isinstance(item, numbers.Real) and item in (-1, 0, 1) for item in items)
 
 
+_LEVEL = real("(0, 1)")
+
+
+def _are_levels(value: Any) -> bool:
+    is_list = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1)
+    return is_list and len(value) > 0 and all(map(_LEVEL.test, value)) and bool((np.diff(value) > 0).all())
+
+
 def _is_splitter(value: Any) -> bool:
     return isinstance(value, list | tuple) or hasattr(value, "get_n_splits")
 
@@ -94,6 +102,7 @@ ALLOWED = {
     "alpha": NOT_NEGATIVE,
     "base_score": real("(-inf, inf)") | NONE,
     "bootstrap": FLAG,
+    "callbacks": Allowed("a list of functions", lambda x: isinstance(x, list | tuple) and all(map(callable, x))) | NONE,
     "cat_encoding": one_of("auto", "sets", "means", "both"),
     "cat_penalty": NOT_NEGATIVE,
     "cat_smooth": NOT_NEGATIVE,
@@ -109,6 +118,7 @@ ALLOWED = {
     "effort": one_of("low", "medium", "high"),
     "gamma": NOT_NEGATIVE,
     "huber_slope": _POSITIVE,
+    "importance_type": one_of("total_gain", "gain", "total_cover", "cover", "weight", "count"),
     "interaction_cst": one_of("pairwise", "no_interactions")
     | Allowed("a list of lists of columns", lambda value: _COLUMNS.test(value) and all(map(_COLUMNS.test, value)))
     | NONE,
@@ -130,17 +140,18 @@ ALLOWED = {
     "min_weight_fraction_leaf": real("[0, 0.5]"),
     "missing": one_of("learn", "fractional"),
     "monotonic_cst": Allowed("a list or a dict of -1, 0 and 1", _are_directions) | NONE,
-    "multi_strategy": one_of("one_output_per_tree", "multi_output_tree"),
+    "multi_strategy": one_of("auto", "one_output_per_tree", "multi_output_tree"),
     "n_estimators": whole(1, LARGEST),
     "n_jobs": Allowed("an int other than 0", lambda value: is_whole(value) and value != 0) | NONE,
     "one_standard_error": FLAG,
     "oob_score": FLAG | FUNCTION,
     "prune_ties": FLAG,
     "pruning": one_of("pre_validation", "reduced_error", "entropy", "cost_complexity", "error_based") | NONE,
-    "quantile_alpha": real("(0, 1)"),
+    "quantile_alpha": _LEVEL | Allowed("an ascending list of those", _are_levels),
     "random_state": whole(0) | _GENERATOR | NONE,
     "reg_alpha": NOT_NEGATIVE,
     "reg_lambda": NOT_NEGATIVE,
+    "scale_pos_weight": _POSITIVE,
     "split_axis": one_of("parallel", "oblique"),
     "splitter": one_of("best", "random"),
     "subsample": real("(0, 1]"),

@@ -11,13 +11,12 @@ import numpy as np
 from ..builders.examples import Examples, Target
 from ..builders.folds import hold_out
 from ..data import binning
-from ..data.columns import as_labels
 from ..data.communicator import LOCAL, Communicator
 from ..data.dataset import BinnedDataset, encode_input
 from ..data.frames import read_frame
 from ..data.schema import Schema, learn_schema
 from ..data.tables import Table
-from ..data.targets import match_classes, read_numbers, read_weights
+from ..data.targets import match_classes, read_columns, read_ids, read_numbers, read_weights
 from ..kernels.jit import Array, Threads
 
 
@@ -80,12 +79,8 @@ class Training:
 
     def read_groups(self, groups: Any) -> Array:
         """A number for the group of each row of positive weight."""
-        if np.shape(groups) != self.whole.shape[:1]:
-            raise ValueError(f"groups must have one entry for each of the {self.whole.shape[0]} rows of X")
-        column = as_labels(read_frame(np.asarray(groups)[:, None]).column(0), "groups")
-        if column.codes.min() < 0:
-            raise ValueError(f"groups has a missing value, first in row {column.codes.argmin()}")
-        return column.codes if self.kept is None else column.codes[self.kept]
+        _, places = read_ids(groups, self.whole.shape[0], "groups")
+        return places if self.kept is None else places[self.kept]
 
     def read_folds(self, cv: Any, groups: Any = None) -> list[tuple[Array, Array]]:
         """The rows to train on and to test on, by a splitter or a list. They count among those of positive weight."""
@@ -110,6 +105,8 @@ class Training:
         except ValueError as error:
             raise ValueError(f"X_val: {error}") from None
         weights = read_weights(sample_weight, table.shape[0], "sample_weight_val")
+        if (n_outputs := self.target.n_outputs) > 1:
+            return Examples(table, Target(read_columns(y, table.shape[0], n_outputs, "y_val"), weights, 0, n_outputs))
         if self.classes is None:
             return Examples(table, Target(read_numbers(y, table.shape[0], "y_val"), weights, 0))
         codes = match_classes(y, table.shape[0], self.classes, "y_val")

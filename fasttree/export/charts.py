@@ -39,19 +39,27 @@ def plot_importances(model: Any, importances: Any = None, *, top: int = 20, ax: 
 
 
 def plot_loss(model: Any, *, ax: Any = None) -> Any:
-    """A booster's loss after each round, and its metric on the validation rows."""
+    """A booster's loss after each round, and its metrics on the evaluation sets. Each other metric has its own axis."""
     records = fitted_model(model).records
     if "train_loss" not in records:
         raise ValueError(f"plot_loss is for gradient boosting, not for a {type(model).__name__}")
     axes = axes_for(ax, 6.4, 4)
-    metric = model.eval_metric if isinstance(model.eval_metric, str) else "metric"
-    for name, label in ("train_loss", "training loss"), ("validation_loss", f"validation {metric}"):
-        if name in records:
-            axes.plot(np.arange(1, len(records[name]) + 1), records[name], label=label)
+    curves = [("training", "loss", records["train_loss"])]
+    for name, columns in getattr(model, "evals_result_", {}).items():
+        curves += [(name.replace("_", " "), metric, values) for metric, values in columns.items()]
+    by_metric = {"loss": axes}
+    lines: list[Any] = []
+    for name, metric, values in curves:
+        if metric not in by_metric:
+            by_metric[metric] = axes.twinx()
+            by_metric[metric].spines["right"].set_position(("outward", 55 * (len(by_metric) - 2)))
+        by_metric[metric].set_ylabel(metric, **as_plain_text())
+        rounds = np.arange(1, len(values) + 1)
+        lines += by_metric[metric].plot(rounds, values, color=f"C{len(lines)}", label=f"{name} {metric}")
     if "best_iteration" in records:
-        axes.axvline(model.best_iteration_ + 1, color="#777777", linestyle=":", label="best round")
+        lines.append(axes.axvline(model.best_iteration_ + 1, color="#777777", linestyle=":", label="best round"))
     axes.set_xlabel("rounds")
-    axes.legend()
+    axes.legend(handles=lines)
     return axes
 
 

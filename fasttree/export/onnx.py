@@ -110,7 +110,9 @@ def _sum_trees(graph: Graph, X: str, model: Model, values: Array) -> str:
     return graph.add("ReduceSum", graph.add("Gather", values[is_leaf], places), np.array([1]), keepdims=0)
 
 
-def _apply_link(graph: Graph, raw: str, link: str) -> str:
+def _apply_link(graph: Graph, raw: str, link: str, width: int) -> str:
+    if link == "sorted":
+        return graph.add("TopK", raw, np.array([width]), axis=1, largest=0, n_outputs=2)
     if link == "logistic":
         return graph.add("Softmax", graph.add("Mul", raw, np.array([0.0, 1.0])))
     if link == "exp":
@@ -154,7 +156,7 @@ def to_onnx(model: Any, *, dtype: Any = np.float64, gaps: str = "exact") -> Any:
     if fitted.base is None:
         outputs = graph.add("Div", sums, np.array(float(len(fitted.trees))))
     else:
-        outputs = _apply_link(graph, graph.add("Add", sums, fitted.base), fitted.link)
+        outputs = _apply_link(graph, graph.add("Add", sums, fitted.base), fitted.link, fitted.width)
     if fitted.classes is None:
         graph.output("values", outputs, np.float64, [None, fitted.width])
     else:

@@ -54,12 +54,15 @@ class Graph:
         self.proto.initializer.append(self.tensor(operand, f"constant{len(self.proto.initializer)}"))
         return self.proto.initializer[-1].name
 
-    def add(self, operation: str, *operands: str | Array, result: str = "", **attributes: Any) -> str:
-        """Operands are constants or earlier results. Returns this result's name."""
+    def add(
+        self, operation: str, *operands: str | Array, result: str = "", n_outputs: int = 1, **attributes: Any
+    ) -> str:
+        """Operands are constants or earlier results. Returns the first result's name."""
         result = result or f"{operation}{len(self.proto.node)}"
         self._count(OPERATION_BYTES + sum(map(_size, [*operands, *attributes.values()])))
         attributes = {name: self.tensor(x) if isinstance(x, np.ndarray) else x for name, x in attributes.items()}
-        self.proto.node.append(self.helper.make_node(operation, [*map(self._name, operands)], [result], **attributes))
+        results = [result, *(f"{result}_{k}" for k in range(1, n_outputs))]
+        self.proto.node.append(self.helper.make_node(operation, [*map(self._name, operands)], results, **attributes))
         return result
 
     def cast(self, operand: str, dtype: Any) -> str:

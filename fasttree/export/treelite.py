@@ -20,6 +20,8 @@ POSTPROCESSORS = {"identity": "identity", "exp": "exponential", "logistic": "sig
 def _check_expressible(model: Model, binariser: Binariser, gaps: str) -> None:
     nodes = model.trees.nodes
     schema = model.schema
+    if model.link == "sorted":
+        raise ValueError("Treelite cannot sort the outputs of a list in quantile_alpha; use to_onnx")
     for j in set(np.unique(nodes.feature).tolist()) & set(schema.categories):
         numbers = binariser.numbers[j][0]
         if numbers.min() < 0 or numbers.max() > LARGEST_CATEGORY or (numbers % 1).any():

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from .jit import Array
 
-IDENTITY_LINK, EXP_LINK, LOGISTIC_LINK, SOFTMAX_LINK = range(4)
+IDENTITY_LINK, EXP_LINK, LOGISTIC_LINK, SOFTMAX_LINK, SORTED_LINK = range(5)
 LINK, DIVISOR, VOTES, N_OUTPUTS = range(4)  # cells of `Arrays.settings`
 N_SETTINGS = 4
 NUMBER, CODE = range(2)  # columns of `Arrays.labels`

@@ -110,6 +110,17 @@ class Model:
             sums /= len(self.trees)
         return sums
 
+    def raw_scores(self, table: Table, n_jobs: int | None, offsets: Array | None = None) -> Array:
+        """A booster's `raw_outputs`, from `offsets` in place of its base.
+
+        It may have no trees, and the table no rows.
+        """
+        raw = np.empty((table.shape[0], self.width))
+        raw[:] = self.base if offsets is None else offsets
+        if len(self.trees) and len(raw):
+            self.predictor.add_values(table, n_jobs, raw)
+        return raw
+
     def outputs(self, table: Table, n_jobs: int | None, votes: bool = False) -> Array:
         """(rows, k): class probabilities, or values."""
         return apply_link(self.link, self.raw_outputs(table, n_jobs, votes))
@@ -126,11 +137,13 @@ def apply_link(link: str, raw: Array) -> Array:
     if link == "exp":
         return np.exp(np.minimum(raw, 700.0))
     if link == "logistic":
-        both = np.empty((len(raw), 2))
-        odds = np.exp(np.minimum(raw[:, 0], 700.0))
-        np.divide(1.0, 1.0 + odds, out=both[:, 0])
-        np.multiply(odds, both[:, 0], out=both[:, 1])
+        both = np.empty((len(raw), 2 * raw.shape[1]))
+        odds = np.exp(np.minimum(raw, 700.0))
+        np.divide(1.0, 1.0 + odds, out=both[:, ::2])
+        np.multiply(odds, both[:, ::2], out=both[:, 1::2])
         return both
+    if link == "sorted":
+        return np.sort(raw, axis=1)
     shares = np.exp(raw - raw.max(axis=1, keepdims=True))
     return shares / shares.sum(axis=1, keepdims=True)
 

@@ -21,6 +21,7 @@ LINKS = {
     "exp": rows.EXP_LINK,
     "logistic": rows.LOGISTIC_LINK,
     "softmax": rows.SOFTMAX_LINK,
+    "sorted": rows.SORTED_LINK,  # Quantiles are put in order, so that they never cross.
 }
 _PLAIN_NUMBERS = {float, int, np.float64, np.float32, np.int64}
 
@@ -55,7 +56,7 @@ def gather_arrays(schema: Schema, trees: Trees, base: Array | None, link: str, v
     settings[rows.VOTES] = votes
     settings[rows.DIVISOR] = len(trees) if base is None else 1
     base = np.zeros(trees.nodes.value.shape[1]) if base is None else base
-    settings[rows.N_OUTPUTS] = len(base) + (link == "logistic")
+    settings[rows.N_OUTPUTS] = len(base) * (2 if link == "logistic" else 1)
     arrays = rows.Arrays(
         **trees.routes._asdict(),
         value=trees.nodes.value,

@@ -191,3 +191,29 @@ def test_help_has_examples_and_loads_no_library():
 def test_demo_and_warmup():
     assert float(call("demo", "--rows", 20_000, "--trees", 10).split()[-1]) > 0.7
     assert "classic: ready" in call("warmup", "classic")
+
+
+def test_weights_and_offsets_reach_the_fit_the_prediction_and_the_score(tmp_path):
+    X, y, weights = mixed(200, 0)
+    table = X.assign(claims=np.exp(y / 3).round(), w=weights, exposure=np.log(weights[::-1]))
+    table.to_csv(data := tmp_path / "data.csv", index=False)
+    flags = "--target claims --model boosting --weight w --offset exposure --set loss=poisson"
+    call("fit", data, *flags.split(), "-o", model := tmp_path / "model")
+    truth = fasttree.GradientBoostingRegressor(loss="poisson").fit(X, table.claims, weights, base_margin=table.exposure)
+    expected = truth.predict(X, base_margin=table.exposure)
+    assert pd.read_csv(io.StringIO(call("predict", model, data))).prediction.to_numpy() == pytest.approx(expected)
+    r2 = metrics.r2_score(table.claims, expected, sample_weight=weights)
+    assert json.loads(call("evaluate", model, data, "--json"))["r2"] == pytest.approx(r2)
+    table.drop(columns="exposure").to_csv(data, index=False)
+    assert "--offset names 'exposure'" in call("predict", model, data, status=1)
+
+
+def test_groups_are_queries_for_boosting_and_folds_for_auto(tmp_path):
+    X, y, _ = mixed(300, 4)
+    X.assign(relevance=y, query=[f"q{k // 10}" for k in range(300)]).to_csv(data := tmp_path / "data.csv", index=False)
+    flags = ["--target", "relevance", "--group", "query", "--json", "-o", model := tmp_path / "model"]
+    assert json.loads(call("fit", data, *flags, "--model", "boosting"))["score"]["ndcg@10"] > 0.8
+    expected = fasttree.load(model).score(X, y, qid=np.arange(300) // 10)
+    assert json.loads(call("evaluate", model, data, "--json"))["ndcg@10"] == pytest.approx(expected)
+    report = json.loads(call("fit", data, *flags, "--model", "auto"))
+    assert report["chosen"] == fasttree.load(model).best_params_ and report["score"]["accuracy"] > 0.4

@@ -1,12 +1,13 @@
 """What test_mpi.py runs on every rank. Each line that rank 0 prints is a check that passed on all."""
 
+import copy
 import os
 import sys
 
 import numpy as np
 import pytest
 from mpi4py import MPI
-from tables import learner, mixed, outputs, same_trees
+from tables import learner, mixed, outputs, queried, same_trees
 
 import fasttree
 from fasttree.estimators.checkpoints import Checkpoint
@@ -66,6 +67,31 @@ assert model.best_iteration_ == expected.best_iteration_ < 399
 model = fasttree.mpi.fit(learner("GradientBoosting", 2, **stopping, random_state=None), X[own], y[own])
 assert model.n_estimators_ < 400 and model.score(X_val, y_val) > expected.score(X_val, y_val) - 0.015
 passed("early stopping", model)
+
+X, y, qid = queried(N_ROWS)
+X, y, qid = (array[np.argsort(qid, kind="stable")] for array in (X, y, qid))
+whole = (qid >= qid[own.start]) & (qid < np.append(qid, N_ROWS)[own.stop])
+Y, margin = np.column_stack([y, X[:, 0] > 0]), np.random.default_rng(0).normal(size=(N_ROWS, 2))
+for job, target, arguments in [
+    (fasttree.GradientBoostingRanker(6, subsample=0.7, random_state=0), y, {"qid": qid}),
+    (learner("GradientBoosting", 0, multi_strategy="multi_output_tree"), Y, {"base_margin": margin}),
+    (learner("GradientBoosting", 2, callbacks=[lambda state: state.iteration == 3]), Y > 0, {}),
+    (learner("GradientBoosting", 0, loss="quantile", quantile_alpha=[0.2, 0.7]), X[:, 0], {}),
+]:
+
+    def rows_of(rows, target=target, arguments=arguments):
+        found = {name: x[rows] for name, x in arguments.items()}
+        found |= {"eval_qid" if name == "qid" else f"{name}_eval_set": [x] for name, x in found.items()}
+        return found | {"X": X[rows], "y": target[rows], "eval_set": [(X[rows], target[rows])]}
+
+    expected = copy.copy(job).fit(**rows_of(slice(None)))
+    assert outputs(fasttree.mpi.fit(job, **rows_of(whole)), X) == pytest.approx(outputs(expected, X), abs=1e-7)
+    assert job.validation_loss_ == pytest.approx(expected.validation_loss_)
+ranker = fasttree.GradientBoostingRanker(early_stopping_rounds=3)
+assert fasttree.mpi.fit(ranker, X[whole], y[whole], qid=qid[whole]).best_score_ > 0.8
+with pytest.raises(ValueError, match="keep it on one"):
+    fasttree.mpi.fit(ranker, X, y, qid=qid)
+passed("queries, offsets and several targets", ranker)
 
 X, y, _ = mixed(90_000)
 forest = learner("RandomForest", 2, n_estimators=40, min_samples_leaf=30)

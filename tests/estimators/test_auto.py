@@ -107,7 +107,7 @@ def test_twenty_rows_and_a_class_of_one(effort):
         ({"cv": 99}, {}, "cv=99 needs as many rows"),
         ({"cv": [([0, 1], [])]}, {}, "each fold of cv needs"),
         ({"cv": [([0, 1], [1, 2])]}, {}, "tests on a row that it trains on"),
-        ({}, {"groups": [1, 2]}, "groups must have one entry for each of the 40 rows"),
+        ({}, {"groups": [1, 2]}, "X has 40 rows but groups has 2"),
         ({}, {"groups": [1] * 40}, "at least two distinct"),
         ({}, {"groups": pd.Series([None, "a"] * 20)}, "groups has a missing value"),
     ],

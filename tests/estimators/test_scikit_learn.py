@@ -31,7 +31,11 @@ def expected_failures(estimator):
 
 
 @parametrize_with_checks(
-    [kind(**{name: x for name, x in QUICK.items() if hasattr(kind, name)}) for kind in LEARNERS.values()],
+    [
+        kind(**{name: x for name, x in QUICK.items() if hasattr(kind, name)})
+        for kind in LEARNERS.values()
+        if kind._estimator_type != "ranker"
+    ],
     expected_failed_checks=expected_failures,
 )
 def test_scikit_learns_own_checks(estimator, check):

@@ -15,8 +15,9 @@ from ...kernels.binning.layouts import Bins
 from ...kernels.jit import Array, Threads
 from ...model.fitted import Model
 from ...model.trees import Trees
+from ..boosting.eval_set import EvalSet
 from ..boosting.losses import Loss
-from ..boosting.metrics import EvalSet, raw_scores
+from ..boosting.metrics import Metric
 from ..boosting.rounds import Rounds
 from ..boosting.scores import Scores
 from ..categories.encoding import BOOSTING_LABEL_ROWS, Encoding, derive_features
@@ -63,19 +64,19 @@ class Member:
     def __init__(self, threads: Threads, fold: Fold, recipe: Recipe, most_rounds: int) -> None:
         examples, _, loss, start = fold.problem
         self.encoding, bins = fold.encoded(threads, recipe.cat_encoding)
-        scores = Scores(threads, loss, fold.examples.target, raw_scores(start, fold.examples.table, 1), LOCAL)
+        scores = Scores(threads, loss, fold.examples.target, start.raw_scores(fold.examples.table, 1), LOCAL)
         params = params_for(recipe, len(self.encoding.sources), examples.target.n_classes)
         seeds = np.random.default_rng(fold.seed).integers(0, 2**64, (most_rounds + ROUNDS_PER_CHECK, 1), np.uint64)
         self.rounds = Rounds(threads, bins, scores, params, seeds, 0)
         self.eval_set = None
         if fold.held is not None:
-            self.eval_set = EvalSet(examples.take(fold.held), start, loss, "loss", self.encoding)
+            self.eval_set = EvalSet(examples.take(fold.held), start, loss, [Metric("loss", None)], self.encoding)
 
     def advance(self, n_rounds: int) -> float:
         """Grow further, and return the validation loss."""
         for _ in range(n_rounds):
             self.rounds.run_one()
-        return self.eval_set.after(self.rounds, self.rounds.n_trees - n_rounds) if self.eval_set else math.nan
+        return self.eval_set.after(self.rounds, self.rounds.n_trees - n_rounds)[0] if self.eval_set else math.nan
 
     def trees(self, n_rounds: int) -> Trees:
         return self.encoding.decode(self.rounds.view().slice(0, n_rounds))

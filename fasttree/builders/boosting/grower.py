@@ -47,7 +47,7 @@ class TreeGrower:
         self.params = params
         self.communicator = scores.communicator
         # Where every hessian is 1, their sums count the rows.
-        self.counts_rows = params.min_samples_leaf > 1 and not scores.are_hessians_one
+        self.counts_rows = params.min_samples_leaf > 1 and (params.has_vector_leaves or not scores.are_hessians_one)
         self.n_parts = 1 + self.counts_rows
         self.n_bins = bins.features["n_bins"] + bins.features["has_missing"]
         self.usable = np.flatnonzero(self.n_bins > 1) if self.n_bins.max() > 1 else np.zeros(1, np.int64)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,6 +24,22 @@ from ...kernels.jit import Array
 from ..examples import Target
 
 LOG_LINK_STEP = 2.0  # the usual `max_delta_step` there: Newton's step on an exponential can overshoot without limit
+MAX_RELEVANCE = 31
+
+
+def check_domain(y: Array, is_inside: Array, demand: str) -> None:
+    if not is_inside.all():
+        place = np.unravel_index(is_inside.argmin(), y.shape)
+        raise ValueError(f"{demand}, but has {y[place]} in row {place[0]}")
+
+
+def weighted_quantiles(values: Array, weights: Array | None, levels: Array) -> Array:
+    """`weighted_quantile` of each line of the (levels, rows) values."""
+    shares = levels[:, None] * np.array([1 - 1e-12, 1 + 1e-12])
+    if weights is None:
+        places = (shares * values.shape[1]).astype(np.intp).clip(max=values.shape[1] - 1)
+        return np.take_along_axis(np.sort(values, axis=1), places, axis=1).mean(axis=1)
+    return np.array([weighted_quantile(line, weights, level) for line, level in zip(values, levels, strict=True)])
 
 
 def weighted_quantile(values: Array, weights: Array | None, level: float) -> float:
@@ -52,9 +69,15 @@ def weight_unit(weights: Array | None, communicator: Communicator) -> float:
 class Loss:
     name: str
     link: str
-    terms: Any  # a struct of `kernels.boosting.losses`; None for softmax and for the user's function
+    terms: Any  # a struct of `kernels.boosting.losses`; None for softmax, ranking and the user's function
     level: float | None = None  # the quantile of y that it starts from, if not the mean
     function: Callable[[Array, Array], Any] | None = None
+    width: int = 1  # the columns of scores: classes, targets or quantiles
+    levels: tuple[float, ...] = ()  # of each column, where there are several quantiles
+
+    def of_column(self, column: int) -> Loss:
+        """The loss of one target, or of one quantile."""
+        return quantile_loss(self.levels[column]) if self.levels else dataclasses.replace(self, width=1)
 
     @property
     def refits_leaves(self) -> bool:
@@ -66,15 +89,23 @@ class Loss:
         return self.name in ("logistic", "softmax")
 
     def check_targets(self, y: Array) -> None:
-        is_outside = y <= 0 if self.name == "gamma" else y < 0
-        if self.link == "exp" and is_outside.any():
-            domain = "above 0" if self.name == "gamma" else "of at least 0"
-            row = is_outside.argmax()
-            raise ValueError(f"loss={self.name!r} needs targets {domain}, but has {y[row]} in row {row}")
+        if self.name == "gamma":
+            check_domain(y, y > 0, "loss='gamma' needs targets above 0")
+        elif self.link == "exp":
+            check_domain(y, y >= 0, f"loss={self.name!r} needs targets of at least 0")
+        elif self.name == "lambdarank":
+            check_domain(y, (y >= 0) & (y <= MAX_RELEVANCE), f"ranking needs relevances from 0 to {MAX_RELEVANCE}")
+        elif self.link == "logistic" and y.ndim == 2:
+            check_domain(y, (y == 0) | (y == 1), "boosting several labels needs each to be 0 or 1")
 
     def start(self, target: Target, base_score: float | None, communicator: Communicator) -> Array:
         """The raw scores before the first tree."""
         y = target.values
+        if target.offsets is not None and base_score is None:
+            return np.zeros(self.width)
+        if self.width > 1 and self.link != "softmax":
+            columns = (target._replace(values=y if y.ndim == 1 else y[:, k]) for k in range(self.width))
+            return np.concatenate([self.of_column(k).start(x, base_score, communicator) for k, x in enumerate(columns)])
         weights = (
             np.ones(len(y)) if target.weights is None else target.weights / weight_unit(target.weights, communicator)
         )
@@ -126,18 +157,27 @@ def class_loss(choice: Any, n_classes: int) -> Loss:
     if choice == "logistic" and n_classes != 2:
         raise ValueError(f"loss='logistic' needs two classes, but y has {n_classes}; use 'softmax'")
     link = "logistic" if n_classes == 2 and choice != "softmax" else "softmax"
+    width = n_classes if link == "softmax" else 1
     if callable(choice):
-        return Loss("custom", link, None, function=choice)
-    return Loss(link, link, LogisticLoss() if link == "logistic" else None)
+        return Loss("custom", link, None, function=choice, width=width)
+    return Loss(link, link, LogisticLoss() if link == "logistic" else None, width=width)
 
 
-def value_loss(choice: Any, quantile_alpha: float, huber_slope: float, tweedie_variance_power: float) -> Loss:
+def quantile_loss(level: Any) -> Loss:
+    """For one level, or for an ascending list of them."""
+    first, *others = levels = tuple(map(float, np.ravel(level)))
+    loss = Loss("quantile", "identity", QuantileLoss(first, 1.0), first)
+    return dataclasses.replace(loss, link="sorted", width=len(levels), levels=levels) if others else loss
+
+
+def value_loss(choice: Any, quantile_alpha: Any, huber_slope: float, tweedie_variance_power: float) -> Loss:
     if callable(choice):
         return Loss("custom", "identity", None, function=choice)
+    if choice == "quantile":
+        return quantile_loss(quantile_alpha)
     known: dict[str, Any] = {
         "squared_error": ("identity", SquaredLoss()),
         "absolute_error": ("identity", QuantileLoss(0.5, 2.0), 0.5),
-        "quantile": ("identity", QuantileLoss(float(quantile_alpha), 1.0), quantile_alpha),
         "huber": ("identity", HuberLoss(float(huber_slope)), 0.5),
         "poisson": ("exp", PoissonLoss()),
         "gamma": ("exp", GammaLoss()),

@@ -32,6 +32,7 @@ class Rounds:
         communicator = scores.communicator
         self.scores = scores
         self.params = params
+        self.learning_rate = params.learning_rate  # A callback may change it between rounds.
         self.seeds = seeds
         self.n_done = n_done
         self.grower = TreeGrower(threads, bins, params, scores)
@@ -53,11 +54,11 @@ class Rounds:
             vectors = self.vector_leaves
             derivatives = vectors.differentiate(sample, seed) if vectors else scores.differentiate(column, sample)
             nodes = self.grower.grow(derivatives, seed)
-            if scores.loss.refits_leaves:
-                refit_to_quantiles(nodes, leaves, scores, derivatives.units)
+            if scores.loss.refits_leaves and not vectors:
+                refit_to_quantiles(nodes, leaves, scores, column, derivatives.units)
             values = self._append_tree(nodes, derivatives)
             if vectors:
-                values[:] = vectors.values(nodes, leaves)
+                values[:] = self.learning_rate * vectors.steps(nodes, leaves)
             if scores.loss.can_overshoot and np.abs(values).max() > SAFE_VALUE:
                 earlier_scores = scores.raw[column : column + values.shape[1]].copy()
                 large_steps.append(LargeStep(column, self.n_trees - 1, leaves.copy(), earlier_scores))
@@ -81,7 +82,7 @@ class Rounds:
             self.out = with_room(self.out, self.starts[self.n_trees], np.array([stop, most_words]), share_done)
         units = derivatives.units
         scales = Scales(
-            value=self.params.learning_rate * units.gradient / units.hessian,
+            value=self.learning_rate * units.gradient / units.hessian,
             hessian=units.hessian,
             score=units.gradient / units.hessian * units.gradient,
         )

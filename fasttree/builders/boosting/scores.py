@@ -60,16 +60,18 @@ def _unit_for(total: float) -> float:
 
 class Scores:
     def __init__(self, threads: Threads, loss: Loss, target: Target, raw: Array, communicator: Communicator) -> None:
-        """`raw` is (rows, columns), with a column for each class under softmax. `self.raw` is its transpose."""
+        """`raw` is (rows, columns), with a column for each class, target or quantile. `self.raw` is its transpose."""
         n_rows = len(target.values)
         self.threads = threads if n_rows > SUM_BLOCK else SERIAL
         self.loss = loss
         self.communicator = communicator
         self.raw = padded(raw.T)
         self.weight_unit = weight_unit(target.weights, communicator)
+        self.target = target
+        self.ys = padded(np.atleast_2d(target.values.T))  # (targets, rows)
         self.rows = TrainingRows(
             n_rows=n_rows,
-            y=padded(target.values),
+            y=self.ys[0],
             weights=np.empty(0) if target.weights is None else padded(target.weights / self.weight_unit),
             grad_hess=np.empty(2 * self.raw.shape[1], np.float32),
             sums=np.zeros((-(-n_rows // SUM_BLOCK), 4)),
@@ -95,13 +97,16 @@ class Scores:
     def _terms(self, column: int) -> Any:
         if self.loss.function:
             return GivenDerivatives(self.given.gradients[column], self.given.hessians[column])
-        return SoftmaxLoss(float(column), self.normalisers) if self.loss.terms is None else self.loss.terms
+        if self.loss.terms is None:
+            return SoftmaxLoss(float(column), self.normalisers)
+        return QuantileLoss(self.loss.levels[column], 1.0) if self.loss.levels else self.loss.terms
 
-    def _fill(self, terms: Any, raw: Array, sample: RowSample) -> float:
+    def _fill(self, terms: Any, column: int, sample: RowSample) -> float:
         """Fill `rows.grad_hess`, in units that suit it, and return the summed loss."""
         units = self.derivatives.units
+        rows = self.rows._replace(y=self.ys[column]) if len(self.ys) > 1 else self.rows
         while True:
-            compute_gradients(self.threads, terms, raw, self.rows, sample, units)
+            compute_gradients(self.threads, terms, self.raw[column], rows, sample, units)
             loss, gradients, hessians, squares = self._sums()
             totals = gradients / units.gradient, hessians / units.hessian
             suited = Units(_unit_for(gradients), _unit_for(hessians))
@@ -115,26 +120,27 @@ class Scores:
         self._held = None
         n_rows = self.rows.n_rows
         if self.loss.function:
-            given = self.communicator.together(lambda: self.loss.call(self.rows.y[:n_rows], self.raw[:, :n_rows]))
+            given = self.communicator.together(lambda: self.loss.call(self.target.values, self.raw[:, :n_rows]))
             self.given = GivenDerivatives(*map(padded, given))
             return math.nan
         if self.loss.terms is None:
             normalise_softmax(self.threads, self.raw, self.rows, self.normalisers)
             return self._sums()[LOSS_SUM] / self.total_weight
         self._held = 0, sample  # One pass gives both the loss and the next round's derivatives.
-        return self._fill(self.loss.terms, self.raw[0], sample) / self.total_weight
+        columns = range(len(self.raw))[::-1]
+        return sum(self._fill(self._terms(k), k, sample) for k in columns) / self.total_weight / len(columns)
 
     def differentiate(self, column: int, sample: RowSample) -> Derivatives:
         """Make `rows.grad_hess` hold a column's gradients and hessians."""
         if self._held != (column, sample):
-            self._fill(self._terms(column), self.raw[column], sample)
+            self._fill(self._terms(column), column, sample)
             self._held = column, sample
         return self.derivatives
 
     def take_derivatives(self, given: GivenDerivatives, sample: RowSample) -> Derivatives:
         """Make `rows.grad_hess` hold these (rows,) gradients and hessians."""
         self._held = None
-        self._fill(given, self.raw[0], sample)
+        self._fill(given, 0, sample)
         return self.derivatives
 
     def add_tree(self, column: int, leaves: Array, values: Array) -> None:

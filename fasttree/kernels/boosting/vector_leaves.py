@@ -13,7 +13,7 @@ from ..jit.simd import LANES, Vector, load, splat, store, where
 from ..vector_math import absolute, exp, maximum
 from .gradients import SUM_BLOCK, RowSample, TrainingRows
 from .histogram import GRADIENT, HESSIAN
-from .losses import MIN_HESSIAN, GivenDerivatives
+from .losses import MIN_HESSIAN, GivenDerivatives, QuantileLoss
 
 
 class SoftmaxColumns(NamedTuple):
@@ -27,6 +27,29 @@ class SoftmaxColumns(NamedTuple):
         p = exp(load(self.scores, (k, row)) - load(self.normalisers, row))
         gradient = p - where(absolute(y - k) < 0.5, 1.0, 0.0)
         return gradient, maximum(absolute(gradient), MIN_HESSIAN)
+
+
+class TargetColumns(NamedTuple):
+    """One loss for several targets. Both arrays are (targets, rows)."""
+
+    loss: Any
+    scores: Array
+    ys: Array
+
+    @inline
+    def at(self, k: int, row: int, y: Vector) -> tuple[Vector, Vector]:
+        _, gradient, hessian = self.loss.at(row, load(self.scores, (k, row)), load(self.ys, (k, row)))
+        return gradient, hessian
+
+
+class QuantileColumns(NamedTuple):
+    levels: Array
+    scores: Array  # (levels, rows)
+
+    @inline
+    def at(self, k: int, row: int, y: Vector) -> tuple[Vector, Vector]:
+        _, gradient, hessian = QuantileLoss(self.levels[k], 1.0).at(row, load(self.scores, (k, row)), y)
+        return gradient, hessian
 
 
 class GivenColumns(NamedTuple):
@@ -74,7 +97,7 @@ def _sum_column(
     k: int, worker: int, weighted: GivenColumns, leaves: Array, nodes: Array, rounders: Array, sums: Array
 ) -> None:
     gradients, hessians, own = weighted.gradients[k], weighted.hessians[k], sums[k]
-    for_gradient, for_hessian = rounders[GRADIENT], rounders[HESSIAN]
+    for_gradient, for_hessian = rounders[k, GRADIENT], rounders[k, HESSIAN]
     for row in range(len(leaves)):
         gradient, hessian = gradients[row] + for_gradient - for_gradient, hessians[row] + for_hessian - for_hessian
         add_pair(own, 2 * int64(leaves[row]), gradient, hessian)

@@ -10,7 +10,19 @@ import numpy as np
 from ..jit import Array, allocating_kernel, choose, float64, inline, int64, kernel, stack_array
 from ..jit.pointers import as_array, make_pinning
 from ..nodes import FIRST_NODE
-from ..rows import CODE, DIVISOR, EXP_LINK, LINK, LOGISTIC_LINK, N_OUTPUTS, NUMBER, SOFTMAX_LINK, VOTES, Arrays
+from ..rows import (
+    CODE,
+    DIVISOR,
+    EXP_LINK,
+    LINK,
+    LOGISTIC_LINK,
+    N_OUTPUTS,
+    NUMBER,
+    SOFTMAX_LINK,
+    SORTED_LINK,
+    VOTES,
+    Arrays,
+)
 from .routing import NO_CHILD, branch_of_row
 from .traversal import add_blend, first_largest
 
@@ -80,11 +92,18 @@ def _descend_together(model: Arrays, first: int, X: Row, ends: Array) -> None:
 @inline
 def _apply_link(link: int, out: Array) -> None:
     if link == EXP_LINK:
-        out[0] = math.exp(min(out[0], 700.0))
+        for k in range(len(out)):
+            out[k] = math.exp(min(out[k], 700.0))
     elif link == LOGISTIC_LINK:
-        odds = math.exp(min(out[0], 700.0))
-        out[0] = 1.0 / (1.0 + odds)
-        out[1] = odds * (1.0 / (1.0 + odds))
+        for k in range(len(out) // 2 - 1, -1, -1):
+            odds = math.exp(min(out[k], 700.0))
+            out[2 * k] = 1.0 / (1.0 + odds)
+            out[2 * k + 1] = odds * (1.0 / (1.0 + odds))
+    elif link == SORTED_LINK:
+        for k in range(1, len(out)):
+            while k and out[k - 1] > out[k]:
+                out[k - 1], out[k] = out[k], out[k - 1]
+                k -= 1
     elif link == SOFTMAX_LINK:
         top = out[first_largest(out)]
         total = 0.0

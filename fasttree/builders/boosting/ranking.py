@@ -1,0 +1,86 @@
+"""Rows in queries: their ranking metrics, and their scores under LambdaMART."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...data.communicator import Communicator
+from ...kernels.boosting.gradients import RowSample
+from ...kernels.boosting.losses import GivenDerivatives
+from ...kernels.boosting.ranking import N_LINES, TOP, Queries, compute_lambdas, sort_queries
+from ...kernels.jit import Array, Threads
+from ...kernels.jit.simd import LANES
+from ..examples import Target
+from .losses import Loss
+from .scores import ALL_ROWS, Derivatives, Scores
+
+LAMBDARANK = Loss("lambdarank", "identity", None)
+
+
+class Ranking:
+    """A query without a relevant row scores 1. A query's weight is the mean of its rows'."""
+
+    def __init__(self, target: Target, n_threads: int = 1) -> None:
+        assert target.queries is not None
+        rows = np.argsort(target.queries, kind="stable")
+        self.sizes = np.unique(target.queries, return_counts=True)[1]
+        starts = np.append(0, self.sizes.cumsum())
+        self.first_of = np.repeat(starts[:-1], self.sizes)
+        self.query_of = np.repeat(np.arange(len(self.sizes)), self.sizes)
+        self.ranks = np.arange(len(rows)) - self.first_of
+        gains = 2.0**target.values - 1
+        longest = int(self.sizes.max(initial=0)) + 2 * LANES
+        self.discounts = 1 / np.log2(np.arange(longest) + 2)
+        self.best_gains = gains[np.lexsort((-gains, target.queries))]
+        self.weights = np.ones(len(self.sizes))
+        if target.weights is not None:
+            self.weights = self._per_query(target.weights[rows] / (target.weights.max(initial=0) or 1)) / self.sizes
+        ideals, room = self._dcg(self.best_gains, TOP), np.zeros((n_threads, N_LINES, longest))
+        self.queries = Queries(starts, rows, self.ranks.astype(np.int32), gains, self.discounts, ideals, room)
+
+    def _per_query(self, terms: Array) -> Array:
+        return np.bincount(self.query_of, terms, len(self.sizes)).astype(np.float64)
+
+    def _dcg(self, ranked_gains: Array, k: float) -> Array:
+        return self._per_query(ranked_gains * self.discounts[self.ranks] * (self.ranks < k))
+
+    def _ranked_gains(self, scores: Array) -> Array:
+        sort_queries(self.queries, np.array(scores))
+        return self.queries.gains[self.queries.rows[self.first_of + self.queries.order]]
+
+    def _mean_share(self, found: Array, best: Array) -> float:
+        return float(np.average(np.divide(found, best, np.ones(len(best)), where=best > 0), weights=self.weights))
+
+    def ndcg(self, scores: Array, k: float) -> float:
+        return self._mean_share(self._dcg(self._ranked_gains(scores), k), self._dcg(self.best_gains, k))
+
+    def mean_average_precision(self, scores: Array, k: float) -> float:
+        """Any relevance above 0 counts."""
+        is_hit = self._ranked_gains(scores) > 0
+        hits_so_far = is_hit.cumsum()
+        precisions = (hits_so_far - (hits_so_far - is_hit)[self.first_of]) / (self.ranks + 1)
+        return self._mean_share(
+            self._per_query(precisions * is_hit * (self.ranks < k)), self._per_query(is_hit).clip(max=k)
+        )
+
+
+class RankingScores(Scores):
+    """The loss is 1 less the queries' mean NDCG at 30."""
+
+    def __init__(self, threads: Threads, loss: Loss, target: Target, raw: Array, communicator: Communicator) -> None:
+        super().__init__(threads, loss, target, raw, communicator)
+        self.queries = Ranking(target, self.threads.n_threads).queries
+        self.lambdas = GivenDerivatives(*np.zeros((2, self.raw.shape[1])))
+
+    def evaluate(self, sample: RowSample = ALL_ROWS) -> float:
+        ndcgs = np.empty(len(self.queries.ideals))
+        compute_lambdas(self.threads, self.queries, self.raw[0], sample, self.lambdas, ndcgs)
+        total, n_queries = self.communicator.add(np.array([ndcgs.sum(), len(ndcgs)]))
+        return float(1 - total / n_queries)
+
+    def differentiate(self, column: int, sample: RowSample) -> Derivatives:
+        return self.take_derivatives(self.lambdas, ALL_ROWS)
+
+
+def scores_for(threads: Threads, loss: Loss, target: Target, raw: Array, communicator: Communicator) -> Scores:
+    return (RankingScores if loss == LAMBDARANK else Scores)(threads, loss, target, raw, communicator)
