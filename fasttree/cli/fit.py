@@ -69,6 +69,9 @@ def _infer_task(y: Array, arguments: argparse.Namespace) -> str:
         raise ValueError("--task ranking needs --model boosting, and the queries in --group")
     if arguments.model == "boosting" and arguments.group:
         return arguments.task or "ranking"
+    loss = dict(map(_read_setting, arguments.set)).get("loss")
+    if arguments.model == "boosting" and loss not in (None, "log_loss", "logistic", "softmax"):
+        return arguments.task or "regression"  # Counts would otherwise pass for classes.
     is_continuous = y.dtype.kind in "fiu" and ((y % 1).any() or len(np.unique(y)) > MOST_INFERRED_CLASSES)
     return arguments.task or (
         "regression" if is_continuous and arguments.model not in ("c45", "id3") else "classification"

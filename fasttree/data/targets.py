@@ -77,6 +77,15 @@ def read_columns(values: Any, n_rows: int, n_columns: int, name: str) -> Array:
     return np.column_stack([read_numbers(column, n_rows, name) for column in columns])
 
 
+def read_offsets(values: Any, n_rows: int, width: int, link: str, name: str) -> Array | None:
+    """(rows, width). Quantiles may share one offset per row."""
+    if values is None:
+        return None
+    if link == "sorted" and np.ndim(values) == 1:
+        return read_columns(values, n_rows, 1, name).repeat(width, axis=1)
+    return read_columns(values, n_rows, width, name)
+
+
 def read_ids(values: Any, n_rows: int, name: str) -> tuple[list[Any], Array]:
     """The distinct ids of groups or queries, and each row's position among them."""
     ids = read_vector(values, n_rows, name)

@@ -140,8 +140,8 @@ def _check_whole_queries(given: Given | None, n_rows: int, communicator: Communi
 
 def _add_companions(booster: Any, target: Target, given: Given, communicator: Communicator) -> Target:
     """Offsets and queries, on all ranks or on none."""
-    n_rows, width = len(target.values), booster._loss(target).width
-    target = communicator.together(lambda: with_companions(target, given, width, booster._ranks) if n_rows else target)
+    n_rows, loss = len(target.values), booster._loss(target)
+    target = communicator.together(lambda: with_companions(target, given, loss) if n_rows else target)
     have_offsets = set(communicator.gather(target.offsets is not None if n_rows else None)) - {None}
     if len(have_offsets) > 1:
         raise ValueError("if one rank passes base_margin, all that have rows must")
@@ -149,7 +149,7 @@ def _add_companions(booster: Any, target: Target, given: Given, communicator: Co
         _check_whole_queries(given, n_rows, communicator)
     if n_rows:
         return target
-    offsets = np.empty((0, width)) if True in have_offsets else None
+    offsets = np.empty((0, loss.width)) if True in have_offsets else None
     return target._replace(offsets=offsets, queries=np.empty(0, np.int64) if booster._ranks else None)
 
 
@@ -188,11 +188,11 @@ def share_validation(
 ) -> tuple[Training, list[Examples]]:
     """Every rank watches all held-out rows: those given, or else a share of each rank's own."""
     communicator = training.communicator
-    width = booster._loss(training.target).width
+    loss = booster._loss(training.target)
     held_out = []
     for k in range(max(communicator.gather(len(eval_sets)))):
         given = eval_sets[k] if k < len(eval_sets) and not is_empty(eval_sets[k].X) else None
-        own = communicator.together(lambda given=given: given and read_eval_set(training, given, width))  # type: ignore[misc]
+        own = communicator.together(lambda given=given: given and read_eval_set(training, given, loss))  # type: ignore[misc]
         if booster._ranks:
             _check_whole_queries(given, own.table.shape[0] if own else 0, communicator)
         held_out += _join_examples(own, communicator)

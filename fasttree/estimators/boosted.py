@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..data.targets import read_columns
+from ..data.targets import read_offsets
 from ..kernels.jit import Array
 from ..model.file import require
 from ..model.fitted import Model, apply_link
@@ -45,8 +45,7 @@ class Boosted(ManyTrees):
         return view._adopt(dataclasses.replace(model, trees=model.trees.slice(first * step, stop * step)))
 
     def _offsets(self, n_rows: int) -> Array | None:
-        margin = self._base_margin
-        return None if margin is None else read_columns(margin, n_rows, self._model.width, "base_margin")
+        return read_offsets(self._base_margin, n_rows, self._model.width, self._model.link, "base_margin")
 
     def _raw_scores(self, X: Any) -> Array:
         table = self._encode(X)
@@ -143,6 +142,12 @@ class BoostedRegressor(Regressor, Boosted):
 
 
 class BoostedClassifier(Classifier, Boosted):
+    @property
+    def classes_(self) -> Array:
+        """For several labels, their positions."""
+        classes = self._model.classes
+        return np.arange(len(classes)) if isinstance(classes, list) else classes
+
     def _standings(self, X: Any) -> Array:
         raw = self._raw_scores(X)
         return raw if self._model.link == "softmax" else np.dstack([np.zeros_like(raw), raw]).reshape(len(raw), -1)
@@ -153,7 +158,7 @@ class BoostedClassifier(Classifier, Boosted):
 
     def predict_proba(self, X: Any, *, base_margin: Any = None, iteration_range: Any = None) -> Array:
         """(rows, classes), in the order of `classes_`. For several labels, (rows, labels): the probabilities of 1."""
-        return as_probabilities(self._view(base_margin, iteration_range)._outputs(X), self.classes_)
+        return as_probabilities(self._view(base_margin, iteration_range)._outputs(X), self._model.classes)
 
     def predict_log_proba(self, X: Any, *, base_margin: Any = None, iteration_range: Any = None) -> Array:
         with np.errstate(divide="ignore"):
@@ -161,7 +166,7 @@ class BoostedClassifier(Classifier, Boosted):
 
     def decision_function(self, X: Any, *, base_margin: Any = None, iteration_range: Any = None) -> Array:
         """The raw scores, before the link. For two classes, the log odds; else a score per row and class or label."""
-        return as_decisions(self._view(base_margin, iteration_range)._raw_scores(X), self.classes_)
+        return as_decisions(self._view(base_margin, iteration_range)._raw_scores(X), self._model.classes)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
         """The share of rows that are predicted right, in every label."""
@@ -169,10 +174,10 @@ class BoostedClassifier(Classifier, Boosted):
 
     def staged_predict_proba(self, X: Any, *, base_margin: Any = None) -> Iterator[Array]:
         stages = self._view(base_margin)._staged_scores(X)
-        return (as_probabilities(apply_link(self._model.link, raw), self.classes_) for raw in stages)
+        return (as_probabilities(apply_link(self._model.link, raw), self._model.classes) for raw in stages)
 
     def staged_decision_function(self, X: Any, *, base_margin: Any = None) -> Iterator[Array]:
-        return (as_decisions(raw, self.classes_) for raw in self._view(base_margin)._staged_scores(X))
+        return (as_decisions(raw, self._model.classes) for raw in self._view(base_margin)._staged_scores(X))
 
 
 def as_probabilities(outputs: Array, classes: Any) -> Array:

@@ -55,7 +55,7 @@ def cv(
     stopping see the folds' means, and with early stopping the arrays end at the best round.
     """
     if not isinstance(estimator, GradientBoosting):
-        raise TypeError(f"cv takes a gradient booster, but not a {type(estimator).__name__}")
+        raise TypeError(f"cv takes a gradient booster, but not {type(estimator).__name__}")
     check_parameter("cv", cv)
     model: GradientBoosting = copy.copy(estimator).set_params(warm_start=False)
     training = model._read(Given(X, y, sample_weight, base_margin, qid))

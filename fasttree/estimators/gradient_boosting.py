@@ -89,13 +89,13 @@ class GradientBoosting(Boosted, Ensemble):
     def _read(self, given: Given) -> Training:
         earlier = self._earlier_model()
         training = read_training(self, *given[:3], earlier.schema if earlier else None)
-        target = with_companions(training.whole_target, given, self._loss(training.target).width, self._ranks)
+        target = with_companions(training.whole_target, given, self._loss(training.target))
         return dataclasses.replace(training, whole_target=target)
 
     def _read_and_fit(self, given: Given, eval_sets: list[Given], callbacks: Any) -> Self:
         check_parameter("callbacks", callbacks)
         training = self._read(given)
-        held_out = [read_eval_set(training, rows, self._loss(training.target).width) for rows in eval_sets]
+        held_out = [read_eval_set(training, rows, self._loss(training.target)) for rows in eval_sets]
         checkpoint = Checkpoint(self)
         if not held_out and (share := self._held_out_share()):
             training, rows = training.hold_out(share, checkpoint.seed)

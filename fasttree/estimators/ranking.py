@@ -56,6 +56,6 @@ class GradientBoostingRanker(BoostedRegressor, GradientBoosting):
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None, base_margin: Any = None) -> float:
         """The queries' mean NDCG at 10."""
         scores = self.predict(X, base_margin=base_margin)
-        target = with_companions(self._read_target(y, sample_weight, len(scores))[0], Given(X, y, qid=qid), 1, True)
+        target = with_companions(self._read_target(y, sample_weight, len(scores))[0], Given(X, y, qid=qid), LAMBDARANK)
         LAMBDARANK.check_targets(target.values)
         return Ranking(target).ndcg(scores, SCORED_RANKS)

@@ -75,11 +75,11 @@ class Classifier(Estimator):
 
     @property
     def n_classes_(self) -> Any:
-        return [*map(len, self.classes_)] if self.n_outputs_ > 1 else len(self.classes_)
+        return [*map(len, self._model.classes)] if self.n_outputs_ > 1 else len(self._model.classes)
 
     def predict_proba(self, X: Any) -> Any:
         """(rows, classes): probabilities, in the order of `classes_`. For several outputs, a list of those."""
-        parts = per_output(self._outputs(X), self.classes_)
+        parts = per_output(self._outputs(X), self._model.classes)
         return parts if len(parts) > 1 else parts[0]
 
     def predict_log_proba(self, X: Any) -> Any:
@@ -100,7 +100,7 @@ class Classifier(Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that are predicted right, in every output."""
-        return self._score_outputs(self._outputs(X), self.classes_, y, sample_weight)
+        return self._score_outputs(self._outputs(X), self._model.classes, y, sample_weight)
 
     @staticmethod
     def _score_outputs(outputs: Array, classes: Any, y: Any, sample_weight: Any) -> float:

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..builders.boosting.losses import Loss
 from ..builders.boosting.metrics import Metric, Standing, named_metric
+from ..builders.boosting.ranking import LAMBDARANK
 from ..builders.boosting.run import History
 from ..builders.examples import Examples, Target
 from ..data.communicator import Communicator
-from ..data.targets import read_columns, read_ids
+from ..data.targets import read_ids, read_offsets
 from ..kernels.jit import Array
 from .boosted import as_decisions, as_probabilities
 from .parameters import FUNCTION, Allowed, check_parameter
@@ -34,7 +36,7 @@ class Given(NamedTuple):
 
 def list_eval_sets(single: Given, eval_set: Any, weights: Any, margins: Any, qids: Any = None) -> list[Given]:
     """`single` holds `X_val` and its companions."""
-    is_pair = isinstance(eval_set, tuple) and len(eval_set) == 2 and not isinstance(eval_set[0], tuple)
+    is_pair = isinstance(eval_set, tuple) and len(eval_set) == 2 and not isinstance(eval_set[0], tuple | list)
     pairs = [eval_set] if is_pair else [] if eval_set is None else eval_set
     if not isinstance(pairs, list | tuple) or not all(isinstance(x, list | tuple) and len(x) == 2 for x in pairs):
         raise ValueError("eval_set must be a list of (X, y) pairs")
@@ -50,29 +52,34 @@ def list_eval_sets(single: Given, eval_set: Any, weights: Any, margins: Any, qid
     return [Given(X, y, w, margin, qid, f"eval_set[{k}]") for k, ((X, y), w, margin, qid) in enumerate(lines)]
 
 
-def with_companions(target: Target, given: Given, width: int, ranks: bool) -> Target:
+def with_companions(target: Target, given: Given, loss: Loss) -> Target:
     """The target with its offsets and its queries."""
-    n_rows = len(target.values)
+    n_rows, ranks = len(target.values), loss == LAMBDARANK
     margin_name, qid_name = ("base_margin_eval_set", "eval_qid") if given.title else ("base_margin", "qid")
     if ranks and given.qid is None:
         raise ValueError(f"ranking needs {qid_name}, the query of each row")
     if not ranks and given.qid is not None:
         raise ValueError(f"{qid_name} is for GradientBoostingRanker")
     return target._replace(
-        offsets=None if given.base_margin is None else read_columns(given.base_margin, n_rows, width, margin_name),
+        offsets=read_offsets(given.base_margin, n_rows, loss.width, loss.link, margin_name),
         queries=read_ids(given.qid, n_rows, qid_name)[1] if ranks else None,
     )
 
 
-def read_eval_set(training: Training, given: Given, width: int) -> Examples:
+def read_eval_set(training: Training, given: Given, loss: Loss) -> Examples:
     try:
         examples = training.read_validation(*given[:3])
         if examples is None:
             raise ValueError("X_val and y_val are None")
         if (given.base_margin is None) != (training.target.offsets is None):
             raise ValueError("base_margin needs eval_set with base_margin_eval_set, and the other way round")
-        ranks = training.target.queries is not None
-        return Examples(examples.table, with_companions(examples.target, given, width, ranks))
+        y = examples.target.values
+        if y.min() < 0 < examples.target.n_classes:
+            raise ValueError(
+                f"y_val has a class that {'training' if given.title else 'y'} lacks, first in row {y.argmin()}"
+            )
+        loss.check_targets(y)
+        return Examples(examples.table, with_companions(examples.target, given, loss))
     except ValueError as error:
         if not given.title:
             raise

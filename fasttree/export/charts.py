@@ -42,7 +42,7 @@ def plot_loss(model: Any, *, ax: Any = None) -> Any:
     """A booster's loss after each round, and its metrics on the evaluation sets. Each other metric has its own axis."""
     records = fitted_model(model).records
     if "train_loss" not in records:
-        raise ValueError(f"plot_loss is for gradient boosting, not for a {type(model).__name__}")
+        raise ValueError(f"plot_loss is for gradient boosting, not for {type(model).__name__}")
     axes = axes_for(ax, 6.4, 4)
     curves = [("training", "loss", records["train_loss"])]
     for name, columns in getattr(model, "evals_result_", {}).items():

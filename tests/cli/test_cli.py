@@ -205,7 +205,7 @@ def test_weights_and_offsets_reach_the_fit_the_prediction_and_the_score(tmp_path
     r2 = metrics.r2_score(table.claims, expected, sample_weight=weights)
     assert json.loads(call("evaluate", model, data, "--json"))["r2"] == pytest.approx(r2)
     table.drop(columns="exposure").to_csv(data, index=False)
-    assert "--offset names 'exposure'" in call("predict", model, data, status=1)
+    assert "no column 'exposure', which --offset names" in call("predict", model, data, status=1)
 
 
 def test_groups_are_queries_for_boosting_and_folds_for_auto(tmp_path):

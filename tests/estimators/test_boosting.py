@@ -145,7 +145,8 @@ def test_targets_and_weights_of_any_size_give_the_same_splits(scale):
 @pytest.mark.parametrize("seed", range(3))
 def test_first_tree_has_the_best_subsets_and_missing_directions(seed):
     X, y, weights = mixed(150, 0, seed)
-    booster = GradientBoostingRegressor(1, max_depth=3, reg_lambda=0, min_child_weight=0).fit(X, y, weights)
+    unpenalised = dict.fromkeys(["reg_lambda", "min_child_weight", "cat_penalty", "cat_smooth"], 0)
+    booster = GradientBoostingRegressor(1, max_depth=3, **unpenalised).fit(X, y, weights)
     cells = plain.codes_of(booster, X)
     for node, own in plain.visits(plain.unfold(booster.estimators_[0, 0]), cells, weights):
         assert node.weight == pytest.approx(own.sum(), rel=1e-5)

@@ -85,4 +85,5 @@ def test_a_finished_checkpoint_is_the_fitted_model(family, parameters, tmp_path)
     fitted = copy.copy(model.fit(*mixed()))
     for found in fasttree.load(tmp_path / "checkpoint"), model.fit(*mixed()):
         assert same_trees(found, fitted)
-        assert all(np.array_equal(found._model.records[name], x) for name, x in fitted._model.records.items())
+        records = fitted._model.records
+        np.testing.assert_equal({name: found._model.records[name] for name in records}, records)

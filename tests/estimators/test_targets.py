@@ -142,6 +142,7 @@ def test_quantiles_never_cross_and_are_as_good_as_separate_ones(weighted):
         for x in (joint, separate)
     )
     assert (np.diff(joint, axis=0) >= 0).all() and ours < 1.02 * theirs and model.n_trees_per_iteration_ == 1
+    assert model.predict(X_test, base_margin=np.full(9000, 1e3)).min() > 900
     with pytest.raises(ValueError, match="quantile_alpha"):
         fasttree.to_treelite(model)
 

@@ -159,7 +159,8 @@ def test_boosted_trees_show_rows_and_not_hessians():
 @pytest.mark.parametrize("family", ["DecisionTree", "GradientBoosting"])
 def test_a_branch_names_only_what_can_reach_it(family):
     X = pd.DataFrame({"c": [*"abcd", None] * 9})
-    model = learner(family, 0, **{"reg_lambda": 0} if "Boost" in family else {}).fit(X, [0, 10, 100, 110, 1] * 9)
+    unpenalised = {"reg_lambda": 0, "cat_penalty": 0} if "Boost" in family else {}
+    model = learner(family, 0, **unpenalised).fit(X, [0, 10, 100, 110, 1] * 9)
     tests = {line.strip("| ").partition(":")[0] for line in export_text(model, tree=0).splitlines()}
     assert tests - {"c is missing", "c = a"} == {
         "c in {c, d}",

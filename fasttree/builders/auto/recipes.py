@@ -62,7 +62,7 @@ EFFORTS = {
     "high": Effort(
         depths=(2, 3, 4, USUAL_DEPTH, 8, 10, 13),
         encodings=("both", "auto", "means"),
-        feature_shares=(0.5, 0.25, 0.9),
+        feature_shares=(0.5, 0.25, 1.0),
         n_folds=8,
         n_members=8,
         most_rows_in_folds=1_000_000,
@@ -94,7 +94,7 @@ def params_for(recipe: Recipe, n_features: int, n_classes: int) -> BoostingParam
         cat_penalty=1.0,
         cat_smooth=10.0,
         max_delta_step=math.inf,
-        subsample=0.8,
+        subsample=0.7,
         colsample_bytree=min(1.0, (n_per_tree + 0.5) / n_features),
         colsample_bynode=min(1.0, (n_per_node + 0.5) / n_per_tree),
         directions=np.zeros(n_features),

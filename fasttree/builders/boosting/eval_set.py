@@ -25,9 +25,6 @@ class EvalSet:
     def __init__(self, held_out: Examples, start: Model, loss: Loss, metrics: list[Metric], encoding: Encoding) -> None:
         target = held_out.target
         y = target.values
-        if y.min() < 0 < target.n_classes:
-            raise ValueError(f"y_val has a class that y lacks, first in row {y.argmin()}")
-        loss.check_targets(y)
         self.table = MatrixTable(held_out.table.cells(ALL))
         self.features = MatrixTable(np.ascontiguousarray(encoding.apply(self.table).cells(ALL)))
         self.weights = np.ones(len(y)) if target.weights is None else target.weights / target.weights.max()

@@ -48,6 +48,7 @@ class TreeGrower:
         self.communicator = scores.communicator
         # Where every hessian is 1, their sums count the rows.
         self.counts_rows = params.min_samples_leaf > 1 and (params.has_vector_leaves or not scores.are_hessians_one)
+        self.n_rows = sum(self.communicator.gather(bins.n_rows))  # of all processes
         self.n_parts = 1 + self.counts_rows
         self.n_bins = bins.features["n_bins"] + bins.features["has_missing"]
         self.usable = np.flatnonzero(self.n_bins > 1) if self.n_bins.max() > 1 else np.zeros(1, np.int64)
@@ -62,9 +63,7 @@ class TreeGrower:
     def _new_state(self, histogram_size: int) -> GrowerState:
         params, n_rows = self.params, self.bins.n_rows
         is_best_first = params.max_leaf_nodes is not None
-        n_leaves = min(
-            sum(self.communicator.gather(n_rows)), 2 ** min(params.max_depth, 30), params.max_leaf_nodes or 2**30
-        )
+        n_leaves = min(self.n_rows, 2 ** min(params.max_depth, 30), params.max_leaf_nodes or 2**30)
         n_nodes = 2 * n_leaves - 1
         batch_size = 1 if is_best_first else max(1, min(BATCH_NODES, BATCH_BYTES // (8 * histogram_size)))
         most_waiting = n_leaves if is_best_first else batch_size * (params.max_depth + 1)
@@ -121,14 +120,15 @@ class TreeGrower:
         params, units, weight_unit = self.params, derivatives.units, derivatives.weight_unit
         if params.min_samples_leaf > 1 and not self.counts_rows:
             least_hessian = params.min_samples_leaf / units.hessian
+        noise_gain = derivatives.sum_squares / max(derivatives.sum_hessians, 1e-100)  # of a split at random, on average
         return Objective(
             reg_lambda=min(params.reg_lambda / weight_unit / units.hessian, LARGEST_PENALTY),
             reg_alpha=min(params.reg_alpha / weight_unit / units.gradient, LARGEST_PENALTY),
             gamma=params.gamma / weight_unit / units.gradient * units.hessian / units.gradient,
             min_hessian=max(min(params.min_child_weight / weight_unit / units.hessian, LARGEST_PENALTY), least_hessian),
             max_leaf_value=params.max_delta_step * units.hessian / units.gradient,
-            cat_smooth=min(params.cat_smooth / weight_unit / units.hessian, LARGEST_PENALTY),
-            set_cost=min(params.cat_penalty * _noise_gain(derivatives), LARGEST_PENALTY),
+            cat_smooth=min(params.cat_smooth * _rounded(derivatives.sum_hessians / self.n_rows), LARGEST_PENALTY),
+            set_cost=min(params.cat_penalty * _rounded(noise_gain), LARGEST_PENALTY),
             is_plain=self.is_plain,
         )
 
@@ -156,12 +156,9 @@ class TreeGrower:
         tree.histogram_pool[built] = self.communicator.add(tree.histogram_pool[built])
 
 
-def _noise_gain(derivatives: Derivatives) -> float:
-    """What a split at random gains on average.
-
-    It is rounded, since sums differ between processes in their last bits.
-    """
-    share, exponent = math.frexp(derivatives.sum_squares / max(derivatives.sum_hessians, 1e-100))
+def _rounded(number: float) -> float:
+    """To ten bits, since sums differ between processes in their last ones."""
+    share, exponent = math.frexp(number)
     return math.ldexp(round(share * 1024) / 1024, exponent)
 
 

@@ -50,7 +50,7 @@ def padded(array: Array) -> Array:
 
 def overflow_error(loss: Loss) -> ValueError:
     return ValueError(
-        f"the {loss.name} loss overflowed; lower learning_rate, set max_delta_step, or rescale y or the weights"
+        f"the {loss.name} loss overflowed; lower learning_rate, set max_delta_step, or rescale y, weights or offsets"
     )
 
 
