@@ -74,9 +74,11 @@ def fit_and_test(library: str, suite: Any, split: Any) -> dict[str, float]:
 
 
 def measure(library: str, suite: Any, table: str) -> dict[str, float]:
-    """The means over a table's folds. Libraries that compile do so first, on some of the rows."""
+    """The means over a table's folds. Libraries that compile do so in an untimed fit."""
     splits = list(suite.splits(table))
-    if LIBRARIES[library][0] in ("fasttree", "chimeraboost"):
+    if library == "chimeraboost":  # Its kernels depend on the number of rows.
+        fit_and_test(library, suite, splits[0])
+    elif LIBRARIES[library][0] == "fasttree":
         X, y = splits[0].X, splits[0].y
         rows = np.union1d(np.arange(300), np.unique(y, return_index=True)[1][:100])
         fit_and_test(library, suite, splits[0]._replace(X=X.iloc[rows], y=y[rows]))
