@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import math
 import time
@@ -15,13 +14,12 @@ from ..builders.auto.search import Search, Split, usual_splits
 from ..builders.auto.trials import Problem
 from ..builders.boosting.losses import Loss, class_loss
 from ..builders.examples import Examples
-from ..builders.folds import deal_folds, deal_groups
 from ..data.binning import Binned
 from ..data.communicator import LOCAL
 from ..kernels.boosting.losses import SquaredLoss
 from ..kernels.jit import use_threads
 from ..model.fitted import empty_booster
-from .base import Estimator, recorded, with_parameters
+from .base import recorded, with_parameters
 from .boosted import Boosted, BoostedClassifier, BoostedRegressor
 from .parameters import ALLOWED, NONE, Allowed, draw_seed, is_whole
 from .progress import Progress
@@ -77,23 +75,18 @@ class AutoBoost(Boosted):
         return count_bins_for(n_rows)
 
     def _splits(self, training: Training, groups: Any, effort: Effort, seed: int) -> list[Split]:
-        if self.cv is not None and not is_whole(self.cv):
-            splits = training.read_folds(self.cv, groups)
-            if any(np.isin(held, kept).any() for kept, held in splits):
-                raise ValueError("a fold of cv tests on a row that it trains on")
-            return splits
-        if groups is not None:
-            n_folds = self.cv or effort.n_folds
-            return deal_groups(training.read_groups(groups), n_folds, seed)[: self.cv or effort.n_members]
-        return deal_folds(training.target, self.cv, seed) if self.cv else usual_splits(training.target, effort, seed)
+        if self.cv is None and groups is None:
+            return usual_splits(training.target, effort, seed)
+        if self.cv is None:
+            return training.read_folds(effort.n_folds, seed, groups)[: effort.n_members]
+        splits = training.read_folds(self.cv, seed, groups)
+        if any(np.isin(held, kept).any() for kept, held in splits):
+            raise ValueError("a fold of cv tests on a row that it trains on")
+        return splits
 
     def _as_score(self, loss: float) -> float:
         """Log loss, or the root of the mean squared error."""
         return loss if self._estimator_type == "classifier" else math.sqrt(2 * loss)
-
-    def _plain_parameters(self) -> dict[str, Any]:
-        """Folds matter only to fitting, and are not stored."""
-        return Estimator._plain_parameters(self if is_whole(self.cv) else copy.copy(self).set_params(cv=None))
 
 
 def _pose(training: Training, binned: Binned) -> Problem:

@@ -24,7 +24,7 @@ from ..model.file import pack_model, require
 from ..model.fitted import Model
 from ..model.plain import check_storable, to_plain
 from ..pickling import reduction
-from .parameters import Allowed, check_parameter
+from .parameters import Allowed, check_parameter, is_whole
 
 EXACT_ROWS = 50_000  # `max_bins="auto"` is exact up to here
 
@@ -264,8 +264,10 @@ class Estimator:
         write_archive(path, {"estimator": owner.__name__, "parameters": parameters} | header, arrays)
 
     def _plain_parameters(self) -> dict[str, Any]:
-        """Functions and generators matter only to fitting, and are stored as the parameter's default."""
+        """Functions, generators and folds matter only to fitting, and are stored as the parameter's default."""
         values = {name: self._defaults()[name] if _is_code(x) else x for name, x in self.get_params().items()}
+        if "cv" in values and not is_whole(values["cv"]):
+            values["cv"] = self._defaults()["cv"]
         return {name: to_plain(_storable(value)) for name, value in values.items()}
 
     def _check_storable(self, schema: Schema, classes: Any) -> None:

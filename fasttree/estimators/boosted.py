@@ -49,7 +49,7 @@ class Boosted(ManyTrees):
 
     def _raw_scores(self, X: Any) -> Array:
         table = self._encode(X)
-        return self._model.raw_scores(table, self._n_jobs(), self._offsets(table.shape[0]))
+        return self._model.raw_outputs(table, self._n_jobs(), offsets=self._offsets(table.shape[0]))
 
     def _one_row(self, X: Any) -> tuple[Array, int] | None:
         return super()._one_row(X) if self._base_margin is None else None
@@ -60,8 +60,8 @@ class Boosted(ManyTrees):
 
     def _staged_scores(self, X: Any) -> Iterator[Array]:
         model, table = self._model, self._encode(X)
-        raw = dataclasses.replace(model, trees=model.trees.slice(0, 0)).raw_scores(
-            table, 1, self._offsets(table.shape[0])
+        raw = dataclasses.replace(model, trees=model.trees.slice(0, 0)).raw_outputs(
+            table, 1, offsets=self._offsets(table.shape[0])
         )
         for trees in model.rounds():
             Predictor(trees, model.schema).add_values(table, self._n_jobs(), raw)

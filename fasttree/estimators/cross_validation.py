@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from ..builders.boosting.run import History, Patience, Run, watched
-from ..builders.folds import deal_folds, deal_groups
 from ..data.communicator import LOCAL
 from ..kernels.jit import Array, use_threads
 from .base import Results
 from .gradient_boosting import GradientBoosting
-from .parameters import check_parameter, draw_seed, is_whole
+from .parameters import check_parameter, draw_seed
 from .progress import Progress
 from .training import Training
 from .watching import Given, call_back, latest_round
@@ -25,13 +24,7 @@ HELD = "validation_0"
 def _deal(training: Training, cv: Any, groups: Any, qid: Any, seed: int) -> list[tuple[Array, Array]]:
     if groups is not None and qid is not None:
         raise ValueError("pass groups or qid, not both")
-    if is_whole(cv):
-        return (
-            deal_folds(training.target, cv, seed)
-            if groups is None
-            else deal_groups(training.read_groups(groups), cv, seed)
-        )
-    folds = training.read_folds(cv, qid if groups is None and hasattr(cv, "split") else groups)
+    folds = training.read_folds(cv, seed, qid if groups is None and hasattr(cv, "split") else groups)
     queries = training.target.queries
     if queries is not None and any(np.isin(queries[held], queries[kept]).any() for kept, held in folds):
         raise ValueError("a fold of cv divides a query; use an int, or a splitter of groups")

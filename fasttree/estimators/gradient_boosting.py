@@ -164,7 +164,7 @@ class GradientBoosting(Boosted, Ensemble):
         encoding = self._encoding(training, binned)
         as_trained, table = encoding.as_trained(start, training.table)
         scores = scores_for(
-            threads, loss, target, as_trained.raw_scores(table, self.n_jobs, target.offsets), communicator
+            threads, loss, target, as_trained.raw_outputs(table, self.n_jobs, offsets=target.offsets), communicator
         )
         seeds = spread_seed(seed, (self.n_estimators + 1) * start.trees_per_round).reshape(-1, start.trees_per_round)
         bins = encoding.binned.as_bins(threads)

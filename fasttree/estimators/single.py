@@ -9,7 +9,6 @@ from typing import Any, Self
 import numpy as np
 
 from ..builders.examples import Examples
-from ..builders.folds import deal_folds
 from ..builders.pruning import methods as pruning
 from ..builders.pruning import selection
 from ..builders.pruning.methods import Path
@@ -21,7 +20,7 @@ from ..model.fitted import Model
 from ..model.paths import trace_paths
 from ..model.trees import Tree
 from .base import Estimator, Results, recorded, with_parameters
-from .parameters import draw_seed, is_whole, spread_seed
+from .parameters import draw_seed, spread_seed
 from .training import Training, read_training
 
 HELD_OUT_METHODS = ("pre_validation", "reduced_error", "cost_complexity")
@@ -96,21 +95,12 @@ class SingleTree(Estimator):
             return pruning.by_pre_validation(tree, held_out)
         return pruning.by_reduced_error(tree, held_out, self.prune_ties)
 
-    def _folds(self, training: Training, seed: int) -> list[tuple[Array, Array]]:
-        if is_whole(self.cv):
-            return deal_folds(training.target, self.cv, seed)
-        return training.read_folds(self.cv)
-
-    def _plain_parameters(self) -> dict[str, Any]:
-        """Folds matter only to fitting, and are not stored."""
-        return Estimator._plain_parameters(self if is_whole(self.cv) else copy.copy(self).set_params(cv=SingleTree.cv))
-
     def _choose_subtree(
         self, path: Path, training: Training, held_out: Examples | None, seed: int
     ) -> tuple[Tree, dict[str, Any]]:
         if held_out is None:
             grow = functools.partial(self._grow, seed=seed, n_jobs=1)
-            folds = self._folds(training, seed)
+            folds = training.read_folds(self.cv, seed)
             threads = count_threads(self.n_jobs)
             table = selection.cross_validate(
                 path, training.examples, lambda rows: grow(training.take(rows)), folds, threads

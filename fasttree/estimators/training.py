@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..builders.examples import Examples, Target
-from ..builders.folds import hold_out
+from ..builders.folds import deal_folds, deal_groups, hold_out
 from ..data import binning
 from ..data.communicator import LOCAL, Communicator
 from ..data.dataset import BinnedDataset, encode_input
@@ -18,6 +18,7 @@ from ..data.schema import Schema, learn_schema
 from ..data.tables import Table
 from ..data.targets import match_classes, read_columns, read_ids, read_numbers, read_weights
 from ..kernels.jit import Array, Threads
+from .parameters import is_whole
 
 
 @dataclass
@@ -77,19 +78,21 @@ class Training:
         kept, held = hold_out(self.target, share, seed)
         return self.take(kept), self.examples.take(held)
 
-    def read_groups(self, groups: Any) -> Array:
-        """A number for the group of each row of positive weight."""
-        _, places = read_ids(groups, self.whole.shape[0], "groups")
-        return places if self.kept is None else places[self.kept]
+    def read_folds(self, cv: Any, seed: int, groups: Any = None) -> list[tuple[Array, Array]]:
+        """The rows to train on and to test on, by a number of folds, a splitter or a list.
 
-    def read_folds(self, cv: Any, groups: Any = None) -> list[tuple[Array, Array]]:
-        """The rows to train on and to test on, by a splitter or a list. They count among those of positive weight."""
+        They count among the rows of positive weight.
+        """
+        if is_whole(cv) and groups is None:
+            return deal_folds(self.target, cv, seed)
         rows = np.arange(self.whole.shape[0])
+        kept = rows if self.kept is None else self.kept
+        if is_whole(cv):
+            return deal_groups(read_ids(groups, len(rows), "groups")[1][kept], cv, seed)
         if hasattr(cv, "split"):
             cv = cv.split(rows[:, None], self.whole_target.values, *([] if groups is None else [groups]))
         elif groups is not None:
             raise ValueError("groups cannot be used where cv lists the rows of each fold")
-        kept = rows if self.kept is None else self.kept
         folds = [(np.flatnonzero(np.isin(kept, a)), np.flatnonzero(np.isin(kept, b))) for a, b in cv]
         if not folds or not all(len(a) and len(b) for a, b in folds):
             raise ValueError("each fold of cv needs the indices of some rows to train on, and of some to test on")

@@ -101,25 +101,16 @@ class Model:
     def n_outputs(self) -> int:
         return self.width if self.classes is None else len(self.classes) if isinstance(self.classes, list) else 1
 
-    def raw_outputs(self, table: Table, n_jobs: int | None, votes: bool = False) -> Array:
+    def raw_outputs(self, table: Table, n_jobs: int | None, votes: bool = False, offsets: Array | None = None) -> Array:
+        """A booster starts from its base, or from `offsets`. It may have no trees yet, and the table no rows."""
         sums = np.zeros((table.shape[0], self.width))
         if self.base is not None:
-            sums += self.base
-        self.predictor.add_values(table, n_jobs, sums, votes)
+            sums += self.base if offsets is None else offsets
+        if len(self.trees) and len(sums):
+            self.predictor.add_values(table, n_jobs, sums, votes)
         if self.base is None:
             sums /= len(self.trees)
         return sums
-
-    def raw_scores(self, table: Table, n_jobs: int | None, offsets: Array | None = None) -> Array:
-        """A booster's `raw_outputs`, from `offsets` in place of its base.
-
-        It may have no trees, and the table no rows.
-        """
-        raw = np.empty((table.shape[0], self.width))
-        raw[:] = self.base if offsets is None else offsets
-        if len(self.trees) and len(raw):
-            self.predictor.add_values(table, n_jobs, raw)
-        return raw
 
     def outputs(self, table: Table, n_jobs: int | None, votes: bool = False) -> Array:
         """(rows, k): class probabilities, or values."""

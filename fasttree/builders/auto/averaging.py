@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 
 import numpy as np
@@ -26,7 +25,6 @@ def calibrate(problem: Problem, held: Array, raw: Array) -> tuple[float, float]:
     scores = Scores(SERIAL, problem.loss, problem.examples.target.take(held), raw, LOCAL)
     steps = raw - base
 
-    @functools.cache
     def loss_at(scale: float) -> float:
         scores.raw[:, : len(raw)] = (base + scale * steps).T
         return scores.evaluate()

@@ -64,7 +64,7 @@ class Member:
     def __init__(self, threads: Threads, fold: Fold, recipe: Recipe, most_rounds: int) -> None:
         examples, _, loss, start = fold.problem
         self.encoding, bins = fold.encoded(threads, recipe.cat_encoding)
-        scores = Scores(threads, loss, fold.examples.target, start.raw_scores(fold.examples.table, 1), LOCAL)
+        scores = Scores(threads, loss, fold.examples.target, start.raw_outputs(fold.examples.table, 1), LOCAL)
         params = params_for(recipe, len(self.encoding.sources), examples.target.n_classes)
         seeds = np.random.default_rng(fold.seed).integers(0, 2**64, (most_rounds + ROUNDS_PER_CHECK, 1), np.uint64)
         self.rounds = Rounds(threads, bins, scores, params, seeds, 0)
