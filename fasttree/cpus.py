@@ -14,20 +14,20 @@ from pathlib import Path, PurePosixPath
 def read_quota(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> float:
     """The CPUs' worth of time that Linux control groups allow, or infinity. A group's parents limit it too."""
     quotas = [math.inf]
-    for line in _read_text(membership).splitlines():
+    for line in read_text(membership).splitlines():
         _, controllers, group = line.split(":", 2)
         if controllers and "cpu" not in controllers.split(","):
             continue
         names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
         own = PurePosixPath(group.lstrip("/"))
         for folder in (own, *own.parents):
-            numbers = " ".join(_read_text(root / controllers / folder / name) for name in names).split()
+            numbers = " ".join(read_text(root / controllers / folder / name) for name in names).split()
             if len(numbers) == 2 and all(map(str.isdigit, numbers)):  # No quota is written as "max" or -1.
                 quotas.append(int(numbers[0]) / int(numbers[1]))
     return min(quotas)
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         return path.read_text()
     except OSError:

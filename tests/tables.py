@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 import fasttree
 
@@ -39,6 +40,18 @@ def labelled(n=6000, n_classes=0, n_labels=1500, seed=0, strength=1.0):
     return X, np.digitize(signal, np.linspace(-2, 2, n_classes + 1)[1:-1]) if n_classes else signal
 
 
+def sparse_counts(n=1500, n_classes=2, seed=0, n_features=1200, has_missing=True):
+    """A CSR matrix: three full columns, and others whose share of stored cells falls from a third to almost none."""
+    rng = np.random.default_rng(seed)
+    shares = np.append(np.ones(3), 0.3 / np.arange(1, n_features - 2) ** 0.7)
+    X = np.where(rng.random((n, n_features)) < shares, rng.normal(0.5, 1, (n, n_features)), 0).astype(np.float32)
+    X[:, ::2] = X[:, ::2].round()
+    signal = X @ np.random.default_rng(0).normal(size=n_features) + 0.3 * rng.normal(size=n)
+    X[(rng.random(X.shape) < 0.1 * has_missing) & (X != 0) & (np.arange(n_features) % 3 == 0)] = np.nan
+    y = np.searchsorted(np.quantile(signal, np.arange(1, n_classes) / n_classes), signal) if n_classes else signal
+    return sparse.csr_matrix(X), y
+
+
 def queried(n=3000, seed=0):
     """Rows of queries of about 20, in no order: X, relevances from 0 to 4, and the queries."""
     X, signal = numeric(n, 0, seed)
@@ -57,7 +70,8 @@ def outputs(model, X):
 
 
 def same_trees(first, second):
-    pairs = zip(first._model.trees.nodes, second._model.trees.nodes, strict=True)
+    arrays = (trees.nodes._replace(value=trees.dense_value()) for trees in (first._model.trees, second._model.trees))
+    pairs = zip(*arrays, strict=True)
     return all(np.array_equal(mine, theirs) for mine, theirs in pairs)
 
 

@@ -18,7 +18,7 @@ import fasttree
 
 RELEASED = ROOT / "tests/released"
 LAYERS = [
-    "cpus optional pickling",
+    "cpus memory optional pickling",
     "kernels",
     "data",
     "model",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from .. import __version__
@@ -48,7 +49,7 @@ def _count(text: str) -> int:
 
 
 def _add_data(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="a CSV, TSV or Parquet file; the first two may be gzipped")
+    parser.add_argument("data", metavar="DATA", help="a CSV, TSV, Parquet or SVMlight (.svm) file; text may be gzipped")
     group = parser.add_argument_group("reading text files")
     group.add_argument("--encoding", default="utf-8", help="such as cp1252, utf-16 or gb18030 (default: utf-8)")
     group.add_argument("--sep", help="the separator, or 'tab' (default: the one that fits the first rows)")
@@ -72,7 +73,7 @@ def _add_columns(parser: argparse.ArgumentParser, flag: str, purpose: str) -> No
 
 def _add_fit(parser: argparse.ArgumentParser) -> None:
     _add_data(parser)
-    parser.add_argument("--target", required=True, metavar="COLUMN", help="the column to predict")
+    parser.add_argument("--target", metavar="COLUMN", help="the column to predict; an SVMlight file has its own")
     parser.add_argument("--model", choices=MODELS, default="forest", help="the learner (default: forest)")
     parser.add_argument("-o", "--output", required=True, metavar="MODEL", help="the model file to write")
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="any parameter of the learner")
@@ -135,3 +136,14 @@ def make_parser() -> argparse.ArgumentParser:
     demo.add_argument("--rows", type=_count, default=1_000_000)
     demo.add_argument("--trees", type=_count, default=20)
     return parser
+
+
+def is_svmlight(path: str) -> bool:
+    return path.lower().removesuffix(".gz").removesuffix(".bz2").endswith((".svm", ".svmlight", ".libsvm"))
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    arguments = make_parser().parse_args(argv)
+    if arguments.command == "fit" and arguments.target is None and not is_svmlight(arguments.data):
+        _Parser(prog="fasttree fit").error("the following arguments are required: --target")
+    return arguments

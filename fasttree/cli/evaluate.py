@@ -3,40 +3,65 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Iterator
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ..data.targets import read_numbers
 from ..estimators.loading import load
+from .arguments import is_svmlight
 from .cells import kind_of_labels
 from .companions import Companions
 from .inputs import Inputs
 from .report import as_text, confusion
 from .source import compute
+from .svmlight import read_svmlight
+
+Batch: TypeAlias = tuple[
+    int, Any, list[Any], Companions
+]  # all its rows; then X, y and the rest for those with a target
+
+
+def _table_batches(estimator: Any, arguments: argparse.Namespace, target: str) -> Iterator[Batch]:
+    inputs, classes = Inputs(estimator, arguments), estimator._model.classes
+    place = inputs.source.find(target, "is the target")
+    for X, converted, _ in inputs.batches((place, "number" if classes is None else kind_of_labels(classes.tolist()))):
+        y = converted[inputs.source.names[place]]
+        is_known = compute.invert(compute.is_null(y, nan_is_null=True))
+        known = {name: converted[name].filter(is_known) for name in inputs.companions.values()}
+        y = y.filter(is_known).to_pylist()
+        yield len(X), X.filter(is_known), y, Companions.read(inputs.companions, known) if y else Companions()
+
+
+def _svmlight_batches(estimator: Any, arguments: argparse.Namespace) -> Iterator[Batch]:
+    X, y, companions = read_svmlight(arguments, estimator)
+    if estimator._estimator_type == "ranker" and companions.group is None:
+        raise ValueError(f"ranking needs a qid in each row of {arguments.data}")
+    is_text = getattr(estimator, "classes_", y).dtype.kind in "UO"  # as `fit` makes of labels that are not whole
+    yield len(y), X, (y.astype(str) if is_text else y).tolist(), companions
 
 
 def run(arguments: argparse.Namespace) -> None:
     estimator = load(arguments.model, mmap=True)
-    inputs = Inputs(estimator, arguments)
-    classes = estimator._model.classes
-    target = arguments.target or inputs.notes.get("target")
+    classes, is_sparse = estimator._model.classes, is_svmlight(arguments.data)
+    target = (
+        "label" if is_sparse else arguments.target or estimator._model.records.get("command_line", {}).get("target")
+    )
     if target is None or estimator.n_outputs_ > 1:
         raise ValueError("pass --target, the one column that this model predicts")
-    place = inputs.source.find(target, "is the target")
-    kind = "number" if classes is None else kind_of_labels(classes.tolist())
     places = {} if classes is None else {label: k for k, label in enumerate(classes.tolist())}
     outputs = []
     truths = []
-    n_rows = 0
     parts = []
-    for X, converted, _ in inputs.batches((place, kind)):
-        y = converted[inputs.source.names[place]]
-        n_rows += len(X)
-        is_known = compute.invert(compute.is_null(y, nan_is_null=True))
-        if y := y.filter(is_known).to_pylist():
-            known = {name: converted[name].filter(is_known) for name in inputs.companions.values()}
-            parts.append(Companions.read(inputs.companions, known))
-            outputs.append(parts[-1].outputs(estimator, X.filter(is_known)))
+    n_rows = 0
+    for size, X, y, companions in (
+        _svmlight_batches(estimator, arguments) if is_sparse else _table_batches(estimator, arguments, target)
+    ):
+        n_rows += size
+        if y:
+            parts.append(companions)
+            outputs.append(companions.outputs(estimator, X))
             truths.append(
                 read_numbers(y, None, target) if classes is None else [places.setdefault(x, len(places)) for x in y]
             )

@@ -13,14 +13,16 @@ import numpy as np
 
 from ..builders.examples import Target
 from ..builders.folds import deal_folds, hold_out
+from ..data.frames import is_sparse
 from ..data.targets import read_classes, read_ids, read_numbers
 from ..estimators.loading import LEARNERS
 from ..kernels.jit import Array
-from .arguments import MODELS
+from .arguments import MODELS, is_svmlight
 from .cells import Cells, warn_of_twins
 from .companions import KINDS, Companions
 from .report import as_text, check_output
 from .source import Source, arrow, compute, plain
+from .svmlight import read_svmlight
 
 ENDINGS = {"classification": "Classifier", "regression": "Regressor", "ranking": "Ranker"}
 MOST_INFERRED_CLASSES = 20  # whole numbers with more values than this are a regression target
@@ -60,14 +62,14 @@ def _read_columns(
     return cells.read({name: x for name, x in zip(names, columns, strict=True) if name in kinds}, kinds)
 
 
-def _infer_task(y: Array, arguments: argparse.Namespace) -> str:
+def _infer_task(y: Array, arguments: argparse.Namespace, has_groups: bool) -> str:
     if arguments.model in ("c45", "id3") and arguments.task == "regression":
         raise ValueError(
             f"--model {arguments.model} predicts classes; for regression use cart, forest, boosting or auto"
         )
-    if arguments.task == "ranking" and not (arguments.model == "boosting" and arguments.group):
+    if arguments.task == "ranking" and not (arguments.model == "boosting" and has_groups):
         raise ValueError("--task ranking needs --model boosting, and the queries in --group")
-    if arguments.model == "boosting" and arguments.group:
+    if arguments.model == "boosting" and has_groups:
         return arguments.task or "ranking"
     loss = dict(map(_read_setting, arguments.set)).get("loss")
     if arguments.model == "boosting" and loss not in (None, "log_loss", "logistic", "softmax"):
@@ -88,6 +90,10 @@ def _make_estimator(arguments: argparse.Namespace, task: str) -> Any:
     if arguments.offset and arguments.model != "boosting":
         raise ValueError("--offset needs --model boosting")
     return estimator
+
+
+def _take(X: Any, rows: Array) -> Any:
+    return X[rows] if is_sparse(X) else X.take(rows)
 
 
 def _score(
@@ -111,9 +117,9 @@ def _score(
     outputs = np.zeros((len(y), target.n_values))
     trial.set_params(**{"checkpoint": None, "warm_start": False} if hasattr(trial, "checkpoint") else {})
     for kept, held in folds:
-        trial.fit(X.take(kept), y[kept], **companions.take(kept).fit_arguments(trial))
+        trial.fit(_take(X, kept), y[kept], **companions.take(kept).fit_arguments(trial))
         columns = np.arange(1) if is_regressor else np.unique(truth[kept])
-        outputs[np.ix_(held, columns)] = companions.take(held).outputs(trial, X.take(held))
+        outputs[np.ix_(held, columns)] = companions.take(held).outputs(trial, _take(X, held))
     rows = np.concatenate([held for _, held in folds])
     method = f"{arguments.cv}-fold cross-validation" if arguments.cv else f"{len(rows)} held-out rows"
     labels = None if classes is None else classes.tolist()
@@ -131,8 +137,40 @@ def _describe_columns(estimator: Any, X: Any, is_json: bool) -> list[dict[str, A
     return [line | {"gaps": line["missing"]} for line in described] if is_json else described
 
 
-def run(arguments: argparse.Namespace) -> None:
-    check_output(arguments.output, arguments.data)
+def _fit(
+    X: Any, y: Array, companions: Companions, notes: dict[str, Any], arguments: argparse.Namespace
+) -> tuple[Any, dict[str, Any]]:
+    """Score, fit and save. `notes` go into the model's file. Returns the estimator, and what to report of it."""
+    task = _infer_task(y, arguments, companions.group is not None)
+    if task == "classification" and y.dtype.kind == "f":
+        y = y.astype(np.int64) if np.abs(y).max() < 2**53 and not (y % 1).any() else y.astype(str)
+    estimator = _make_estimator(arguments, task)
+    score = _score(estimator, X, y, companions, arguments)
+    started = time.perf_counter()
+    model = estimator.fit(X, y, **companions.fit_arguments(estimator))._model
+    seconds = time.perf_counter() - started
+    for j, labels in model.schema.categories.items():
+        warn_of_twins(model.schema.name_of(j), labels)
+    warn_of_twins(notes.get("target", "the target"), [] if model.classes is None else model.classes.tolist())
+    estimator._adopt(dataclasses.replace(model, records=model.records | {"command_line": notes})).save(arguments.output)
+    return estimator, {
+        "task": task,
+        "classes": None if model.classes is None else model.classes.tolist(),
+        "learner": type(estimator).__name__,
+        "chosen": model.records.get("best_params"),
+        "validation_loss": model.records.get("best_score") if arguments.model == "auto" else None,
+        "score": score,
+        "fit_seconds": round(seconds, 2),
+        "saved": arguments.output,
+    }
+
+
+def _run_on_svmlight(arguments: argparse.Namespace) -> dict[str, Any]:
+    X, y, companions = read_svmlight(arguments)
+    return {"rows": len(y), "columns": X.shape[1], "stored_cells": X.nnz} | _fit(X, y, companions, {}, arguments)[1]
+
+
+def _run_on_table(arguments: argparse.Namespace) -> dict[str, Any]:
     source = Source(arguments)
     cells = Cells(source, arguments)
     place = source.find(arguments.target, "--target names")
@@ -152,20 +190,8 @@ def run(arguments: argparse.Namespace) -> None:
     y = known[target].to_numpy()
     if arrow.types.is_decimal(known[target].type):
         y = np.array([*map(int, y)], object)
-    task = _infer_task(y, arguments)
-    if task == "classification" and y.dtype.kind == "f":
-        y = y.astype(np.int64) if np.abs(y).max() < 2**53 and not (y % 1).any() else y.astype(str)
-    estimator = _make_estimator(arguments, task)
-    score = _score(estimator, X, y, companions, arguments)
-    started = time.perf_counter()
-    model = estimator.fit(X, y, **companions.fit_arguments(estimator))._model
-    seconds = time.perf_counter() - started
-    for j, labels in model.schema.categories.items():
-        warn_of_twins(model.schema.name_of(j), labels)
-    warn_of_twins(target, [] if model.classes is None else model.classes.tolist())
-    notes = {"command_line": {"target": target} | named | cells.notes()}
-    estimator._adopt(dataclasses.replace(model, records=model.records | notes)).save(arguments.output)
-    findings = {
+    estimator, outcome = _fit(X, y, companions, {"target": target} | named | cells.notes(), arguments)
+    return {
         "rows": len(known),
         "rows_without_target": len(table) - len(known) or None,
         "lines_above_header": (source.dialect and source.dialect.n_skipped) or None,
@@ -175,13 +201,11 @@ def run(arguments: argparse.Namespace) -> None:
         "columns": _describe_columns(estimator, X, arguments.json),
         "target": target,
         **named,
-        "task": task,
-        "classes": None if model.classes is None else model.classes.tolist(),
-        "learner": type(estimator).__name__,
-        "chosen": model.records.get("best_params"),
-        "validation_loss": model.records.get("best_score") if arguments.model == "auto" else None,
-        "score": score,
-        "fit_seconds": round(seconds, 2),
-        "saved": arguments.output,
+        **outcome,
     }
+
+
+def run(arguments: argparse.Namespace) -> None:
+    check_output(arguments.output, arguments.data)
+    findings = _run_on_svmlight(arguments) if is_svmlight(arguments.data) else _run_on_table(arguments)
     print(as_text(findings, arguments.json), end="")

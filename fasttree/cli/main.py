@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from .arguments import make_parser
+from .arguments import parse
 
 
 def say(message: Any) -> None:
@@ -21,14 +21,14 @@ def say(message: Any) -> None:
 def _describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
-    is_expected = isinstance(error, ValueError | TypeError | OSError | ImportError)
+    is_expected = isinstance(error, ValueError | TypeError | OSError | ImportError | MemoryError)
     return str(error) if is_expected else f"{type(error).__name__}: {error}"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    arguments = make_parser().parse_args(argv)
+    arguments = parse(argv)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a scheduler's kill leaves no draft behind
     warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
     try:

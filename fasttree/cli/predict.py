@@ -16,10 +16,12 @@ from ..estimators.loading import load
 from ..estimators.tasks import label_outputs
 from ..model.archive import replacing
 from ..optional import need
+from .arguments import is_svmlight
 from .companions import Companions
 from .inputs import Inputs
 from .report import as_json, check_output
 from .source import arrow, compute, is_text
+from .svmlight import read_svmlight
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _SIGNED_NUMBER = r"^[+-]?[\d.,]+([eE][+-]?\d+)?$"
@@ -86,6 +88,11 @@ def run(arguments: argparse.Namespace) -> None:
         raise ValueError("the command line does not support models with several outputs")
     if arguments.proba and estimator._model.classes is None:
         raise ValueError(f"--proba needs a classifier, but {arguments.model} is a {type(estimator).__name__}")
+    if is_svmlight(arguments.data):
+        outputs = estimator._outputs(read_svmlight(arguments, estimator).X)
+        with _writer(arguments) as write:
+            write(arrow.table(_predictions(estimator, outputs, arguments.proba)))
+        return
     inputs = Inputs(estimator, arguments)
     is_empty = True
     kept = {name: inputs.source.find(name, "--keep names") for name in arguments.keep}

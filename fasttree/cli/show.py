@@ -32,7 +32,7 @@ def _summary(estimator: Any) -> dict[str, Any]:
         "classes": model.classes.tolist() if model.classes is not None and model.n_outputs == 1 else None,
         "trees": len(model.trees),
         "leaves": int((model.trees.nodes.feature < 0).sum()),
-        "depth": max(model.trees[t].max_depth for t in range(len(model.trees))),
+        "depth": None if model.trees.is_compact else model.trees.depth_of_deepest,
         "columns": sorted(columns, key=lambda line: -line["importance"]),
     }
 

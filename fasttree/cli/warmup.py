@@ -18,6 +18,7 @@ import numpy as np
 from .. import embed
 from ..data.binning import THREAD_CELLS
 from ..data.dataset import BinnedDataset
+from ..data.layouts import dense_bins
 from ..estimators.loading import LEARNERS, load
 from ..kernels.binning.edges import MAX_BINS, new_edges, place_edges_by_counts
 from ..kernels.jit import Array, count_threads, use_threads
@@ -109,7 +110,7 @@ def _compile(case: Case, uses_tools: bool) -> None:
 def _compile_for_large_tables() -> None:
     """The launcher of threads, and the kernels that small tables do without."""
     with use_threads(2, math.inf) as threads:
-        BinnedDataset(np.zeros((THREAD_CELLS, 2)), n_jobs=1)._binned.as_bins(threads)
+        dense_bins(threads, BinnedDataset(np.zeros((THREAD_CELLS, 2)), n_jobs=1)._binned)
     place_edges_by_counts(np.zeros(1), np.ones(1), 1, MAX_BINS, new_edges(1))
 
 

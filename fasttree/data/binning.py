@@ -15,25 +15,28 @@ from ..kernels.binning import assign
 from ..kernels.binning import edges as edge_kernels
 from ..kernels.binning.assign import Binner, new_binner
 from ..kernels.binning.edges import MAX_BINS, Edges, count_bins, new_edges
-from ..kernels.binning.layouts import Bins, describe_features, transpose
+from ..kernels.binning.layouts import describe_features
 from ..kernels.binning.search_index import rounded_down
 from ..kernels.jit import Array, Threads
 from ..kernels.matrix import Matrix
+from ..memory import check_memory
 from .communicator import LOCAL, Communicator
 from .schema import Schema
-from .tables import ALL, MatrixTable, Rows, Table, as_matrix
+from .sparse import Rows, SparseMatrix
+from .tables import ALL, MatrixTable, Table
 
 # Rows that edges are chosen from: about 400 per bin, which places an edge within 5% of a bin's width.
 SAMPLE_ROWS = 100_000
 SAMPLE_CELLS = 3_000_000  # gathered at a time
 THREAD_CELLS = 200_000  # sorted at a time by each thread
+EDGE_BYTES = 10_000  # for one column of a dense table: its edges, its values and its search index
 
 
 @dataclass(eq=False)
 class Binned:
     """A table as bins, with what each bin stands for. See `kernels.binning.layouts.Bins`."""
 
-    matrix: Array  # (rows, features), in either memory order
+    matrix: Any  # (rows, features): an array in either memory order, or a `SparseMatrix`
     features: Array
     values: Array
     edges: Array
@@ -45,32 +48,31 @@ class Binned:
     def is_exact(self) -> bool:
         return not len(self.edges)
 
+    @property
+    def is_on_disk(self) -> bool:
+        return self.is_lean or isinstance(self.matrix, np.memmap)
+
     def take(self, rows: Rows) -> Binned:
         return dataclasses.replace(self, matrix=self.matrix[rows], codes={j: x[rows] for j, x in self.codes.items()})
 
-    def as_bins(self, threads: Threads) -> Bins:
-        """The growers' view. Bytes get a second copy in the other memory order, unless memory is short."""
-        by_row = by_column = self.matrix
-        if self.matrix.dtype == np.uint8 and not (self.is_lean or isinstance(self.matrix, np.memmap)):
-            if self.matrix.flags.f_contiguous:
-                by_row = _transposed(threads, self.matrix.T)
-            else:
-                by_column = _transposed(threads, np.ascontiguousarray(self.matrix)).T
-        return Bins(as_matrix(by_row), as_matrix(by_column), len(self.matrix), self.features, self.values, self.edges)
+    def dense(self) -> Binned:
+        """The same with every cell and every edge written out."""
+        if not isinstance(self.matrix, SparseMatrix):
+            return self
+        edges = self.edges
+        if not self.is_exact:
+            low, high = self.values[len(edges) :], np.roll(self.values[len(edges) :], -1)
+            with np.errstate(invalid="ignore"):
+                middle = 0.5 * low + 0.5 * high
+            edges = np.append(edges, np.where((low <= middle) & (middle < high), middle, low))
+            edges[self.features["first"] + self.features["n_bins"] - 1] = np.inf
+        return dataclasses.replace(self, matrix=np.asarray(self.matrix), edges=edges)
 
 
 Codes = Binned  # Pickles of the first release give the class this name.
 
 
-def _transposed(threads: Threads, source: Array) -> Array:
-    if source.size <= THREAD_CELLS // 8:  # Too small to repay loading a kernel.
-        return source.T.copy()
-    target = np.empty(source.shape[::-1], source.dtype)
-    transpose(threads, as_matrix(source), len(source), target.reshape(-1))
-    return target
-
-
-def _describe(schema: Schema, first: Array, n_bins: Array, has_missing: Array, is_lossy: Array) -> Array:
+def describe_columns(schema: Schema, first: Array, n_bins: Array, has_missing: Array, is_lossy: Array) -> Array:
     features = describe_features(first, n_bins, has_missing, is_lossy)
     features["is_categorical"][list(schema.categories)] = True
     return features
@@ -100,7 +102,7 @@ def sample_rows(n_rows: int) -> Rows:
     return bounds[:-1] + np.random.default_rng(0).integers(0, 1 << 31, SAMPLE_ROWS) % np.diff(bounds)
 
 
-def _map_in_threads(threads: Threads, n_cells: int, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+def map_in_threads(threads: Threads, n_cells: int, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     """For work in NumPy, which gathers and sorts without the GIL."""
     if threads.n_threads == 1 or n_cells <= THREAD_CELLS:
         return [*map(function, items)]
@@ -119,7 +121,7 @@ def choose_edges(threads: Threads, table: Table, schema: Schema, max_bins: int) 
     for first in range(0, n_features, width):
         sample = table.cells(rows, slice(first, first + width) if width < n_features else ALL)
         bands = np.array_split(sample, -(-sample.size // THREAD_CELLS), axis=1)
-        parts += _map_in_threads(threads, sample.size, functools.partial(_place_edges, max_bins=max_bins), bands)
+        parts += map_in_threads(threads, sample.size, functools.partial(_place_edges, max_bins=max_bins), bands)
     edges = Edges(*map(np.concatenate, zip(*parts, strict=True)))
     if categorical := list(schema.categories):
         n_codes = np.array([min(schema.n_codes(j), MAX_BINS) for j in categorical])
@@ -169,13 +171,25 @@ def rebin_rare_values(
 
 
 def describe_bins(matrix: Array, schema: Schema, edges: Edges, has_missing: Array, is_lossy: Array) -> Binned:
-    features = _describe(schema, 256 * np.arange(schema.n_features), count_bins(edges), has_missing, is_lossy)
+    features = describe_columns(schema, 256 * np.arange(schema.n_features), count_bins(edges), has_missing, is_lossy)
     return Binned(matrix, features, edges.values.reshape(-1), edges.upper.reshape(-1))
 
 
-def _bin(threads: Threads, table: Table, schema: Schema, max_bins: int) -> Binned:
+def new_bins(shape: tuple[int, int]) -> Array:
+    remedy = "use fewer rows or columns, a sparse X, or BinnedDataset.from_chunks with a path"
+    check_memory(shape[1] * (shape[0] + EDGE_BYTES), f"binning {shape[0]:,} × {shape[1]:,} cells", remedy)
+    return np.empty(shape, np.uint8)
+
+
+def bin_bytes(matrix: Array, schema: Schema) -> Binned:
+    """Bytes are their own bins."""
+    never = np.zeros(schema.n_features, bool)
+    return describe_bins(matrix, schema, _whole_numbers(matrix.max(axis=0) + np.int64(1)), never, never)
+
+
+def bin_dense(threads: Threads, table: Table, schema: Schema, max_bins: int) -> Binned:
+    matrix = new_bins(table.shape)
     edges = choose_edges(threads, table, schema, max_bins)
-    matrix = np.empty(table.shape, np.uint8)
     binner = assign_bins(threads, table, edges, matrix)
     for j in rebin_rare_values(edges, binner.is_lossy, max_bins, len(matrix), lambda: [table], LOCAL):
         own_edges = Edges(edges.upper[j : j + 1], edges.values[j : j + 1])
@@ -215,23 +229,18 @@ def _rank_column(table: Table, schema: Schema, j: int) -> tuple[Array, Array, bo
     return ranks, distinct, has_missing
 
 
-def _rank(threads: Threads, table: Table, schema: Schema) -> Binned:
+def rank_dense(threads: Threads, table: Table, schema: Schema) -> Binned:
     n_rows, n_features = table.shape
+    check_memory(4 * n_rows * n_features, f"ranking {n_rows:,} × {n_features:,} cells", "use max_bins=255")
     rank = functools.partial(_rank_column, table, schema)
     columns, distinct, has_missing = map(
-        list, zip(*_map_in_threads(threads, n_rows * n_features, rank, range(n_features)), strict=True)
+        list, zip(*map_in_threads(threads, n_rows * n_features, rank, range(n_features)), strict=True)
     )
     n_bins = np.array([len(values) for values in distinct])
     matrix = np.empty(table.shape, np.uint8 if n_bins.max() <= MAX_BINS else np.uint32, order="F")
     for j in reversed(range(n_features)):
         matrix[:, j] = columns.pop()  # Each column is freed once it is copied.
-    features = _describe(schema, np.cumsum(n_bins) - n_bins, n_bins, np.array(has_missing), np.zeros(n_features, bool))
+    features = describe_columns(
+        schema, np.cumsum(n_bins) - n_bins, n_bins, np.array(has_missing), np.zeros(n_features, bool)
+    )
     return Binned(matrix, features, np.concatenate(distinct, dtype=np.float64), np.empty(0))
-
-
-def bin_table(threads: Threads, table: Table, schema: Schema, max_bins: int | None) -> Binned:
-    """The table's bins; exact ones if `max_bins` is None."""
-    if isinstance(table, MatrixTable) and table.matrix.dtype == np.uint8 and max_bins in (None, MAX_BINS):
-        never = np.zeros(schema.n_features, bool)  # Bytes are their own bins.
-        return describe_bins(table.matrix, schema, _whole_numbers(table.matrix.max(axis=0) + np.int64(1)), never, never)
-    return _rank(threads, table, schema) if max_bins is None else _bin(threads, table, schema, max_bins)

@@ -22,13 +22,30 @@ class Numbers(NamedTuple):
     exact: Labels | None = None  # the same column as labels, if float64 rounds some of them
 
 
+class SparseNumbers(NamedTuple):
+    """A sparse column of pandas. It reads as `Numbers` too."""
+
+    n_rows: int
+    rows: Array
+    stored: Array  # the values in those rows
+    fill: float  # the value in the others
+    kind: str = "number"
+    exact: None = None
+
+    @property
+    def values(self) -> Array:
+        values = np.full(self.n_rows, self.fill, np.result_type(self.stored.dtype, self.fill))
+        values[self.rows] = self.stored
+        return values
+
+
 class Labels(NamedTuple):
     codes: Array  # positions in `labels`; -1 is missing
     labels: list[Any]
     is_declared: bool = False  # the column's type lists the labels, so their order counts
 
 
-Column: TypeAlias = Numbers | Labels
+Column: TypeAlias = Numbers | SparseNumbers | Labels
 
 
 def is_missing(value: Any) -> bool:
@@ -97,6 +114,8 @@ def from_integers(values: Array, is_missing: Array, name: str) -> Numbers:
 def is_all_missing(column: Column) -> bool:
     if isinstance(column, Labels):
         return bool(column.codes[0] < 0 and column.codes.max() < 0)
+    if isinstance(column, SparseNumbers):
+        return (math.isnan(column.fill) or len(column.rows) == column.n_rows) and bool(np.isnan(column.stored).all())
     return bool(np.isnan(column.values[0]) and np.isnan(column.values).all())
 
 

@@ -13,14 +13,17 @@ import numpy as np
 from ..kernels.binning.edges import MAX_BINS
 from ..kernels.binning.layouts import FEATURE
 from ..kernels.jit import Array, use_threads
+from ..kernels.sparse import Lines
 from ..pickling import reduction
 from . import binning
 from .bins_file import BinsFile
 from .communicator import LOCAL
 from .frames import MAX_ROWS, Frame, read_frame
+from .layouts import bin_table
 from .parts import Parts, Survey, merge_surveys
 from .schema import Schema, learn_schema
-from .tables import ALL, Rows, Table
+from .sparse import Rows, SparseMatrix
+from .tables import ALL, SparseTable, Table
 
 
 class BinCenters(Table):
@@ -43,13 +46,30 @@ class BinCenters(Table):
         return values
 
 
+def bin_centers(binned: binning.Binned) -> Table:
+    matrix = binned.matrix
+    if not isinstance(matrix, SparseMatrix):
+        return BinCenters(binned)
+    if binned.codes:
+        return BinCenters(binned.dense())
+
+    def centers(bins: Array, columns: Any) -> Array:
+        values = binned.values.take(bins + binned.features["first"][columns], mode="clip")
+        return np.where(bins < binned.features["n_bins"][columns], values, np.nan)
+
+    cells = centers(matrix.rows.cells, matrix.rows.indices)
+    return SparseTable(SparseMatrix(matrix.rows._replace(cells=cells), centers(matrix.fills, ALL)))
+
+
 def _check_max_bins(max_bins: Any) -> None:
     if not isinstance(max_bins, int | np.integer) or not 2 <= max_bins <= MAX_BINS:
         raise ValueError(f"max_bins must be an int from 2 to {MAX_BINS}, but is {max_bins!r}")
 
 
 class BinnedDataset:
-    """A table as one byte per cell. Every `fit` and `predict` takes it in place of X, and rows can be indexed.
+    """A table as one byte per cell, or per stored cell if it is sparse.
+
+    Every `fit` and `predict` takes it in place of X, and rows can be indexed.
 
     Its own `max_bins` and `categorical_features` hold, not the estimator's. `max_bins=None` keeps every value.
     """
@@ -66,9 +86,11 @@ class BinnedDataset:
         self._schema = learn_schema(frame, categorical_features, pools=max_bins is not None)
         schema = self._schema.unpooled()
         with use_threads(n_jobs, frame.shape[0] * frame.shape[1]) as threads:
-            self._binned = binning.bin_table(threads, schema.encode(frame), schema, max_bins)
+            self._binned = bin_table(threads, schema.encode(frame), schema, max_bins)
         if isinstance(X, np.ndarray) and np.may_share_memory(self._binned.matrix, X):
             self._binned.matrix = np.array(self._binned.matrix)  # kernels trust the bins, and X may change
+        if isinstance(matrix := self._binned.matrix, SparseMatrix):
+            self._binned.matrix = SparseMatrix(Lines._make(map(np.array, matrix.rows)), matrix.fills)
 
     @classmethod
     def _of(cls, schema: Schema, binned: binning.Binned) -> Self:
@@ -110,19 +132,19 @@ class BinnedDataset:
         schema = pooled.unpooled()
         parts = Parts(lambda: map(schema.encode, frames()), schema, 0, survey.n_rows, LOCAL)
         shape = (survey.n_rows, schema.n_features)
-        file = None if path is None else BinsFile(path, shape)
-        out = np.empty(shape, np.uint8) if file is None else file.matrix
+        if path is None:
+            with use_threads(n_jobs, survey.n_stored) as threads:
+                return cls._of(pooled, parts.bin(threads, max_bins, survey))
+        file = BinsFile(path, shape)
         try:
-            with use_threads(n_jobs, out.size) as threads:
-                dataset = cls._of(pooled, parts.bin(threads, max_bins, out))
-            if file:
-                file.seal()
-                dataset._file = file
-                dataset._file_rows = range(len(out))
+            with use_threads(n_jobs, file.matrix.size) as threads:
+                dataset = cls._of(pooled, parts.bin_into(threads, max_bins, file.matrix))
+            file.seal()
+            dataset._file = file
+            dataset._file_rows = range(survey.n_rows)
             return dataset
         except BaseException:
-            if path is not None:
-                os.unlink(path)
+            os.unlink(path)
             raise
 
     @property
@@ -154,7 +176,9 @@ class BinnedDataset:
 
     def __reduce__(self) -> Any:
         binned = self._verified_bins()
-        return reduction(self, vars(binned) | {"matrix": np.asarray(binned.matrix), "schema": self._schema.state()})
+        matrix = binned.matrix
+        cells = [*matrix.rows, matrix.fills] if isinstance(matrix, SparseMatrix) else np.asarray(matrix)
+        return reduction(self, vars(binned) | {"matrix": cells, "schema": self._schema.state()})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_codes" in state:  # from the first release, whose fields of a feature had other names
@@ -164,6 +188,8 @@ class BinnedDataset:
         else:
             self._schema = Schema(**state["schema"])
             self._binned = binning.Binned(**{name: x for name, x in state.items() if name != "schema"})
+            if isinstance(cells := state["matrix"], list):
+                self._binned.matrix = SparseMatrix(Lines._make(cells[:-1]), cells[-1])
 
     def __repr__(self) -> str:
         return f"<BinnedDataset of {self.shape[0]:,} rows and {self.shape[1]:,} columns>"
@@ -177,7 +203,7 @@ class BinnedDataset:
         if not len(self):
             raise ValueError("X has no rows")
         binned = self._verified_bins()
-        return BinCenters(dataclasses.replace(binned, codes={}) if pools else binned)
+        return bin_centers(dataclasses.replace(binned, codes={}) if pools else binned)
 
 
 def is_empty(X: Any) -> bool:

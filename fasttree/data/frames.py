@@ -11,20 +11,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..kernels.jit import Array
+from ..memory import check_memory
 from .arrow import decoded, from_arrow
 from .columns import (
     LARGEST_EXACT,
     Column,
     Labels,
     Numbers,
+    SparseNumbers,
     from_array,
     from_integers,
     is_all_missing,
+    is_missing,
     settle,
     without_missing_labels,
 )
 
 MAX_ROWS = 2**31 - 1
+SPARSE_COLUMN_BYTES = 100  # what even an empty column takes in a fit
 STORED_INDEX = re.compile(r"__index_level_\d+__")  # what Arrow calls an unnamed index of pandas
 
 
@@ -36,6 +40,10 @@ class Frame(NamedTuple):
     matrix: Any  # a NumPy array, a SciPy sparse one, or None
     columns: list[Column | Exception]  # A column that cannot be read raises when it is needed.
     keys: list[str] | None = None  # names of other types, such as years, spelled as text
+
+    @property
+    def is_sparse(self) -> bool:
+        return is_sparse(self.matrix) or any(isinstance(column, SparseNumbers) for column in self.columns)
 
     def column(self, j: int) -> Column:
         if is_sparse(self.matrix):
@@ -88,6 +96,11 @@ def _from_pandas(series: Any, name: str) -> Column:
         return without_missing_labels(Labels(series.array.codes, dtype.categories.tolist(), is_declared=True))
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return from_array(series.to_numpy(), name)
+    if dtype.name.startswith("Sparse") and dtype.kind in "fiub":
+        array = series.array
+        fill = np.nan if is_missing(array.fill_value) else array.fill_value * 1
+        stored = array.sp_values.view(np.uint8) if dtype.kind == "b" else array.sp_values
+        return SparseNumbers(len(array), array.sp_index.to_int_index().indices, stored, fill)
     if hasattr(dtype, "pyarrow_dtype"):
         return from_arrow(sys.modules["pyarrow"].array(series), name)
     if dtype.kind in "iu":
@@ -222,6 +235,7 @@ def read_frame(X: Any, needed: Collection[str] = ()) -> Frame:
     if is_sparse(X):
         _check_shape(X.shape)
         as_array(np.zeros(0, X.dtype), "X")
+        check_memory(SPARSE_COLUMN_BYTES * X.shape[1], f"a table of {X.shape[1]:,} columns", "drop the empty ones")
         return Frame(X.shape, None, X, [])
     array = as_array(X, "X")
     _check_shape(array.shape)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,8 +16,11 @@ from . import binning
 from .columns import Labels, as_labels, in_order, kind_of
 from .communicator import Communicator
 from .frames import Frame, column_title, find_order
+from .layouts import is_binned_sparsely
 from .schema import Schema, arrange_categories, count_labels, learn_schema
-from .tables import MatrixTable, Table
+from .sparse import SparseMatrix
+from .sparse_binning import bin_sparse
+from .tables import ALL, SparseTable, Table, join_tables
 
 
 @dataclass
@@ -31,11 +34,24 @@ class Survey:
     counts: dict[int, Counter[Any]]
     declared: set[int]
     empty: set[int]  # The kind of a column that is missing in every row gives way to that in other rows.
+    n_stored: int  # cells
+    fills: Array | None  # what the first sparse part omits
 
     @classmethod
     def of(cls, frame: Frame, categorical_features: Any) -> Survey:
         schema = learn_schema(frame, categorical_features, pools=True)
-        survey = cls(frame.shape[0], frame.names, frame.keys, list(schema.kinds), {}, set(), set(schema.empty))
+        table = schema.encode(frame) if frame.is_sparse else None
+        survey = cls(
+            n_rows=frame.shape[0],
+            names=frame.names,
+            keys=frame.keys,
+            kinds=list(schema.kinds),
+            counts={},
+            declared=set(),
+            empty=set(schema.empty),
+            n_stored=table.n_stored if table else frame.shape[0] * frame.shape[1],
+            fills=table.matrix.fills.astype(np.float64) if isinstance(table, SparseTable) else None,
+        )
         for j in schema.categories:
             column = frame.column(j)
             survey.counts[j] = Counter(count_labels(as_labels(column, column_title(frame.names, j))))
@@ -50,7 +66,10 @@ class Survey:
             raise ValueError(
                 f"the parts of X have different columns: {found[0]}, and from row {self.n_rows} {found[1]}"
             )
-        for j, theirs in enumerate(order or range(len(self.kinds))):
+        are_numbers = (
+            not (self.counts or other.counts or self.empty or other.empty or order) and self.kinds == other.kinds
+        )
+        for j, theirs in enumerate(() if are_numbers else order or range(len(self.kinds))):
             if theirs not in other.empty:
                 self._take_kind(j, other.kinds[theirs], other.counts.get(theirs, Counter()))
             if theirs in other.counts:
@@ -58,6 +77,9 @@ class Survey:
             if theirs in other.declared:
                 self.declared.add(j)
         self.n_rows += other.n_rows
+        self.n_stored += other.n_stored
+        if self.fills is None and other.fills is not None:
+            self.fills = other.fills[order or ALL]
         return self
 
     def _take_kind(self, j: int, kind: str, labels: Iterable[Any]) -> None:
@@ -101,13 +123,15 @@ class Parts:
         """The very rows that the table in one piece would choose its bins from."""
         wanted = binning.sample_rows(self.n_rows)
         first = self.first_row
-        found = [np.empty((0, self.schema.n_features))]
+        found = []
         wanted = np.arange(self.n_rows) if isinstance(wanted, slice) else wanted
         for table in self.read():
             low, high = np.searchsorted(wanted, [first, first + table.shape[0]])
-            found.append(table.cells(wanted[low:high] - first))
+            found.append(table.take(wanted[low:high] - first).in_memory())
             first += table.shape[0]
-        return MatrixTable(self.communicator.join(np.concatenate(found)))
+        if self.communicator.size == 1:
+            _check_rows(self.n_rows, first)
+        return join_tables([table for theirs in self.communicator.gather(found) for table in theirs])
 
     def assign(self, threads: Threads, edges: Edges, out: Array) -> Array:
         """Write the bins. Returns which columns have missing values, and which lose detail."""
@@ -118,16 +142,39 @@ class Parts:
                 binner = binning.assign_bins(threads, table, edges, out[first : first + table.shape[0]])
                 flags += binner.has_missing, binner.is_lossy
             first += table.shape[0]
-        if first != len(out):
-            raise ValueError(f"the chunks had {len(out):,} rows at first, and {first:,} when read again")
+        _check_rows(len(out), first)
         return self.communicator.add(flags) > 0
 
-    def bin(self, threads: Threads, max_bins: int, out: Array) -> binning.Binned:
+    def bin(self, threads: Threads, max_bins: int, survey: Survey, n_own: int | None = None) -> binning.Binned:
+        """`survey` is of all the rows, of which this process has `n_own`, if not all."""
+        n_own = self.n_rows if n_own is None else n_own
+        fills = survey.fills
+        if fills is None or not is_binned_sparsely((self.n_rows, len(fills)), survey.n_stored):
+            out = self.communicator.together(lambda: binning.new_bins((n_own, self.schema.n_features)))
+            return self.bin_into(threads, max_bins, out)
+
+        def read() -> Iterator[SparseMatrix]:
+            yield SparseMatrix.from_dense(np.empty((0, len(fills))), fills)
+            yield from (table.as_sparse(fills) for table in self.read())
+
+        sample = self.sample().as_sparse(fills)
+        binned = bin_sparse(threads, read, sample, self.n_rows, self.schema, max_bins, self.communicator)
+        _check_rows(n_own, len(binned.matrix))
+        return self._with_codes(binned)
+
+    def bin_into(self, threads: Threads, max_bins: int, out: Array) -> binning.Binned:
         edges = binning.choose_edges(threads, self.sample(), self.schema, max_bins)
         has_missing, is_lossy = self.assign(threads, edges, out)
         if binning.rebin_rare_values(edges, is_lossy, max_bins, self.n_rows, self.read, self.communicator):
             has_missing, is_lossy = self.assign(threads, edges, out)
-        binned = binning.describe_bins(out, self.schema, edges, has_missing, is_lossy)
+        return self._with_codes(binning.describe_bins(out, self.schema, edges, has_missing, is_lossy))
+
+    def _with_codes(self, binned: binning.Binned) -> binning.Binned:
         for j in self.schema.wide_columns:
             binned.codes[j] = np.concatenate([np.empty(0, np.float32), *(table.column(j) for table in self.read())])
         return binned
+
+
+def _check_rows(at_first: int, now: int) -> None:
+    if now != at_first:
+        raise ValueError(f"the chunks had {at_first:,} rows at first, and {now:,} when read again")

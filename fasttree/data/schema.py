@@ -13,9 +13,10 @@ import numpy as np
 
 from ..kernels.binning.edges import MAX_BINS
 from ..kernels.jit import Array
-from .columns import Column, Labels, as_labels, as_numbers, first_row, in_order, is_all_missing, kind_of
+from .columns import Column, Labels, SparseNumbers, as_labels, as_numbers, first_row, in_order, is_all_missing, kind_of
 from .frames import Frame, column_title, find_order, spell_key
-from .tables import ColumnTable, MatrixTable, SparseTable, Table
+from .sparse import SparseMatrix
+from .tables import ColumnTable, MatrixTable, SparseTable, Table, float_type, sparse_table
 
 MAX_CATEGORIES = 65_535  # in exact mode; a binned fit takes any number
 _WORDS = {"number": "numbers", "date": "dates", "duration": "durations", "boolean": "booleans", "text": "text"}
@@ -72,15 +73,25 @@ class Schema:
         loses_labels = any(len(labels) > self.n_codes(j) for j, labels in self.categories.items())
         return dataclasses.replace(self, pools=False) if loses_labels else self
 
+    @functools.cached_property
+    def code_counts(self) -> Array:
+        """(features,): `n_codes` of each column."""
+        counts = np.zeros(self.n_features, np.int64)
+        counts[list(self.categories)] = [*map(self.n_codes, self.categories)]
+        return counts
+
     def labels_of(self, j: int, code: int) -> list[Any]:
         return self.categories[j][code : None if code == self.n_codes(j) - 1 else code + 1]
 
     def encode(self, frame: Frame, owner: str = "the model") -> Table:
         """The frame's columns in this schema's order, with its categories' codes."""
         order = self._match(frame, owner)
+        if isinstance(frame.matrix, np.ndarray) and self.is_plain:
+            return MatrixTable(frame.matrix)
         if frame.matrix is not None and self.is_plain:
-            return MatrixTable(frame.matrix) if isinstance(frame.matrix, np.ndarray) else SparseTable(frame.matrix)
-        encoded = []
+            dtype = frame.matrix.dtype
+            return SparseTable(SparseMatrix.from_scipy(frame.matrix, float_type(dtype)), dtype in (np.uint8, bool))
+        encoded: list[tuple[Any, Array | None]] = []
         for j, source in enumerate(order):
             try:
                 encoded.append(self._encode_column(j, frame.column(source)))
@@ -88,6 +99,8 @@ class Schema:
                 if j not in self.empty:  # No tree tests an empty column, so it may hold anything.
                     raise
                 encoded.append((np.full(frame.shape[0], np.nan, np.float32), None))
+        if any(isinstance(values, SparseNumbers) for values, _ in encoded):
+            return sparse_table([x if lookup is None else lookup.take(x) for x, lookup in encoded], frame.shape[0])
         return ColumnTable([values for values, _ in encoded], [lookup for _, lookup in encoded])
 
     def after_training_on(self, table: Table) -> Schema:
@@ -111,7 +124,7 @@ class Schema:
             )
         return range(self.n_features)
 
-    def _encode_column(self, j: int, column: Column) -> tuple[Array, Array | None]:
+    def _encode_column(self, j: int, column: Column) -> tuple[Array | SparseNumbers, Array | None]:
         title = column_title(self.names, j)
         kind = self.kinds[j]
         if kind == "category":
@@ -122,6 +135,8 @@ class Schema:
             if np.isnan(lookup).all():
                 _check_same_kinds(title, self.categories[j], column)
             return column.codes, lookup
+        if isinstance(column, SparseNumbers) and kind == "number":
+            return column, None
         if isinstance(column, Labels) and is_all_missing(column):
             return np.full(len(column.codes), np.nan, np.float32), None
         found = as_numbers(column) if isinstance(column, Labels) else column

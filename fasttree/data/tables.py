@@ -8,17 +8,20 @@ from __future__ import annotations
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..kernels.jit import Array, frozen
 from ..kernels.matrix import Matrix
+from ..kernels.sparse import Lines
+from .columns import SparseNumbers
+from .sparse import Rows, SparseMatrix, as_starts, take_lines, transposed
 
-Rows: TypeAlias = slice | Array
 ALL = slice(None)
 # Cells converted at a time: large enough to keep threads busy, small enough to go unnoticed in memory.
 BLOCK_CELLS = 1 << 19
+MOST_BLOCK_CELLS = 1 << 23  # A wide table has larger blocks, so that they have some rows.
 
 
 def float_type(*dtypes: Any) -> np.dtype[Any]:
@@ -50,8 +53,21 @@ class Table(ABC):
     def column(self, j: int) -> Array:
         return self.cells(ALL, slice(j, j + 1))[:, 0]
 
+    @property
+    def n_stored(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    def in_memory(self) -> Table:
+        """The same table, quick to read again and again."""
+        return MatrixTable(np.ascontiguousarray(self.cells(ALL)))
+
+    def as_sparse(self, fills: Array) -> SparseMatrix:
+        step = self.block_rows()
+        blocks = (self.cells(slice(first, first + step)) for first in range(0, max(1, self.shape[0]), step))
+        return SparseMatrix.stack([SparseMatrix.from_dense(block, fills) for block in blocks])
+
     def block_rows(self) -> int:
-        return max(1024, BLOCK_CELLS // self.shape[1])
+        return max(min(1024, MOST_BLOCK_CELLS // self.shape[1]), BLOCK_CELLS // self.shape[1], 1)
 
     def blocks(self, most_rows: int = 1 << 62, rows: slice = ALL) -> Iterator[tuple[slice, Matrix]]:
         step = max(1, min(most_rows, self.block_rows()))
@@ -81,24 +97,70 @@ class MatrixTable(Table):
 
 
 class SparseTable(Table):
-    """A SciPy matrix, made dense a block at a time. A cell that it omits is 0, not a missing value."""
+    """A cell that a SciPy matrix omits is 0, not a missing value."""
 
-    def __init__(self, matrix: Any) -> None:
+    def __init__(self, matrix: SparseMatrix, are_bytes: bool = False) -> None:
         self.matrix = matrix
+        self.are_bytes = are_bytes  # in the user's matrix
         self.shape = matrix.shape
-        self.dtype = float_type(matrix.dtype)
+        self.dtype = matrix.dtype
 
     @functools.cached_property
-    def by_row(self) -> Any:
-        return self.matrix.tocsr()
+    def by_column(self) -> Lines:
+        return transposed(self.matrix.rows, self.shape[1])
 
-    @functools.cached_property
-    def by_column(self) -> Any:
-        return self.matrix.tocsc()
+    @property
+    def n_stored(self) -> int:
+        return self.matrix.size
 
     def cells(self, rows: Rows, columns: slice = ALL) -> Array:
-        part = self.by_row if columns == ALL else self.by_column[:, columns]
-        return part[rows].toarray().astype(self.dtype, copy=False)
+        if columns == ALL:
+            return np.asarray(self.matrix[rows])
+        chosen = np.arange(*columns.indices(self.shape[1]))
+        lines = transposed(take_lines(self.by_column, chosen), self.shape[0])
+        return np.asarray(SparseMatrix(lines, self.matrix.fills[chosen])[rows])
+
+    def in_memory(self) -> Table:
+        return self
+
+    def as_sparse(self, fills: Array) -> SparseMatrix:
+        if not np.array_equal(fills, self.matrix.fills, equal_nan=True):
+            return super().as_sparse(fills)
+        return SparseMatrix(
+            self.matrix.rows._replace(cells=self.matrix.rows.cells.astype(fills.dtype, copy=False)), fills
+        )
+
+    def take(self, rows: Array) -> Table:
+        return SparseTable(self.matrix[rows], self.are_bytes)
+
+
+def sparse_table(columns: list[Any], n_rows: int) -> SparseTable:
+    """Of `SparseNumbers` and of dense arrays, whose zeros are left out."""
+    parts = [
+        x if isinstance(x, SparseNumbers) else SparseNumbers(n_rows, np.flatnonzero(x), x[x != 0], 0) for x in columns
+    ]
+    dtype = float_type(*(part.stored.dtype for part in parts))
+    by_column = Lines(
+        starts=as_starts([len(part.rows) for part in parts]),
+        indices=np.concatenate([part.rows for part in parts], dtype=np.int32),
+        cells=np.concatenate([part.stored for part in parts], dtype=dtype),
+    )
+    return SparseTable(SparseMatrix(transposed(by_column, n_rows), np.array([part.fill for part in parts], dtype)))
+
+
+def join_tables(tables: list[Table]) -> Table:
+    """One below the other, in memory."""
+    fills = next((table.matrix.fills for table in tables if isinstance(table, SparseTable)), None)
+    if fills is None:
+        return MatrixTable(np.concatenate([table.cells(ALL) for table in tables]))
+    return SparseTable(SparseMatrix.stack([table.as_sparse(fills.astype(np.float64)) for table in tables]))
+
+
+def select_columns(table: Table, columns: Array) -> Table:
+    """Some columns, given in ascending order."""
+    if isinstance(table, SparseTable):
+        return SparseTable(table.matrix.select(columns))
+    return DerivedTable(table, [*map(Derived, columns.tolist())])
 
 
 class ColumnTable(Table):

@@ -11,11 +11,12 @@ import numpy as np
 from ..builders.examples import Examples, Target
 from ..data import binning
 from ..data.communicator import Communicator
-from ..data.dataset import BinCenters, BinnedDataset, is_empty
+from ..data.dataset import BinnedDataset, bin_centers, is_empty
 from ..data.frames import read_frame
 from ..data.parts import Parts, Survey, merge_surveys
 from ..data.schema import Schema
-from ..data.tables import ALL, MatrixTable, Table
+from ..data.sparse import SparseMatrix
+from ..data.tables import Table, join_tables
 from ..data.targets import (
     class_factors,
     match_classes,
@@ -48,8 +49,8 @@ def _check_same_bins(X: Any, communicator: Communicator) -> None:
         X._schema.keys,
         X._schema.categories,
         binned.features.tolist(),
-        binned.values.tolist(),
-        binned.edges.tolist(),
+        hashlib.sha256(binned.values.tobytes() + binned.edges.tobytes()).hexdigest(),
+        type(binned.matrix) is SparseMatrix,
     ]
     if len(set(communicator.gather(hashlib.sha256(repr(parts).encode()).digest()))) > 1:
         raise ValueError("if one rank passes a BinnedDataset, all must pass rows of the same one")
@@ -64,7 +65,7 @@ def _bin(
         if schema and not schema.is_like(own):
             raise ValueError("this BinnedDataset has other columns or categories than X had in fit")
         binned = dataclasses.replace(X._binned, codes={}) if own.pools else X._binned
-        return own, BinCenters(binned), binned
+        return own, bin_centers(binned), binned
     if estimator.max_bins is None:
         raise ValueError("max_bins=None is not supported across ranks, which agree on at most 255 bins")
     frames = communicator.together(lambda: [] if is_empty(X) else [read_frame(X, (schema and schema.names) or ())])
@@ -72,13 +73,14 @@ def _bin(
         communicator.together(lambda: [Survey.of(frame, estimator.categorical_features) for frame in frames])
     )
     sizes = [sum(survey.n_rows for survey in theirs) for theirs in surveys]
-    agreed = schema or merge_surveys(survey for theirs in surveys for survey in theirs).schema().unpooled()
+    whole = merge_surveys(survey for theirs in surveys for survey in theirs)
+    agreed = schema or whole.schema().unpooled()
     tables = communicator.together(lambda: [agreed.encode(frame) for frame in frames])
     parts = Parts(lambda: tables, agreed, sum(sizes[: communicator.rank]), sum(sizes), communicator)
-    out = np.empty((sizes[communicator.rank], agreed.n_features), np.uint8)
-    with use_threads(estimator.n_jobs, out.size) as threads:
-        binned = parts.bin(threads, MAX_BINS if estimator.max_bins == "auto" else estimator.max_bins, out)
-    return agreed, tables[0] if tables else BinCenters(binned), binned
+    max_bins = MAX_BINS if estimator.max_bins == "auto" else estimator.max_bins
+    with use_threads(estimator.n_jobs, sum(table.n_stored for table in tables)) as threads:
+        binned = parts.bin(threads, max_bins, whole, sizes[communicator.rank])
+    return agreed, tables[0] if tables else bin_centers(binned), binned
 
 
 def _read_target(
@@ -176,10 +178,12 @@ def join_training(training: Training) -> Training:
     values, weights, n_classes, *_ = training.whole_target
     assert binned is not None
     codes = {j: join(column.astype(np.float64)) for j, column in binned.codes.items()}
-    binned = binning.Binned(join(binned.matrix), binned.features, binned.values, binned.edges, codes=codes)
+    is_sparse = isinstance(binned.matrix, SparseMatrix)
+    matrix = SparseMatrix.stack(training.communicator.gather(binned.matrix)) if is_sparse else join(binned.matrix)
+    binned = binning.Binned(matrix, binned.features, binned.values, binned.edges, codes=codes)
     target = Target(join(values), None if weights is None else join(weights), n_classes)
     return Training(
-        training.schema, training.classes, None, BinCenters(binned), target, binned, None, training.communicator
+        training.schema, training.classes, None, bin_centers(binned), target, binned, None, training.communicator
     )
 
 
@@ -216,9 +220,9 @@ def _join_examples(own: Examples | None, communicator: Communicator) -> list[Exa
             weights=np.ones(own.table.shape[0]) if weights is None else weights,
             queries=None if queries is None else queries * communicator.size + communicator.rank,
         )
-    parts = [part for part in communicator.gather(own and (own.table.cells(ALL), target)) if part]
+    parts = [part for part in communicator.gather(own and (own.table.in_memory(), target)) if part]
     if not parts:
         return []
-    cells, targets = zip(*parts, strict=True)
+    tables, targets = zip(*parts, strict=True)
     fields = (np.concatenate(x) if isinstance(x[0], np.ndarray) else x[0] for x in zip(*targets, strict=True))
-    return [Examples(MatrixTable(np.concatenate(cells)), Target._make(fields))]
+    return [Examples(join_tables(list(tables)), Target._make(fields))]

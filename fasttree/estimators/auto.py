@@ -56,7 +56,7 @@ class AutoBoost(Boosted):
         is_given = self.cv is not None and not is_whole(self.cv)
         refits = is_given and len(np.unique(np.concatenate([kept for kept, _ in splits]))) < training.n_rows
         with (
-            use_threads(self.n_jobs, math.inf) as threads,
+            use_threads(self.n_jobs, math.inf, as_team=True) as threads,
             Progress(self.verbose, effort.most_trials if len(effort.depths) > 1 else 1, "trial") as progress,
         ):
             problem = _pose(training, training.binned(threads))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 import inspect
@@ -20,6 +21,7 @@ from ..kernels.binning.edges import MAX_BINS
 from ..kernels.jit import Array
 from ..model import attribution
 from ..model.archive import PathLike, write_archive
+from ..model.compact import compact_model
 from ..model.file import pack_model, require
 from ..model.fitted import Model
 from ..model.plain import check_storable, to_plain
@@ -232,20 +234,28 @@ class Estimator:
         if self._votes():
             raise ValueError("SHAP values are not supported with voting='hard'; set voting='soft'")
 
-    def shap_values(self, X: Any) -> Array:
+    def shap_values(self, X: Any, *, sparse: bool = False) -> Any:
         """Exact path-dependent TreeSHAP: (rows, features), with a last axis for several classes or outputs.
 
         A row's values and `expected_value_` add up to its probabilities or values; in boosting, to its raw score.
+        With `sparse=True` they come as a SciPy matrix, or as a list with one for each class or output.
         """
         self._check_explicable()
-        values = attribution.shap_values(self._model, self._encode(X), self._n_jobs())
-        return values[..., 0] if values.shape[2] == 1 else values
+        explainer = attribution.Explainer(self._model, self._encode(X), self._n_jobs())
+        values = explainer.path_dependent()
+        if sparse:
+            return explainer.as_sparse(values)[0 if values.shape[2] == 1 else slice(None)]
+        return explainer.as_dense(values)[..., 0 if values.shape[2] == 1 else slice(None)]
 
     @property
     def expected_value_(self) -> Any:
         """What `shap_values` are measured from: the mean output over the training rows."""
         values = attribution.expected_values(self._model)
         return float(values[0]) if len(values) == 1 else values
+
+    def compact(self) -> Self:
+        """A copy that can only predict, with the same results in a fraction of the memory."""
+        return copy.copy(self)._adopt(compact_model(self._model))
 
     def save(self, path: PathLike) -> None:
         """Write the fitted model to one file, which `fasttree.load` opens. An earlier file survives a failure."""

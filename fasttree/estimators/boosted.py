@@ -97,6 +97,7 @@ class Boosted(ManyTrees):
     def _importances(self, importance_type: str) -> Array:
         check_parameter("importance_type", importance_type)
         trees, n_features = self._model.trees, self.n_features_in_
+        trees.check_whole("finding importances")
         is_inner = trees.nodes.feature >= 0
         features = trees.nodes.feature[is_inner]
         counts = np.bincount(features, minlength=n_features).astype(np.float64)
@@ -122,9 +123,7 @@ class Boosted(ManyTrees):
         super()._check_loaded(model)
         sizes = [] if model.classes is None else [*map(len, model.classes if model.n_outputs > 1 else [model.classes])]
         wanted = {"logistic": [2] * model.width, "softmax": [model.width]}.get(model.link, [])
-        has_rounds = (
-            model.trees.nodes.value.shape[1] in (1, model.width) and len(model.trees) % model.trees_per_round == 0
-        )
+        has_rounds = model.trees.n_values in (1, model.width) and len(model.trees) % model.trees_per_round == 0
         require(sizes == wanted and has_rounds and model.trees.nodes.gap.max() <= 1, "the trees do not fit the link")
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from ..builders.examples import Examples, Target
 from ..data.binning import Binned
 from ..data.communicator import LOCAL, Communicator
-from ..data.tables import ALL
+from ..data.sparse import SparseMatrix
 from ..kernels.jit import Array
 from ..model.archive import remove_drafts
 from ..model.file import pack_schema
@@ -35,17 +35,21 @@ def _target_arrays(target: Target) -> list[Array | None]:
     return [target.values, target.weights, target.offsets, target.queries]
 
 
+def _cell_arrays(matrix: Any) -> list[Any]:
+    return [*matrix.rows, matrix.fills] if isinstance(matrix, SparseMatrix) else [matrix]
+
+
 def _fingerprint(training: Training, binned: Binned, held_out: Sequence[Examples]) -> str:
     digest = hashlib.sha256(json.dumps([pack_schema(training.schema), to_plain(training.classes)]).encode())
     arrays = [
-        binned.matrix,
+        *_cell_arrays(binned.matrix),
         binned.values,
         binned.edges,
         *binned.codes.values(),
         *_target_arrays(training.whole_target),
     ]
     for rows in held_out:
-        arrays += [rows.table.cells(ALL), *_target_arrays(rows.target)]
+        arrays += [*_cell_arrays(getattr(rows.table.in_memory(), "matrix", None)), *_target_arrays(rows.target)]
     for array in arrays:
         for first in range(0, 0 if array is None else len(array), HASHED_ROWS):
             digest.update(np.ascontiguousarray(array[first : first + HASHED_ROWS]).data)  # type: ignore[index]
@@ -87,8 +91,10 @@ class Checkpoint:
             if name not in IRRELEVANT and before[name] != now[name]:
                 raise self._refusal(f"it was made with {name}={getattr(saved, name)!r}")
         if earlier := self.estimator._earlier_model():
-            values = earlier.trees.nodes.value
-            if not np.array_equal(saved._model.trees.nodes.value[: len(values)], values):
+            ours, theirs = earlier.trees, saved._model.trees
+            if len(theirs) < len(ours) or not all(
+                np.array_equal(ours[t].value, theirs[t].value) for t in range(len(ours))
+            ):
                 raise self._refusal("it does not start with the trees of the model that warm_start continues")
         return saved._model
 

@@ -55,7 +55,7 @@ def cv(
     model._check_training(training, None)
     seed = draw_seed(model.random_state)
     folds = _deal(training, cv, groups, qid, seed)
-    with use_threads(model.n_jobs, training.n_cells * model.n_estimators) as threads:
+    with use_threads(model.n_jobs, training.n_cells * model.n_estimators, as_team=True) as threads:
         binned = training.binned(threads)
         training = dataclasses.replace(
             training, whole=training.table, whole_target=training.target, whole_binned=binned

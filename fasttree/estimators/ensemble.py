@@ -24,7 +24,7 @@ class ManyTrees(Estimator):
         return self.estimators_[index]
 
     def __len__(self) -> int:
-        return len(self.estimators_)
+        return self._model.n_rounds
 
     def __bool__(self) -> bool:
         return True  # `__len__` needs a fit
@@ -44,7 +44,10 @@ class Ensemble(ManyTrees):
     verbose: int = 0
 
     def _earlier_model(self) -> Model | None:
-        return self._model if self.warm_start and self.__sklearn_is_fitted__() else None
+        if not (self.warm_start and self.__sklearn_is_fitted__()):
+            return None
+        self._model.trees.check_whole("warm_start")
+        return self._model
 
     def _first_seed(self) -> int:
         """The seed of a fit that resumes from no checkpoint."""

@@ -18,6 +18,7 @@ from ..builders.tree.bagging import Bags, predict_out_of_bag
 from ..builders.tree.forest import grow_trees
 from ..builders.tree.params import TreeParams
 from ..data.binning import Binned
+from ..data.layouts import bins_for_trees
 from ..data.tables import ALL, DerivedTable, Shuffled, Table, as_matrix
 from ..kernels.jit import SERIAL, Array, use_threads
 from ..model import quantiles as leaf_quantiles
@@ -133,10 +134,12 @@ class Forest(CartGrowth, Ensemble):
         def report(count: int, grown: Callable[[], Trees]) -> None:
             progress.advance(count)
             if communicator.size == 1:
-                checkpoint.offer(lambda: model_with([encoding.decode(self._pruned(grown()))]))
+                checkpoint.offer(
+                    lambda: model_with([encoding.decode(self._pruned(grown(), training.target.n_classes))])
+                )
 
         with (
-            use_threads(self.n_jobs, training.n_cells * (len(bags.seeds) - n_done)) as threads,
+            use_threads(self.n_jobs, training.n_cells * (len(bags.seeds) - n_done), as_team=True) as threads,
             Progress(
                 self.verbose * (communicator.rank == 0),
                 -(-len(bags.seeds) // communicator.size),
@@ -147,14 +150,18 @@ class Forest(CartGrowth, Ensemble):
             binned = training.binned(threads)
             checkpoint.check_data(training, binned)
             encoding = self._encoding(training, binned)
-            bins = encoding.binned.as_bins(threads)
             params = self._params_for(encoding, params, training)
+            bins = bins_for_trees(threads, encoding.binned, params.may_be_sparse)
 
             def grow(seeds: Array) -> list[Trees]:
                 if not len(seeds):
                     return []
                 return [
-                    encoding.decode(self._pruned(grow_trees(threads, bins, training.target, params, seeds, report)))
+                    encoding.decode(
+                        self._pruned(
+                            grow_trees(threads, bins, training.target, params, seeds, report), training.target.n_classes
+                        )
+                    )
                 ]
 
             # Processes can save only where they meet, so with a checkpoint they meet after every batch.
@@ -173,10 +180,13 @@ class Forest(CartGrowth, Ensemble):
                 checkpoint.offer(lambda: model_with([]))
         return Trees.join(parts), encoding
 
-    def _pruned(self, trees: Trees) -> Trees:
+    def _pruned(self, trees: Trees, n_classes: int) -> Trees:
+        def stored(part: Trees) -> Trees:
+            return part.listed() if n_classes > 2 else part
+
         if not self.ccp_alpha:
-            return trees
-        return Trees.join([pruning.Path.of(trees[t]).pruned(self.ccp_alpha) for t in range(len(trees))])
+            return stored(trees)
+        return Trees.join([stored(pruning.Path.of(trees[t]).pruned(self.ccp_alpha)) for t in range(len(trees))])
 
     def _test_out_of_bag(self, model: Model, table: Table, training: Training, bags: Bags) -> dict[str, Any]:
         outputs = predict_out_of_bag(model, table, bags, self._votes(model), self.n_jobs)
@@ -201,6 +211,8 @@ class Forest(CartGrowth, Ensemble):
 
     def _bags(self) -> Bags:
         records = self._model.records
+        if self._model.trees.is_compact:
+            raise AttributeError("this forest is compact, so its trees' samples are unknown")
         if "seeds" not in records:
             raise AttributeError("this forest's trees were not all drawn from one table, so their samples are unknown")
         return Bags(records["seeds"], records["n_draws"], records["n_rows"], records.get("kept"))
@@ -256,6 +268,7 @@ class Forest(CartGrowth, Ensemble):
 
     def decision_path(self, X: Any) -> tuple[Any, Array]:
         """A sparse (rows, nodes of all trees) matrix of the nodes passed, and where each tree's nodes start."""
+        self._model.trees.check_whole("decision_path")
         return trace_paths(self._model.trees, self.apply(X)), self._model.trees.starts[:, 0].copy()
 
     def _check_loaded(self, model: Model) -> None:

@@ -17,9 +17,11 @@ from ..builders.boosting.run import History, Patience, Run, watched
 from ..builders.categories.encoding import BOOSTING_LABEL_ROWS, Encoding, derive_features
 from ..builders.examples import Examples, Target
 from ..data.binning import Binned
+from ..data.layouts import bins_for_boosting
 from ..data.schema import Schema, find_column
 from ..kernels.jit import Array, Threads, use_threads
 from ..kernels.nodes import MAX_BIT_SET
+from ..memory import check_memory
 from ..model.file import require
 from ..model.fitted import Model, empty_booster
 from .base import recorded, with_parameters
@@ -32,6 +34,7 @@ from .training import Training, read_training
 from .watching import Given, call_back, latest_round, read_eval_set, read_metrics, with_companions
 
 USUAL_VALIDATION_FRACTION = 0.1
+SCORE_BYTES = 16  # for each row and column of scores, with one working copy
 
 
 @with_parameters
@@ -48,6 +51,7 @@ class GradientBoosting(Boosted, Ensemble):
     min_samples_leaf: float = 1
     max_delta_step: float | None = None
     subsample: float = 1.0
+    sampling_method: str = "uniform"
     colsample_bytree: float = 1.0
     colsample_bynode: float = 1.0
     base_score: float | None = None
@@ -105,7 +109,7 @@ class GradientBoosting(Boosted, Ensemble):
     def _fit(self, training: Training, held_out: list[Examples], checkpoint: Checkpoint, callbacks: Any = None) -> Self:
         earlier = self._earlier_model()
         self._check_training(training, earlier)
-        with use_threads(self.n_jobs, training.n_cells * self.n_estimators) as threads:
+        with use_threads(self.n_jobs, training.n_cells * self.n_estimators, as_team=True) as threads:
             binned = training.binned(threads)
             checkpoint.check_data(training, binned, held_out)
             if finished := checkpoint.finished_model():
@@ -161,13 +165,16 @@ class GradientBoosting(Boosted, Ensemble):
             base = np.zeros(1) if self._ranks else loss.start(target, self.base_score, communicator)
             start = empty_booster(training.schema, training.classes, base, loss.link, params.has_vector_leaves)
         start = dataclasses.replace(start, schema=training.schema)
+        n_bytes = SCORE_BYTES * training.n_rows * loss.width * (1 + params.has_vector_leaves)
+        job = f"boosting {loss.width:,} score(s) for each of {training.n_rows:,} rows"
+        communicator.together(lambda: check_memory(n_bytes, job, "use fewer rows or classes, or a forest"))
         encoding = self._encoding(training, binned)
         as_trained, table = encoding.as_trained(start, training.table)
         scores = scores_for(
             threads, loss, target, as_trained.raw_outputs(table, self.n_jobs, offsets=target.offsets), communicator
         )
         seeds = spread_seed(seed, (self.n_estimators + 1) * start.trees_per_round).reshape(-1, start.trees_per_round)
-        bins = encoding.binned.as_bins(threads)
+        bins = bins_for_boosting(threads, encoding.binned, communicator)
         rounds = Rounds(threads, bins, scores, params.for_features(encoding.sources), seeds, start.n_rounds)
         metrics = read_metrics(self, training.classes)
         eval_sets = communicator.together(lambda: [EvalSet(rows, start, loss, metrics, encoding) for rows in held_out])
@@ -226,6 +233,10 @@ class GradientBoosting(Boosted, Ensemble):
         has_vector_leaves = loss.width > 1 and (is_auto or self.multi_strategy == "multi_output_tree")
         if directions is not None and has_vector_leaves:
             raise ValueError("monotonic_cst is not supported with multi_strategy='multi_output_tree'")
+        if self.sampling_method == "gradient_based" and self._ranks:
+            raise ValueError(
+                "sampling_method='gradient_based' is not supported in ranking, which samples whole queries"
+            )
         usual_step = LOG_LINK_STEP if loss.link == "exp" else 0.0
         numbers = "learning_rate reg_lambda reg_alpha gamma min_child_weight cat_penalty cat_smooth subsample"
         numbers += " colsample_bytree colsample_bynode"
@@ -236,6 +247,7 @@ class GradientBoosting(Boosted, Ensemble):
                 count_rows(self.min_samples_leaf, sum(training.communicator.gather(training.n_rows))), LARGEST
             ),
             has_vector_leaves=has_vector_leaves,
+            sampling_method=self.sampling_method,
             max_depth=int(min(self.max_depth or LARGEST, LARGEST)),
             max_leaf_nodes=self.max_leaf_nodes and int(self.max_leaf_nodes),
             max_delta_step=float(usual_step if self.max_delta_step is None else self.max_delta_step) or math.inf,

@@ -18,9 +18,14 @@ from .forest import Forest
 
 
 def _with_classes(model: Model, classes: Array) -> Trees:
-    value = np.zeros((len(model.trees.nodes.value), len(classes)))
-    value[:, match_classes(model.classes, len(model.classes), classes, "classes_")] = model.trees.nodes.value
-    return Trees(model.trees.nodes._replace(value=value), model.trees.starts)
+    trees, places = model.trees, match_classes(model.classes, len(model.classes), classes, "classes_")
+    if len(classes) <= 2:
+        value = np.zeros((len(trees.nodes.value), len(classes)))
+        value[:, places] = trees.nodes.value
+        return Trees(trees.nodes._replace(value=value), trees.starts)
+    shares = trees.listed().shares
+    nodes = trees.nodes._replace(value=np.empty((0, len(classes))))
+    return Trees(nodes, trees.starts, shares._replace(classes=places.astype(np.uint16)[shares.classes]))
 
 
 def merge(forests: Iterable[Any]) -> Any:
@@ -33,6 +38,7 @@ def merge(forests: Iterable[Any]) -> Any:
     trees = [model.trees for model in models]
     is_one_class = all(isinstance(model.classes, np.ndarray) for model in models)
     for i, model in enumerate(models):
+        model.trees.check_whole("merge")
         if not model.schema.is_like(models[0].schema):
             raise ValueError(
                 f"forest {i} has other columns or categories than forest 0. "

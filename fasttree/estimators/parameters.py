@@ -151,6 +151,7 @@ ALLOWED = {
     "random_state": whole(0) | _GENERATOR | NONE,
     "reg_alpha": NOT_NEGATIVE,
     "reg_lambda": NOT_NEGATIVE,
+    "sampling_method": one_of("uniform", "gradient_based"),
     "scale_pos_weight": _POSITIVE,
     "split_axis": one_of("parallel", "oblique"),
     "splitter": one_of("best", "random"),

@@ -14,6 +14,7 @@ from ..builders.pruning import selection
 from ..builders.pruning.methods import Path
 from ..builders.tree.forest import grow_trees
 from ..builders.tree.params import TreeParams
+from ..data.layouts import bins_for_trees
 from ..kernels.jit import Array, count_threads, use_threads
 from ..model.file import require
 from ..model.fitted import Model
@@ -74,10 +75,9 @@ class SingleTree(Estimator):
 
     def _grow(self, training: Training, seed: int, n_jobs: int | None) -> Tree:
         params = self._tree_params(training)
-        with use_threads(n_jobs, training.n_cells) as threads:
-            return grow_trees(
-                threads, training.binned(threads).as_bins(threads), training.target, params, spread_seed(seed, 1)
-            )[0]
+        with use_threads(n_jobs, training.n_cells, as_team=True) as threads:
+            bins = bins_for_trees(threads, training.binned(threads), params.may_be_sparse)
+            return grow_trees(threads, bins, training.target, params, spread_seed(seed, 1))[0]
 
     def _check_pruning(self, training: Training, has_validation: bool) -> None:
         if self.pruning in ("entropy", "error_based") and training.classes is None:

@@ -14,6 +14,7 @@ from ..data import binning
 from ..data.communicator import LOCAL, Communicator
 from ..data.dataset import BinnedDataset, encode_input
 from ..data.frames import read_frame
+from ..data.layouts import bin_table
 from ..data.schema import Schema, learn_schema
 from ..data.tables import Table
 from ..data.targets import match_classes, read_columns, read_ids, read_numbers, read_weights
@@ -52,7 +53,7 @@ class Training:
 
     @property
     def n_cells(self) -> int:
-        return self.n_rows * self.schema.n_features
+        return self.table.n_stored
 
     @property
     def is_exact(self) -> bool:
@@ -63,7 +64,7 @@ class Training:
         return Examples(self.table, self.target)
 
     def binned(self, threads: Threads) -> binning.Binned:
-        binned = self.whole_binned or binning.bin_table(threads, self.table, self.schema, self.max_bins)
+        binned = self.whole_binned or bin_table(threads, self.table, self.schema, self.max_bins)
         self.has_missing = binned.features["has_missing"].copy()
         return binned if self.whole_binned is None or self.kept is None else binned.take(self.kept)
 

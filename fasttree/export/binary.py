@@ -33,16 +33,17 @@ class Test(NamedTuple):
 def exportable(estimator: Any, format_name: str, gaps: str) -> tuple[Model, Array]:
     """The model, and what each node adds to the sum."""
     model = fitted_model(estimator)
+    model.trees.check_whole(f"export to {format_name}")
     check_parameter("gaps", gaps, one_of("exact", "nan"))
     if model.trees.is_oblique:
         raise ValueError(f"{format_name} cannot express oblique splits (split_axis='oblique')")
     if isinstance(model.classes, list):
         raise ValueError(f"{format_name} export does not cover classifiers with several outputs")
     if not estimator._votes():
-        return model, model.trees.nodes.value
+        return model, model.trees.dense_value()
     if model.predictor.blends:
         raise ValueError(f"{format_name} cannot express voting='hard' together with missing='fractional'")
-    return model, np.eye(model.width)[pick_classes(model.trees.nodes.value.copy())]
+    return model, np.eye(model.width)[pick_classes(model.trees.dense_value().copy())]
 
 
 class Binariser:

@@ -13,7 +13,7 @@ from ..builders.measures import Contingency, gini_of
 from ..builders.pruning.methods import list_visits
 from ..builders.tree.forest import grow_trees
 from ..builders.tree.params import TreeParams
-from ..data import binning
+from ..data.layouts import bin_table, dense_bins
 from ..data.schema import Schema
 from ..data.tables import ALL, MatrixTable
 from ..estimators.parameters import check_parameter, whole
@@ -53,7 +53,7 @@ def _grow_stump(training: Training, params: TreeParams, j: int, x: Array, target
     categories = training.schema.categories
     own = {0: categories[j]} if j in categories else {}
     schema = Schema([whole_schema.name_of(j)], [whole_schema.kinds[j]], own, whole_schema.pools)
-    bins = binning.bin_table(SERIAL, MatrixTable(x[:, None]), schema, None).as_bins(SERIAL)
+    bins = dense_bins(SERIAL, bin_table(SERIAL, MatrixTable(x[:, None]), schema, None))
     trees = grow_trees(SERIAL, bins, target, params, np.zeros(1, np.uint64))
     return Model(schema, trees, training.classes, {"has_gaps": bins.features["has_missing"]})
 

@@ -48,7 +48,7 @@ def _check_expressible(model: Model, binariser: Binariser, gaps: str) -> None:
 def _start(building: Any, model: Model) -> Any:
     n_trees = len(model.trees)
     width = model.width
-    n_values = model.trees.nodes.value.shape[1]
+    n_values = model.trees.n_values
     has_classes = model.classes is not None
     task = "kBinaryClf" if model.link == "logistic" else "kMultiClf" if has_classes and width > 1 else "kRegressor"
     n_targets, n_classes = (1, width) if has_classes else (width, 1)

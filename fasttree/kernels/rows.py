@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from .jit import Array
+from .values import NO_LINES, NO_SHARES
 
 IDENTITY_LINK, EXP_LINK, LOGISTIC_LINK, SOFTMAX_LINK, SORTED_LINK = range(5)
 LINK, DIVISOR, VOTES, N_OUTPUTS = range(4)  # cells of `Arrays.settings`
@@ -31,3 +32,8 @@ class Arrays(NamedTuple):
     labels: Array  # (categories, 2): the number that stands for each, ascending within a feature, and its code
     label_starts: Array  # per feature and then the end
     settings: Array
+    # With `value`, these make up `LeafValues`.
+    value_lines: Array = NO_LINES
+    share_starts: Array = NO_SHARES.starts
+    classes: Array = NO_SHARES.classes
+    shares: Array = NO_SHARES.shares

@@ -22,11 +22,11 @@ from ..kernels.jit import Array
 PathLike: TypeAlias = str | os.PathLike[str]
 
 MAGIC = b"\x89fasttree\r\n\x1a"
-VERSION = 2  # It adds sets of groups and boosters with vector leaves, so every file of format 1 is one of 2 as well.
+VERSION = 3  # Each format only adds to the one before it; docs/formats.md says what.
 PREFIX = struct.Struct("<12sIQQI4x")  # magic, version, the file's size, the header's size, CRC-32 of the rest
 ALIGNMENT = 64
 MAX_HEADER_BYTES = 1 << 28
-_DTYPES = ("|b1", "|u1", "<u2", "<u4", "<u8", "<i4", "<i8", "<f4", "<f8")
+_DTYPES = ("|b1", "|u1", "|i1", "<i2", "<u2", "<u4", "<u8", "<i4", "<i8", "<f4", "<f8")
 
 
 class ModelFileError(ValueError):

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 
-from ..data.tables import Table
+from ..data.tables import SparseTable, Table, select_columns
 from ..kernels.explain import shapley
 from ..kernels.jit import Array, frozen, use_threads
 from ..kernels.jit.simd import LANES
+from ..kernels.nodes import FIRST_NODE, Routes
+from ..memory import check_memory
+from ..optional import need
 from .fitted import Model
 
 NODES_PER_GROUP = 50_000  # of trees that all rows walk before the next ones, so that they stay in the cache
@@ -15,12 +22,17 @@ STEPS_PER_CALL = 100_000_000  # rows × nodes × points × values per thread, so
 
 
 def expected_values(model: Model) -> Array:
-    nodes = model.trees.nodes
-    firsts = model.trees.starts[:-1, 0]
-    weights = np.where(nodes.feature < 0, nodes.weight, 0.0)
-    weights[firsts] = nodes.feature[firsts] < 0  # a lone leaf counts, however light
-    totals = np.add.reduceat(weights, firsts)[:, None]
-    means = np.add.reduceat(weights[:, None] * nodes.value, firsts) / np.where(totals > 0, totals, 1.0)
+    model.trees.check_whole("expected_value_")
+    parts = []
+    for _, trees in model.trees.in_groups(NODES_PER_GROUP):
+        nodes, firsts = trees.nodes, trees.starts[:-1, FIRST_NODE]
+        weights = np.where(nodes.feature < 0, nodes.weight, 0.0)
+        weights[firsts] = nodes.feature[firsts] < 0  # a lone leaf counts, however light
+        totals = np.add.reduceat(weights, firsts)[:, None]
+        parts.append(
+            np.add.reduceat(weights[:, None] * trees.dense_value(), firsts) / np.where(totals > 0, totals, 1.0)
+        )
+    means = np.concatenate(parts)
     return means.mean(axis=0) if model.base is None else model.base + means.reshape(-1, model.width).sum(axis=0)
 
 
@@ -43,29 +55,71 @@ def _path_states(
     )
 
 
-def shap_values(model: Model, table: Table, n_jobs: int | None) -> Array:
-    """(rows, features, columns of the raw output)."""
-    trees = model.trees
-    value = model.trees.nodes.value
-    n_rows, n_features = table.shape
-    if trees.is_oblique:
-        raise ValueError("SHAP values are not supported for oblique trees, whose tests mix features")
-    is_mirrored = (
-        model.base is None and model.n_outputs == 1 and value.shape[1] == 2
-    )  # two classes' values are opposite
-    value = frozen(value[:, 1:].copy()) if is_mirrored else value
-    depth = max(trees[t].max_depth for t in range(len(trees)))
-    points, masses = np.polynomial.legendre.leggauss(max(1, (min(depth, n_features) + 1) // 2))
-    out = np.zeros((n_rows, n_features, 1 if is_mirrored else model.width))
-    cuts = np.unique(np.searchsorted(trees.starts[:, 0], np.arange(0, trees.starts[-1, 0], NODES_PER_GROUP)))
-    groups = list(zip(cuts.tolist(), [*cuts[1:].tolist(), len(trees)], strict=True))
-    steps = max(trees.starts[stop, 0] - trees.starts[first, 0] for first, stop in groups) * len(points) * value.shape[1]
-    with use_threads(n_jobs, n_rows * len(value)) as threads:
-        path_states = _path_states(threads.n_threads, depth + 1, len(points), value.shape[1], n_features, out.shape[2])
-        for rows, block in table.blocks(threads.n_threads * LANES * max(1, STEPS_PER_CALL // LANES // int(steps))):
-            query = shapley.Query(trees.routes, value, (points + 1) / 2, masses / 2, block, out[rows])
-            for first, stop in groups:
-                shapley.explain(threads, query, path_states, first, stop)
-    if model.base is None:
-        out /= len(trees)
-    return np.concatenate([-out, out], axis=2) if is_mirrored else out
+class Explainer:
+    """It works on the columns that the trees test, which in a sparse table are few. The others' values are 0."""
+
+    def __init__(self, model: Model, table: Table, n_jobs: int | None) -> None:
+        model.trees.check_whole("finding SHAP values")
+        if model.trees.is_oblique:
+            raise ValueError("SHAP values are not supported for oblique trees, whose tests mix features")
+        self.model = model
+        self.n_jobs = n_jobs
+        self.trees, self.columns, self.table = model.trees, np.arange(table.shape[1]), table
+        if isinstance(table, SparseTable):
+            self.trees, self.columns = model.trees.on_used_columns()
+            self.table = select_columns(table, self.columns)
+        self.is_mirrored = (
+            model.base is None and model.n_outputs == 1 and model.width == 2
+        )  # Two classes' are opposite.
+        self.width = 1 if self.is_mirrored else model.width
+        self.depth = model.trees.depth_of_deepest
+
+    def _groups(self) -> Iterator[tuple[Routes, Array, int]]:
+        """Runs of trees, with their nodes' values and the column that their first tree adds to."""
+        for first, trees in self.trees.in_groups(NODES_PER_GROUP):
+            value = trees.dense_value()
+            value = frozen(value[:, 1:].copy()) if self.is_mirrored else value
+            yield trees.routes, value, first * value.shape[1] % self.width
+
+    def _zeros(self, *shape: int) -> Array:
+        job = f"{math.prod(shape) * self.model.width:,} SHAP values"
+        check_memory(8 * math.prod(shape) * self.model.width, job, "explain fewer rows at a time")
+        return np.zeros((*shape, self.width))
+
+    def _finished(self, out: Array) -> Array:
+        if self.model.base is None:
+            out /= len(self.trees)
+        return np.concatenate([-out, out], axis=-1) if self.is_mirrored else out
+
+    def path_dependent(self) -> Array:
+        """(rows, columns, outputs)."""
+        n_rows, n_columns = self.table.shape
+        points, masses = np.polynomial.legendre.leggauss(max(1, (min(self.depth, n_columns) + 1) // 2))
+        out = self._zeros(n_rows, n_columns)
+        with use_threads(self.n_jobs, n_rows * len(self.trees.nodes.feature)) as threads:
+            n_values = min(self.width, self.trees.n_values)
+            states = _path_states(threads.n_threads, self.depth + 1, len(points), n_values, n_columns, self.width)
+            for routes, value, column in self._groups():
+                most_rows = threads.n_threads * LANES * max(1, STEPS_PER_CALL // (LANES * value.size * len(points)))
+                for rows, block in self.table.blocks(most_rows):
+                    query = shapley.Query(routes, value, column, (points + 1) / 2, masses / 2, block, out[rows])
+                    shapley.explain(threads, query, states)
+        return self._finished(out)
+
+    def as_dense(self, values: Array) -> Array:
+        """With all of the model's columns."""
+        n_features = self.model.schema.n_features
+        if len(self.columns) == n_features:
+            return values
+        job = f"a dense array of {len(values):,} × {n_features:,} SHAP values"
+        check_memory(8 * len(values) * n_features * values.shape[2], job, "pass sparse=True, or fewer rows")
+        dense = np.zeros((len(values), n_features, values.shape[2]))
+        dense[:, self.columns] = values
+        return dense
+
+    def as_sparse(self, values: Array) -> list[Any]:
+        """A SciPy CSR matrix for each output."""
+        csr_matrix = need("scipy.sparse", "sparse").csr_matrix
+        parts = (csr_matrix(values[..., k]) for k in range(values.shape[2]))
+        shape = len(values), self.model.schema.n_features
+        return [csr_matrix((part.data, self.columns[part.indices], part.indptr), shape) for part in parts]

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from ..data.schema import Schema
-from ..kernels.jit import Array
-from ..kernels.nodes import Nodes, empty_nodes
+from ..kernels.jit import Array, frozen
+from ..kernels.nodes import MISSING_BLEND, Nodes, empty_nodes
 from ..kernels.predict.verify import find_fault
+from ..kernels.values import NO_SHARES
 from .archive import ModelFileError
 from .fitted import Model
 from .plain import from_plain, to_plain
@@ -17,6 +18,7 @@ from .rows import LINKS
 from .trees import Trees
 
 _KINDS = ("number", "date", "duration", "category")
+MAX_VALUES = 1 << 24  # of a node
 
 
 def require(condition: Any, fault: str) -> None:
@@ -25,7 +27,9 @@ def require(condition: Any, fault: str) -> None:
 
 
 def pack_schema(schema: Schema) -> dict[str, Any]:
-    categories = [to_plain(schema.categories.get(j)) for j in range(schema.n_features)]
+    categories = [None] * schema.n_features
+    for j, labels in schema.categories.items():
+        categories[j] = to_plain(labels)
     return {"names": schema.names, "kinds": schema.kinds, "categories": categories, "pools": schema.pools}
 
 
@@ -66,15 +70,55 @@ def pack_model(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
     return header, arrays | {f"records/{name}": x for name, x in large.items()}
 
 
-def _unpack_trees(arrays: dict[str, Array], schema: Schema) -> Trees:
-    nodes = Nodes._make(arrays[name] for name in Nodes._fields)
-    starts = arrays["starts"]
+def _check_arrays(trees: Trees) -> None:
+    nodes, n_nodes = trees.nodes, len(trees.nodes.feature)
+    absent = {"impurity", "n_rows"} if trees.is_compact else set()
+    absent |= {"weight", "right"} if trees.is_compact and nodes.gap.max() < MISSING_BLEND else set()
     for name, array, example in zip(Nodes._fields, nodes, empty_nodes(0, 0, 0, 0), strict=True):
+        require(array.dtype == example.dtype and array.ndim == example.ndim, f"{name} has the wrong type")
         require(
-            array.dtype == example.dtype and array.ndim == example.ndim,
-            f"{name} has the wrong type",
+            name in ("categories", "value") or len(array) == n_nodes * (name not in absent),
+            f"{name} has the wrong length",
         )
-        require(name == "categories" or len(array) == len(nodes.feature), f"{name} has the wrong length")
+    for name, array in (
+        ("weight", nodes.weight),
+        ("impurity", nodes.impurity),
+        ("value", nodes.value),
+        ("a share", trees.shares.shares),
+    ):
+        require(np.isfinite([array.min(initial=0), array.max(initial=0)]).all(), f"{name} is not finite")
+    require(nodes.weight.min(initial=0) >= 0, "a weight is negative")
+
+
+def _check_values(trees: Trees) -> None:
+    nodes, (starts, classes, shares) = trees.nodes, trees.shares
+    is_typed = all(
+        array.dtype == example.dtype and array.ndim == 1 for array, example in zip(trees.shares, NO_SHARES, strict=True)
+    )
+    require(is_typed and 0 < trees.n_values <= MAX_VALUES, "the values have the wrong type")
+    n_lines = len(nodes.value)
+    if len(starts):
+        n_lines = len(starts) - 1
+        is_rising = starts[0] == 0 and (starts[1:] >= starts[:-1]).all() and starts[-1] == len(classes) == len(shares)
+        require(
+            is_rising and classes.max(initial=0) < trees.n_values > 1 and not len(nodes.value),
+            "a leaf's classes are out of range",
+        )
+    if not trees.is_compact:
+        require(n_lines == len(nodes.feature), "value has the wrong length")
+        return
+    lines = nodes.threshold[nodes.feature < 0]
+    require(
+        np.isfinite(lines).all() if trees.n_values == 1 else ((lines >= 0) & (lines < n_lines)).all(),
+        "a leaf has no value",
+    )
+
+
+def _unpack_trees(arrays: dict[str, Array], schema: Schema) -> Trees:
+    trees = Trees.from_state(arrays)
+    _check_arrays(trees)
+    _check_values(trees)
+    nodes, starts = trees.nodes, trees.starts
     require(starts.dtype == np.int64 and starts.shape[1:] == (2,) and len(starts) > 1, "there are no trees")
     is_rising = (starts[1:, 0] > starts[:-1, 0]).all() and (starts[1:, 1] >= starts[:-1, 1]).all()
     ends = [len(nodes.feature), len(nodes.categories)]
@@ -82,18 +126,16 @@ def _unpack_trees(arrays: dict[str, Array], schema: Schema) -> Trees:
         is_rising and starts[0, 0] == 0 <= starts[0, 1] and starts[-1].tolist() == ends,
         "the trees' offsets are inconsistent",
     )
-    for name in ("value", "weight", "impurity"):
-        array = getattr(nodes, name)
-        require(array.size and np.isfinite([array.min(), array.max()]).all(), f"{name} is not finite")
-    require(nodes.weight.min() >= 0, "a weight is negative")
-    trees = Trees(nodes, starts)
-    n_codes = np.array([schema.n_codes(j) if schema.categories.get(j, True) else -1 for j in range(schema.n_features)])
+    n_codes = schema.code_counts.copy()
+    n_codes[[j for j, labels in schema.categories.items() if not labels]] = -1
     is_term = np.append(n_codes == 0, True)
     is_inside = (
         nodes.terms.shape == nodes.coefficients.shape and ((nodes.terms >= -1) & (nodes.terms < len(n_codes))).all()
     )
     require(is_inside and is_term[nodes.terms].all(), "an oblique term is out of range")
-    node = find_fault(trees.nodes, trees.starts, n_codes, np.zeros(len(nodes.feature), bool))
+    if not len(nodes.right):
+        nodes = nodes._replace(right=frozen(nodes.left + (nodes.feature >= 0)))
+    node = find_fault(nodes, trees.starts, n_codes, np.zeros(len(nodes.feature), bool))
     require(node < 0, f"node {node} has an index out of range or an impossible test")
     return trees
 

@@ -38,9 +38,10 @@ class Model:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Model:
-        trees = Trees.__new__(Trees)
-        trees.__setstate__(state["trees"])
-        fields: dict[str, Any] = state | {"schema": Schema(**state["schema"]), "trees": trees}
+        fields: dict[str, Any] = state | {
+            "schema": Schema(**state["schema"]),
+            "trees": Trees.from_state(state["trees"]),
+        }
         return cls(**fields)
 
     @functools.cached_property
@@ -49,11 +50,13 @@ class Model:
 
     @functools.cached_property
     def first_tree(self) -> Tree:
+        self.trees.check_whole("looking at a tree")
         return self.trees[0]
 
     @functools.cached_property
     def members(self) -> list[Model]:
         """Each tree as a model of its own. A boosted tree holds numbers, whatever the task."""
+        self.trees.check_whole("looking at a tree")
         classes = self.classes if self.base is None else None
         records = {"has_gaps": self.has_missing, "weighs_hessians": self.weighs_hessians}
         return [Model(self.schema, self.trees[t], classes, records) for t in range(len(self.trees))]
@@ -83,11 +86,11 @@ class Model:
     @property
     def width(self) -> int:
         """The columns of `raw_outputs`."""
-        return self.trees.nodes.value.shape[1] if self.base is None else len(self.base)
+        return self.trees.n_values if self.base is None else len(self.base)
 
     @property
     def trees_per_round(self) -> int:
-        return self.width // self.trees.nodes.value.shape[1]
+        return self.width // self.trees.n_values
 
     @property
     def n_rounds(self) -> int:

@@ -69,7 +69,7 @@ def fold_groups(trees: Trees, sources: Array, n_bins: Array, tables: dict[int, A
         terms=renumbered[nodes.terms],
         categories=np.concatenate([*shared, words]),
     )
-    return Trees(folded, np.column_stack([trees.starts[:, FIRST_NODE], offsets[firsts]]))
+    return Trees(folded, np.column_stack([trees.starts[:, FIRST_NODE], offsets[firsts]]), trees.shares)
 
 
 class Unfolded(NamedTuple):
@@ -93,7 +93,7 @@ def unfold_groups(trees: Trees, schema: Schema) -> Unfolded:
         columns.append(Derived(j, np.append(trees.groups_at(first_word, schema.n_codes(j)), np.float32("nan"))))
     added = {k: list(range(MAX_GROUPS)) for k in range(n_features, len(columns))}
     return Unfolded(
-        Trees(nodes._replace(feature=feature, threshold=threshold, kind=kind), trees.starts),
+        Trees(nodes._replace(feature=feature, threshold=threshold, kind=kind), trees.starts, trees.shares),
         Schema(None, schema.kinds + ["category"] * len(added), schema.categories | added, schema.pools),
         columns,
     )

@@ -19,6 +19,7 @@ from .trees import Trees
 
 TEST_TABLE_SIZES = (1 << 15, 1 << 18, 1 << 21)  # tried in turn; a model with more tests is walked as it is
 MAX_COLUMNS = 1 << 15
+MOST_SHALLOW_VALUES = 64  # That layout adds every column of a leaf, so with many classes the other is quicker.
 # Rows × trees per kernel call and thread: a few tenths of a second, so that Ctrl-C gets through.
 WALKS_PER_CALL = 4_000_000
 # Rows that one task takes through all trees. More reuse a tree's cached nodes; fewer keep their own cells cached.
@@ -98,7 +99,7 @@ class PackedForest:
         self.quantizer = quantizer
         nodes = trees.nodes
         sizes = np.diff(trees.starts[:, 0])
-        n_codes = np.array([schema.n_codes(j) for j in range(schema.n_features)])
+        n_codes = schema.code_counts
         self.has_sets = len(nodes.categories) > 0
         if self.has_sets:
             sets = np.flatnonzero(nodes.kind == BIT_SET)
@@ -114,7 +115,7 @@ class PackedForest:
             else (np.empty(0, quantize.DISTINCT_TEST), np.arange(len(n_codes)))
         )
         places = np.empty(len(nodes.feature) * self.has_sets, np.int32)
-        packed.pack(threads, trees.routes, packed.Packing(tests, columns, n_codes, nodes.value, places), self.packed)
+        packed.pack(threads, trees.routes, packed.Packing(tests, columns, n_codes, trees.values, places), self.packed)
 
     def add_values(self, threads: Threads, table: Table, out: Array) -> None:
         n_rows = table.shape[0]
@@ -128,9 +129,13 @@ class PackedForest:
             keys, has_missing = self._keys(threads, table, rows)
             tester = packed.ThresholdAndSetTests() if self.has_sets else packed.ThresholdTests()
             reader = packed.DoubledKeys() if has_missing else packed.SingleKeys()
-            nodes, starts = self.trees.nodes, self.trees.starts
             walk = packed.Walk(
-                as_matrix(keys), len(keys), chunk_rows(threads, len(keys)), starts, nodes.value, out[rows]
+                as_matrix(keys),
+                len(keys),
+                chunk_rows(threads, len(keys)),
+                self.trees.starts,
+                self.trees.values,
+                out[rows],
             )
             packed.sum_packed_leaves(threads, reader, tester, self.packed, walk)
 
@@ -163,13 +168,13 @@ class ShallowForest:
         self.quantizer = quantizer
         nodes = trees.nodes
         inner = np.flatnonzero(nodes.feature >= 0)
-        self.value = frozen(np.ascontiguousarray(nodes.value.T))
+        self.value = frozen(np.ascontiguousarray(trees.dense_value().T))
         tables = np.zeros((np.count_nonzero(nodes.kind == BIT_SET), BIT_TABLE), np.uint8)
         self.program = shallow.Program(
             np.zeros(len(inner), shallow.TEST), np.searchsorted(inner, trees.starts[:, 0]), tables
         )
         self.program.tests["column"] = quantizer.columns[nodes.feature[inner]] if quantizer else nodes.feature[inner]
-        n_codes = np.array([schema.n_codes(j) for j in range(schema.n_features)])
+        n_codes = schema.code_counts
         shallow.write_program(
             trees.routes, quantizer.tests if quantizer else np.empty(0, quantize.DISTINCT_TEST), n_codes, self.program
         )
@@ -178,7 +183,11 @@ class ShallowForest:
     def suits(trees: Trees, schema: Schema, quantizer: Quantizer | None) -> bool:
         most_codes = max(map(schema.n_codes, quantizer.features.tolist())) if quantizer else 0
         has_byte_keys = quantizer is None or max(quantizer.most_finite_cuts + 1, most_codes) <= shallow.MISSING_KEY
-        return has_byte_keys and 1 < np.diff(trees.starts[:, 0]).max() <= shallow.MAX_NODES
+        return (
+            has_byte_keys
+            and trees.n_values <= MOST_SHALLOW_VALUES
+            and 1 < np.diff(trees.starts[:, 0]).max() <= shallow.MAX_NODES
+        )
 
     def add_values(self, threads: Threads, table: Table, out: Array) -> None:
         width = len(self.quantizer.features) if self.quantizer else table.shape[1]

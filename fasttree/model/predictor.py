@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from ..data.schema import Schema
-from ..data.tables import Derived, DerivedTable, Table
-from ..kernels.jit import Array, Threads, use_threads
+from ..data.sparse import SparseMatrix, read_only
+from ..data.tables import Derived, DerivedTable, SparseTable, Table, select_columns
+from ..kernels.jit import Array, Threads, frozen, per_thread, use_threads
 from ..kernels.nodes import BIT_SET, GROUP_SET, MISSING_BLEND
 from ..kernels.predict import traversal
+from ..kernels.predict.sparse import WORD_ROWS, SparseBatch, walk_sparse_rows
 from .groups import unfold_groups
 from .layouts import MAX_COLUMNS, WALKS_PER_CALL, PackedForest, Quantizer, ShallowForest, are_bytes, chunk_rows
 from .trees import Trees
@@ -22,14 +24,42 @@ STEPS_TO_PACK_NODE = 4
 STEPS_TO_PREPARE = 500_000
 STEPS_TO_RANK_CELL = 1
 FEWEST_PACKED_ROWS = 32
+# A table is walked by its stored cells if it stores less than this share, and is large enough to repay the kernel.
+SPARSE_SHARE = 1 / 8
+FEWEST_CELLS = 100_000
+
+
+def _walk_sparse(threads: Threads, trees: Trees, matrix: SparseMatrix, recorder_for: Any, skipped: Array) -> None:
+    step = max(1, WALKS_PER_CALL // len(trees) // WORD_ROWS) * WORD_ROWS * threads.n_threads
+    block_starts = np.append(matrix.rows.starts[::WORD_ROWS], matrix.size)
+    n_slots = 1 + min(matrix.shape[1], int(np.diff(block_starts).max()))
+    slots = per_thread(threads.n_threads, (matrix.shape[1],), np.int32)
+    stored = per_thread(threads.n_threads, (n_slots,), np.int64)
+    cells = np.empty((threads.n_threads, n_slots * WORD_ROWS), matrix.dtype)
+    for first in range(0, len(matrix), step):
+        rows = slice(first, min(len(matrix), first + step))
+        batch = SparseBatch(read_only(matrix[rows].rows), frozen(matrix.fills), skipped, first, slots, stored, cells)
+        walk_sparse_rows(threads, trees.routes, batch, recorder_for(rows))
 
 
 def walk_table(threads: Threads, trees: Trees, table: Table, recorder_for: Any, skipped: Array = NO_SKIPS) -> None:
     """Send every row through the flat arrays. `recorder_for` takes a slice of rows."""
+    if isinstance(table, SparseTable) and is_very_sparse(table):
+        if trees.takes_sparse_rows:
+            return _walk_sparse(threads, trees, table.matrix, recorder_for, skipped)
+        trees, columns = trees.on_used_columns()
+        table = select_columns(table, columns)
     for rows, block in table.blocks(max(traversal.WALK_ROWS, WALKS_PER_CALL // len(trees)) * threads.n_threads):
         n_rows = rows.stop - rows.start
         batch = traversal.Batch(block, n_rows, chunk_rows(threads, n_rows), skipped, rows.start)
         traversal.walk_trees(threads, trees.routes, batch, recorder_for(rows))
+
+
+def is_very_sparse(table: Table) -> bool:
+    """Whether making its rows dense would cost more than walking them."""
+    return isinstance(table, SparseTable) and table.shape[0] * table.shape[1] > max(
+        table.n_stored / SPARSE_SHARE, FEWEST_CELLS
+    )
 
 
 class Predictor:
@@ -81,14 +111,14 @@ class Predictor:
 
         Trees with fewer values than `out` has columns take turns at them.
         """
-        value = self.trees.nodes.value
+        values = self.trees.values
 
         def recorder_for(rows: slice) -> Any:
             if votes or self.blends:
-                return traversal.SumBlends(value, out[rows], votes, np.zeros_like(out[rows]))
-            return traversal.SumValues(value, out[rows])
+                return traversal.SumBlends(values, out[rows], votes, np.zeros_like(out[rows]))
+            return traversal.SumValues(values, out[rows])
 
-        is_due = not (votes or len(skipped) or self.blends) and self._is_layout_due(table)
+        is_due = not (votes or len(skipped) or self.blends or is_very_sparse(table)) and self._is_layout_due(table)
         if is_due and self.tests_groups:
             predictor, columns = self._unfolded
             predictor.add_values(DerivedTable(table, columns), n_jobs, out)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..data.columns import kind_of
 from ..data.schema import Schema
+from ..data.sparse import as_starts
 from ..kernels import rows
 from ..kernels.jit import Array, frozen
 from ..kernels.jit.pointers import PINNED_WORDS
@@ -50,20 +51,25 @@ def gather_arrays(schema: Schema, trees: Trees, base: Array | None, link: str, v
     for j in sorted(schema.categories):
         pairs = np.column_stack(category_numbers(schema, j))
         labels.append(pairs[pairs[:, rows.NUMBER].argsort()])
-    n_labels = [len(schema.categories.get(j, ())) for j in range(schema.n_features)]
+    n_labels = np.zeros(schema.n_features, np.int64)
+    n_labels[list(schema.categories)] = [*map(len, schema.categories.values())]
     settings = np.zeros(rows.N_SETTINGS, np.int64)
     settings[rows.LINK] = LINKS[link]
     settings[rows.VOTES] = votes
     settings[rows.DIVISOR] = len(trees) if base is None else 1
-    base = np.zeros(trees.nodes.value.shape[1]) if base is None else base
+    base = np.zeros(trees.n_values) if base is None else base
     settings[rows.N_OUTPUTS] = len(base) * (2 if link == "logistic" else 1)
     arrays = rows.Arrays(
         **trees.routes._asdict(),
-        value=trees.nodes.value,
+        value=trees.values.table,
         base=base,
         labels=np.concatenate(labels),
-        label_starts=np.cumsum([0, *n_labels], dtype=np.int64),
+        label_starts=as_starts(n_labels),
         settings=settings,
+        value_lines=trees.values.lines,
+        share_starts=trees.shares.starts,
+        classes=trees.shares.classes,
+        shares=trees.shares.shares,
     )
     return rows.Arrays._make(frozen(np.ascontiguousarray(array)) for array in arrays)
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,16 @@ from ..kernels.nodes import (
     FIRST_WORD,
     GROUP_SET,
     GROUP_SET_WORDS,
+    MISSING_BLEND,
     OBLIQUE,
     Nodes,
     Routes,
 )
+from ..kernels.values import NO_LINES, NO_SHARES, LeafValues, Shares, write_values
+from ..memory import check_memory
 from ..pickling import reduction
+from .narrow import narrowed, widened
+from .shares import join_shares, shares_of, slice_shares
 
 
 class Trees:
@@ -30,35 +36,94 @@ class Trees:
 
     Words before the first tree's are shared: they hold the tables of `GROUP_SET`. The arrays are read-only, because
     kernels trust them.
+
+    `nodes.value` has a line for each node, unless the leaves list their classes in `shares`, or the trees are compact
+    (see `compact`). `values` and `dense_value` read any of these.
     """
 
-    def __init__(self, nodes: Nodes, starts: Array) -> None:
+    def __init__(self, nodes: Nodes, starts: Array, shares: Shares = NO_SHARES) -> None:
         self.nodes = Nodes(*map(frozen, nodes))
+        self.shares = Shares(*map(frozen, shares))
         self.starts = frozen(starts)
 
     def __len__(self) -> int:
         return len(self.starts) - 1
 
     def __reduce__(self) -> Any:
-        return Trees, (self.nodes, self.starts)
+        return Trees, (self.nodes, self.starts, self.shares)
 
     def state(self) -> dict[str, Array]:
         """The arrays by the names that they have in a model file."""
-        return self.nodes._asdict() | {"starts": self.starts}
+        arrays = self.nodes._asdict() | {"starts": self.starts}
+        if len(self.shares.starts):
+            arrays |= {f"shares/{name}": array for name, array in self.shares._asdict().items()}
+        return narrowed(arrays) if self.is_compact else arrays
 
     def __setstate__(self, state: dict[str, Array]) -> None:
-        Trees.__init__(self, Nodes._make(state[name] for name in Nodes._fields), state["starts"])
+        state = widened(state) if len(state["impurity"]) < len(state["feature"]) else state
+        shares = Shares._make(state.get(f"shares/{name}", empty) for name, empty in NO_SHARES._asdict().items())
+        Trees.__init__(self, Nodes._make(state[name] for name in Nodes._fields), state["starts"], shares)
+
+    @classmethod
+    def from_state(cls, state: dict[str, Array]) -> Trees:
+        trees = cls.__new__(cls)
+        trees.__setstate__(state)
+        return trees
+
+    @property
+    def is_compact(self) -> bool:
+        return len(self.nodes.impurity) < len(self.nodes.feature)
+
+    def check_whole(self, job: str) -> None:
+        if self.is_compact:
+            raise ValueError(f"{job} needs the whole model, but this one is compact, and can only predict")
+
+    @property
+    def n_values(self) -> int:
+        return self.nodes.value.shape[1]
+
+    @functools.cached_property
+    def values(self) -> LeafValues:
+        nodes = self.nodes
+        if self.is_compact and self.n_values == 1:
+            return LeafValues(nodes.threshold.reshape(-1, 1), NO_LINES, self.shares)
+        return LeafValues(nodes.value, nodes.threshold if self.is_compact else NO_LINES, self.shares)
+
+    def dense_value(self) -> Array:
+        """(nodes, k). It is written out anew for each call, unless the trees store it."""
+        if not (len(self.shares.starts) or self.is_compact):
+            return self.nodes.value
+        shape = len(self.nodes.feature), self.n_values
+        check_memory(8 * shape[0] * shape[1], f"{shape[1]:,} shares for each of {shape[0]:,} nodes", "take fewer trees")
+        write_values(self.nodes, self.starts, self.values, value := np.zeros(shape))
+        return frozen(value)
+
+    def in_groups(self, n_nodes: int) -> Iterator[tuple[int, Trees]]:
+        """Runs of trees of about so many nodes, each with the number of its first tree."""
+        firsts = self.starts[:, FIRST_NODE]
+        cuts = np.unique([*np.searchsorted(firsts, np.arange(0, firsts[-1], n_nodes)), len(self)]).tolist()
+        return ((first, self.slice(first, stop)) for first, stop in itertools.pairwise(cuts))
+
+    def listed(self) -> Trees:
+        """The same trees of classes, with leaves that list theirs."""
+        if len(self.shares.starts):
+            return self
+        shares = shares_of(self.nodes.value, self.nodes.feature < 0)
+        return Trees(self.nodes._replace(value=np.empty((0, self.n_values))), self.starts, shares)
 
     def __getitem__(self, t: int) -> Tree:
         part = self.slice(t, t + 1)
-        return Tree(part.nodes, part.starts)
+        return Tree(part.nodes, part.starts, part.shares)
 
     def slice(self, start: int, stop: int) -> Trees:
         first, first_word = self.starts[start]
         last, last_word = self.starts[stop]
         first_word *= not self.has_groups  # A view of the shared words also spans those of earlier trees.
         nodes = Nodes._make([*(a[first:last] for a in self.nodes[:-1]), self.nodes.categories[first_word:last_word]])
-        return Trees(nodes, self.starts[start : stop + 1] - (first, first_word))
+        starts = self.starts[start : stop + 1] - (first, first_word)
+        if self.is_compact:  # Its leaves share their lines of values.
+            return Trees(nodes._replace(value=self.nodes.value), starts, self.shares)
+        return Trees(nodes, starts, slice_shares(self.shares, first, last))
 
     def take(self, order: Array) -> Trees:
         """A copy with the trees in the given order."""
@@ -76,6 +141,22 @@ class Trees:
     @property
     def is_oblique(self) -> bool:
         return bool((self.nodes.kind == OBLIQUE).any())
+
+    @functools.cached_property
+    def takes_sparse_rows(self) -> bool:
+        """Whether every test has one feature, and sends a row one way."""
+        used = slice(*self.starts[[0, -1], FIRST_NODE])
+        return self.nodes.terms.shape[1] == 0 and self.nodes.gap[used].max(initial=0) < MISSING_BLEND
+
+    def on_used_columns(self) -> tuple[Trees, Array]:
+        """The same trees for a table of only the columns that they test, and those columns."""
+        nodes = self.nodes
+        columns = np.unique(np.concatenate([[0], nodes.feature[nodes.feature >= 0], nodes.terms[nodes.terms >= 0]]))
+        places = np.full(columns[-1] + 2, -1, np.int32)  # The last entry serves leaves.
+        places[columns] = np.arange(len(columns))
+        return Trees(
+            nodes._replace(feature=places[nodes.feature], terms=places[nodes.terms]), self.starts, self.shares
+        ), columns
 
     @property
     def shared_words(self) -> Array:
@@ -102,6 +183,8 @@ class Trees:
     def join(parts: Sequence[Trees]) -> Trees:
         if len(parts) == 1:
             return parts[0]
+        if any(len(part.shares.starts) for part in parts):
+            parts = [part.listed() for part in parts]
         if len({part.nodes.terms.shape[1] for part in parts}) > 1:
             raise ValueError("trees with and without split_axis='oblique' cannot be in one model")
         shared = {part.shared_words.tobytes(): part.shared_words for part in parts}  # Equal tables are kept once.
@@ -110,20 +193,28 @@ class Trees:
         words = [part._own_words(shift_of[part.shared_words.tobytes()]) for part in parts]
         arrays = map(np.concatenate, zip(*(part.nodes[:-1] for part in parts), strict=True))
         sizes = np.concatenate([np.array([[0, n_shared]]), *(np.diff(part.starts, axis=0) for part in parts)])
-        return Trees(Nodes._make([*arrays, np.concatenate([*shared.values(), *words])]), sizes.cumsum(axis=0))
+        nodes = Nodes._make([*arrays, np.concatenate([*shared.values(), *words])])
+        return Trees(nodes, sizes.cumsum(axis=0), join_shares([part.shares for part in parts]))
 
     @functools.cached_property
     def routes(self) -> Routes:
         return Routes._make([*(getattr(self.nodes, name) for name in Routes._fields[:-1]), self.starts])
 
     @functools.cached_property
+    def depth_of_deepest(self) -> int:
+        return max(self[t].max_depth for t in range(len(self)))
+
+    @functools.cached_property
     def mean_depth(self) -> float:
         """The steps that a training row took through the first tree."""
         first = self[0]
+        if self.is_compact:
+            return math.log2(first.n_leaves)
         return float(np.clip(first.n_rows[first.feature >= 0].sum() / max(1, first.n_rows[0]), 0, first.node_count))
 
     def sum_gains(self, n_features: int) -> Array:
         """(trees, features): the fall in weight × impurity at each feature's splits."""
+        self.check_whole("finding importances")
         gains = np.zeros((len(self), n_features))
         structure.sum_gains(self.nodes, self.starts, gains)
         return gains
@@ -140,7 +231,6 @@ class Tree(Trees):
     threshold = _array("threshold", "`x <= threshold` goes left. For a category set, see `left_codes`.")
     left = children_left = _array("left", "Each node's first child; -1 at a leaf.")
     right = children_right = _array("right", "Each node's last child; those between are its children too.")
-    value = _array("value", "(nodes, k): class shares, or one column per target.")
     weight = weighted_n_node_samples = _array("weight", "The training weight that reached each node.")
     impurity = _array("impurity", "Each node's impurity, by the criterion.")
     n_rows = n_node_samples = _array("n_rows", "The training rows that reached each node, whole or in part.")
@@ -150,6 +240,15 @@ class Tree(Trees):
     terms = _array("terms", "(nodes, width): the features that an oblique node sums, padded with -1.")
     coefficients = _array("coefficients", "(nodes, width): what each of `terms` is multiplied by.")
     gap = _array("gap", "Where a missing value goes: 0 left, 1 right, 2 down every branch.")
+
+    @functools.cached_property
+    def value(self) -> Array:
+        """(nodes, k): class shares, or one column per target."""
+        return self.dense_value()
+
+    @property
+    def dense_nodes(self) -> Nodes:
+        return self.nodes._replace(value=self.value)
 
     def __reduce__(self) -> Any:
         return reduction(self, self.state())

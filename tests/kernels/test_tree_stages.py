@@ -6,7 +6,7 @@ import pytest
 from fasttree.builders.examples import Target
 from fasttree.builders.tree.forest import ForestBuilder
 from fasttree.builders.tree.params import TreeParams
-from fasttree.data.binning import bin_table
+from fasttree.data.layouts import bin_table
 from fasttree.data.schema import Schema
 from fasttree.data.tables import MatrixTable
 from fasttree.kernels.jit import SERIAL

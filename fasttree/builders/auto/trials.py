@@ -11,6 +11,7 @@ import numpy as np
 
 from ...data.binning import Binned
 from ...data.communicator import LOCAL
+from ...data.layouts import bins_for_boosting
 from ...kernels.binning.layouts import Bins
 from ...kernels.jit import Array, Threads
 from ...model.fitted import Model
@@ -50,11 +51,11 @@ class Fold:
 
     def encoded(self, threads: Threads, cat_encoding: str) -> tuple[Encoding, Bins]:
         if cat_encoding not in self._encoded:
-            features = derive_features(
-                self.examples, self.problem.start.schema, cat_encoding, BOOSTING_LABEL_ROWS, self.seed
-            )
+            schema, features = self.problem.start.schema, None
+            if schema.categories:
+                features = derive_features(self.examples, schema, cat_encoding, BOOSTING_LABEL_ROWS, self.seed)
             encoding = Encoding(self.problem.binned.take(self.kept), features)
-            self._encoded = {cat_encoding: (encoding, encoding.binned.as_bins(threads))}
+            self._encoded = {cat_encoding: (encoding, bins_for_boosting(threads, encoding.binned))}
         return self._encoded[cat_encoding]
 
 

@@ -8,7 +8,6 @@ import math
 import numpy as np
 
 from ...data.communicator import LOCAL
-from ...data.tables import ALL, MatrixTable
 from ...kernels.jit import SERIAL, Array
 from ...model.fitted import Model, apply_link
 from ...model.predictor import Predictor
@@ -25,8 +24,8 @@ class EvalSet:
     def __init__(self, held_out: Examples, start: Model, loss: Loss, metrics: list[Metric], encoding: Encoding) -> None:
         target = held_out.target
         y = target.values
-        self.table = MatrixTable(held_out.table.cells(ALL))
-        self.features = MatrixTable(np.ascontiguousarray(encoding.apply(self.table).cells(ALL)))
+        self.table = held_out.table.in_memory()
+        self.features = encoding.apply(self.table).in_memory()
         self.weights = np.ones(len(y)) if target.weights is None else target.weights / target.weights.max()
         self.total_weight = len(y) if target.weights is None else float(target.weights.sum())
         self.target = target._replace(values=y.astype(np.uint16) if target.n_classes else y, weights=self.weights)

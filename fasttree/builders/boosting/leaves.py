@@ -10,7 +10,7 @@ import numpy as np
 
 from ...kernels.boosting.gradients import Units
 from ...kernels.jit import Array
-from ...kernels.nodes import FIRST_NODE, Nodes
+from ...kernels.nodes import Nodes
 from .losses import weighted_quantile, weighted_quantiles
 from .scores import Scores
 
@@ -61,15 +61,16 @@ class LargeStep(NamedTuple):
     """A tree with a value above `SAFE_VALUE`, and what it takes to add it again."""
 
     column: int
-    tree: int
+    values: Array  # by the grower's numbers, as `leaves` are
+    written: slice  # its nodes in the model
     leaves: Array
     earlier_scores: Array
 
 
-def clip_steps(steps: list[LargeStep], out: Nodes, starts: Array, limit: float, scores: Scores) -> None:
+def clip_steps(steps: list[LargeStep], out: Nodes, limit: float, scores: Scores) -> None:
     """Where the hessians are tiny and nothing penalises the leaves, Newton's step can overshoot without bound."""
     for step in steps:
-        values = out.value[starts[step.tree, FIRST_NODE] : starts[step.tree + 1, FIRST_NODE]]
-        np.clip(values, -limit, limit, out=values)
+        out.value[step.written] = out.value[step.written].clip(-limit, limit)
+        values = step.values.clip(-limit, limit)
         scores.raw[step.column : step.column + values.shape[1]] = step.earlier_scores
         scores.add_tree(step.column, step.leaves, values)

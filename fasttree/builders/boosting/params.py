@@ -26,6 +26,7 @@ class BoostingParams:
     cat_smooth: float
     max_delta_step: float  # infinite if there is none
     subsample: float
+    sampling_method: str
     colsample_bytree: float
     colsample_bynode: float
     directions: Array

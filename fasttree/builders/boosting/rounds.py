@@ -18,6 +18,7 @@ from ..storage import trimmed, with_room
 from .grower import TreeGrower
 from .leaves import CLIP_LIMITS, SAFE_VALUE, LargeStep, clip_steps, refit_to_quantiles
 from .params import BoostingParams
+from .sampling import sample_by_gradients
 from .scores import Derivatives, Scores, overflow_error
 from .vector_leaves import VectorLeaves
 
@@ -44,7 +45,8 @@ class Rounds:
         self.train_loss = scores.evaluate(self._sample())
 
     def _sample(self) -> RowSample:
-        return RowSample(self.params.subsample, ~self.seeds[self.n_done, 0], self.first_row)
+        share = self.params.subsample if self.params.sampling_method == "uniform" else 1.0
+        return RowSample(share, ~self.seeds[self.n_done, 0], self.first_row)
 
     def run_one(self) -> None:
         scores, leaves = self.scores, self.grower.tree.rows.leaves
@@ -53,15 +55,24 @@ class Rounds:
         for column, seed in enumerate(self.seeds[self.n_done]):
             vectors = self.vector_leaves
             derivatives = vectors.differentiate(sample, seed) if vectors else scores.differentiate(column, sample)
+            if self.params.subsample < sample.share:
+                derivatives = sample_by_gradients(
+                    scores, derivatives, RowSample(self.params.subsample, ~seed, self.first_row)
+                )
             nodes = self.grower.grow(derivatives, seed)
             if scores.loss.refits_leaves and not vectors:
                 refit_to_quantiles(nodes, leaves, scores, column, derivatives.units)
-            values = self._append_tree(nodes, derivatives)
             if vectors:
-                values[:] = self.learning_rate * vectors.steps(nodes, leaves)
+                values = self.learning_rate * vectors.steps(nodes, leaves)
+            else:
+                values = nodes["leaf_value"][:, None] * (
+                    self.learning_rate * derivatives.units.gradient / derivatives.units.hessian
+                )
+            values = np.ascontiguousarray(values)
+            written = self._append_tree(nodes, values, derivatives)
             if scores.loss.can_overshoot and np.abs(values).max() > SAFE_VALUE:
                 earlier_scores = scores.raw[column : column + values.shape[1]].copy()
-                large_steps.append(LargeStep(column, self.n_trees - 1, leaves.copy(), earlier_scores))
+                large_steps.append(LargeStep(column, values, written, leaves.copy(), earlier_scores))
             scores.add_tree(column, leaves, values)
         self.n_done += 1
         loss_before = self.train_loss
@@ -69,11 +80,11 @@ class Rounds:
         for limit in CLIP_LIMITS:
             if not large_steps or self.train_loss <= loss_before * (1 + 1e-9):
                 break
-            clip_steps(large_steps, self.out, self.starts, limit, scores)
+            clip_steps(large_steps, self.out, limit, scores)
             self.train_loss = scores.evaluate(self._sample())
 
-    def _append_tree(self, nodes: Array, derivatives: Derivatives) -> Array:
-        """Write a tree into the model's arrays, and return its (nodes, k) values."""
+    def _append_tree(self, nodes: Array, values: Array, derivatives: Derivatives) -> slice:
+        """Write a tree with its (nodes, k) values into the model's arrays, and return its place there."""
         first, first_word = self.starts[self.n_trees].tolist()
         stop = first + len(nodes)
         most_words = first_word + SET_WORDS * len(nodes) // 2
@@ -81,31 +92,30 @@ class Rounds:
             share_done = (self.n_trees + 1) / len(self.starts)
             self.out = with_room(self.out, self.starts[self.n_trees], np.array([stop, most_words]), share_done)
         units = derivatives.units
-        scales = Scales(
-            value=self.learning_rate * units.gradient / units.hessian,
-            hessian=units.hessian,
-            score=units.gradient / units.hessian * units.gradient,
-        )
+        scales = Scales(hessian=units.hessian, score=units.gradient / units.hessian * units.gradient)
         sets, features = self.grower.tree.category_sets, self.grower.bins.features
-        n_words = write_tree(nodes, sets, features, self.out, first, first_word, scales)
+        order = np.empty(len(nodes), np.int64)
+        n_words = write_tree(nodes, sets, features, self.out, (first, first_word), scales, order)
+        self.out.value[first:stop] = values[order]
         if derivatives.weight_unit != 1:
             self.out.weight[first:stop] *= derivatives.weight_unit
         self.n_trees += 1
         self.starts[self.n_trees] = stop, first_word + n_words
-        return self.out.value[first:stop]
+        return slice(first, stop)
 
     def add_values(self, first: int, table: Table, out: Array) -> None:
         """Add the values of the trees from `first` on to the (rows, columns) `out`."""
         trees = Trees(self.out, self.starts[first : self.n_trees + 1])
         threads = self.grower.threads if len(out) > SUM_BLOCK else SERIAL
-        walk_table(threads, trees, table, lambda rows: SumValues(trees.nodes.value, out[rows]))
+        walk_table(threads, trees, table, lambda rows: SumValues(trees.values, out[rows]))
 
     def view(self) -> Trees:
         """The trees grown here. They are valid until the next round."""
         return Trees(self.out, self.starts).slice(0, self.n_trees)
 
     def finish(self) -> Trees:
-        trees = trimmed(self.out, self.starts[: self.n_trees + 1])
+        starts = self.starts[: self.n_trees + 1]
+        trees = Trees(trimmed(self.out, starts), starts)
         if not all(np.isfinite(array).all() for array in (trees.nodes.value, trees.nodes.impurity)):
             raise overflow_error(self.scores.loss)
         return trees

@@ -54,6 +54,12 @@ def overflow_error(loss: Loss) -> ValueError:
     )
 
 
+def to_ten_bits(number: float) -> float:
+    """Sums differ between processes in their last bits, and what follows from them must not."""
+    share, exponent = math.frexp(number)
+    return math.ldexp(round(share * 1024) / 1024, exponent)
+
+
 def _unit_for(total: float) -> float:
     return math.ldexp(1, max(LEAST_UNIT_EXPONENT, math.frexp(total)[1]))
 
@@ -75,6 +81,7 @@ class Scores:
             weights=np.empty(0) if target.weights is None else padded(target.weights / self.weight_unit),
             grad_hess=np.empty(2 * self.raw.shape[1], np.float32),
             sums=np.zeros((-(-n_rows // SUM_BLOCK), 4)),
+            peaks=np.zeros((-(-n_rows // SUM_BLOCK), 2)),
         )
         own_weight = n_rows if target.weights is None else self.rows.weights.sum()
         self.total_weight = float(communicator.add(np.array([float(own_weight)]))[0])

@@ -80,12 +80,12 @@ class Encoding:
     """`binned` has a column for each of the features, and `sources` says which of the user's each comes from."""
 
     def __init__(self, binned: Binned, features: list[Feature] | None = None) -> None:
-        plain = [Feature(j) for j in range(binned.matrix.shape[1])]
-        self.features = features or plain
-        self.sources = np.array([feature.source for feature in self.features])
+        n_columns = binned.matrix.shape[1]
+        self.features = features or []
+        self.sources = np.array([feature.source for feature in features]) if features else np.arange(n_columns)
         self.groupings = {k: grouping for k, (_, grouping) in enumerate(self.features) if grouping}
-        self.is_plain = not self.groupings and len(self.features) == len(plain)
-        self.binned = binned if self.is_plain else self._bin(binned)
+        self.is_plain = not self.groupings and len(self.sources) == n_columns
+        self.binned = binned if self.is_plain else self._bin(binned.dense())
 
     def _bin(self, binned: Binned) -> Binned:
         matrix = np.asarray(binned.matrix).take(self.sources, axis=1)
@@ -95,7 +95,7 @@ class Encoding:
             described[k] = len(binned.values), int(table.max()) + 1, False, not is_ordered, False
         numbers = np.arange(256.0)
         values, edges = np.append(binned.values, numbers), np.append(binned.edges, numbers + 0.5)
-        return Binned(matrix, described, values, edges, binned.is_lean or isinstance(binned.matrix, np.memmap))
+        return Binned(matrix, described, values, edges, binned.is_on_disk)
 
     def apply(self, table: Table) -> Table:
         """The features of other rows than the training rows."""

@@ -36,7 +36,7 @@ def _reachable_part(nodes: Nodes) -> Tree:
 
 
 def cut(tree: Tree, is_cut: Array) -> Tree:
-    return _reachable_part(tree.nodes._replace(feature=np.where(is_cut, np.int32(-1), tree.feature)))
+    return _reachable_part(tree.dense_nodes._replace(feature=np.where(is_cut, np.int32(-1), tree.feature)))
 
 
 def collapse(tree: Tree) -> Tree:
@@ -172,7 +172,7 @@ def sum_losses(path: Path, held_out: Examples) -> Array:
 
 
 def by_estimated_error(tree: Tree, training: Examples, confidence: float, raises: bool, uses_gini: bool) -> Tree:
-    nodes = Nodes._make(array.copy() for array in tree.nodes)
+    nodes = Nodes._make(array.copy() for array in tree.dense_nodes)
     n_nodes = tree.node_count
     stack = np.zeros((n_nodes, 3), np.int64)
     stack[0, error_based.TOP] = training.table.shape[0]

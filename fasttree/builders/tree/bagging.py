@@ -36,7 +36,7 @@ class Bags(NamedTuple):
 def predict_out_of_bag(model: Model, table: Table, bags: Bags, votes: bool, n_jobs: int | None) -> Array:
     """(rows, k): each row's output from the trees that did not see it; NaN if all did."""
     trees = model.trees
-    sums = np.zeros((bags.n_rows, trees.nodes.value.shape[1]))
+    sums = np.zeros((bags.n_rows, trees.n_values))
     counts = np.zeros(bags.n_rows)
     step = max(1, SKIP_BITS // bags.n_rows)
     for first in range(0, len(trees), step):

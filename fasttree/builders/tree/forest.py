@@ -5,42 +5,51 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ...kernels.binning.layouts import Bins
-from ...kernels.jit import Array, Threads, frozen
-from ...kernels.nodes import Nodes, empty_nodes
-from ...kernels.tree.assembly import GrownTrees, LeafFormat, measure_trees, write_trees
+from ...kernels.jit import Array, Threads, frozen, per_thread
+from ...kernels.nodes import FIRST_NODE, Nodes, empty_nodes
+from ...kernels.tree.assembly import GrownTrees, LeafFormat, write_trees
 from ...kernels.tree.best_first import FRONTIER, grow_best_first
+from ...kernels.tree.class_shares import GrownLeaves, list_shares
 from ...kernels.tree.grower import grow_depth_first
 from ...kernels.tree.pool import (
-    IDLE_THREADS,
     MAX_TERMS,
-    NEXT_TASK,
     NO_NODE,
     NODE,
     NODES_USED,
     RESERVATION,
     SAMPLES_USED,
     WORDS_USED,
+    WORK_DONE,
     Pool,
     new_pool,
 )
 from ...kernels.tree.roots import Bootstrap, init_roots
+from ...kernels.values import NO_SHARES, Shares
+from ...memory import check_memory, is_short_of
+from ...model.shares import join_shares, new_shares
 from ...model.trees import Trees
 from ..examples import Target
 from ..interrupts import map_until_halted
 from ..storage import enlarged, trimmed, with_room
 from .params import TreeParams
-from .workspace import MULTIWAY_RULES, Workspace, has_few_draws
+from .schedule import next_jobs, open_nodes, plan_trials, with_shortlists
+from .workspace import MULTIWAY_RULES, Workspace, has_few_draws, sample_type
 
 # Rows in a batch of small trees. More spread Python's cost per batch; fewer keep the pool in the cache.
 BATCH_ROWS = 100_000
 # The pool starts at its likely need up to this size, untouched and so free, and doubles from there.
 FIRST_POOL_BYTES = 1 << 29
 MAX_NODES = 2**31 - 1
+MOST_POOLED_CLASSES = 32  # With more, summing a node's classes twice is better than keeping them for every node.
+CLASS_BYTES = 25_000  # of a thread's histograms, for each class or output
+NODE_BYTES = 42  # in the model, without its value
+SHARE_BYTES = 9  # and for that, where leaves list their classes
+REMEDY = "set max_samples, min_samples_leaf or max_depth, or lower n_estimators or n_jobs"
 
 Report: TypeAlias = Callable[[int, Callable[[], Trees]], None]
 
@@ -53,7 +62,11 @@ class ForestBuilder:
         self.params = params
         n_threads = threads.n_threads
         samples_per_tree = min(bins.n_rows, params.n_draws or bins.n_rows) + 1
-        self.batch_size = min(n_trees, n_threads * max(1, BATCH_ROWS // (samples_per_tree * n_threads)))
+        self.lists_classes = (
+            target.n_classes > 2 and params.missing == "learn" and params.splitter not in MULTIWAY_RULES
+        )
+        self.keeps_values = not self.lists_classes or target.n_classes <= MOST_POOLED_CLASSES
+        self.batch_size = self._batch_size(n_trees, samples_per_tree, target)
         # Scaling by a power of two is exact, and keeps squared sums of any weights within range.
         weights, unit = np.empty(0), 1.0
         if target.weights is not None:
@@ -77,21 +90,36 @@ class ForestBuilder:
             samples_per_tree=samples_per_tree,
             class_counts=np.empty((n_threads, target.n_classes * params.balances)),
         )
-        workspace = Workspace(n_threads, bins, target, params)
+        workspace = Workspace(n_threads, bins, target, params, self.batch_size, samples_per_tree)
+        self.shares_searches = n_threads > 1 and params.may_be_sparse and not workspace.is_sparse
         self.grower = workspace.grower(self._first_pool(workspace, target.n_values))
+
+    def _batch_size(self, n_trees: int, n_samples: int, target: Target) -> int:
+        """Equal batches of about a tree for each thread, or of fewer if memory is short."""
+        n_threads = self.threads.n_threads
+        tree_bytes = 2 * n_samples * sample_type(target, self.params).itemsize
+        thread_bytes = CLASS_BYTES * target.n_values + 4 * len(target.values)
+        check_memory(tree_bytes + n_threads * thread_bytes, f"growing a tree on {n_samples - 1:,} rows", REMEDY)
+        size = min(n_trees, n_threads * max(1, BATCH_ROWS // (n_samples * n_threads)))
+        while size > 1 and is_short_of(4 * size * tree_bytes):
+            size //= 2
+        return -(-n_trees // -(-n_trees // size))
 
     def _first_pool(self, workspace: Workspace, n_values: int) -> Pool:
         params, n_samples = self.params, self.bootstrap.samples_per_tree
         n_leaves = min(n_samples, 2 ** min(params.max_depth, 31), 2 * (params.max_leaf_nodes or n_samples))
-        most_nodes = FIRST_POOL_BYTES // (NODE.itemsize + 8 * (n_values + params.n_extras))
+        most_nodes = FIRST_POOL_BYTES // (NODE.itemsize + 8 * (n_values * self.keeps_values + params.n_extras))
         reserved = self.batch_size + 2 * RESERVATION * self.threads.n_threads
         n_nodes = min(2 * n_leaves * self.batch_size, most_nodes) + reserved
-        samples = np.empty((2 if params.missing == "learn" else 4) * n_samples * self.batch_size, workspace.sample_type)
-        return new_pool(n_nodes, n_values, params.n_extras, 2 * n_nodes if workspace.n_categories else 0, samples)
+        n_copies = 1 if workspace.is_sparse else 2 if params.missing == "learn" else 4
+        samples = np.empty(n_copies * n_samples * self.batch_size, workspace.sample_type)
+        return new_pool(
+            n_nodes, n_values, self.keeps_values, params.n_extras, 2 * n_nodes if workspace.n_categories else 0, samples
+        )
 
     def _enlarge_pool(self, queue: Array | None) -> None:
         """Enlarge what ran out. Given all open nodes, finished nodes' samples are dropped too."""
-        nodes, values, extras, words, samples, counters = self.grower.pool
+        nodes, values, n_values, extras, words, samples, counters = self.grower.pool
         if counters[NODES_USED] > len(nodes):
             if len(nodes) == MAX_NODES:
                 raise ValueError(f"the trees need over {MAX_NODES:,} nodes; set max_depth or min_samples_leaf")
@@ -104,9 +132,9 @@ class ForestBuilder:
                 samples = enlarged(samples, 2 * int(counters[SAMPLES_USED]), len(samples))
             else:
                 samples = _compacted(samples, nodes, queue, counters)
-        self.grower = self.grower._replace(pool=Pool(nodes, values, extras, words, samples, counters))
+        self.grower = self.grower._replace(pool=Pool(nodes, values, n_values, extras, words, samples, counters))
 
-    def _call(self, grow: Callable[..., None], largest_node: int, *arguments: Array) -> None:
+    def _call(self, grow: Callable[..., None], largest_node: int, *arguments: Any) -> None:
         """Where the largest node would keep Ctrl-C waiting, another thread runs the kernel."""
         limits = self.grower.params
 
@@ -114,7 +142,7 @@ class ForestBuilder:
             self.threads.adopt_in_this_thread()
             grow(self.threads, self.grower, *arguments)
 
-        if largest_node * limits.max_features > 2 * limits.max_work:
+        if min(largest_node * limits.work_per_row, limits.most_node_work) > 2 * limits.max_work:
             map_until_halted(run, [None], 1, limits.halt)
         else:
             grow(self.threads, self.grower, *arguments)
@@ -122,21 +150,18 @@ class ForestBuilder:
             raise KeyboardInterrupt
 
     def _grow_depth_first(self, n_trees: int) -> None:
-        """Whenever the threads stop, their open nodes form a new queue, largest first."""
-        queue = np.arange(n_trees)
-        stacks = np.empty(self.threads.n_threads, np.int64)
+        queue, n_threads = np.arange(n_trees), self.threads.n_threads
+        n_rows = int(self.grower.pool.nodes["size"][:n_trees].sum())
         while len(queue):
-            nodes, counters = self.grower.pool.nodes, self.grower.pool.counters
-            counters[NEXT_TASK] = counters[IDLE_THREADS] = 0
-            self._call(grow_depth_first, int(nodes["size"][queue[0]]), queue, stacks)
-            stacked = []
-            below = nodes["next"]
-            for node in stacks.tolist():
-                while node != NO_NODE:
-                    stacked.append(node)
-                    node = below[node]
-            queue = np.concatenate([np.array(stacked, np.int64), queue[counters[NEXT_TASK] :]])
-            queue = queue[np.argsort(-nodes["size"][queue], kind="stable")]
+            jobs = next_jobs(self.grower, queue, n_threads, n_rows)
+            largest_node = int(self.grower.pool.nodes["size"][queue[0]])
+            if self.shares_searches and (trials := plan_trials(self.grower, jobs, n_threads)):
+                tried = trials.nodes.copy()
+                self._call(grow_depth_first, largest_node, trials)
+                jobs = with_shortlists(jobs, tried, trials.trials)
+            self.grower.pool.counters[WORK_DONE] = 0
+            self._call(grow_depth_first, largest_node, jobs)
+            queue = open_nodes(self.grower.pool.nodes, jobs.nodes, queue[len(jobs.nodes) :])
             self._enlarge_pool(queue)
 
     def _grow_best_first(self, n_trees: int, n_leaves: int) -> None:
@@ -152,22 +177,44 @@ class ForestBuilder:
     def grow(self, seeds: Array) -> Array:
         """Grow a tree per seed, and return the (trees, 2) counts of nodes and of category words."""
         grower, n_trees = self.grower, len(seeds)
-        grower.pool.counters[:] = grower.scratch.reservations[:] = 0
+        grower.pool.counters[:] = grower.scratch.reservations[:] = grower.scratch.tree_sizes[:] = 0
         grower.pool.counters[NODES_USED] = n_trees
         grower.pool.counters[SAMPLES_USED] = n_trees * self.bootstrap.samples_per_tree
-        init_roots(self.threads, self.bootstrap._replace(seeds=seeds), grower.pool, grower.rules, grower.leaves)
+        init_roots(
+            self.threads,
+            self.bootstrap._replace(seeds=seeds),
+            grower.pool,
+            grower.rules,
+            grower.leaves,
+            grower.scratch.value,
+        )
         if self.params.max_leaf_nodes is None:
             self._grow_depth_first(n_trees)
         else:
             self._grow_best_first(n_trees, min(self.params.max_leaf_nodes, 4 * self.bootstrap.samples_per_tree))
-        sizes = np.empty((n_trees, 2), np.int64)
-        measure_trees(self.threads, self.grower.pool.nodes, grower.bins.features, sizes)
+        sizes = grower.scratch.tree_sizes[:, :n_trees].sum(axis=0)
+        sizes[:, FIRST_NODE] += 1
         return sizes
 
-    def write(self, starts: Array, out: Nodes) -> None:
-        pool = self.grower.pool
-        grown = GrownTrees(pool.nodes, pool.values, pool.extras, pool.words, self.grower.bins.features)
-        write_trees(self.threads, grown, starts, out, self.leaf_format)
+    def write(self, starts: Array, out: Nodes) -> Shares:
+        """`starts` has a line for each tree of the batch, and one for their end."""
+        pool, written = self.grower.pool, slice(*starts[[0, -1], FIRST_NODE].tolist())
+        first_samples = np.empty((written.stop - written.start) * self.lists_classes, np.int64)
+        grown = GrownTrees(
+            pool.nodes, pool.values, pool.extras, pool.words, self.grower.bins.features, first_samples, written.start
+        )
+        write_trees(self.threads, grown, starts[:-1], out, self.leaf_format)
+        if not self.lists_classes:
+            return NO_SHARES
+        weights = per_thread(self.threads.n_threads, (pool.n_values,), np.float64)
+        leaves = GrownLeaves(
+            pool.samples, first_samples, out.feature[written], out.n_rows[written], out.impurity[written], weights
+        )
+        sizes = np.empty(len(first_samples), np.uint32)
+        list_shares(self.threads, leaves, sizes, Shares._make(map(np.array, NO_SHARES)))
+        shares = new_shares(sizes)
+        list_shares(self.threads, leaves, sizes, shares)
+        return shares
 
 
 def _compacted(samples: Array, nodes: Array, queue: Array, counters: Array) -> Array:
@@ -190,11 +237,23 @@ def grow_trees(
     builder = ForestBuilder(threads, bins, target, params, len(seeds))
     out = empty_nodes(0, target.n_values, 0, 0 if params.oblique_cells is None else MAX_TERMS)
     starts = np.zeros((len(seeds) + 1, 2), np.int64)
+    shares: list[Shares] = []
+
+    def trees_up_to(stop: int) -> Trees:
+        return Trees(out, starts, join_shares(shares)).slice(0, stop)
+
     for first in range(0, len(seeds), builder.batch_size):
         stop = min(first + builder.batch_size, len(seeds))
         starts[first + 1 : stop + 1] = starts[first] + builder.grow(seeds[first:stop]).cumsum(axis=0)
-        out = with_room(out, starts[first], starts[stop], stop / len(seeds))
-        builder.write(starts[first:stop], out)
+        if first == 0:
+            n_nodes = starts[stop, FIRST_NODE] / stop * len(seeds)
+            node_bytes = NODE_BYTES + (SHARE_BYTES if builder.lists_classes else 8 * target.n_values)
+            check_memory(
+                n_nodes * node_bytes, f"a model of about {n_nodes:,.0f} nodes, judging by its first trees,", REMEDY
+            )
+        out = with_room(out, starts[first], starts[stop], stop / len(seeds), has_values=not builder.lists_classes)
+        shares.append(builder.write(starts[first : stop + 1], out))
         if report:
-            report(stop - first, functools.partial(Trees(out, starts).slice, 0, stop))
-    return trimmed(out, starts)
+            report(stop - first, functools.partial(trees_up_to, stop))
+    del builder
+    return Trees(trimmed(out, starts), starts, join_shares(shares))

@@ -34,6 +34,12 @@ class TreeParams:
     oblique_cells: Matrix | None = None  # the table's own values, if tests may be oblique
 
     @property
+    def may_be_sparse(self) -> bool:
+        """Whether the grower can read sparse bins."""
+        is_cart = self.splitter in ("best", "random") and self.criterion != "absolute_error"
+        return is_cart and self.missing == "learn" and self.oblique_cells is None
+
+    @property
     def n_extras(self) -> int:
         """The columns of `Pool.extras` that these trees need."""
         if self.oblique_cells is not None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...kernels.binning.layouts import Bins
+from ...kernels.binning.layouts import Bins, SparseBins
 from ...kernels.jit import Array, frozen, per_thread
 from ...kernels.matrix import Matrix
 from ...kernels.sorting import MAX_DIGIT_BITS
@@ -21,8 +21,10 @@ from ...kernels.tree.medians import CELL, MeanLeaves, MedianLeaves, MedianSplitt
 from ...kernels.tree.oblique import FIT_ROWS, NoOblique, ObliqueSplitter
 from ...kernels.tree.partition import FractionalMissing, LearnedMissing
 from ...kernels.tree.pool import Pool
+from ...kernels.tree.random_cuts import RandomSplitter
 from ...kernels.tree.search import GrowerParams, Rules
-from ...kernels.tree.splitting import BestSplitter, NoSorting, RandomSplitter, SortedCuts
+from ...kernels.tree.sparse import InPlace, SparseSplitter
+from ...kernels.tree.splitting import BestSplitter, NoSorting, SortedCuts
 from ...kernels.tree.targets import MOST_PACKED_ROWS, ROW_UNIT, Classes, Outputs, TwoClasses, Values
 from ...kernels.tree.workspace import TARGETS, Accumulators, new_accumulators, new_scratch
 from ..examples import Target
@@ -44,6 +46,11 @@ MULTIWAY_RULES = {
     "release8": multiway.RELEASE_8,
 }
 WORK_AT_ONCE = 100_000_000  # cells that go into histograms in a few tenths of a second
+# In sparse bins, counted in entries of a column that are passed over: the cost of reaching a column, of looking at a
+# cell in a row, and of sorting a cell whose feature is drawn.
+COLUMN_COST = 20
+CELL_COST = 2
+DRAWN_CELL_COST = 10
 
 
 def has_few_draws(params: TreeParams, n_rows: int) -> bool:
@@ -71,8 +78,15 @@ def _record_type(*fields: tuple[str, str]) -> np.dtype[Any]:
 
 
 class Workspace:
-    def __init__(self, n_threads: int, bins: Bins, target: Target, params: TreeParams) -> None:
+    def __init__(
+        self, n_threads: int, bins: Bins, target: Target, params: TreeParams, n_trees: int, samples_per_tree: int
+    ) -> None:
+        """For `n_trees` at a time."""
         self.n_threads = n_threads
+        self.n_trees = n_trees
+        self.samples_per_tree = samples_per_tree
+        self.is_sparse = isinstance(bins.sparse, SparseBins)
+        self.n_drawn = int(min(params.max_features, len(bins.features)))
         self.bins = bins
         self.target = target
         self.params = params
@@ -90,7 +104,7 @@ class Workspace:
         params = self.params
         accumulators = self._accumulators()
         leaves = self._median_leaves() if params.has_medians else MeanLeaves()
-        needs_keys = self.sorts or params.splitter != "best" or params.criterion == "absolute_error"
+        needs_keys = self.is_sparse or self.sorts or params.splitter != "best" or params.criterion == "absolute_error"
         bin_type = self.bins.by_row.cells.dtype
         return Grower(
             bins=self.bins,
@@ -101,7 +115,14 @@ class Workspace:
             params=self._limits(),
             pool=pool,
             accumulators=accumulators,
-            scratch=new_scratch(self.n_threads, len(self.bins.features), self.bins.n_rows * needs_keys, bin_type),
+            scratch=new_scratch(
+                self.n_threads,
+                len(self.bins.features),
+                self.bins.n_rows * needs_keys,
+                bin_type,
+                pool.n_values,
+                self.n_trees,
+            ),
         )
 
     def _array(self, *shape: int, dtype: Any = np.float64, fill: int = 0) -> Array:
@@ -114,6 +135,9 @@ class Workspace:
         params, n_features = self.params, len(self.bins.features)
         slowness = 100 if params.criterion == "absolute_error" else 10 if self.sorts or params.oblique_cells else 1
         draws = params.max_features < n_features
+        work_per_row, most_node_work = float(self.n_drawn), math.inf
+        if self.is_sparse:
+            work_per_row, most_node_work = self._cost_per_cell() * self._cells_per_row(), self._cost_of_columns()
         return GrowerParams(
             max_depth=int(params.max_depth),
             min_rows_split=float(params.min_samples_split),
@@ -122,14 +146,42 @@ class Workspace:
             min_weight_share=float(params.min_weight_fraction_leaf),
             min_gain_share=float(params.min_impurity_decrease),
             min_impurity=float(params.min_impurity),
-            max_features=int(min(params.max_features, n_features)),
+            max_features=self.n_drawn,
             shuffles=draws or params.draws_break_ties,
             lowest_wins=draws and not params.draws_break_ties,
             counts_rows=self.counts_rows,
             counts_apart=self.counts_rows and not self.packs_rows,
             halt=halt_flag(),
             max_work=WORK_AT_ONCE // slowness,
+            work_per_row=work_per_row,
+            most_node_work=most_node_work,
         )
+
+    def _cells_per_row(self) -> float:
+        return 1 + len(self.bins.sparse.by_row.cells) / self.bins.n_rows
+
+    def _cost_of_columns(self) -> float:
+        """That of a node which reads its drawn features' columns, in entries."""
+        return self.n_drawn * (COLUMN_COST + len(self.bins.sparse.by_row.cells) / len(self.bins.features))
+
+    def _cost_per_cell(self) -> float:
+        """The same for each stored cell of a node which reads its own rows."""
+        return CELL_COST + DRAWN_CELL_COST * self.n_drawn / len(self.bins.features)
+
+    def _sparse_splitter(self) -> SparseSplitter:
+        most_cells = int(self._cost_of_columns() / self._cost_per_cell())
+        return SparseSplitter(
+            categorical=NoCategories(),
+            is_random=self.params.splitter == "random",
+            most_rows=int(most_cells / self._cells_per_row()),
+            by_draw=self._array(2, 2 * most_cells, dtype=np.uint64),
+            cells=self._array(2 * most_cells, dtype=np.uint64),
+        )
+
+    def _partitioner(self) -> Any:
+        if self.is_sparse:
+            return InPlace(np.empty((self.n_trees, self.bins.n_rows), np.int32), self.samples_per_tree)
+        return FractionalMissing() if self.is_fractional else LearnedMissing()
 
     def _accumulators(self) -> Accumulators:
         target = self.target
@@ -157,7 +209,7 @@ class Workspace:
         return Rules(
             targets=targets,
             criterion=criterion,
-            missing=FractionalMissing() if self.is_fractional else LearnedMissing(),
+            missing=self._partitioner(),
             constraints=NoConstraints() if params.directions is None else self._monotone(params.directions),
         )
 
@@ -176,6 +228,8 @@ class Workspace:
         params, n_rows = self.params, self.bins.n_rows
         if params.splitter in MULTIWAY_RULES:
             return self._multiway()
+        if self.is_sparse:
+            return self._sparse_splitter()
         categorical = self._subsets() if self.n_categories else NoCategories()
         if params.criterion == "absolute_error":
             return MedianSplitter(

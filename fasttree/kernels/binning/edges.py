@@ -79,8 +79,8 @@ def _weigh_boundaries(distinct: Array, mass: Array, n_rows: int, max_bins: int) 
 
 
 @inline
-def _place_edges(distinct: Array, mass: Array, n_rows: int, max_bins: int, upper: Array, values: Array) -> None:
-    """One feature's bins, given its ascending distinct values and their counts in `mass`, which is overwritten."""
+def _place_edges(distinct: Array, mass: Array, n_rows: int, max_bins: int, upper: Array, values: Array) -> int:
+    """Write and count one feature's bins, given its ascending distinct values. Their counts, `mass`, are overwritten."""
     n = len(distinct)
     if n > max_bins:
         _weigh_boundaries(distinct, mass, n_rows, max_bins)
@@ -99,6 +99,7 @@ def _place_edges(distinct: Array, mass: Array, n_rows: int, max_bins: int, upper
             remaining -= in_bin
             in_bin = 0.0
     values[n_closed] = midpoint(distinct[first], distinct[n - 1]) if n else 0.0
+    return n_closed + 1
 
 
 @kernel
@@ -107,6 +108,42 @@ def place_edges(sample: Array, max_bins: int, work: Array, edges: Edges) -> None
     for feature in range(len(sample)):
         n = _count_distinct(sample[feature], work[0], work[1])
         _place_edges(work[0, :n], work[1, :n], sample.shape[1], max_bins, edges.upper[feature], edges.values[feature])
+
+
+@inline
+def _insert_fill(distinct: Array, counts: Array, n: int, fill: float, count: int) -> int:
+    """Add the cells that a sparse column omits to its `n` distinct values. Returns their new number."""
+    if count == 0 or fill != fill:
+        return n
+    place = 0
+    while place < n and distinct[place] < fill:
+        place += 1
+    if place < n and distinct[place] == fill:
+        counts[place] += count
+        return n
+    for i in range(n, place, -1):
+        distinct[i], counts[i] = distinct[i - 1], counts[i - 1]
+    distinct[place], counts[place] = fill, count
+    return n + 1
+
+
+@kernel
+def place_sparse_edges(
+    starts: Array, ordered: Array, fills: Array, n_rows: Array, max_bins: int, work: Array, edges: Edges, n_bins: Array
+) -> None:
+    """For columns whose stored values are sorted in `ordered`. Their bins follow one another in the flat `edges`.
+
+    `n_rows` is each column's length. `n_bins` is (2, columns), and gets the bins and the distinct values.
+    """
+    first = 0
+    for column in range(len(fills)):
+        stored = ordered[starts[column] : starts[column + 1]]
+        n = _count_distinct(stored, work[0], work[1])
+        n = _insert_fill(work[0], work[1], n, fills[column], n_rows[column] - len(stored))
+        upper, values = edges.upper[first:], edges.values[first:]
+        n_bins[0, column] = _place_edges(work[0, :n], work[1, :n], n_rows[column], max_bins, upper, values)
+        n_bins[1, column] = n
+        first += n_bins[0, column]
 
 
 @kernel

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..jit import Array, Threads, allocating, choose, inline, kernel, parallel_for
+from ..jit import Array, Record, Threads, allocating, choose, inline, kernel, parallel_for
 from ..jit.byte_blocks import TILE, transpose_tile
 from ..matrix import Matrix
+from ..sparse import Lines
 from .assign import BLOCK_ROWS
 from .edges import midpoint
 
@@ -38,6 +39,28 @@ def describe_features(first: Array, n_bins: Array, has_missing: Array, is_lossy:
     return features
 
 
+class SparseBins(NamedTuple):
+    """The cells that are not in their feature's default bin."""
+
+    by_row: Lines  # Boosting leaves this empty.
+    by_column: Lines  # ordered by bin
+    default_bins: Array  # (features,)
+    dense_columns: Array  # (features,): the column of the dense matrices that holds a feature instead, or -1
+
+
+class AllDense(NamedTuple):
+    """Stands in for `SparseBins`."""
+
+
+@inline
+def upper_edge(column: Record, bin_index: int, values: Array, edges: Array) -> float:
+    """`edges` may end early. The features past its end have a bin for each value, and their edges lie midway."""
+    at = column.first + bin_index
+    if at < len(edges):
+        return edges[at]
+    return midpoint(values[at], values[at + 1]) if bin_index + 1 < column.n_bins else np.inf
+
+
 class Bins(NamedTuple):
     """The training table as uint8 bins. In exact mode each distinct value has a bin, its rank, which may be uint32."""
 
@@ -47,6 +70,11 @@ class Bins(NamedTuple):
     features: Array  # (features,) FEATURE
     values: Array  # values[first + bin]: the bin's only value, or its centre
     edges: Array  # edges[first + bin]: the bin's upper edge; empty in exact mode
+    sparse: Any  # SparseBins or AllDense
+
+    @inline
+    def edge(self, feature: int, bin_index: int) -> float:
+        return upper_edge(self.features[feature], bin_index, self.values, self.edges)
 
     @inline
     def layout_for(self, n_rows: int) -> Matrix:
@@ -72,7 +100,7 @@ class Bins(NamedTuple):
         middle = midpoint(self.values[column.first + low], self.values[column.first + high])
         if not column.is_lossy:
             return middle
-        return self.edges[column.first + self.last_bin_within(feature, low, high, middle)]
+        return self.edge(feature, self.last_bin_within(feature, low, high, middle))
 
 
 @inline

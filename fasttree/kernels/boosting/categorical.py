@@ -15,9 +15,9 @@ from ..jit import Array, Record, inline, stack_array
 from ..jit.simd import last_lane, splat
 from ..nodes import BIT_SET, MISSING_LEFT, MISSING_RIGHT
 from ..sorting import sort_by
-from .histogram import BIN_SIZE, GRADIENT, HESSIAN
 from .objective import Objective
 from .state import SET_WORDS
+from .summing import BIN_SIZE, GRADIENT, HESSIAN
 
 MAX_CATEGORIES = 257
 LOG_FACTORIALS = np.append(0.0, np.log(np.arange(1, MAX_CATEGORIES + 1)).cumsum())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..jit import Array, inline
-from ..random import Seed, draw_below, draw_bits
+from ..random import draw_below
 from .state import NONE
 
 
@@ -13,6 +13,12 @@ class FeatureRules(NamedTuple):
     n_per_node: int  # the features that each node draws
     max_per_path: int  # the distinct features on a path, if that is 1 or 2
     interactions: Array  # (sets, features) booleans: a path's features must share a set; may be empty
+    drawn: Array  # the features of the present tree, ascending
+    is_allowed: Array  # (lines of a batch, features); it has no columns if all of those are allowed
+
+    @inline
+    def allows(self, line: int, feature: int) -> bool:
+        return self.is_allowed.shape[1] == 0 or self.is_allowed[line, feature]
 
     @inline
     def may_interact(self, nodes: Array, index: int, feature: int) -> bool:
@@ -27,22 +33,23 @@ class FeatureRules(NamedTuple):
         return False
 
     @inline
-    def select(self, nodes: Array, index: int, features: Array, seed: Seed, n_cuts: Array) -> None:
-        """Set `n_cuts` to 0 for each of `features` that a node may not use."""
-        n_allowed = len(features)
-        if len(self.interactions) or self.max_per_path <= 2:
-            for column in range(len(features)):
-                if not self.may_interact(nodes, index, features[column]):
-                    n_cuts[column] = 0
-                    n_allowed -= 1
+    def select(self, nodes: Array, index: int, line: int) -> None:
+        """Write a node's line of `is_allowed`."""
+        is_allowed = self.is_allowed[line]
+        is_constrained = len(self.interactions) > 0 or self.max_per_path <= 2
+        n_allowed = 0
+        for feature in range(len(is_allowed)):
+            is_allowed[feature] = False
+        for feature in self.drawn:
+            is_allowed[feature] = not is_constrained or self.may_interact(nodes, index, feature)
+            n_allowed += is_allowed[feature]
         n_wanted = self.n_per_node
         if n_wanted >= n_allowed:
             return
-        for column in range(len(features)):
-            if n_cuts[column]:  # Each is drawn with the chance that fills the remaining places.
-                is_drawn = draw_below(draw_bits(seed, index), column, n_allowed) < n_wanted
-                n_cuts[column] *= is_drawn
-                n_wanted -= is_drawn
+        for feature in self.drawn:
+            if is_allowed[feature]:  # Each is drawn with the chance that fills the remaining places.
+                is_allowed[feature] = draw_below(nodes[index].seed, feature, n_allowed) < n_wanted
+                n_wanted -= is_allowed[feature]
                 n_allowed -= 1
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..jit import Array, Threads, inline, kernel, parallel_for, stack_array
-from ..jit.simd import LANES, Vector, lane_numbers, load, splat, store, store_pairs, where
+from ..jit.simd import LANES, Vector, lane_numbers, largest, load, splat, store, store_pairs, where
 from ..random import Seed, draw_share
 from ..vector_math import absolute, exp, log, maximum, sum_lanes
 
@@ -26,6 +26,7 @@ class TrainingRows(NamedTuple):
     weights: Array  # (rows,); empty if all are 1
     grad_hess: Array  # (2 × rows,) float32: each row's weighted gradient and hessian, divided by their units
     sums: Array  # (blocks, 4)
+    peaks: Array  # (blocks, 2): the largest gradient without its sign, and the largest hessian, in `grad_hess`
 
     @inline
     def weights_at(self, row: int) -> Vector:
@@ -60,6 +61,7 @@ def _differentiate_block(
     block: int, loss: Any, scores: Array, rows: TrainingRows, sample: RowSample, units: Units
 ) -> None:
     sum_losses = sum_gradients = sum_hessians = sum_squares = splat(0.0)
+    top_gradient = top_hessian = splat(0.0)
     for row in range(block * SUM_BLOCK, min(rows.n_rows, (block + 1) * SUM_BLOCK), LANES):
         value, gradient, hessian = loss.at(row, load(scores, row), load(rows.y, row))
         weight = rows.weights_at(row)
@@ -70,6 +72,7 @@ def _differentiate_block(
         hessian *= weight
         sum_gradients += absolute(gradient)
         sum_hessians += hessian
+        top_gradient, top_hessian = maximum(absolute(gradient), top_gradient), maximum(hessian, top_hessian)
         gradient *= 1.0 / units.gradient
         sum_squares += gradient * gradient
         store_pairs(rows.grad_hess, 2 * row, gradient, hessian * (1.0 / units.hessian))
@@ -77,6 +80,8 @@ def _differentiate_block(
     rows.sums[block, GRADIENT_SUM] = sum_lanes(sum_gradients)
     rows.sums[block, HESSIAN_SUM] = sum_lanes(sum_hessians)
     rows.sums[block, SQUARE_SUM] = sum_lanes(sum_squares)
+    rows.peaks[block, 0] = largest(top_gradient) / units.gradient
+    rows.peaks[block, 1] = largest(top_hessian) / units.hessian
 
 
 @inline

@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 
 from ..jit import Array, Record, Threads, fetch_add, inline, kernel, parallel_for
 from ..monotone import child_bounds
-from ..random import Seed
-from .histogram import BAND, BIN_SIZE, DEFERRED, GRADIENT, HESSIAN, FeatureGroups
+from ..random import Seed, draw_bits
+from .constraints import FeatureRules
+from .histogram import band_of
 from .objective import Objective
 from .partition import note_shallow_leaves
 from .splitting import can_split
 from .state import NONE, START, STOP, GrowerState, threads_for
+from .summing import BAND, BIN_SIZE, GRADIENT, HESSIAN, FeatureGroups
 
 PAUSED = 0
 
@@ -24,7 +26,7 @@ class Stages(NamedTuple):
     histograms: Any  # see `histogram`
     splitter: Any  # see `splitting`
     partitioner: Any  # see `partition`
-    directions: Array  # (features,): the monotonic constraints
+    rare: Any  # see `rare`
     bands_left: Array  # (pairs,): how many of a pair's tasks have yet to end
 
 
@@ -58,7 +60,8 @@ def _grow(
     counts = tree.counts[0]
     are_built = counts.n_nodes > 0  # A paused tree resumes with its histograms built.
     if not are_built:
-        _init_root(tree, objective)
+        _init_root(tree, objective, seed)
+        stages.partitioner.sparse.start_tree(tree)
     work = 0
     while counts.n_pairs:
         if not are_built:
@@ -66,7 +69,8 @@ def _grow(
             if tree.params.is_distributed or work > max_work:
                 return PAUSED
         are_built = False
-        _find_best_splits(threads, tree, stages, groups, objective, seed)
+        _find_best_splits(threads, tree, stages, groups, objective)
+        stages.rare.improve_splits(threads, tree, stages.splitter, groups, objective)
         _queue_splits(tree)
         while counts.n_pairs == 0 and counts.n_waiting and counts.n_nodes < len(tree.nodes):
             _split_next_batch(threads, tree, stages, objective)
@@ -77,7 +81,7 @@ def _grow(
 
 
 @inline
-def _init_root(tree: GrowerState, objective: Objective) -> None:
+def _init_root(tree: GrowerState, objective: Objective, seed: Seed) -> None:
     counts, root = tree.counts[0], tree.nodes[0]
     counts.n_nodes = 1
     counts.n_waiting = counts.n_pairs = 0
@@ -86,7 +90,9 @@ def _init_root(tree: GrowerState, objective: Objective) -> None:
         tree.free_histograms[i] = i
     root.parent = root.left = NONE
     root.depth = 0
+    root.seed = seed
     root.n_rows = len(tree.rows.leaves)
+    root.n_sampled = _count_rows(tree, 0, range(tree.rows.n_sampled_shards))
     root.lower_bound, root.upper_bound = -objective.max_leaf_value, objective.max_leaf_value
     root.min_hessian = objective.min_hessian
     tree.add_pair(0, NONE)
@@ -104,37 +110,39 @@ def _sum_root(tree: GrowerState, groups: FeatureGroups, objective: Objective) ->
 
 
 @inline
-def _children_of(pair: Record) -> Any:
-    """The range that `_child` takes."""
-    return range(1 + (pair.larger_child != NONE))
-
-
-@inline
-def _child(pair: Record, which: int) -> int:
-    return pair.larger_child if which else pair.smaller_child
+def _count_rows(tree: GrowerState, index: int, shards: Any) -> int:
+    n_rows = 0
+    for shard in shards:
+        n_rows += tree.rows.spans[shard, index, STOP] - tree.rows.spans[shard, index, START]
+    return n_rows
 
 
 @inline
 def _find_best_splits(
-    threads: Threads, tree: GrowerState, stages: Stages, groups: FeatureGroups, objective: Objective, seed: Seed
+    threads: Threads, tree: GrowerState, stages: Stages, groups: FeatureGroups, objective: Objective
 ) -> None:
-    """A task is one pair of siblings, or where features are many, one band of its groups."""
-    n_pairs = tree.counts[0].n_pairs
-    n_bands = -(-groups.n_groups() // BAND)
+    """A task is one band of groups for one pair of siblings. Where pairs are few, bands are narrow."""
+    n_pairs, rules = tree.counts[0].n_pairs, stages.splitter.feature_rules
+    n_bands = max(-(-groups.n_groups() // BAND), min(groups.n_groups(), -(-threads.n_threads // n_pairs)))
     if tree.pairs[0].smaller_child == 0:
         _sum_root(tree, groups, objective)
+    if rules.is_allowed.shape[1]:
+        parallel_for(threads_for(threads, n_pairs * len(rules.drawn)), 2 * n_pairs, _select_features, (tree, rules))
     work = 0
     for number in range(n_pairs):
         pair = tree.pairs[number]
-        for which in _children_of(pair):
-            stages.splitter.select_features(tree, _child(pair, which), 2 * number + which, groups, seed)
         stages.bands_left[number] = n_bands
-        work += groups.histogram_size()
-        if pair.progress == DEFERRED:
-            work += tree.nodes[pair.smaller_child].n_rows * len(groups.features)
+        work += 2 * groups.histogram_size()
+        work += pair.is_deferred * tree.nodes[pair.smaller_child].n_sampled * len(groups.features)
     parallel_for(
         threads_for(threads, work), n_pairs * n_bands, _search_band, (tree, stages, groups, objective, n_bands)
     )
+
+
+@inline
+def _select_features(line: int, worker: int, tree: GrowerState, rules: FeatureRules) -> None:
+    if tree.node_at(line) != NONE:
+        rules.select(tree.nodes, tree.node_at(line), line)
 
 
 @inline
@@ -142,20 +150,19 @@ def _search_band(
     task: int, worker: int, tree: GrowerState, stages: Stages, groups: FeatureGroups, objective: Objective, n_bands: int
 ) -> None:
     number = task // n_bands
-    pair = tree.pairs[number]
-    band_width = -(-groups.n_groups() // n_bands)
-    first = min(groups.n_groups(), task % n_bands * band_width)
-    band = range(first, min(groups.n_groups(), first + band_width))
+    band = band_of(task % n_bands, n_bands, groups.n_groups())
+    lines = range(2 * number, 2 * number + 1 + (tree.pairs[number].larger_child != NONE))
     stages.histograms.complete(tree, number, groups, band)
-    for group in band:
-        for which in _children_of(pair):
-            node = tree.nodes[_child(pair, which)]
-            if can_split(node):
-                stages.splitter.scan_group(tree, node, 2 * number + which, groups, group, objective)
+    for line in lines:
+        node = tree.nodes[tree.node_at(line)]
+        best_score = node.score
+        if can_split(node):
+            for group in band:
+                best_score = stages.splitter.scan_group(tree, line, groups, group, objective, best_score)
     is_last_band = fetch_add(stages.bands_left, number, -1) == 1
     if is_last_band:
-        for which in _children_of(pair):
-            stages.splitter.choose_split(tree, _child(pair, which), 2 * number + which, groups, objective)
+        for line in lines:
+            stages.splitter.choose_split(tree, line, groups, objective)
 
 
 @inline
@@ -197,7 +204,7 @@ def _split_next_batch(threads: Threads, tree: GrowerState, stages: Stages, objec
     counts.n_waiting -= size
     batch = tree.waiting[counts.n_waiting : counts.n_waiting + size]
     for index in batch:
-        _add_children(tree, objective, index, stages.directions[tree.nodes[index].feature])
+        _add_children(tree, objective, index, stages.splitter.directions[tree.nodes[index].feature])
     stages.partitioner.partition(threads, tree, batch)
     for index in batch:
         _pair_children(tree, tree.nodes[index])
@@ -219,6 +226,7 @@ def _add_children(tree: GrowerState, objective: Objective, index: int, direction
     objective.set_sums(right, node.sum_gradients - node.left_gradients, node.sum_hessians - node.left_hessians)
     for branch in range(2):
         child = tree.nodes[node.left + branch]
+        child.seed = draw_bits(node.seed, -1 - branch)
         child.lower_bound, child.upper_bound = child_bounds(
             node.lower_bound, node.upper_bound, left.leaf_value, right.leaf_value, direction, branch == 0
         )
@@ -228,14 +236,15 @@ def _add_children(tree: GrowerState, objective: Objective, index: int, direction
 def _pair_children(tree: GrowerState, node: Record) -> None:
     """Count the children's rows, and ask for their histograms unless they are leaves."""
     left, right = tree.nodes[node.left], tree.nodes[node.left + 1]
-    spans = tree.rows.spans
-    left.n_rows = 0
-    for shard in range(len(spans)):
-        left.n_rows += spans[shard, node.left, STOP] - spans[shard, node.left, START]
+    left.n_sampled = _count_rows(tree, node.left, range(tree.rows.n_sampled_shards))
+    left.n_rows = left.n_sampled + _count_rows(tree, node.left, range(tree.rows.n_sampled_shards, len(tree.rows.spans)))
+    right.n_sampled = node.n_sampled - left.n_sampled
     right.n_rows = node.n_rows - left.n_rows
     if node.histogram != NONE:
         # Processes must agree on the smaller child, and they share only its sums.
-        is_right = right.sum_hessians < left.sum_hessians if tree.params.is_distributed else right.n_rows < left.n_rows
+        is_right = (
+            right.sum_hessians < left.sum_hessians if tree.params.is_distributed else right.n_sampled < left.n_sampled
+        )
         smaller_child, larger_child = node.left + is_right, node.left + 1 - is_right
         tree.nodes[larger_child].histogram = node.histogram
         tree.add_pair(smaller_child, larger_child)

@@ -7,9 +7,27 @@ from typing import NamedTuple
 import numpy as np
 
 from ..jit import Record, inline
-from ..jit.simd import Vector, last_lane, splat, where
+from ..jit.simd import LANES, Vector, first_true, last_lane, splat, where
 from ..monotone import is_in_order
 from ..vector_math import absolute, maximum, minimum
+
+
+class Screen(NamedTuple):
+    """A test that takes a third of the operations of a score, and that few cuts pass.
+
+    With a = H + λ on the left and S on both sides, a split scores G_node² / S + (G − a G_node / S)² S / (a (S − a)).
+    """
+
+    mean: float  # G_node / S
+    total: float  # S
+    rise: float  # what the score must exceed G_node² / S by, divided by S
+    rounding: float
+
+    @inline
+    def passes(self, G: Vector, a: Vector, factors: Vector) -> bool:
+        """Whether any lane does. Its factor is `rise`, or infinity to leave it out."""
+        deviation = G - a * self.mean
+        return first_true(deviation * deviation > factors * a * (self.total - a) + self.rounding) < LANES
 
 
 class Objective(NamedTuple):
@@ -46,6 +64,23 @@ class Objective(NamedTuple):
         left_value, right_value = self.leaf_value(node, G, H), self.leaf_value(node, right_G, right_H)
         both = self.score(G, H, left_value) + self.score(right_G, right_H, right_value)
         return where(is_in_order(left_value, right_value, directions), both, -np.inf), splat(1.0)
+
+    @inline
+    def screen(self, node: Record, score: float) -> Screen:
+        """For the splits of a node that may reach a score. Bounds and `reg_alpha` only ever lower one."""
+        total = node.sum_hessians + 2 * self.reg_lambda
+        mean = node.sum_gradients / total
+        unsplit = node.sum_gradients * mean
+        return Screen(
+            mean, total, (score - unsplit * (1 + 1e-11)) / total, 1e-30 * node.sum_gradients * node.sum_gradients
+        )
+
+    @inline
+    def may_exceed(self, node: Record, G: float, H: float, score: float) -> bool:
+        """The same for one split, given its left side's sums."""
+        right_G = node.sum_gradients - G
+        left_divisor, right_divisor = H + self.reg_lambda, node.sum_hessians - H + self.reg_lambda
+        return G * G * right_divisor + right_G * right_G * left_divisor > score * left_divisor * right_divisor
 
     @inline
     def set_sums(self, node: Record, G: float, H: float) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..jit import Array, Record, Threads, inline, int64, parallel_for, prefetch
 from ..matrix import Matrix
@@ -12,12 +12,13 @@ from .state import NONE, START, STOP, GrowerState, line_for, threads_for
 LOOKAHEAD = 32  # Rows' bins are fetched this far ahead, in nodes deep enough for their rows to be scattered.
 
 
-class DensePartitioner(NamedTuple):
-    """The partition stage for a dense table."""
+class Partitioner(NamedTuple):
+    """The partition stage."""
 
-    bins: Matrix  # (rows, features), column-major if possible
+    bins: Matrix  # the dense features, column-major if possible
     features: Array  # (features,) FEATURE
     branches: Array  # (batch, bins): 0 if a bin goes left, else 1
+    sparse: Any  # see `sparse`
 
     @inline
     def partition(self, threads: Threads, tree: GrowerState, batch: Array) -> None:
@@ -32,6 +33,7 @@ class DensePartitioner(NamedTuple):
             _list_branches(
                 node, tree.category_sets[batch[place]], self.features[node.feature].n_bins, self.branches[place]
             )
+        self.sparse.mark_rows(threads, tree, batch, self.branches)
         parallel_for(threads_for(threads, 3 * n_rows), len(tree.rows.spans), _partition_shard, (self, tree, batch))
 
 
@@ -45,12 +47,12 @@ def _list_branches(node: Record, category_set: Array, n_bins: int, branches: Arr
 
 @inline
 def _partition_node(bins: Matrix, tree: GrowerState, index: int, spans: Array, branches: Array) -> None:
-    """One shard of one node. `spans` is the shard's (nodes, 2) array."""
+    """One shard of one node. `bins` is the column of its feature, and `spans` the shard's (nodes, 2) array."""
     node, leaves = tree.nodes[index], tree.rows.leaves
     start, stop = spans[index, START], spans[index, STOP]
     rows = tree.rows.indices[line_for(node.depth), start:stop]
     target = tree.rows.indices[line_for(node.depth + 1)]
-    column, row_step = bins.cells[node.feature * bins.column_step :], bins.row_step
+    column, row_step = bins.cells, bins.row_step
     first_child = node.left
     are_leaves = node.depth + 1 == tree.params.max_depth
     n_prefetched = len(rows) - LOOKAHEAD if node.depth > 1 else 0
@@ -71,9 +73,12 @@ def _partition_node(bins: Matrix, tree: GrowerState, index: int, spans: Array, b
 
 
 @inline
-def _partition_shard(shard: int, worker: int, stage: DensePartitioner, tree: GrowerState, batch: Array) -> None:
+def _partition_shard(shard: int, worker: int, stage: Partitioner, tree: GrowerState, batch: Array) -> None:
     for place in range(len(batch)):
-        _partition_node(stage.bins, tree, batch[place], tree.rows.spans[shard], stage.branches[place])
+        node, spans = tree.nodes[batch[place]], tree.rows.spans[shard]
+        _partition_node(stage.sparse.column(stage.bins, node.feature), tree, batch[place], spans, stage.branches[place])
+        if node.depth + 1 < tree.params.max_depth:
+            stage.sparse.note_children(tree, node, spans)
 
 
 @inline

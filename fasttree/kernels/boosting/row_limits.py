@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..jit import Array, inline
 from ..jit.simd import Vector, load_pairs, splat, where
 from ..vector_math import absolute
-from .histogram import BIN_SIZE, HESSIAN
+from .summing import BIN_SIZE, HESSIAN
 
 
 class NoRowLimit(NamedTuple):

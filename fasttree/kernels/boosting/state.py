@@ -19,7 +19,9 @@ NODE = np.dtype(
         ("score", np.float64),  # twice the fall in the objective that `leaf_value` brings
         ("parent", np.int64),
         ("depth", np.int64),
+        ("seed", np.uint64),  # It follows from the path, so that no draw depends on the order of growing.
         ("n_rows", np.int64),
+        ("n_sampled", np.int64),  # those that its histogram sums
         ("histogram", np.int64),  # its place in the `HistogramPool`, or NONE
         # The best split, once it is found. `feature` is NONE if there is none.
         ("feature", np.int64),
@@ -38,7 +40,14 @@ SET_WORDS = 8  # of a category set, which has a bit for each bin
 
 # Two nodes that need histograms. The smaller child's is built from its rows. The larger child holds their parent's,
 # and gets its own by subtraction. It is NONE for the root, and where the parent's histogram was not kept.
-SIBLINGS = np.dtype([("smaller_child", np.int64), ("larger_child", np.int64), ("progress", np.int64)])
+SIBLINGS = np.dtype(
+    [
+        ("smaller_child", np.int64),
+        ("larger_child", np.int64),
+        ("is_deferred", np.int64),  # The smaller child's histogram is left to the threads that search it.
+        ("first_row", np.int64),  # Otherwise, its place among all the rows that the batch sums.
+    ]
+)
 COUNTS = np.dtype([(name, np.int64) for name in ("n_nodes", "n_waiting", "n_pairs", "n_free_histograms")])
 
 START, STOP = range(2)  # of a node's rows
@@ -53,11 +62,15 @@ class GrowerParams(NamedTuple):
 
 
 class RowIndex(NamedTuple):
-    """Which rows each node has. They are dealt into a shard per thread, and each shard is partitioned by itself."""
+    """Which rows each node has. They are dealt into a shard per thread, and each shard is partitioned by itself.
+
+    Where rows are sampled, each shard is two: the first `n_sampled_shards` hold the sample, and the others the rest.
+    """
 
     indices: Array  # (3, rows): the root's, and those of the nodes at odd and at even depths
     spans: Array  # (shards, nodes, 2): each node's START and STOP in a line of `indices`
     leaves: Array  # (rows,): the leaf that each row ends in
+    n_sampled_shards: int
 
 
 @inline
@@ -95,7 +108,13 @@ class GrowerState(NamedTuple):
         pair.larger_child = larger_child
         self.counts[0].n_pairs += 1
 
+    @inline
+    def node_at(self, line: int) -> int:
+        """The children of the batch's pair `p` have the lines `2p` and `2p + 1`. The second may be NONE."""
+        pair = self.pairs[line >> 1]
+        return pair.larger_child if line & 1 else pair.smaller_child
+
 
 @inline
 def threads_for(threads: Threads, work: int) -> Threads:
-    return Threads(threads.n_threads if work > MIN_SHARED_WORK else 1, threads.launcher)
+    return Threads(threads.n_threads if work > MIN_SHARED_WORK else 1, threads.launcher, threads.board)

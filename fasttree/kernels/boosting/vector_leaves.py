@@ -12,8 +12,8 @@ from ..jit import Array, Threads, add_pair, inline, int64, kernel, parallel_for
 from ..jit.simd import LANES, Vector, load, splat, store, where
 from ..vector_math import absolute, exp, maximum
 from .gradients import SUM_BLOCK, RowSample, TrainingRows
-from .histogram import GRADIENT, HESSIAN
 from .losses import MIN_HESSIAN, GivenDerivatives, QuantileLoss
+from .summing import GRADIENT, HESSIAN
 
 
 class SoftmaxColumns(NamedTuple):

@@ -52,6 +52,7 @@ class PathState(NamedTuple):
 class Query(NamedTuple):
     routes: Routes
     value: Array  # (nodes, values)
+    first_column: int  # of the output, that the first tree adds to
     points: Array  # of the quadrature on [0, 1]
     masses: Array  # its weights
     X: Matrix
@@ -119,13 +120,11 @@ def _go_up(query: Query, path_state: PathState, level: int, column: int) -> None
 
 
 @inline
-def _explain_rows(
-    task: int, worker: int, query: Query, path_states: PathState, first_tree: int, stop_tree: int
-) -> None:
+def _explain_rows(task: int, worker: int, query: Query, path_states: PathState) -> None:
     path_state = path_states.of(worker)
     routes = query.routes
     first_row = task * LANES
-    for tree in range(first_tree, stop_tree):
+    for tree in range(len(routes.starts) - 1):
         first = routes.starts[tree, FIRST_NODE]
         level = 0
         _arrive(query, path_state, tree, 0, first, first_row)
@@ -139,7 +138,9 @@ def _explain_rows(
                 _go_down(query, path_state, level, node, child, taken)
                 _arrive(query, path_state, tree, level, child, first_row)
             elif level:
-                _go_up(query, path_state, level, tree * query.value.shape[1] % query.out.shape[2])
+                _go_up(
+                    query, path_state, level, (query.first_column + tree * query.value.shape[1]) % query.out.shape[2]
+                )
                 level -= 1
             else:
                 break
@@ -151,6 +152,6 @@ def _explain_rows(
 
 
 @kernel
-def explain(threads: Threads, query: Query, path_states: PathState, first_tree: int, stop_tree: int) -> None:
-    """Add some trees' Shapley values to `query.out`. Level 0 of `path_states` comes filled with ones."""
-    parallel_for(threads, -(-len(query.out) // LANES), _explain_rows, (query, path_states, first_tree, stop_tree))
+def explain(threads: Threads, query: Query, path_states: PathState) -> None:
+    """Add the trees' Shapley values to `query.out`. Level 0 of `path_states` comes filled with ones."""
+    parallel_for(threads, -(-len(query.out) // LANES), _explain_rows, (query, path_states))

@@ -22,7 +22,18 @@ from .decorators import (
     uint64,
     with_methods,
 )
-from .intrinsics import add_pair, choose, count_below, fetch_add, prefetch, put, read_shared, stack_array
+from .intrinsics import (
+    add_pair,
+    choose,
+    count_below,
+    fetch_add,
+    lowest_bit,
+    prefetch,
+    put,
+    read_shared,
+    stack_array,
+    swap,
+)
 from .memory import PADDING, per_thread
 from .threads import SERIAL, Threads, count_threads, parallel_for, use_threads
 
@@ -44,12 +55,14 @@ __all__ = [
     "inline",
     "int64",
     "kernel",
+    "lowest_bit",
     "parallel_for",
     "per_thread",
     "prefetch",
     "put",
     "read_shared",
     "stack_array",
+    "swap",
     "uint64",
     "use_threads",
     "with_methods",

@@ -9,10 +9,11 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.extending import intrinsic
 
 from .decorators import Array, Record
 from .interpreted import KernelArray
-from .llvm import I32, I64, Items, broadcast, call_llvm, compiled_as, on_stack
+from .llvm import I32, I64, Items, broadcast, call_address, call_llvm, compiled_as, on_stack
 
 
 def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
@@ -57,6 +58,23 @@ def _put(typing_context: Any, array: Any, index: Any, record: Any) -> Any:
 def put(array: Array, index: int, record: Record) -> None:
     """Copy a record in whole words. Numba's assignment copies it byte by byte."""
     array[index] = record
+
+
+def _swap(typing_context: Any, array: Any, first: Any, second: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        a, b = (Items(context, builder, signature.args, [arguments[0], index]) for index in arguments[1:])
+        a.vector_type = b.vector_type = ir.VectorType(I32, array.dtype.size // 4)
+        held = a.load()
+        a.store(b.load())
+        b.store(held)
+
+    return types.void(array, types.int64, types.int64), generate
+
+
+@compiled_as(_swap)
+def swap(array: Array, first: int, second: int) -> None:
+    """Exchange two records."""
+    array[[first, second]] = array[[second, first]]
 
 
 def _count_below(typing_context: Any, array: Any, index: Any, count: Any, bound: Any) -> Any:
@@ -113,7 +131,7 @@ def fetch_add(array: Array, index: int, amount: int) -> int:
 
 def _read_shared(typing_context: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load_atomic(Items(context, builder, signature.args, arguments).pointer, "monotonic", 8, typ=I64)
+        return builder.load_atomic(Items(context, builder, signature.args, arguments).pointer, "acquire", 8, typ=I64)
 
     return types.int64(array, index), generate
 
@@ -122,6 +140,67 @@ def _read_shared(typing_context: Any, array: Any, index: Any) -> Any:
 def read_shared(array: Array, index: int) -> int:
     """Read an int64 that another thread may change. A plain read could be hoisted out of its loop."""
     return array[index]
+
+
+def _write_shared(typing_context: Any, array: Any, index: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.atomic_rmw("xchg", Items(context, builder, signature.args, arguments).pointer, arguments[2], "acq_rel")
+
+    return types.void(array, index, types.int64), generate
+
+
+@compiled_as(_write_shared)
+def write_shared(array: Array, index: int, value: int) -> None:
+    """Write an int64 that other threads read. One that sees it also sees all earlier writes."""
+    array[index] = value
+
+
+def _trailing_zeros(typing_context: Any, bits: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, _, given: builder.cttz(given[0], ir.IntType(1)(0))
+
+
+@compiled_as(_trailing_zeros)
+def lowest_bit(bits: int) -> int:
+    """The place of the lowest bit that is set."""
+    return (bits & -bits).bit_length() - 1
+
+
+@intrinsic
+def run_task(typing_context: Any, task: Any, frame: Any, index: Any, worker: Any) -> Any:
+    """Call the task of a `parallel_for` at its address."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        call_address(builder, arguments[0], ir.VoidType(), *arguments[1:])
+
+    return types.void(types.int64, types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def call_function(typing_context: Any, address: Any, argument: Any) -> Any:
+    """Call a C function of at most one int."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        call_address(builder, arguments[0], I32, arguments[1])
+
+    return types.void(types.int64, types.int32), generate
+
+
+def _array_at(context: Any, builder: Any, kind: Any, pointer: Any, shape: list[Any], strides: list[int]) -> Any:
+    array = context.make_array(kind)(context, builder)
+    data = builder.bitcast(pointer, array.data.type)
+    context.populate_array(array, data=data, shape=shape, strides=[*map(I64, strides)], itemsize=I64(strides[-1]), meminfo=None)
+    return array._getvalue()
+
+
+@intrinsic
+def words_at(typing_context: Any, address: Any, length: Any) -> Any:
+    """The int64 array at an address."""
+    kind = types.Array(types.int64, 1, "C")
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _array_at(context, builder, kind, builder.inttoptr(arguments[0], cgutils.voidptr_t), [arguments[1]], [8])
+
+    return kind(types.int64, types.int64), generate
 
 
 def _stack_array(typing_context: Any, size: Any, dtype: Any, n_lines: Any = None) -> Any:
@@ -137,17 +216,7 @@ def _stack_array(typing_context: Any, size: Any, dtype: Any, n_lines: Any = None
         cells = on_stack(builder, ir.ArrayType(item, math.prod(shape)))
         cells.align = 64  # No vector then straddles two cache lines.
         strides = [item_size * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-        array = context.make_array(array_type)(context, builder)
-        data = builder.bitcast(cells, array.data.type)
-        context.populate_array(
-            array,
-            data=data,
-            shape=[*map(I64, shape)],
-            strides=[*map(I64, strides)],
-            itemsize=I64(item_size),
-            meminfo=None,
-        )
-        return array._getvalue()
+        return _array_at(context, builder, array_type, cells, [*map(I64, shape)], strides)
 
     return array_type(size, dtype, n_lines or types.Omitted(None)), generate
 

@@ -129,6 +129,28 @@ def load_pairs(array: Array, index: Any) -> tuple[Vector, Vector]:
     return _as_vector(pairs[::2]), _as_vector(pairs[1::2])
 
 
+def _load_halves(typing_context: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        items = Items(context, builder, signature.args, arguments, LANES // 2)
+        words = items.load()
+        items.store(ir.Constant(words.type, None))
+        sign, one = (ir.Constant(words.type, [number] * (LANES // 2)) for number in (1 << 31, 1))
+        repaid = builder.add(words, builder.shl(builder.and_(words, sign), one))  # A negative low half has borrowed.
+        return builder.sitofp(builder.bitcast(repaid, ir.VectorType(I32, LANES)), _FLOATS)
+
+    return _vector(array, index), generate
+
+
+@compiled_as(_load_halves)
+def take_halves(array: Array, index: int) -> Vector:
+    """Read four int64 of the form low + 2**32 × high as low, high, low, high..., and leave zeros in their place."""
+    words = _run(array, index, LANES // 2)
+    low = words.astype(np.int32)
+    halves = np.column_stack([low, (words - low) >> 32])
+    words[:] = 0
+    return _as_vector(halves.reshape(-1))
+
+
 def _store(typing_context: Any, array: Any, index: Any, values: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         items = Items(context, builder, signature.args, arguments, LANES)

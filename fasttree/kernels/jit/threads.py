@@ -22,14 +22,15 @@ import numpy as np
 from llvmlite import ir
 from numba import prange, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from ...cpus import count_allowed
+from . import team
 from .calls import cast_arguments, compile_inline
-from .decorators import kernel
+from .decorators import Array, kernel
 from .hooks import MODE
-from .intrinsics import fetch_add
+from .intrinsics import fetch_add, run_task
 from .llvm import I64, call_address, compiled_as, load_as, on_stack, pointer_from, store_at
+from .memory import per_thread
 
 # Below this many elementary steps, waking other threads costs more than it saves.
 PARALLEL_WORK = 50_000
@@ -47,32 +48,25 @@ class Threads(NamedTuple):
     """Permission to run tasks on `n_threads` threads."""
 
     n_threads: int
-    launcher: int  # the address of `_launch`, or 0 when tasks run on the calling thread
+    launcher: int  # the address of `_launch` or of `team.post`; 0 when tasks run on the calling thread
+    board: int  # the address of a team's
 
     def adopt_in_this_thread(self) -> None:
         """For a new thread that launches the tasks, since Numba keeps a count for each."""
-        if self.launcher:
+        if self.launcher and not self.board:
             numba.set_num_threads(self.n_threads)
 
 
-SERIAL = Threads(1, 0)
+SERIAL = Threads(1, 0, 0)
 
 
-@intrinsic
-def _run_task(typing_context: Any, task: Any, frame: Any, index: Any, worker: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        call_address(builder, arguments[0], ir.VoidType(), *arguments[1:])
-
-    return types.void(types.int64, types.int64, types.int64, types.int64), generate
-
-
-def _launch(task: int, frame: int, n_tasks: int, n_threads: int) -> None:
+def _launch(task: int, frame: int, n_tasks: int, n_threads: int, board: int) -> None:
     n_taken = np.empty(1, np.int64)
     n_taken[0] = n_threads
     for worker in prange(n_threads):
         index: Any = np.int64(worker)  # A thread always starts on the same task, whose data may still be cached.
         while index < n_tasks:
-            _run_task(task, frame, index, worker)
+            run_task(task, frame, index, worker)
             index = fetch_add(n_taken, 0, 1)
 
 
@@ -93,14 +87,22 @@ def _keeping_openmp_settings() -> Iterator[None]:
             set_value(value)
 
 
+_compiled_launchers = []  # Their machine code lives as long as they do.
+
+
+@functools.cache
+def _address_of(launcher: Callable[..., None], **options: Any) -> int:
+    dispatcher: Any = kernel(launcher, _nrt=True, no_cfunc_wrapper=False, **options)
+    dispatcher.compile((types.int64,) * 5)
+    (result,) = dispatcher.overloads.values()
+    _compiled_launchers.append(result)
+    return result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
+
+
 @functools.cache
 @_keeping_openmp_settings()
 def _launcher() -> int:
-    dispatcher: Any = kernel(_launch, parallel=True, _nrt=True, no_cfunc_wrapper=False)
-    dispatcher.compile((types.int64,) * 4)
-    (result,) = dispatcher.overloads.values()
-    _launcher.result = result  # type: ignore[attr-defined]  # the machine code lives as long as this
-    return result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
+    return _address_of(_launch, parallel=True)
 
 
 def _copy_structs(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
@@ -138,12 +140,12 @@ def _parallel_for(typing_context: Any, threads: Any, n_tasks: Any, task: Any, sh
         frame = on_stack(builder, frame_value.type)
         builder.store(frame_value, frame)
         entry = _define_entry(context, builder.module, compiled, frame_value.type)
-        n_threads, launcher = cgutils.unpack_tuple(builder, arguments[0])
+        n_threads, launcher, board = cgutils.unpack_tuple(builder, arguments[0])
         count, frame_address = arguments[1], builder.ptrtoint(frame, I64)
         are_many = [builder.icmp_signed(">", number, I64(1)) for number in (n_threads, count)]
         with builder.if_else(builder.and_(*are_many)) as (in_parallel, in_turn):
             with in_parallel:
-                launch = builder.ptrtoint(entry, I64), frame_address, count, n_threads
+                launch = builder.ptrtoint(entry, I64), frame_address, count, n_threads, board
                 call_address(builder, launcher, cgutils.voidptr_t, *launch)
             with in_turn, cgutils.for_range(builder, count) as loop:
                 builder.call(entry, [frame_address, loop.index, I64(0)])
@@ -161,6 +163,47 @@ def parallel_for(threads: Threads, n_tasks: int, task: Callable[..., None], shar
     """
     for index in range(n_tasks):
         task(index, 0, *shared)
+
+
+@kernel
+def _serve(helpers: Threads, board: Array) -> None:
+    parallel_for(helpers, helpers.n_threads, team.help_out, (board,))
+
+
+@functools.cache
+def _idling_functions() -> list[int | None]:
+    library = ctypes.CDLL(None)
+    return [ctypes.cast(function, ctypes.c_void_p).value for function in (library.sched_yield, library.usleep)]
+
+
+@contextlib.contextmanager
+def _team(threads: Threads) -> Iterator[Threads]:
+    """A second Python thread enters `prange` and stays there, while this one posts the jobs."""
+    helpers = threads._replace(n_threads=threads.n_threads - 1)
+    # Under workqueue, a user's callback with a `prange` of its own would abort the process meanwhile.
+    if (
+        os.name != "posix"
+        or helpers.n_threads == 0
+        or (helpers.n_threads > 1 and numba.threading_layer() == "workqueue")
+    ):
+        yield threads
+        return
+    board = per_thread(1, (team.MAILBOXES + threads.n_threads * team.LINE,), np.int64)[0]
+    board[team.N_THREADS] = threads.n_threads
+    board[[team.YIELD, team.SLEEP]] = _idling_functions()
+    _serve(helpers._replace(n_threads=0), board)  # It compiles here, where Ctrl-C is heard.
+
+    def serve() -> None:
+        helpers.adopt_in_this_thread()
+        _serve(helpers, board)
+
+    thread = threading.Thread(target=serve, name="fasttree", daemon=True)
+    try:
+        thread.start()
+        yield Threads(threads.n_threads, _address_of(team.post), board.__array_interface__["data"][0])
+    finally:
+        board[team.IS_OVER] = 1
+        thread.join()
 
 
 def _gnu_openmp_is_loaded() -> bool:
@@ -213,8 +256,11 @@ def count_threads(n_jobs: int | None) -> int:
 
 
 @contextlib.contextmanager
-def use_threads(n_jobs: int | None, work: float) -> Iterator[Threads]:
-    """The threads that a job of about `work` steps may use now. Results never depend on the answer."""
+def use_threads(n_jobs: int | None, work: float, as_team: bool = False) -> Iterator[Threads]:
+    """The threads that a job of about `work` steps may use now. Results never depend on the answer.
+
+    A job of many short steps should take them `as_team`.
+    """
     _Process.work_done += work
     is_worth_it = work >= PARALLEL_WORK and _Process.work_done >= STARTING_WORK and MODE != "python"
     n_threads = count_threads(n_jobs) if is_worth_it else 1
@@ -227,7 +273,8 @@ def use_threads(n_jobs: int | None, work: float) -> Iterator[Threads]:
         n_threads = min(n_threads, hosts_setting) if n_jobs is None else n_threads
         numba.set_num_threads(n_threads)  # this thread's own setting, put back below
         try:
-            yield Threads(n_threads, launcher)
+            with (_team if as_team else contextlib.nullcontext)(Threads(n_threads, launcher, 0)) as threads:
+                yield threads
         finally:
             numba.set_num_threads(hosts_setting)
     finally:

@@ -13,6 +13,7 @@ import numpy as np
 from ..jit import Array, Record, Threads, choose, inline, int64, kernel, parallel_for, prefetch, stack_array, uint64
 from ..matrix import Matrix
 from ..nodes import BIT_SET, FIRST_NODE, FIRST_WORD, MISSING_RIGHT, Routes, bit_set_branch
+from ..values import LeafValues
 from .quantize import find_test
 
 # Keys of `bound` or more go right. `column` is twice the column of keys, plus 1 if missing values go right: rows with
@@ -44,7 +45,7 @@ class Packing(NamedTuple):
     tests: Array  # with their bounds; empty if the keys are the input's own bytes
     columns: Array  # per feature, its column of keys
     n_categories: Array  # per feature
-    value: Array
+    values: LeafValues
     places: Array  # per node, working space; empty if there are no sets
 
 
@@ -69,14 +70,10 @@ def _pack_set(routes: Routes, start: int, n_categories: int, missing_branch: int
 
 
 @inline
-def _pure_column(value: Array) -> int:
+def _pure_column(values: LeafValues, node: int) -> int:
     """The column that holds 1 if all others hold 0, and else -1."""
-    column = -1
-    n_others = 0
-    for k in range(len(value)):
-        column = choose(value[k] == 1, k, column)
-        n_others = n_others + (value[k] != 0)
-    return column if n_others == 1 and column < MOST_PURE else -1
+    column, value, n_present = values.largest(node)
+    return column if n_present == 1 and value == 1 and column < MOST_PURE else -1
 
 
 @inline
@@ -98,7 +95,7 @@ def _pack(tree: int, worker: int, routes: Routes, packing: Packing, packed: Pack
         if feature < 0:
             out.left = place
             out.column = 0
-            out.bound = LEAF_BOUND + 1 + _pure_column(packing.value[node])
+            out.bound = LEAF_BOUND + 1 + _pure_column(packing.values, node)
             continue
         out.left = places[routes.left[node]] if has_sets else routes.left[node]
         out.column = 2 * packing.columns[feature] + (routes.gap[node] == MISSING_RIGHT)
@@ -174,12 +171,12 @@ def _advance(
 
 
 @inline
-def _add_leaves(packed: Packed, tree: int, value: Array, rows: Array, leaves: Array, n: int, out: Array) -> None:
+def _add_leaves(packed: Packed, tree: int, walk: Walk, rows: Array, leaves: Array, n: int) -> None:
     """Add the values of the leaves that `n` rows have reached to their lines of `out`. Overwrites both lists."""
     nodes = packed.nodes[packed.firsts[tree] :]
-    width = value.shape[1]
+    values, out, first = walk.values, walk.out, walk.starts[tree, FIRST_NODE]
     n_mixed = 0
-    column = tree * width % out.shape[1]
+    column = tree * values.width() % out.shape[1]
     for k in range(n):
         row = rows[k]
         leaf = leaves[k]
@@ -189,14 +186,10 @@ def _add_leaves(packed: Packed, tree: int, value: Array, rows: Array, leaves: Ar
             continue
         rows[n_mixed] = row
         leaves[n_mixed] = packed.origins[packed.firsts[tree] + leaf] if len(packed.origins) else leaf
-        prefetch(value, (leaves[n_mixed], 0))
+        values.fetch(first + leaves[n_mixed])
         n_mixed += 1
     for k in range(n_mixed):
-        row = rows[k]
-        leaf = leaves[k]
-        out[row, column] += value[leaf, 0]
-        for j in range(1, width):
-            out[row, column + j] += value[leaf, j]
+        values.add(first + leaves[k], 1.0, out[rows[k]], column)
 
 
 class Walk(NamedTuple):
@@ -204,7 +197,7 @@ class Walk(NamedTuple):
     n_rows: int
     chunk: int  # rows per task
     starts: Array  # as in `Routes`
-    value: Array
+    values: LeafValues
     out: Array
 
 
@@ -216,7 +209,6 @@ def _sum_chunk(chunk: int, worker: int, reader: Any, tester: Any, packed: Packed
     leaves = stack_array(FLIGHT_ROOM, np.uint32)
     for tree in range(len(packed.firsts)):
         nodes = packed.nodes[packed.firsts[tree] :]
-        value = walk.value[walk.starts[tree, FIRST_NODE] :]
         row = chunk * walk.chunk
         stop = min(walk.n_rows, (chunk + 1) * walk.chunk)
         n_live = 0
@@ -237,7 +229,7 @@ def _sum_chunk(chunk: int, worker: int, reader: Any, tester: Any, packed: Packed
                 leaves[n_ended] = node
                 n_ended += nodes[node].bound >= LEAF_BOUND
             n_live -= n_ended
-            _add_leaves(packed, tree, value, ended, leaves, n_ended, walk.out)
+            _add_leaves(packed, tree, walk, ended, leaves, n_ended)
 
 
 @kernel

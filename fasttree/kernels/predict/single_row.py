@@ -23,6 +23,7 @@ from ..rows import (
     VOTES,
     Arrays,
 )
+from ..values import LeafValues, Shares
 from .routing import NO_CHILD, branch_of_row
 from .traversal import add_blend, first_largest
 
@@ -46,6 +47,10 @@ _MEMBERS = {
     "labels": ("float64", 2),
     "label_starts": ("int64", 1),
     "settings": ("int64", 1),
+    "value_lines": ("float64", 1),
+    "share_starts": ("uint32", 1),
+    "classes": ("uint16", 1),
+    "shares": ("float64", 1),
 }
 _write_pinned, _read_pinned = make_pinning(Arrays, _MEMBERS)
 
@@ -121,7 +126,8 @@ def _predict(model: Arrays, row: Array, out: Array) -> None:
     n_trees = len(model.starts) - 1
     for k in range(len(model.base)):
         out[k] = model.base[k]
-    width = model.value.shape[1]
+    values = LeafValues(model.value, model.value_lines, Shares(model.share_starts, model.classes, model.shares))
+    width = values.width()
     column = 0
     for first in range(0, n_trees, INTERLEAVED):
         n = min(INTERLEAVED, n_trees - first)
@@ -129,12 +135,11 @@ def _predict(model: Arrays, row: Array, out: Array) -> None:
         for lane in range(n):
             node = ends[lane]
             if model.feature[node] >= 0:
-                add_blend(model, model.value, first + lane, int64(node), X, 0, out)
+                add_blend(model, values, first + lane, int64(node), X, 0, out)
             elif model.settings[VOTES]:
-                out[first_largest(model.value[node])] += 1.0
+                out[values.largest(node)[0]] += 1.0
             else:
-                for k in range(width):
-                    out[column + k] += model.value[node, k]
+                values.add(node, 1.0, out, column)
             column = column + width if column + width < len(model.base) else 0
     for k in range(len(model.base)):
         out[k] /= model.settings[DIVISOR]

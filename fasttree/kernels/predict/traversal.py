@@ -13,6 +13,7 @@ import numpy as np
 from ..jit import Array, Threads, choose, inline, kernel, parallel_for, prefetch, stack_array
 from ..matrix import Matrix
 from ..nodes import FIRST_NODE, Routes
+from ..values import LeafValues
 from .routing import NO_CHILD, branch_of_row
 
 # Rows that walk together: enough to hide a miss, few enough that their cells stay in the cache.
@@ -72,7 +73,7 @@ def heaviest_child(routes: Routes, tree: int, node: int) -> int:
 
 
 @inline
-def add_blend(routes: Any, value: Array, tree: int, node: int, X: Any, row: int, out: Array) -> None:
+def add_blend(routes: Any, values: LeafValues, tree: int, node: int, X: Any, row: int, out: Array) -> None:
     """Add to `out` the values of the leaves below `node`, each by the share of the row that reaches it."""
     parents = stack_array(BLEND_DEPTH, np.int64)
     cursors = stack_array(BLEND_DEPTH, np.int64)
@@ -83,10 +84,9 @@ def add_blend(routes: Any, value: Array, tree: int, node: int, X: Any, row: int,
     share = 1.0
     while True:
         node = descend(routes, tree, node, X, row) if share > 0 else node
-        if routes.feature[node] < 0 or not routes.weight[node] > 0 or not share > 0 or depth == BLEND_DEPTH:
-            for k in range(value.shape[1]):
-                out[k] += share * value[node, k]
-        else:
+        if routes.feature[node] < 0:
+            values.add(node, share, out, 0)
+        elif routes.weight[node] > 0 and share > 0 and depth < BLEND_DEPTH:
             parents[depth] = node
             cursors[depth] = first + routes.left[node]
             shares[depth] = share
@@ -115,23 +115,22 @@ def first_largest(values: Array) -> int:
 class SumValues(NamedTuple):
     """Adds each tree's value to the row's line of `out`."""
 
-    value: Array
+    values: LeafValues
     out: Array
 
     @inline
     def record(self, routes: Routes, tree: int, X: Matrix, rows: Array, ends: Array) -> None:
-        column = tree * self.value.shape[1] % self.out.shape[1]
+        column = tree * self.values.width() % self.out.shape[1]
         for node in ends:
-            prefetch(self.value, (node, 0))
+            self.values.fetch(node)
         for i in range(len(rows)):
-            for k in range(self.value.shape[1]):
-                self.out[rows[i], column + k] += self.value[ends[i], k]
+            self.values.add(ends[i], 1.0, self.out[rows[i]], column)
 
 
 class SumBlends(NamedTuple):
     """As `SumValues`, for trees that blend missing values, or that vote."""
 
-    value: Array
+    values: LeafValues
     out: Array
     votes: bool
     blend: Array  # (rows, k) zeros if the trees vote
@@ -140,7 +139,7 @@ class SumBlends(NamedTuple):
     def record(self, routes: Routes, tree: int, X: Matrix, rows: Array, ends: Array) -> None:
         for i in range(len(rows)):
             line = self.blend[rows[i]] if self.votes else self.out[rows[i]]
-            add_blend(routes, self.value, tree, ends[i], X, rows[i], line)
+            add_blend(routes, self.values, tree, ends[i], X, rows[i], line)
             if self.votes:
                 self.out[rows[i], first_largest(line)] += 1.0
                 for k in range(len(line)):

@@ -17,6 +17,8 @@ class GrownTrees(NamedTuple):
     extras: Array
     words: Array
     features: Array  # (features,) FEATURE
+    first_samples: Array  # for `class_shares`, per node written: where its rows start in the pool; may be empty
+    first_node: int  # the first that is written
 
 
 class LeafFormat(NamedTuple):
@@ -29,47 +31,24 @@ class LeafFormat(NamedTuple):
 
 
 @inline
-def _count_words(node: Record, features: Array) -> int:
+def count_words(node: Record, features: Array) -> int:
     if node.n_children and (node.kind == BIT_SET or node.kind == CODE_LIST):
         return count_set_words(node.kind, features[node.feature].n_bins, node.cut)
     return 0
 
 
 @inline
-def _measure_tree(tree: int, worker: int, nodes: Array, features: Array, sizes: Array) -> None:
-    n_nodes = 1
-    n_words = 0
-    top = tree
-    nodes[top].next = NO_NODE
-    while top != NO_NODE:
-        node = nodes[top]
-        n_nodes += node.n_children
-        n_words += _count_words(node, features)
-        top = int64(node.next)
-        for child in range(node.left, node.left + node.n_children):
-            if nodes[child].n_children:
-                nodes[child].next = top
-                top = child
-    sizes[tree, FIRST_NODE] = n_nodes
-    sizes[tree, FIRST_WORD] = n_words
-
-
-@kernel
-def measure_trees(threads: Threads, nodes: Array, features: Array, sizes: Array) -> None:
-    """Write each tree's count of nodes and of category words to the (trees, 2) `sizes`."""
-    parallel_for(threads, len(sizes), _measure_tree, (nodes, features, sizes))
-
-
-@inline
 def _write_leaf(pool: GrownTrees, index: int, out: Nodes, at: int, parent_at: int, form: LeafFormat) -> None:
     node = pool.nodes[index]
+    if len(pool.first_samples):
+        pool.first_samples[at - pool.first_node] = node.start
     node.start = at  # Its rows are done with, so this now says where its split will be written.
     clear_split(out, at)
     out.weight[at] = node.weight * form.weight_unit
     out.impurity[at] = node.impurity
     out.n_rows[at] = node.size
     divisor = node.weight if form.are_shares else 1.0
-    for k in range(out.value.shape[1]):
+    for k in range(out.value.shape[1] if len(out.value) else 0):
         out.value[at, k] = pool.values[index, k] / divisor if node.size else out.value[parent_at, k]
     if pool.extras.shape[1]:
         _write_extras(node, pool.extras[index], out, at, form)
@@ -101,7 +80,7 @@ def _write_tree(tree: int, worker: int, pool: GrownTrees, starts: Array, out: No
     while top != NO_NODE:
         node = nodes[top]
         at = node.start
-        set_words = _count_words(node, pool.features)
+        set_words = count_words(node, pool.features)
         out.feature[at] = node.feature
         out.kind[at] = node.kind
         out.gap[at] = node.missing

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..jit import Array, Record, Threads, inline, int64, kernel, parallel_for
-from .grower import NODE_OVERHEAD, Grower, may_split, push_children, split_node
+from .grower import Grower, count_children, may_split, push_children, split_node, work_of
 from .pool import NO_NODE
 
 FRONTIER = np.dtype(
@@ -44,14 +44,16 @@ def _sift(nodes: Array, heap: Array, hole: int, index: int) -> None:
 
 
 @inline
-def _take_best_split(nodes: Array, frontier: Record, heap: Array) -> None:
+def _take_best_split(grower: Grower, frontier: Record, heap: Array) -> None:
+    nodes = grower.pool.nodes
     node = nodes[heap[0]]
     frontier.n_waiting -= 1
     if frontier.n_waiting:
         _sift(nodes, heap[: frontier.n_waiting], 0, int64(heap[frontier.n_waiting]))
     node.n_children = 2
     frontier.n_leaves += 1
-    frontier.top, _ = push_children(nodes, node, NO_NODE)
+    count_children(grower, node)
+    frontier.top = push_children(nodes, node, NO_NODE)
 
 
 @inline
@@ -64,16 +66,16 @@ def _grow_best_first(tree: int, worker: int, shared_grower: Grower, frontiers: A
         if frontier.top != NO_NODE:
             index = frontier.top
             node = nodes[index]
-            if may_split(params, node) and not split_node(grower, index):
+            if may_split(params, node) and not split_node(grower, index, grower.scratch.swaps[:0], nodes[:0]):
                 return
             frontier.top = node.next
-            work += (node.size + NODE_OVERHEAD) * params.max_features
+            work += work_of(params, node)
             if node.n_children:
                 node.n_children = 0  # It counts as a leaf until its turn comes.
                 frontier.n_waiting += 1
                 _sift(nodes, heap[: frontier.n_waiting], frontier.n_waiting - 1, index)
         elif frontier.n_waiting:
-            _take_best_split(nodes, frontier, heap)
+            _take_best_split(grower, frontier, heap)
         else:
             frontier.n_leaves = len(heap)  # No leaf can be split, so the tree is done.
 

@@ -26,6 +26,10 @@ class MonotoneConstraints(NamedTuple):
         return MonotoneConstraints(self.directions, self.direction[worker], self.are_shares, self.uses_medians)
 
     @inline
+    def binds(self, feature: int) -> bool:
+        return self.directions[feature] != 0
+
+    @inline
     def select_feature(self, feature: int) -> None:
         self.direction[0] = self.directions[feature]
 
@@ -64,6 +68,10 @@ class MonotoneConstraints(NamedTuple):
 
 @with_methods(of=stateless)
 class NoConstraints(NamedTuple):
+    @inline
+    def binds(self, feature: int) -> bool:
+        return False
+
     @inline
     def select_feature(self, feature: int) -> None:
         pass

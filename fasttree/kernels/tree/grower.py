@@ -12,17 +12,16 @@ import numpy as np
 
 from ..binning.layouts import Bins
 from ..jit import Array, Record, Threads, fetch_add, inline, int64, kernel, parallel_for, read_shared
-from ..nodes import MISSING_BLEND, MISSING_LEFT, MISSING_RIGHT, OBLIQUE, THRESHOLD
+from ..nodes import FIRST_NODE, FIRST_WORD, MISSING_BLEND, MISSING_LEFT, MISSING_RIGHT, OBLIQUE, THRESHOLD
 from ..random import draw_bits
+from .assembly import count_words
 from .partition import ONE_SIDED, POOL_IS_FULL, RangeTest
-from .pool import IDLE_THREADS, NEXT_TASK, NO_NODE, NODES_USED, Pool
+from .pool import NO_NODE, NODES_USED, WORK_DONE, Pool
 from .roots import init_leaf
 from .search import MIN_WEIGHT_SHARE, MISSING_UNSEEN, ROW_ROUNDING, TIE, GrowerParams, Rules, Search
 from .workspace import ROWS, TOTAL, WEIGHT, Accumulators, Scratch
 
-# With less than this left on its stack, a thread finishes sooner than it could hand the work over.
-WORK_WORTH_SHARING = 20_000
-NODE_OVERHEAD = 64  # what a node costs per feature beside its rows, in rows
+NODE_OVERHEAD = 64  # what a node costs beside its rows, in rows
 
 
 class Grower(NamedTuple):
@@ -59,15 +58,28 @@ def may_split(params: GrowerParams, node: Record) -> bool:
 
 
 @inline
-def split_node(grower: Grower, index: int) -> bool:
-    """Give an open node children, or leave it a leaf. False means that it stays open, because the pool is full."""
+def work_of(params: GrowerParams, node: Record) -> int:
+    return int64(min((node.size + NODE_OVERHEAD) * params.work_per_row, params.most_node_work))
+
+
+@inline
+def split_node(grower: Grower, index: int, shortlist: Array, trial: Array) -> bool:
+    """Give an open node children, or leave it a leaf. False means that it stays open, because the pool is full.
+
+    A `trial` holds a copy of the node. Then only that changes: it gets the best split among the shortlist.
+    """
     pool, params = grower.pool, grower.params
-    node = pool.nodes[index]
-    n_channels, centre = _start_search(grower, node, pool.values[index])
+    node = trial[0] if len(trial) else pool.nodes[index]
+    samples = pool.samples[node.start : node.start + node.size]
+    value = pool.values[index] if pool.values.shape[1] else grower.scratch.value[: pool.n_values]
+    if not pool.values.shape[1]:
+        grower.rules.targets.summarize(samples, node, value)
+    n_channels, centre = _start_search(grower, node, value)
     search = Search(
         node=node,
         extras=pool.extras[index],
-        samples=pool.samples[node.start : node.start + node.size],
+        samples=samples,
+        shortlist=shortlist,
         matrix=grower.bins.layout_for(node.size),
         bins=grower.bins,
         rules=grower.rules,
@@ -80,6 +92,8 @@ def split_node(grower: Grower, index: int) -> bool:
         tolerance=TIE * node.weight * node.impurity + grower.rules.criterion.noise(node, centre),
     )
     grower.splitter.find_split(search)
+    if len(trial):
+        return False
     grower.oblique.find_split(search)
     min_gain = params.min_gain_share * pool.nodes[node.root].weight - search.tolerance
     outcome = ONE_SIDED
@@ -89,7 +103,7 @@ def split_node(grower: Grower, index: int) -> bool:
     if outcome < 0:
         node.n_children = 0
     else:
-        _open_children(grower.rules, grower.leaves, params, pool, index)
+        _open_children(grower.rules, grower.leaves, params, pool, index, grower.scratch.value)
     return not node.is_open
 
 
@@ -131,14 +145,14 @@ def _partition(grower: Grower, search: Search) -> int:
 
 
 @inline
-def _open_children(rules: Rules, leaves: Any, params: GrowerParams, pool: Pool, index: int) -> None:
+def _open_children(rules: Rules, leaves: Any, params: GrowerParams, pool: Pool, index: int, spare: Array) -> None:
     node = pool.nodes[index]
     for branch in range(node.n_children):
         child = pool.nodes[node.left + branch]
         child.depth = node.depth + 1
         child.root = node.root
         child.seed = draw_bits(node.seed, -1 - branch)
-        init_leaf(rules, leaves, pool, node.left + branch)
+        init_leaf(rules, leaves, pool, node.left + branch, spare)
         child.is_open = may_split(params, child)
     for branch in range(node.n_children):
         rules.constraints.set_bounds(pool, index, node.left + branch)
@@ -150,56 +164,79 @@ def _open_children(rules: Rules, leaves: Any, params: GrowerParams, pool: Pool, 
 
 
 @inline
-def push_children(nodes: Array, node: Record, top: int) -> tuple[int, int]:
-    """Put a node's open children on a stack. Returns the new top, and their rows.
+def push_children(nodes: Array, node: Record, top: int) -> int:
+    """Put a node's open children on a stack. Returns the new top.
 
     The smaller of two ends on top, so the stack stays short and holds large nodes for idle threads to take.
     """
     last = node.n_children - 1
     is_reversed = last == 1 and nodes[node.left].size < nodes[node.left + 1].size
-    n_rows = 0
     for branch in range(node.n_children):
         index = node.left + (last - branch if is_reversed else branch)
         if nodes[index].is_open:
             nodes[index].next = top
             top = int64(index)
-            n_rows += nodes[index].size
-    return top, n_rows
+    return top
 
 
 @inline
-def _grow_depth_first(task: int, worker: int, shared_grower: Grower, queue: Array, stacks: Array) -> None:
+def count_children(grower: Grower, node: Record) -> None:
+    sizes = grower.scratch.tree_sizes[node.root]
+    sizes[FIRST_NODE] += node.n_children
+    sizes[FIRST_WORD] += count_words(node, grower.bins.features)
+
+
+class Jobs(NamedTuple):
+    """Each is the subtree of an open node. They do not wait for one another."""
+
+    nodes: Array  # (jobs,); afterwards the top of the stack that each has left open
+    budget: int  # the work after which a job ends
+    most_work: int  # that of all, after which no further job starts
+    # Threads share the search of a very large node by trials, each of some features. Their winners are its shortlist.
+    trials: Array  # (jobs,) NODE, or empty
+    shortlist_starts: Array  # (jobs + 1,), or empty
+    shortlists: Array
+
+
+@inline
+def _grow_subtree(job: int, worker: int, shared_grower: Grower, jobs: Jobs) -> None:
     grower = shared_grower.of(worker)
     nodes, counters, params = grower.pool.nodes, grower.pool.counters, grower.params
-    top = NO_NODE
-    stacked_rows = work = 0
-    while True:
-        if top == NO_NODE:
-            place = fetch_add(counters, NEXT_TASK, 1)
-            if place >= len(queue):
-                break
-            top = int64(queue[place])
-            nodes[top].next = NO_NODE
-            stacked_rows = int64(nodes[top].size)
+    top = int64(jobs.nodes[job])
+    nodes[top].next = NO_NODE
+    if len(jobs.trials) == 0 and read_shared(counters, WORK_DONE) > jobs.most_work:
+        return
+    shortlist = jobs.shortlists[:0]
+    if len(jobs.shortlist_starts):
+        shortlist = jobs.shortlists[jobs.shortlist_starts[job] : jobs.shortlist_starts[job + 1]]
+    work = 0
+    while top != NO_NODE and work < jobs.budget:
         node = nodes[top]
         if not may_split(params, node):
             node.is_open = False
-        elif not split_node(grower, top):
+        elif not split_node(grower, top, shortlist, jobs.trials[job : job + 1]):
             break
-        top, child_rows = push_children(nodes, node, int64(node.next))
-        stacked_rows += child_rows - node.size
-        work += (node.size + NODE_OVERHEAD) * params.max_features
-        can_share = stacked_rows * params.max_features > WORK_WORTH_SHARING
-        if (can_share and read_shared(counters, IDLE_THREADS) > 0) or work > params.max_work:
-            break
-    stacks[task] = top
-    fetch_add(counters, IDLE_THREADS, 1)
+        count_children(grower, node)
+        top = push_children(nodes, node, int64(node.next))
+        work += work_of(params, node)
+        shortlist = shortlist[:0]
+    jobs.nodes[job] = top
+    fetch_add(counters, WORK_DONE, work)
 
 
 @kernel
-def grow_depth_first(threads: Threads, grower: Grower, queue: Array, stacks: Array) -> None:
-    """Grow the subtrees of the queued nodes until one thread stops. `stacks` has a cell for each thread.
+def grow_depth_first(threads: Threads, grower: Grower, jobs: Jobs) -> None:
+    parallel_for(threads, len(jobs.nodes), _grow_subtree, (grower, jobs))
 
-    Still open afterwards: the queue from `counters[NEXT_TASK]` on, and the stacks whose tops are in `stacks`.
-    """
-    parallel_for(threads, len(stacks), _grow_depth_first, (grower, queue, stacks))
+
+@kernel
+def list_stacks(nodes: Array, tops: Array, out: Array) -> int:
+    """Count the nodes on some stacks, and write as many as fit."""
+    n = 0
+    for top in tops:
+        while top != NO_NODE:
+            if n < len(out):
+                out[n] = top
+            n += 1
+            top = int64(nodes[top].next)
+    return n

@@ -74,14 +74,21 @@ def start_sorted_sweep(search: Search, feature: int) -> tuple[int, int]:
     """
     samples, keys = search.samples, search.scratch.keys
     line = sort_rows(samples, search.matrix, feature, keys, search.scratch.digit_counts)
-    n_known = len(samples)
-    while n_known and key_bin(keys[line, n_known - 1]) == search.bins.features[feature].n_bins:
-        n_known -= 1
-        search.add(SPARE, 0, search.entry(samples[key_position(keys[line, n_known])]))
-    search.unload(SPARE, 1)
-    search.take_missing(0)
+    n_known = sum_missing(search, keys[line, : len(samples)], feature)
     search.start_sweep()
     return line, n_known
+
+
+@inline
+def sum_missing(search: Search, keys: Array, feature: int) -> int:
+    """Note the sums of the rows that miss a feature, which come last among its sorted keys. Returns the others' count."""
+    n_known = len(keys)
+    while n_known and key_bin(keys[n_known - 1]) == search.bins.features[feature].n_bins:
+        n_known -= 1
+        search.add(SPARE, 0, search.entry(search.samples[key_position(keys[n_known])]))
+    search.unload(SPARE, 1)
+    search.take_missing(0)
+    return n_known
 
 
 @inline

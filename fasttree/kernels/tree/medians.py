@@ -16,8 +16,9 @@ from ..matrix import Matrix
 from ..nodes import MISSING_LEFT, MISSING_RIGHT, THRESHOLD
 from ..sorting import key_bin, key_position, make_key, sort_keys, sort_rows
 from .pool import MEDIAN
+from .random_cuts import draw_cut, drawn_threshold
 from .search import MISSING_UNSEEN, ROW_ROUNDING, Search
-from .splitting import draw_cut, drawn_threshold, search_drawn_features
+from .splitting import search_drawn_features
 from .workspace import stateless
 
 # The four sums in each cell of the Fenwick tree: weight and weighted target, on the left and on both sides.

@@ -207,6 +207,7 @@ class ObliqueSplitter(NamedTuple):
             extras=search.extras,
             samples=samples,
             matrix=Matrix(self.sides, 1, 0),
+            shortlist=search.shortlist,
             bins=search.bins,
             rules=search.rules,
             params=search.params,

@@ -59,7 +59,7 @@ class LearnedMissing(NamedTuple):
         return 1
 
     @inline
-    def init_sample(self, sample: Record) -> None:
+    def init_root(self, tree: int, samples: Array) -> None:
         pass
 
     @inline
@@ -84,13 +84,13 @@ class LearnedMissing(NamedTuple):
             left += 1 - goes_right
             right -= goes_right
             nearest = min(nearest, uint64(bin_index - after_cut))  # A bin on the left wraps around.
-        _set_rows(pool.nodes[first_child], start, left)
-        _set_rows(pool.nodes[first_child + 1], start + left, node.size - left)
+        set_rows(pool.nodes[first_child], start, left)
+        set_rows(pool.nodes[first_child + 1], start + left, node.size - left)
         return after_cut + int64(nearest) if 0 < left < node.size else ONE_SIDED
 
 
 @inline
-def _set_rows(child: Record, start: int, size: int) -> None:
+def set_rows(child: Record, start: int, size: int) -> None:
     child.start = start
     child.size = size
     child.count = size
@@ -108,8 +108,9 @@ class FractionalMissing(NamedTuple):
         return sample.share
 
     @inline
-    def init_sample(self, sample: Record) -> None:
-        sample.share = 1.0
+    def init_root(self, tree: int, samples: Array) -> None:
+        for sample in samples:
+            sample.share = 1.0
 
     @inline
     def partition(self, search: Search, pool: Pool, first_child: int, test: Any) -> int:
@@ -128,7 +129,7 @@ class FractionalMissing(NamedTuple):
         if first + n_samples > len(pool.samples):
             return POOL_IS_FULL
         for child in children:
-            _set_rows(child, first + child.start, 0)
+            set_rows(child, first + child.start, 0)
         missing_bin = search.bins.features[node.feature].n_bins
         for sample in search.samples:
             bin_index = int64(search.matrix.at(sample.row, node.feature))

@@ -42,8 +42,8 @@ MEDIAN, LOWER_BOUND, UPPER_BOUND, TERMS = range(4)
 MAX_TERMS = 8
 
 # Cells of `Pool.counters`.
-NODES_USED, WORDS_USED, SAMPLES_USED, NEXT_TASK, IDLE_THREADS = range(5)
-N_COUNTERS = 5
+NODES_USED, WORDS_USED, SAMPLES_USED, WORK_DONE = range(4)
+N_COUNTERS = 4
 # A thread reserves this many nodes or words at once, so that threads seldom meet at the counters.
 RESERVATION = 512
 NEXT_FREE, END = range(2)  # of a thread's reservation
@@ -51,7 +51,8 @@ NEXT_FREE, END = range(2)  # of a thread's reservation
 
 class Pool(NamedTuple):
     nodes: Array  # (nodes,) NODE
-    values: Array  # (nodes, k): class weights, or each target's mean
+    values: Array  # (nodes, k): class weights, or each target's mean; if classes are many, see `Scratch.value`
+    n_values: int  # k
     extras: Array  # (nodes, as many columns as this learner uses); usually none
     words: Array  # uint32 category sets
     samples: Array  # records of row, target and weight; a node's are consecutive
@@ -73,10 +74,11 @@ class Pool(NamedTuple):
 
 
 @allocating
-def new_pool(n_nodes: int, n_values: int, n_extras: int, n_words: int, samples: Array) -> Pool:
+def new_pool(n_nodes: int, n_values: int, keeps_values: bool, n_extras: int, n_words: int, samples: Array) -> Pool:
     return Pool(
         nodes=np.empty(n_nodes, NODE),
-        values=np.empty((n_nodes, n_values)),
+        values=np.empty((n_nodes, n_values * keeps_values)),
+        n_values=n_values,
         extras=np.empty((n_nodes, n_extras)),
         words=np.empty(n_words, np.uint32),
         samples=samples,

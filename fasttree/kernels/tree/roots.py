@@ -51,9 +51,10 @@ def _balance_classes(samples: Array, times_drawn: Array, counts: Array) -> None:
 
 
 @inline
-def init_leaf(rules: Rules, leaves: Any, pool: Pool, index: int) -> None:
-    """Make a node an open leaf, with the weight, value and impurity of its rows."""
-    node, value = pool.nodes[index], pool.values[index]
+def init_leaf(rules: Rules, leaves: Any, pool: Pool, index: int, spare: Array) -> None:
+    """Make a node an open leaf, with the weight, value and impurity of its rows. `spare` is `Scratch.value`."""
+    node = pool.nodes[index]
+    value = pool.values[index] if pool.values.shape[1] else spare[: pool.n_values]
     samples = pool.samples[node.start : node.start + node.size]
     node.n_children = 0
     node.is_open = True
@@ -66,7 +67,9 @@ def init_leaf(rules: Rules, leaves: Any, pool: Pool, index: int) -> None:
 
 
 @inline
-def _init_root(tree: int, worker: int, bootstrap: Bootstrap, pool: Pool, rules: Rules, leaves: Any) -> None:
+def _init_root(
+    tree: int, worker: int, bootstrap: Bootstrap, pool: Pool, rules: Rules, leaves: Any, spares: Array
+) -> None:
     times_drawn = bootstrap.times_drawn[worker]
     _draw_rows(bootstrap.seeds[tree], bootstrap.n_draws, times_drawn)
     samples = pool.samples[tree * bootstrap.samples_per_tree :]
@@ -76,8 +79,8 @@ def _init_root(tree: int, worker: int, bootstrap: Bootstrap, pool: Pool, rules: 
         sample.row = row
         sample.target = bootstrap.target[row]
         sample.weight = times_drawn[row] * bootstrap.weight[row] if len(bootstrap.weight) else times_drawn[row]
-        rules.missing.init_sample(sample)
         size += times_drawn[row] > 0
+    rules.missing.init_root(tree, samples[:size])
     if bootstrap.class_counts.shape[1]:
         _balance_classes(samples[:size], times_drawn, bootstrap.class_counts[worker])
     root = pool.nodes[tree]
@@ -86,11 +89,11 @@ def _init_root(tree: int, worker: int, bootstrap: Bootstrap, pool: Pool, rules: 
     root.depth = 0
     root.root = tree
     root.seed = draw_bits(bootstrap.seeds[tree], -1)
-    init_leaf(rules.of(worker), leaves.of(worker), pool, tree)
+    init_leaf(rules.of(worker), leaves.of(worker), pool, tree, spares[worker])
     rules.constraints.set_bounds(pool, NO_NODE, tree)
 
 
 @kernel
-def init_roots(threads: Threads, bootstrap: Bootstrap, pool: Pool, rules: Rules, leaves: Any) -> None:
+def init_roots(threads: Threads, bootstrap: Bootstrap, pool: Pool, rules: Rules, leaves: Any, spares: Array) -> None:
     """Make node `t` the root of tree `t`."""
-    parallel_for(threads, len(bootstrap.seeds), _init_root, (bootstrap, pool, rules, leaves))
+    parallel_for(threads, len(bootstrap.seeds), _init_root, (bootstrap, pool, rules, leaves, spares))

@@ -53,6 +53,8 @@ class GrowerParams(NamedTuple):
     counts_apart: bool  # That channel needs `Accumulators.counts`.
     halt: Array  # one cell; once it is set, searches end early and their results are worthless
     max_work: int  # rows × features that a thread examines before it looks at `halt`, or returns to Python
+    work_per_row: float  # what a node's search is reckoned to cost for each row,
+    most_node_work: float  # and at most
 
 
 class Rules(NamedTuple):
@@ -60,7 +62,7 @@ class Rules(NamedTuple):
 
     targets: Any  # see `targets`
     criterion: Any  # see `criteria`
-    missing: Any  # LearnedMissing or FractionalMissing
+    missing: Any  # LearnedMissing, FractionalMissing or InPlace
     constraints: Any  # MonotoneConstraints or NoConstraints
 
     @inline
@@ -75,6 +77,7 @@ class Search(NamedTuple):
     extras: Array  # its line of `Pool.extras`
     samples: Array  # its rows
     matrix: Matrix  # the bins, in the memory order that suits its size
+    shortlist: Array  # the only features to examine; usually empty
     bins: Bins
     rules: Rules
     params: GrowerParams

@@ -1,4 +1,4 @@
-"""CART's splitters: every cut of each drawn feature, or one random cut.
+"""CART's splitter, which tries every cut of each drawn feature.
 
 A splitter is a struct with a member `categorical`, which handles categorical features, and three methods:
 
@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..jit import Array, Record, count_below, inline, int64, stack_array, with_methods
+from ..jit import Array, Record, count_below, inline, stack_array, with_methods
 from ..nodes import MISSING_LEFT, MISSING_RIGHT, THRESHOLD
-from ..random import draw_below, draw_share
+from .draws import MOST_SHUFFLED, draw_stride, shuffle, unshuffle
 from .histogram import build_histograms_by_bin, build_histograms_by_rank, build_window, start_sorted_sweep
 from .search import MISSING_UNSEEN, Search
 from .workspace import FEW_ROWS, GROUP, IDENTITY, KNOWN, MISSING, SLOT, SPARE, TOTAL, WINDOW
@@ -25,24 +25,31 @@ SINGLY_ROWS = 4  # A node this small examines its features one by one, since the
 
 @inline
 def search_drawn_features(splitter: Any, search: Search) -> None:
-    """Examine `max_features` features, a group at a time, and then one by one until some feature can split."""
+    """Examine `max_features` features, a group at a time, and then one by one until some feature can split.
+
+    Given a shortlist, examine just that.
+    """
     order, swaps = search.scratch.feature_order, search.scratch.swaps
-    node, params = search.node, search.params
-    n_features = len(search.bins.features)
+    node, params, shortlist = search.node, search.params, search.shortlist
+    n_features = len(shortlist) if len(shortlist) else len(search.bins.features)
+    n_wanted = min(params.max_features, n_features)
+    is_shuffled = params.shuffles and n_features <= MOST_SHUFFLED and len(shortlist) == 0
+    stride = draw_stride(node.seed, n_features, params.shuffles and len(shortlist) == 0)
+    group = stack_array(GROUP, np.int32)
     group_size = GROUP if SINGLY_ROWS < node.size <= params.max_work // GROUP else 1
     n_drawn = 0
-    while n_drawn < n_features and (n_drawn < params.max_features or node.feature < 0) and not search.is_over():
-        stop = n_drawn + max(1, min(group_size, params.max_features - n_drawn))
-        if params.shuffles:
-            for k in range(n_drawn, stop):
-                swaps[k] = pick = k + draw_below(node.seed, k, n_features - k)
-                order[k], order[pick] = order[pick], order[k]
-        splitter.examine(search, order[n_drawn:stop])
-        n_drawn = stop
-    if params.shuffles:
-        for k in range(n_drawn):
-            order[k] = k
-            order[swaps[k]] = swaps[k]
+    while n_drawn < n_features and (n_drawn < n_wanted or node.feature < 0) and not search.is_over():
+        size = max(1, min(group_size, n_wanted - n_drawn))
+        features = (shortlist if len(shortlist) else order)[n_drawn : n_drawn + size]
+        if is_shuffled:
+            shuffle(node.seed, order, swaps, n_features, range(n_drawn, n_drawn + size))
+        elif n_features > MOST_SHUFFLED and len(shortlist) == 0:
+            features = group[:size]
+            for k in range(size):
+                features[k] = stride.feature_at(n_drawn + k)
+        splitter.examine(search, features)
+        n_drawn += size
+    unshuffle(order, swaps, n_drawn * is_shuffled)
 
 
 @inline
@@ -154,68 +161,3 @@ class NoSorting(NamedTuple):
     @inline
     def examine(self, search: Search, feature: int) -> None:
         pass
-
-
-@inline
-def draw_cut(search: Search, feature: int) -> tuple[int, float]:
-    """A cut uniform between the node's least and greatest value: its bin, or -1, and its threshold.
-
-    Leaves each row's bin in `scratch.keys[0]`.
-    """
-    bins = search.bins
-    column = bins.features[feature]
-    row_bins = search.scratch.keys[0]
-    missing_bin = column.n_bins
-    low, high = missing_bin, -1
-    for i in range(len(search.samples)):
-        row_bins[i] = bin_index = int64(search.matrix.at(search.samples[i].row, feature))
-        low = min(low, bin_index)
-        high = max(high, bin_index if bin_index < missing_bin else -1)
-    if high <= low:
-        return high, np.inf  # At most the missing values can be split off.
-    least, greatest = bins.values[column.first + low], bins.values[column.first + high]
-    share = draw_share(search.node.seed, len(bins.features) + feature)
-    threshold = (1.0 - share) * least + share * greatest
-    if not least <= threshold < greatest:
-        threshold = least
-    cut = bins.last_bin_within(feature, low, high, threshold)
-    return cut, bins.edges[column.first + cut] if column.is_lossy else threshold
-
-
-@inline
-def drawn_threshold(self: object, search: Search, next_bin: int) -> float:
-    return search.node.threshold if next_bin < search.bins.features[search.node.feature].n_bins else np.inf
-
-
-@with_methods(find_split=search_drawn_features, threshold=drawn_threshold)
-class RandomSplitter(NamedTuple):
-    """The splitter of extra trees."""
-
-    categorical: Any
-
-    @inline
-    def of(self, worker: int) -> RandomSplitter:
-        return RandomSplitter(self.categorical.of(worker))
-
-    @inline
-    def examine(self, search: Search, features: Array) -> None:
-        """Each feature gets a histogram of three positions: left of its cut, right of it, and missing."""
-        row_bins, bin_at = search.scratch.keys[0], search.scratch.bin_at
-        for feature in features:
-            column = search.bins.features[feature]
-            if column.is_categorical:
-                self.categorical.examine_at_random(search, feature)
-                continue
-            cut, threshold = draw_cut(search, feature)
-            if cut < 0 or (threshold == np.inf and not column.has_missing):
-                continue
-            missing_bin = column.n_bins
-            for i in range(len(search.samples)):
-                bin_index = int64(row_bins[i])
-                position = int64(bin_index > cut) + int64(bin_index == missing_bin)
-                search.add(SPARE, position, search.entry(search.samples[i]))
-            bin_at[SPARE * SLOT] = cut
-            bin_at[SPARE * SLOT + 1] = missing_bin - 1
-            scan_histogram(search, feature, SPARE, 2, SPARE)
-            if search.node.feature == feature:
-                search.node.threshold = threshold

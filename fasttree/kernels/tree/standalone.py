@@ -6,17 +6,17 @@ import numpy as np
 
 from ..binning.assign import assign_bins, new_binner
 from ..binning.edges import MAX_BINS, new_edges, place_edges
-from ..binning.layouts import Bins, describe_features
+from ..binning.layouts import AllDense, Bins, describe_features
 from ..jit import SERIAL, Array, allocating, allocating_kernel, float64, int64
 from ..matrix import Matrix
 from ..nodes import FIRST_NODE, empty_nodes
 from ..random import draw_bits
 from ..rows import DIVISOR, N_OUTPUTS, N_SETTINGS, Arrays
-from .assembly import GrownTrees, LeafFormat, measure_trees, write_trees
+from .assembly import GrownTrees, LeafFormat, write_trees
 from .categorical import NoCategories
 from .constraints import NoConstraints
 from .criteria import Averaged
-from .grower import Grower, grow_depth_first
+from .grower import Grower, Jobs, grow_depth_first
 from .medians import MeanLeaves
 from .oblique import NoOblique
 from .partition import LearnedMissing
@@ -47,7 +47,7 @@ def _bin_table(X: Array) -> Bins:
     matrix = Matrix(np.empty(X.size, np.uint8), n_features, 1)
     assign_bins(SERIAL, Matrix(columns.reshape(-1), 1, n_rows), n_rows, binner, matrix)
     features = describe_features(256 * np.arange(n_features), binner.n_bins, binner.has_missing, binner.is_lossy)
-    return Bins(matrix, matrix, n_rows, features, edges.values.reshape(-1), edges.upper.reshape(-1))
+    return Bins(matrix, matrix, n_rows, features, edges.values.reshape(-1), edges.upper.reshape(-1), AllDense())
 
 
 @allocating
@@ -65,9 +65,9 @@ def _new_grower(bins: Bins, Y: Array, params: GrowerParams) -> Grower:
         oblique=NoOblique(),
         leaves=MeanLeaves(),
         params=params,
-        pool=new_pool(2 * n_rows + 2 * RESERVATION, n_values, 0, 0, np.zeros(2 * n_rows + 2, SAMPLE)),
+        pool=new_pool(2 * n_rows + 2 * RESERVATION, n_values, True, 0, 0, np.zeros(2 * n_rows + 2, SAMPLE)),
         accumulators=accumulators,
-        scratch=new_scratch(1, len(bins.features), 0, np.uint8),
+        scratch=new_scratch(1, len(bins.features), 0, np.uint8, n_values, 1),
     )
 
 
@@ -86,18 +86,21 @@ def _grow(grower: Grower, seed: int, n_draws: int) -> None:
         class_counts=np.zeros((1, 0)),
     )
     counters[NODES_USED] = 1
-    init_roots(SERIAL, bootstrap, grower.pool, grower.rules, grower.leaves)
+    init_roots(SERIAL, bootstrap, grower.pool, grower.rules, grower.leaves, grower.scratch.value)
     # With one thread, ample room and no limit on its work, the grower does not stop early.
-    grow_depth_first(SERIAL, grower, np.zeros(1, np.int64), np.zeros(1, np.int64))
+    jobs = Jobs(
+        np.zeros(1, np.int64), 2**62, 2**62, grower.pool.nodes[:0], np.zeros(0, np.int64), np.zeros(0, np.int32)
+    )
+    grow_depth_first(SERIAL, grower, jobs)
 
 
 @allocating
-def _assemble(pool: Pool, features: Array) -> Arrays:
+def _assemble(pool: Pool, features: Array, n_nodes: int) -> Arrays:
     n_values = pool.values.shape[1]
     starts = np.zeros((2, 2), np.int64)
-    measure_trees(SERIAL, pool.nodes, features, starts[1:])
+    starts[1, FIRST_NODE] = n_nodes
     nodes = empty_nodes(starts[1, FIRST_NODE], n_values, 0, 0)
-    grown = GrownTrees(pool.nodes, pool.values, pool.extras, pool.words, features)
+    grown = GrownTrees(pool.nodes, pool.values, pool.extras, pool.words, features, np.zeros(0, np.int64), 0)
     write_trees(SERIAL, grown, starts[:1], nodes, LeafFormat(1.0, False, False, False))
     settings = np.zeros(N_SETTINGS, np.int64)
     settings[DIVISOR] = 1
@@ -119,6 +122,10 @@ def _assemble(pool: Pool, features: Array) -> Arrays:
         labels=np.zeros((0, 2)),
         label_starts=np.zeros(len(features) + 1, np.int64),
         settings=settings,
+        value_lines=np.zeros(0),
+        share_starts=np.zeros(0, np.uint32),
+        classes=np.zeros(0, np.uint16),
+        shares=np.zeros(0),
     )
 
 
@@ -160,7 +167,9 @@ def grow_tree(
         counts_apart=min_samples_leaf > 1,
         halt=np.zeros(1, np.int64),
         max_work=2**62,
+        work_per_row=0.0,
+        most_node_work=0.0,
     )
     grower = _new_grower(_bin_table(X), Y, params)
     _grow(grower, int64(seed), len(X) * bootstrap)
-    return _assemble(grower.pool, grower.bins.features)
+    return _assemble(grower.pool, grower.bins.features, 1 + grower.scratch.tree_sizes[0, 0, FIRST_NODE])

@@ -12,6 +12,7 @@ import numpy as np
 from ..jit import PADDING, Array, allocating, inline, per_thread
 from ..jit.simd import LANES
 from ..sorting import MAX_DIGIT_BITS
+from .draws import MOST_SHUFFLED
 from .pool import N_COUNTERS
 
 # Features whose histograms fill in one pass over the rows. More hide memory latency, but outgrow the first cache level.
@@ -25,9 +26,10 @@ FEW_ROWS = 64  # One vector comparison can rank this many.
 # The channels that are summed over rows. Of the classes present in a node, the last has no channel: it is what
 # remains of the weight. Two classes therefore cost as little as one regression target.
 WEIGHT, ROWS, TARGETS = range(3)
-# Lines of `Accumulators.sums`: the node, its missing values, the others, the bins swept so far, and zeros.
-TOTAL, MISSING, KNOWN, SWEPT, NOTHING = range(5)
-N_SUMS = 5
+# Lines of `Accumulators.sums`: the node, its missing values, the others, the bins swept so far, zeros, and the rows
+# in a sparse feature's default bin.
+TOTAL, MISSING, KNOWN, SWEPT, NOTHING, OMITTED = range(6)
+N_SUMS = 6
 
 
 class Accumulators(NamedTuple):
@@ -93,13 +95,15 @@ def new_accumulators(
 class Scratch(NamedTuple):
     """What a thread needs beside sums."""
 
-    feature_order: Array  # (features,): a permutation that is sorted between nodes
-    swaps: Array  # (features,): how to sort it again
+    feature_order: Array  # a permutation of the features, if they are few, that is sorted between nodes
+    swaps: Array  # how to sort it again
     few_bins: Array  # (GROUP × FEW_ROWS,): for each slot, the bins of a small node's rows
     bin_at: Array  # ((IDENTITY + 1) × SLOT,): for each slot, the bin at each position of its histogram
     keys: Array  # (2, rows) sort keys
     digit_counts: Array  # the radix sort's counters
     reservations: Array  # see `Pool.reserve`
+    value: Array  # the present node's, where the pool has no room for all
+    tree_sizes: Array  # (trees, 2): the nodes and the category words that this thread has added to each
 
     @inline
     def of(self, worker: int) -> Scratch:
@@ -111,21 +115,26 @@ class Scratch(NamedTuple):
             keys=self.keys[worker],
             digit_counts=self.digit_counts[worker],
             reservations=self.reservations[worker],
+            value=self.value[worker],
+            tree_sizes=self.tree_sizes[worker],
         )
 
 
 @allocating
-def new_scratch(n_threads: int, n_features: int, n_keys: int, bin_type: Any) -> Scratch:
+def new_scratch(n_threads: int, n_features: int, n_keys: int, bin_type: Any, n_values: int, n_trees: int) -> Scratch:
+    n_shuffled = min(n_features, MOST_SHUFFLED)
     scratch = Scratch(
-        feature_order=per_thread(n_threads, (n_features,), np.int32),
-        swaps=per_thread(n_threads, (n_features,), np.int32),
+        feature_order=per_thread(n_threads, (n_shuffled,), np.int32),
+        swaps=per_thread(n_threads, (n_shuffled,), np.int32),
         few_bins=per_thread(n_threads, (GROUP * FEW_ROWS,), bin_type),
         bin_at=per_thread(n_threads, ((IDENTITY + 1) * SLOT,), np.int32),
         keys=per_thread(n_threads, (2, n_keys), np.uint64),
         digit_counts=per_thread(n_threads, (1 << MAX_DIGIT_BITS,), np.uint32),
         reservations=per_thread(n_threads, (N_COUNTERS, 2), np.int64),
+        value=per_thread(n_threads, (n_values,), np.float64),
+        tree_sizes=np.zeros((n_threads, n_trees + PADDING, 2), np.int64),
     )
-    scratch.feature_order[:, :n_features] = np.arange(n_features)
+    scratch.feature_order[:, :n_shuffled] = np.arange(n_shuffled)
     scratch.bin_at[:, IDENTITY * SLOT : (IDENTITY + 1) * SLOT] = np.arange(SLOT)
     return scratch
 

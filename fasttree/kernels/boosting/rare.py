@@ -1,0 +1,196 @@
+"""Splits on rare features: those with so few stored cells per bin that a histogram would be nearly empty.
+
+A rare feature's column is sorted by bin. One pass deals its entries to the nodes of a batch, and then each node's are
+scanned in order. A batch thus costs the stored cells, whatever the number of bins.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..binning.layouts import Bins
+from ..jit import Array, Record, Threads, choose, inline, int64, parallel_for
+from ..jit.simd import last_lane, splat
+from ..nodes import MISSING_LEFT, MISSING_RIGHT
+from ..sparse import Lines
+from .objective import Objective
+from .splitting import TIE, can_split, set_cut
+from .state import NONE, GrowerState
+from .summing import BIN_SIZE, FeatureGroups, Terms
+
+# One node's entries in the present column. They form a list, in the order of their bins.
+TALLY = np.dtype(
+    [
+        ("feature", np.int64),  # the column that the rest is about
+        ("head", np.int64),
+        *((name, np.float64) for name in ("gradients", "hessians", "n_rows")),
+    ]
+)
+CANDIDATE = np.dtype(
+    [
+        *((name, np.float64) for name in ("score", "left_gradients", "left_hessians")),
+        *((name, np.int64) for name in ("feature", "cut", "next_bin", "missing")),
+    ]
+)
+
+
+class NoRareFeatures(NamedTuple):
+    """Stands in for `RareFeatures`, so that it is not compiled."""
+
+    @inline
+    def improve_splits(
+        self, threads: Threads, tree: GrowerState, splitter: Any, groups: FeatureGroups, objective: Objective
+    ) -> None:
+        pass
+
+
+class RareFeatures(NamedTuple):
+    """Its rows are those of all processes."""
+
+    features: Array
+    columns: Lines  # of all features
+    terms: Terms
+    leaves: Array  # (rows,): each one's present node
+    task_starts: Array  # The tasks divide `features` alike for any number of threads.
+    lines: Array  # (nodes,): each node's line in the batch; NONE between uses
+    n_rows: Array  # (lines,): the counted rows of each
+    candidates: Array  # (tasks, lines) CANDIDATE
+    tallies: Array  # (threads, lines) TALLY
+    touched: Array  # (threads, lines): the lines that have entries in the present column
+    links: Array  # (threads, longest column): the entry after each
+
+    @inline
+    def improve_splits(
+        self, threads: Threads, tree: GrowerState, splitter: Any, groups: FeatureGroups, objective: Objective
+    ) -> None:
+        """Let the rare features contend with the split that each node of the batch has from its histogram."""
+        n_lines = 2 * tree.counts[0].n_pairs
+        for line in range(n_lines):
+            index = tree.node_at(line)
+            if index != NONE and can_split(tree.nodes[index]):
+                self.lines[index] = line
+                histogram = tree.histogram_pool[tree.nodes[index].histogram, : groups.starts[1]]
+                self.n_rows[line] = 0.0
+                for bin_index in range(groups.part_size(0) // BIN_SIZE):
+                    self.n_rows[line] += splitter.row_limit.count_rows(histogram, 0, bin_index)
+        parallel_for(threads, len(self.candidates), _scan_columns, (self, tree, splitter, objective))
+        for line in range(n_lines):
+            index = tree.node_at(line)
+            if index != NONE and self.lines[index] != NONE:
+                self.lines[index] = NONE
+                for task in range(len(self.candidates)):
+                    _offer(splitter.bins, tree.nodes[index], self.candidates[task, line], objective.gamma)
+
+    @inline
+    def deal_entries(self, feature: int, tallies: Array, touched: Array, links: Array) -> int:
+        """Link a column's entries by node, and return the number of lines in `touched`."""
+        first = self.columns.starts[feature]
+        n_touched = 0
+        for entry in range(self.columns.starts[feature + 1] - 1, first - 1, -1):
+            row = int64(self.columns.indices[entry])
+            line = self.lines[self.leaves[row]]
+            if line == NONE or not self.terms.count(row):
+                continue
+            tally = tallies[line]
+            is_new = tally.feature != feature
+            touched[n_touched] = line
+            n_touched += is_new
+            gradient, hessian = self.terms.of(row)
+            links[entry - first] = choose(is_new, NONE, tally.head)
+            tally.feature = feature
+            tally.head = entry
+            tally.gradients = tally.gradients * (not is_new) + gradient
+            tally.hessians = tally.hessians * (not is_new) + hessian
+            tally.n_rows = tally.n_rows * (not is_new) + 1.0
+        return n_touched
+
+    @inline
+    def scan_entries(
+        self, splitter: Any, objective: Objective, node: Record, line: int, tally: Record, links: Array, best: Record
+    ) -> None:
+        """Try every cut of one node's entries, with the missing values on the right, and then on the left."""
+        feature = tally.feature
+        first = self.columns.starts[feature]
+        missing_bin, default_bin = (
+            splitter.bins.features[feature].n_bins,
+            int64(splitter.bins.sparse.default_bins[feature]),
+        )
+        default_G, default_H = node.sum_gradients - tally.gradients, node.sum_hessians - tally.hessians
+        default_n = self.n_rows[line] - tally.n_rows
+        direction = splat(splitter.directions[feature])
+        G = H = n_left = 0.0
+        for missing_left in range(2):
+            entry, cut = tally.head, NONE
+            is_default_due = (default_G != 0) | (default_H != 0)
+            while True:
+                stored_bin = missing_bin if entry == NONE else int64(self.columns.cells[entry])
+                next_bin = min(stored_bin, default_bin) if is_default_due else stored_bin
+                if objective.may_exceed(node, G, H, best.score) and cut != NONE and next_bin != cut:
+                    has_rows = splitter.row_limit.allows(n_left, self.n_rows[line] - n_left)
+                    if has_rows and min(H, node.sum_hessians - H) >= node.min_hessian:
+                        score, divisor = objective.score_split(node, splat(G), splat(H), direction)
+                        if _beats(last_lane(score) / last_lane(divisor), feature, best, node):
+                            best.score = last_lane(score) / last_lane(divisor)
+                            best.left_gradients, best.left_hessians = G, H
+                            best.feature, best.cut, best.next_bin = feature, cut, next_bin
+                            best.missing = MISSING_LEFT if missing_left else MISSING_RIGHT
+                if next_bin == missing_bin:
+                    break
+                cut = next_bin
+                if is_default_due and next_bin == default_bin:
+                    G, H, n_left = G + default_G, H + default_H, n_left + default_n
+                    is_default_due = False
+                else:
+                    gradient, hessian = self.terms.of(int64(self.columns.indices[entry]))
+                    G, H, n_left = G + gradient, H + hessian, n_left + 1.0
+                    entry = links[entry - first]
+            if missing_left:
+                return
+            G, H, n_left = (
+                node.sum_gradients - G,
+                node.sum_hessians - H,
+                self.n_rows[line] - n_left,
+            )  # the missing values'
+            if G == 0 and H == 0 and best.feature == feature:
+                best.missing = NONE
+            if H <= 0:
+                return
+
+
+@inline
+def _beats(score: float, feature: int, best: Record, node: Record) -> bool:
+    """Features come in ascending order, and the lowest wins a tie."""
+    is_first = (best.feature == NONE) | (best.feature == feature)
+    return score > best.score + (0.0 if is_first else TIE * (best.score - node.score) + 1e-12 * abs(best.score))
+
+
+@inline
+def _scan_columns(
+    task: int, worker: int, rare: RareFeatures, tree: GrowerState, splitter: Any, objective: Objective
+) -> None:
+    tallies, touched, links = rare.tallies[worker], rare.touched[worker], rare.links[worker]
+    for line in range(2 * tree.counts[0].n_pairs):
+        tallies[line].feature = rare.candidates[task, line].feature = NONE
+        if tree.node_at(line) != NONE:
+            node = tree.nodes[tree.node_at(line)]
+            rare.candidates[task, line].score = node.score + node.gain * (1 - 2 * TIE)
+    for feature in rare.features[rare.task_starts[task] : rare.task_starts[task + 1]]:
+        for line in touched[: rare.deal_entries(feature, tallies, touched, links)]:
+            node, tally = tree.nodes[tree.node_at(line)], tallies[line]
+            # One side of any cut has only stored rows.
+            if tally.hessians >= node.min_hessian and splitter.feature_rules.allows(line, feature):
+                rare.scan_entries(splitter, objective, node, line, tally, links, rare.candidates[task, line])
+
+
+@inline
+def _offer(bins: Bins, node: Record, candidate: Record, gamma: float) -> None:
+    gain = candidate.score - node.score
+    margin = TIE * node.gain + 1e-12 * abs(candidate.score)
+    wins_ties = node.feature != NONE and candidate.feature < node.feature
+    if candidate.feature != NONE and gain >= gamma and gain > node.gain + (-margin if wins_ties else margin):
+        node.feature = candidate.feature
+        node.gain = gain
+        node.left_gradients, node.left_hessians = candidate.left_gradients, candidate.left_hessians
+        set_cut(bins, node, candidate.cut, candidate.next_bin, candidate.missing)

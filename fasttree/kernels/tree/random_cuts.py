@@ -1,0 +1,148 @@
+"""The splitter of extra trees, which tries one random cut of each drawn feature."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..jit import Array, inline, int64, prefetch, stack_array, with_methods
+from ..jit.simd import load, store
+from ..nodes import THRESHOLD
+from ..random import draw_share
+from .histogram import LOOKAHEAD
+from .search import MISSING_UNSEEN, Search
+from .splitting import scan_histogram, search_drawn_features
+from .workspace import GROUP, NOTHING, SLOT, SPARE, TOTAL
+
+# A threshold between two neighbouring values takes one of this many places, so that a model has few distinct tests.
+PLACES_BETWEEN_VALUES = 16
+
+
+@inline
+def draw_cut_between(search: Search, feature: int, low: int, high: int) -> tuple[int, float]:
+    """A cut uniform between the values of two bins: its bin, and its threshold."""
+    bins = search.bins
+    column = bins.features[feature]
+    if high <= low:
+        return high, np.inf  # At most the missing values can be split off.
+    least, greatest = bins.values[column.first + low], bins.values[column.first + high]
+    share = draw_share(search.node.seed, len(bins.features) + feature)
+    threshold = (1.0 - share) * least + share * greatest
+    cut = bins.last_bin_within(feature, low, high, threshold)
+    if column.is_lossy:
+        return cut, bins.edge(feature, cut)
+    below, above = bins.values[column.first + cut], bins.values[column.first + cut + 1]
+    place = (int64((threshold - below) / (above - below) * PLACES_BETWEEN_VALUES) + 0.5) / PLACES_BETWEEN_VALUES
+    threshold = (1.0 - place) * below + place * above
+    return cut, threshold if below <= threshold < above else below
+
+
+@inline
+def draw_cut(search: Search, feature: int) -> tuple[int, float]:
+    """The same between a node's least and greatest value; the bin is -1 if all are missing.
+
+    Leaves each row's bin in `scratch.keys[0]`.
+    """
+    row_bins = search.scratch.keys[0]
+    missing_bin = search.bins.features[feature].n_bins
+    low, high = missing_bin, -1
+    for i in range(len(search.samples)):
+        row_bins[i] = bin_index = int64(search.matrix.at(search.samples[i].row, feature))
+        low = min(low, bin_index)
+        high = max(high, bin_index if bin_index < missing_bin else -1)
+    return draw_cut_between(search, feature, low, high)
+
+
+@inline
+def drawn_threshold(self: object, search: Search, next_bin: int) -> float:
+    return search.node.threshold if next_bin < search.bins.features[search.node.feature].n_bins else np.inf
+
+
+@inline
+def _find_ranges(search: Search, offsets: Array, n_lanes: int, lows: Array, highs: Array) -> None:
+    """Write each lane's lowest and highest bin in the node."""
+    samples, matrix = search.samples, search.matrix
+    for lane in range(GROUP):
+        lows[lane], highs[lane] = 1 << 30, 0
+    n_prefetched = len(samples) - LOOKAHEAD if matrix.row_step > 1 else 0
+    for i in range(len(samples)):
+        if i < n_prefetched:
+            ahead = int64(samples[i + LOOKAHEAD].row) * matrix.row_step
+            prefetch(matrix.cells, ahead + offsets[0])
+            prefetch(matrix.cells, ahead + offsets[n_lanes - 1])
+        start = int64(samples[i].row) * matrix.row_step
+        for lane in range(GROUP):  # Spare lanes repeat the last, so that this is one vector operation.
+            bin_index = matrix.cells[start + offsets[lane]]
+            lows[lane], highs[lane] = min(lows[lane], np.int32(bin_index)), max(highs[lane], np.int32(bin_index))
+
+
+@with_methods(find_split=search_drawn_features, threshold=drawn_threshold)
+class RandomSplitter(NamedTuple):
+    categorical: Any
+
+    @inline
+    def of(self, worker: int) -> RandomSplitter:
+        return RandomSplitter(self.categorical.of(worker))
+
+    @inline
+    def examine(self, search: Search, features: Array) -> None:
+        """Two passes serve the whole group: one finds the ranges, and one sums the rows left of each cut.
+
+        The cuts are then scored as the lanes of one vector. What does not fit that is examined by itself.
+        """
+        offsets, cuts = stack_array(GROUP, np.int64), stack_array(GROUP, np.int64)
+        lows, highs = stack_array(GROUP, np.int32), stack_array(GROUP, np.int32)
+        thresholds, gains = stack_array(GROUP, np.float64), stack_array(GROUP, np.float64)
+        for lane in range(GROUP):
+            offsets[lane] = features[min(lane, len(features) - 1)] * search.matrix.column_step
+        _find_ranges(search, offsets, len(features), lows, highs)
+        for lane in range(len(features)):
+            column = search.bins.features[features[lane]]
+            cuts[lane] = -1
+            if not (
+                column.is_categorical or highs[lane] == column.n_bins or search.rules.constraints.binds(features[lane])
+            ):
+                cuts[lane], thresholds[lane] = draw_cut_between(
+                    search, features[lane], int64(lows[lane]), int64(highs[lane])
+                )
+        self.score_cuts(search, offsets, cuts, len(features), gains)
+        for lane in range(len(features)):
+            feature = features[lane]
+            if search.bins.features[feature].is_categorical:
+                self.categorical.examine_at_random(search, feature)
+            elif lows[lane] == highs[lane]:
+                continue
+            elif cuts[lane] < 0:
+                self.examine_alone(search, feature)
+            elif search.is_contender(gains[lane], feature):
+                search.accept(gains[lane], feature, THRESHOLD, cuts[lane], MISSING_UNSEEN)
+                search.node.threshold = thresholds[lane]
+
+    @inline
+    def score_cuts(self, search: Search, offsets: Array, cuts: Array, n_lanes: int, gains: Array) -> None:
+        """A lane's rows on the left go to its own position of the spare slot, and the others to one that is not read."""
+        for sample in search.samples:
+            entry, start = search.entry(sample), int64(sample.row) * search.matrix.row_step
+            for lane in range(GROUP):
+                if lane == n_lanes:
+                    break
+                search.add(SPARE, lane + GROUP * (search.matrix.cells[start + offsets[lane]] > cuts[lane]), entry)
+        search.unload(SPARE, 2 * GROUP)
+        search.score(n_lanes, NOTHING, TOTAL)
+        store(gains, 0, load(search.accumulators.gains, 0))
+
+    @inline
+    def examine_alone(self, search: Search, feature: int) -> None:
+        """With a histogram of three positions: left of the cut, right of it, and missing."""
+        row_bins, bin_at = search.scratch.keys[0], search.scratch.bin_at
+        missing_bin = search.bins.features[feature].n_bins
+        cut, threshold = draw_cut(search, feature)
+        for i in range(len(search.samples)):
+            bin_index = int64(row_bins[i])
+            search.add(SPARE, int64(bin_index > cut) + int64(bin_index == missing_bin), search.entry(search.samples[i]))
+        bin_at[SPARE * SLOT] = cut
+        bin_at[SPARE * SLOT + 1] = missing_bin - 1
+        scan_histogram(search, feature, SPARE, 2, SPARE)
+        if search.node.feature == feature:
+            search.node.threshold = threshold
