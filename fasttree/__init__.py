@@ -13,7 +13,7 @@ __version__ = "0.1.0"
 register_with_threadpoolctl()
 
 if TYPE_CHECKING:
-    from . import criteria, embed, mpi
+    from . import compat, criteria, embed, mpi
     from .data.dataset import BinnedDataset
     from .estimators.auto import AutoBoostClassifier, AutoBoostRegressor
     from .estimators.base import NotFittedError
@@ -37,10 +37,11 @@ if TYPE_CHECKING:
     from .export.splits import explain_split
     from .export.text import export_graphviz, export_text
     from .export.treelite import to_treelite
+    from .importers.models import from_model
     from .model.archive import ModelFileError
 
 # Names load on first use, so that the command line's help does not wait for Numba.
-_MODULES = ("criteria", "embed", "mpi")
+_MODULES = ("compat", "criteria", "embed", "mpi")
 _HOMES = {
     "data.dataset": ["BinnedDataset"],
     "estimators.auto": ["AutoBoostClassifier", "AutoBoostRegressor"],
@@ -65,6 +66,7 @@ _HOMES = {
     "export.splits": ["explain_split"],
     "export.text": ["export_graphviz", "export_text"],
     "export.treelite": ["to_treelite"],
+    "importers.models": ["from_model"],
     "model.archive": ["ModelFileError"],
 }
 
@@ -85,6 +87,7 @@ __all__ = [
     "NotFittedError",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "compat",
     "criteria",
     "cv",
     "embed",
@@ -92,6 +95,7 @@ __all__ = [
     "export_graphviz",
     "export_rules",
     "export_text",
+    "from_model",
     "load",
     "merge",
     "mpi",

@@ -9,7 +9,8 @@ from pathlib import Path, PurePosixPath
 from .cpus import read_text
 
 UNCHECKED_BYTES = 1 << 26  # A smaller need is not worth reading the system's files for.
-# For the second and the first version of Linux control groups: the file of the limit, and the use that cannot be evicted.
+# For the second and the first version of Linux control groups: the file of the limit, and the use that cannot be
+# evicted.
 GROUP_FILES = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}
 
 

@@ -15,7 +15,8 @@ def unpickle(kind: str | type, version: int) -> Any:
     if version > VERSION:
         raise ValueError(f"this pickle has format {version}, newer than this fasttree's {VERSION}; upgrade fasttree")
     if isinstance(kind, str):
-        kind = getattr(importlib.import_module(f"fasttree.{_HOMES[kind]}" if kind in _HOMES else "fasttree"), kind)
+        home = "compat" if kind.startswith(("XGB", "LGBM", "HistGradient")) else _HOMES.get(kind)
+        kind = getattr(importlib.import_module(f"fasttree.{home}" if home else "fasttree"), kind)
     return kind.__new__(kind)  # type: ignore[call-overload]
 
 

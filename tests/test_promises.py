@@ -24,8 +24,8 @@ LAYERS = [
     "model",
     "builders",
     "estimators",
-    "distributed export criteria embed",
-    "mpi",
+    "distributed export importers criteria embed",
+    "compat mpi",
     "cli",
 ]
 
@@ -44,16 +44,18 @@ def public_things():
     for name in fasttree.__all__:
         thing = getattr(fasttree, name)
         if inspect.ismodule(thing):
-            yield from ((f"{name}.{member}", getattr(thing, member)) for member in thing.__all__)
-            continue
-        yield name, thing
-        if inspect.isclass(thing) and not issubclass(thing, Exception):
-            members = (
-                member
-                for member in dir(thing)
-                if not member.startswith("_") and member not in getattr(thing, "__dataclass_fields__", ())
-            )
-            yield from ((f"{name}.{member}", getattr(thing, member)) for member in members)
+            for member in thing.__all__:
+                yield from with_members(f"{name}.{member}", getattr(thing, member))
+        else:
+            yield from with_members(name, thing)
+
+
+def with_members(name, thing):
+    yield name, thing
+    if inspect.isclass(thing) and not issubclass(thing, Exception):
+        fields = getattr(thing, "__dataclass_fields__", ())
+        members = (member for member in dir(thing) if not member.startswith("_") and member not in fields)
+        yield from ((f"{name}.{member}", getattr(thing, member)) for member in members)
 
 
 def spell(name, thing):
@@ -72,7 +74,7 @@ def test_the_public_signatures_are_those_listed():
 
 
 def test_the_reference_names_everything_public():
-    text = (ROOT / "docs/reference.md").read_text()
+    text = "".join((ROOT / "docs" / page).read_text() for page in ("reference.md", "migration.md"))
     names = {name.rpartition(".")[2] for name, _ in public_things()}
     names |= {
         name for _, thing in public_things() for name in getattr(thing, "__dataclass_fields__", ()) if name[0] != "_"
@@ -112,13 +114,12 @@ def open_pickle(path):
 def test_a_released_pickle_opens_predicts_and_saves(path, tmp_path):
     case = json.loads(path.read_text())
     (stored,) = set(path.parent.glob(f"{path.stem}.*")) - {path}
-    open_pickle(stored).save(tmp_path / "model")
-    for model in (
-        open_pickle(stored),
-        fasttree.load(tmp_path / "model"),
-        pickle.loads(pickle.dumps(open_pickle(stored))),
-    ):
-        assert type(model).__name__ == case["learner"]
+    opened = open_pickle(stored)
+    native = getattr(opened, "booster_", opened)
+    native.save(tmp_path / "model")
+    copies = [opened, pickle.loads(pickle.dumps(opened)), fasttree.load(tmp_path / "model")]
+    assert [type(model).__name__ for model in copies] == [case["learner"], case["learner"], type(native).__name__]
+    for model in copies:
         assert outputs(model, pd.DataFrame(case["X"])) == pytest.approx(np.array(case["outputs"]), abs=1e-12)
 
 
@@ -149,3 +150,10 @@ def test_a_pickle_names_one_entry_point():
     assert {name for name in names if "fasttree" in name} == {"fasttree.unpickle"}
     with pytest.raises(ValueError, match="upgrade fasttree"):
         fasttree.unpickle("C45Classifier", 99)
+
+
+def test_every_public_class_and_function_has_a_docstring_of_its_own():
+    things = [(name, thing) for name, thing in public_things() if inspect.isclass(thing) or "." not in name]
+    assert [
+        name for name, thing in things if len(thing.__doc__ or "") < 20 or thing.__doc__.startswith(f"{name}(")
+    ] == []

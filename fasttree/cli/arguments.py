@@ -27,6 +27,7 @@ EXAMPLES = {
     "evaluate": ["evaluate churn.model test.csv --json"],
     "show": ["show churn.model", "show tree.model --format rules", "show churn.model --tree 0 -o tree.png"],
     "export": ["export churn.model -o churn.onnx"],
+    "import": ["import xgboost.json -o churn.model", "import lightgbm.txt -o churn.model"],
     "warmup": ["warmup forest boosting"],
     "demo": ["demo --rows 5000000"],
 }
@@ -128,6 +129,10 @@ def make_parser() -> argparse.ArgumentParser:
     export.add_argument(
         "--gaps", choices=["exact", "nan"], default="exact", help="nan: fractional missing values predict NaN"
     )
+
+    convert = command("import", "convert a model file of XGBoost or LightGBM", has_model=False)
+    convert.add_argument("source", metavar="FILE", help="XGBoost's JSON or UBJSON, or LightGBM's text")
+    convert.add_argument("-o", "--output", required=True, metavar="MODEL", help="the model file to write")
 
     warmup = command("warmup", "compile the kernels now, for an image or a cluster", False, False)
     warmup.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(WARMUP_GROUPS)} (default: all)")

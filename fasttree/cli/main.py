@@ -13,6 +13,8 @@ from typing import Any
 
 from .arguments import parse
 
+MODULES = {"import": "convert"}  # where a command's name cannot be a module's
+
 
 def say(message: Any) -> None:
     print("fasttree:", " ".join(str(message).splitlines()), file=sys.stderr)
@@ -32,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a scheduler's kill leaves no draft behind
     warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
     try:
-        importlib.import_module(f".{arguments.command}", __package__).run(arguments)
+        importlib.import_module(f".{MODULES.get(arguments.command, arguments.command)}", __package__).run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

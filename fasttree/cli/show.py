@@ -18,13 +18,13 @@ from .report import as_text, check_output
 FORMATS = {".png": "picture", ".svg": "picture", ".pdf": "picture", ".dot": "dot", ".gv": "dot"}
 
 
-def _summary(estimator: Any) -> dict[str, Any]:
+def summary_of(estimator: Any) -> dict[str, Any]:
     model = estimator._model
     schema = estimator._model.schema
-    columns = [
-        {"column": schema.name_of(j), "kind": kind, "importance": importance}
-        for j, (kind, importance) in enumerate(zip(schema.kinds, estimator.feature_importances_.tolist(), strict=True))
-    ]
+    columns: list[dict[str, Any]] = [{"column": schema.name_of(j), "kind": kind} for j, kind in enumerate(schema.kinds)]
+    if not model.trees.is_compact:
+        importances = estimator.feature_importances_
+        columns = [columns[j] | {"importance": float(importances[j])} for j in (-importances).argsort(kind="stable")]
     return {
         "learner": type(estimator).__name__,
         "parameters": {name: x for name, x in estimator.get_params().items() if x != estimator._defaults()[name]},
@@ -33,14 +33,14 @@ def _summary(estimator: Any) -> dict[str, Any]:
         "trees": len(model.trees),
         "leaves": int((model.trees.nodes.feature < 0).sum()),
         "depth": None if model.trees.is_compact else model.trees.depth_of_deepest,
-        "columns": sorted(columns, key=lambda line: -line["importance"]),
+        "columns": columns,
     }
 
 
 def _text(estimator: Any, form: str, arguments: argparse.Namespace) -> str:
     part = {"tree": arguments.tree, "max_depth": arguments.max_depth}
     if form == "summary":
-        return as_text(_summary(estimator), arguments.json)
+        return as_text(summary_of(estimator), arguments.json)
     if form == "rules":
         if arguments.max_depth is not None:
             raise ValueError("--max-depth does not apply to rules, which end at the leaves")

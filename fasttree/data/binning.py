@@ -22,7 +22,7 @@ from ..kernels.matrix import Matrix
 from ..memory import check_memory
 from .communicator import LOCAL, Communicator
 from .schema import Schema
-from .sparse import Rows, SparseMatrix
+from .sparse import Rows, SparseMatrix, as_starts
 from .tables import ALL, MatrixTable, Table
 
 # Rows that edges are chosen from: about 400 per bin, which places an edge within 5% of a bin's width.
@@ -238,9 +238,10 @@ def rank_dense(threads: Threads, table: Table, schema: Schema) -> Binned:
     )
     n_bins = np.array([len(values) for values in distinct])
     matrix = np.empty(table.shape, np.uint8 if n_bins.max() <= MAX_BINS else np.uint32, order="F")
+    starts = as_starts(n_bins)
+    values = np.empty(starts[-1])
     for j in reversed(range(n_features)):
         matrix[:, j] = columns.pop()  # Each column is freed once it is copied.
-    features = describe_columns(
-        schema, np.cumsum(n_bins) - n_bins, n_bins, np.array(has_missing), np.zeros(n_features, bool)
-    )
-    return Binned(matrix, features, np.concatenate(distinct, dtype=np.float64), np.empty(0))
+        values[starts[j] : starts[j + 1]] = distinct.pop()
+    features = describe_columns(schema, starts[:-1], n_bins, np.array(has_missing), np.zeros(n_features, bool))
+    return Binned(matrix, features, values, np.empty(0))

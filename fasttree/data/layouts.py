@@ -18,7 +18,7 @@ from ..memory import is_short_of
 from .binning import THREAD_CELLS, Binned, bin_bytes, bin_dense, rank_dense, sample_rows
 from .communicator import LOCAL, Communicator
 from .schema import Schema
-from .sparse import SparseMatrix, read_only, transposed
+from .sparse import SparseMatrix, look_up, read_only, transposed
 from .sparse_binning import bin_sparse
 from .tables import ALL, MatrixTable, SparseTable, Table, as_matrix
 
@@ -96,7 +96,7 @@ def _count(matrix: Array | SparseMatrix, default_bins: Array) -> Array:
 
 def _compress(matrix: Array | SparseMatrix, default_bins: Array, is_sparse: Array, counts: Array) -> Lines:
     if isinstance(matrix, SparseMatrix):
-        return matrix.keep(is_sparse[matrix.rows.indices]).rows
+        return matrix.keep(look_up(is_sparse, matrix.rows.indices)).rows
     room = counts[is_sparse].sum() + 1
     rows = Lines(np.zeros(len(matrix) + 1, np.int64), np.empty(room, np.int32), np.empty(room, matrix.dtype))
     compress_rows(as_matrix(matrix), np.flatnonzero(is_sparse), default_bins, rows)

@@ -30,6 +30,7 @@ class Schema:
     pools: bool = False  # labels from the 255th on share the last code
     keys: list[str] | None = None  # names that were not text, such as years
     empty: frozenset[int] = frozenset()  # the columns that were missing in every training row
+    omits_missing: bool = False  # What a SciPy matrix omits is a missing value, as in XGBoost, and not 0.
 
     def state(self) -> dict[str, Any]:
         """The arguments that make it again."""
@@ -90,7 +91,8 @@ class Schema:
             return MatrixTable(frame.matrix)
         if frame.matrix is not None and self.is_plain:
             dtype = frame.matrix.dtype
-            return SparseTable(SparseMatrix.from_scipy(frame.matrix, float_type(dtype)), dtype in (np.uint8, bool))
+            matrix = SparseMatrix.from_scipy(frame.matrix, float_type(dtype), np.nan if self.omits_missing else 0.0)
+            return SparseTable(matrix, dtype in (np.uint8, bool) and not self.omits_missing)
         encoded: list[tuple[Any, Array | None]] = []
         for j, source in enumerate(order):
             try:
@@ -111,7 +113,7 @@ class Schema:
     def _match(self, frame: Frame, owner: str) -> list[int] | range:
         if order := find_order(self.names or self.keys, frame.names or frame.keys):
             return order
-        if self.names and frame.names and self.names != frame.names:
+        if self.names and frame.names and self.names not in (frame.names, _as_in_lightgbm(frame.names)):
             given, known = set(frame.names), set(self.names)
             absent = [name for name in self.names if name not in given]
             unknown = [name for name in frame.names if name not in known]
@@ -148,6 +150,11 @@ class Schema:
         if found.kind != kind and not np.isnan(found.values).all():
             raise ValueError(f"{title} held {_WORDS[kind]} in fit but holds {_WORDS[found.kind]} now")
         return found.values, None
+
+
+def _as_in_lightgbm(names: list[str]) -> list[str]:
+    """An imported model knows its columns only in this spelling."""
+    return [name.replace(" ", "_") for name in names]
 
 
 def _list(names: list[str]) -> str:

@@ -14,12 +14,21 @@ from ..memory import check_memory
 
 Rows: TypeAlias = slice | Array
 MAX_COLUMNS = 2**31 - 1
+LOOKUP_BLOCK = 1 << 16
 
 
 def as_starts(lengths: Any) -> Array:
     starts = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=starts[1:])
     return starts
+
+
+def look_up(table: Array, indices: Array) -> Array:
+    """`table[indices]`, without NumPy's int64 copy of all the indices."""
+    found = np.empty(len(indices), table.dtype)
+    for first in range(0, len(indices), LOOKUP_BLOCK):
+        found[first : first + LOOKUP_BLOCK] = table[indices[first : first + LOOKUP_BLOCK]]
+    return found
 
 
 def read_only(lines: Lines) -> Lines:
@@ -49,7 +58,7 @@ class SparseMatrix:
     fills: Array  # (columns,): what a cell holds that is not stored
 
     @classmethod
-    def from_scipy(cls, matrix: Any, dtype: np.dtype[Any]) -> SparseMatrix:
+    def from_scipy(cls, matrix: Any, dtype: np.dtype[Any], fill: float) -> SparseMatrix:
         """It shares the arrays of a CSR matrix that is in order. The user's matrix is never changed."""
         if matrix.shape[1] > MAX_COLUMNS:
             raise ValueError(f"X has {matrix.shape[1]:,} columns, and the limit is {MAX_COLUMNS:,}")
@@ -64,7 +73,7 @@ class SparseMatrix:
             matrix = matrix.copy()
             matrix.sum_duplicates()
         arrays = zip((matrix.indptr, matrix.indices, matrix.data), (np.int64, np.int32, dtype), strict=True)
-        return cls(Lines._make(np.ascontiguousarray(*pair) for pair in arrays), np.zeros(matrix.shape[1], dtype))
+        return cls(Lines._make(np.ascontiguousarray(*pair) for pair in arrays), np.full(matrix.shape[1], fill, dtype))
 
     @classmethod
     def from_dense(cls, block: Array, fills: Array) -> SparseMatrix:
@@ -117,7 +126,7 @@ class SparseMatrix:
         """Some columns, given in ascending order."""
         places = np.full(len(self.fills), -1, np.int32)
         places[columns] = np.arange(len(columns))
-        renumbered = self.rows._replace(indices=places[self.rows.indices])
+        renumbered = self.rows._replace(indices=look_up(places, self.rows.indices))
         return SparseMatrix(renumbered, self.fills[columns]).keep(renumbered.indices >= 0)
 
     def count_by_column(self) -> Array:

@@ -15,7 +15,7 @@ from ..kernels.sparse import Lines
 from .binning import SAMPLE_ROWS, THREAD_CELLS, Binned, describe_columns, map_in_threads
 from .communicator import LOCAL, Communicator
 from .schema import Schema
-from .sparse import SparseMatrix, as_starts, transposed
+from .sparse import SparseMatrix, as_starts, look_up, transposed
 
 BAND_COLUMNS = 1 << 16  # NumPy sorts numbers of 16 bits by radix.
 NO_LIMIT = 1 << 40
@@ -84,7 +84,9 @@ def _assign(threads: Threads, tables: BinTables, matrix: SparseMatrix) -> Sparse
         threads, tables._replace(features=flagged), frozen(every_column), frozen(matrix.fills), default_bins
     )
     tables.features[is_omitted] = flagged[is_omitted]  # A fill that no cell holds sets no flag.
-    return SparseMatrix(matrix.rows._replace(cells=bins), default_bins).keep(bins != default_bins[matrix.rows.indices])
+    return SparseMatrix(matrix.rows._replace(cells=bins), default_bins).keep(
+        bins != look_up(default_bins, matrix.rows.indices)
+    )
 
 
 def bin_sparse(
@@ -97,7 +99,10 @@ def bin_sparse(
     communicator: Communicator = LOCAL,
     are_bytes: bool = False,
 ) -> Binned:
-    """`read` yields this process's part of the `n_rows`, as at least one matrix. In exact mode `sample` has them all."""
+    """`read` yields this process's part of the `n_rows`, as at least one matrix.
+
+    In exact mode `sample` has them all.
+    """
     n_whole = schema.code_counts if max_bins is None else schema.code_counts.clip(max=MAX_BINS)
     if are_bytes:
         n_whole = np.ones(schema.n_features, np.int64)
@@ -116,7 +121,7 @@ def bin_sparse(
     is_missed = binned.features["is_lossy"] & (binned.features["n_bins"] < (max_bins or 0)) & (n_rows > SAMPLE_ROWS)
     if is_missed.any():
         del binned
-        own = [part.keep(is_missed[part.rows.indices]) for part in read()]
-        parts = [sample.keep(~is_missed[sample.rows.indices]), *itertools.chain(*communicator.gather(own))]
+        own = [part.keep(look_up(is_missed, part.rows.indices)) for part in read()]
+        parts = [sample.keep(~look_up(is_missed, sample.rows.indices)), *itertools.chain(*communicator.gather(own))]
         binned = bin_by(SparseMatrix.stack(parts), np.where(is_missed, n_rows, len(sample)))
     return binned

@@ -97,8 +97,6 @@ class MatrixTable(Table):
 
 
 class SparseTable(Table):
-    """A cell that a SciPy matrix omits is 0, not a missing value."""
-
     def __init__(self, matrix: SparseMatrix, are_bytes: bool = False) -> None:
         self.matrix = matrix
         self.are_bytes = are_bytes  # in the user's matrix

@@ -13,20 +13,21 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transf
 import numpy as np
 
 from ..data.dataset import encode_input
-from ..data.frames import Frame, column_title
+from ..data.frames import Frame, column_title, is_instance
 from ..data.schema import Schema
 from ..data.tables import Table
 from ..data.targets import scikit_learn_class
 from ..kernels.binning.edges import MAX_BINS
 from ..kernels.jit import Array
-from ..model import attribution
 from ..model.archive import PathLike, write_archive
 from ..model.compact import compact_model
 from ..model.file import pack_model, require
 from ..model.fitted import Model
 from ..model.plain import check_storable, to_plain
 from ..pickling import reduction
+from .explanations import Explained
 from .parameters import Allowed, check_parameter, is_whole
+from .peer_names import advise
 
 EXACT_ROWS = 50_000  # `max_bins="auto"` is exact up to here
 
@@ -37,7 +38,7 @@ class NotFittedError(ValueError, AttributeError):
     """An estimator was used before `fit`. Where scikit-learn is loaded, its error of this name catches it too."""
 
     def __reduce__(self) -> Any:
-        return _not_fitted, self.args
+        return not_fitted, self.args
 
 
 @functools.cache
@@ -45,14 +46,29 @@ def _joined_error(theirs: type) -> type[NotFittedError]:
     return NotFittedError if theirs is NotFittedError else type("NotFittedError", (NotFittedError, theirs), {})
 
 
-def _not_fitted(message: str) -> NotFittedError:
+def not_fitted(message: str) -> NotFittedError:
     return _joined_error(scikit_learn_class("NotFittedError", NotFittedError))(message)
+
+
+_not_fitted = not_fitted  # Pickled errors of the first release name it so.
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(dataclasses.field,))
 def with_parameters(cls: Class) -> Class:
     """Make a class's annotated attributes its keyword parameters, so that each is written once."""
-    return dataclasses.dataclass(cls, kw_only=True, eq=False, repr=False)  # type: ignore[return-value]
+    made: Any = dataclasses.dataclass(cls, kw_only=True, eq=False, repr=False)
+    assign = made.__init__
+
+    @functools.wraps(assign)
+    def initialise(self: Any, *positional: Any, **keywords: Any) -> None:
+        for name in keywords.keys() - made.__dataclass_fields__.keys():
+            raise TypeError(
+                f"{cls.__name__} got an unexpected keyword argument {name!r}{advise(name, made._defaults())}"
+            )
+        assign(self, *positional, **keywords)
+
+    made.__init__ = initialise
+    return made
 
 
 def recorded(name: str, needs: str, title: str = "") -> Any:
@@ -67,12 +83,13 @@ def recorded(name: str, needs: str, title: str = "") -> Any:
 
 
 @with_parameters
-class Estimator:
+class Estimator(Explained):
     _own_rules: ClassVar[dict[str, Allowed]] = {}  # where a parameter's range depends on the learner
     _estimator_type: ClassVar[str]
     _takes_outputs: ClassVar[bool] = False  # whether y may have several columns
     _pools_categories: ClassVar[bool] = True  # whether a binned fit gives the rare categories of a column one code
     _is_boosted: ClassVar[bool] = False
+    _omits_missing = False  # see `Schema`; `compat` sets it for XGBoost's rule
 
     if TYPE_CHECKING:
         n_jobs: int | None = None
@@ -88,9 +105,8 @@ class Estimator:
     def set_params(self, **parameters: Any) -> Self:
         for name in parameters:
             if name not in self._defaults():
-                raise ValueError(
-                    f"Invalid parameter {name!r} for {type(self).__name__}, which has {list(self._defaults())}"
-                )
+                advice = advise(name, self._defaults()) or f", which has {list(self._defaults())}"
+                raise ValueError(f"Invalid parameter {name!r} for {type(self).__name__}{advice}")
         vars(self).update(parameters)
         return self
 
@@ -168,7 +184,7 @@ class Estimator:
         try:
             return self.__dict__["_fitted"]
         except KeyError:
-            raise _not_fitted(f"This {type(self).__name__} is not fitted yet; call fit first.") from None
+            raise not_fitted(f"This {type(self).__name__} is not fitted yet; call fit first.") from None
 
     def _adopt(self, model: Model) -> Self:
         """The only change that a fit makes, so one that fails leaves the earlier model whole."""
@@ -190,10 +206,9 @@ class Estimator:
         return False
 
     def _one_row(self, X: Any) -> tuple[Array, int] | None:
-        """The short way for a single NumPy row: its outputs and the place of the largest."""
-        if type(X) is np.ndarray and X.ndim == 2 and len(X) == 1 and not self._votes():
-            return self._model.pinned.predict(X)
-        return None
+        """The short way for a single NumPy or pandas row: its outputs and the place of the largest."""
+        is_row = ((type(X) is np.ndarray and X.ndim == 2) or is_instance(X, "pandas", "DataFrame")) and len(X) == 1
+        return self._model.pinned.predict(X) if is_row and not self._votes() else None
 
     def _outputs(self, X: Any) -> Array:
         if found := self._one_row(X):
@@ -229,29 +244,6 @@ class Estimator:
     def feature_importances_(self) -> Array:
         """Each feature's share of a tree's fall in impurity, averaged over the trees."""
         return as_shares(as_shares(self._model.trees.sum_gains(self.n_features_in_)).sum(axis=0))
-
-    def _check_explicable(self) -> None:
-        if self._votes():
-            raise ValueError("SHAP values are not supported with voting='hard'; set voting='soft'")
-
-    def shap_values(self, X: Any, *, sparse: bool = False) -> Any:
-        """Exact path-dependent TreeSHAP: (rows, features), with a last axis for several classes or outputs.
-
-        A row's values and `expected_value_` add up to its probabilities or values; in boosting, to its raw score.
-        With `sparse=True` they come as a SciPy matrix, or as a list with one for each class or output.
-        """
-        self._check_explicable()
-        explainer = attribution.Explainer(self._model, self._encode(X), self._n_jobs())
-        values = explainer.path_dependent()
-        if sparse:
-            return explainer.as_sparse(values)[0 if values.shape[2] == 1 else slice(None)]
-        return explainer.as_dense(values)[..., 0 if values.shape[2] == 1 else slice(None)]
-
-    @property
-    def expected_value_(self) -> Any:
-        """What `shap_values` are measured from: the mean output over the training rows."""
-        values = attribution.expected_values(self._model)
-        return float(values[0]) if len(values) == 1 else values
 
     def compact(self) -> Self:
         """A copy that can only predict, with the same results in a fraction of the memory."""

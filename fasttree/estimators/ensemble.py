@@ -10,6 +10,7 @@ from ..kernels.jit import Array
 from ..model.fitted import Model
 from .base import Estimator, with_parameters
 from .parameters import draw_seed
+from .summary import summarise
 from .training import Training
 
 
@@ -28,6 +29,9 @@ class ManyTrees(Estimator):
 
     def __bool__(self) -> bool:
         return True  # `__len__` needs a fit
+
+    def _repr_html_(self) -> str | None:
+        return summarise(self) if self.__sklearn_is_fitted__() else None
 
     def apply(self, X: Any) -> Array:
         """(rows, trees): the leaf that each row reaches in each tree."""

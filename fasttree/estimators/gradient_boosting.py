@@ -51,8 +51,10 @@ class GradientBoosting(Boosted, Ensemble):
     min_samples_leaf: float = 1
     max_delta_step: float | None = None
     subsample: float = 1.0
+    subsample_freq: int = 1
     sampling_method: str = "uniform"
     colsample_bytree: float = 1.0
+    colsample_bylevel: float = 1.0
     colsample_bynode: float = 1.0
     base_score: float | None = None
     monotonic_cst: Any = None
@@ -239,7 +241,7 @@ class GradientBoosting(Boosted, Ensemble):
             )
         usual_step = LOG_LINK_STEP if loss.link == "exp" else 0.0
         numbers = "learning_rate reg_lambda reg_alpha gamma min_child_weight cat_penalty cat_smooth subsample"
-        numbers += " colsample_bytree colsample_bynode"
+        numbers += " colsample_bytree colsample_bylevel colsample_bynode"
         is_named = isinstance(self.interaction_cst, str)
         return BoostingParams(
             **{name: float(getattr(self, name)) for name in numbers.split()},
@@ -247,6 +249,7 @@ class GradientBoosting(Boosted, Ensemble):
                 count_rows(self.min_samples_leaf, sum(training.communicator.gather(training.n_rows))), LARGEST
             ),
             has_vector_leaves=has_vector_leaves,
+            subsample_freq=int(self.subsample_freq),
             sampling_method=self.sampling_method,
             max_depth=int(min(self.max_depth or LARGEST, LARGEST)),
             max_leaf_nodes=self.max_leaf_nodes and int(self.max_leaf_nodes),

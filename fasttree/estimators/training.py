@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -121,9 +122,18 @@ class Training:
         return Examples(table, Target(codes, weights, len(self.classes)))
 
 
+def _warn_of_unreachable_leaves(max_depth: int | None, max_leaf_nodes: int | None) -> None:
+    if max_depth and max_leaf_nodes and 2 ** min(int(max_depth), 64) < max_leaf_nodes:
+        message = (
+            f"max_depth={max_depth} allows only {2**max_depth} of max_leaf_nodes={max_leaf_nodes}; set max_depth=None"
+        )
+        warnings.warn(message, stacklevel=4)
+
+
 def read_training(estimator: Any, X: Any, y: Any, sample_weight: Any, schema: Schema | None = None) -> Training:
     """Check the parameters and the input. A given `schema` is kept, as when a model grows further."""
     estimator._check_parameters()
+    _warn_of_unreachable_leaves(getattr(estimator, "max_depth", None), getattr(estimator, "max_leaf_nodes", None))
     owner = type(estimator).__name__
     if isinstance(X, BinnedDataset):
         own = X._schema if estimator._pools_categories else X._full_schema
@@ -138,6 +148,7 @@ def read_training(estimator: Any, X: Any, y: Any, sample_weight: Any, schema: Sc
     if schema is None:
         schema = learn_schema(frame, estimator._categorical_features(frame), pools=max_bins is not None)
         schema = schema if estimator._pools_categories else schema.unpooled()
+        schema = dataclasses.replace(schema, omits_missing=estimator._omits_missing)
         estimator._check_storable(schema, classes)
         return Training(schema, classes, max_bins, schema.encode(frame, owner), target, None, factors)
     if schema.pools != (max_bins is not None) and not schema.wide_columns:

@@ -46,7 +46,10 @@ def count_indices(indices: Array, counts: Array) -> None:
 
 @kernel
 def transpose_lines(source: Lines, cursors: Array, target: Lines) -> None:
-    """`cursors` comes as a copy of `target.starts`. The target's indices ascend; if they are empty, they are skipped."""
+    """`cursors` comes as a copy of `target.starts`.
+
+    The target's indices ascend; if they are empty, they are skipped.
+    """
     for line in range(len(source.starts) - 1):
         for entry in range(source.starts[line], source.starts[line + 1]):
             place = cursors[source.indices[entry]]

@@ -73,7 +73,10 @@ class LeafValues(NamedTuple):
 
 @kernel
 def write_values(nodes: Nodes, starts: Array, values: LeafValues, out: Array) -> None:
-    """Write every node's value to the (nodes, k) zeros. An inner node's class weights are the sums of its children's."""
+    """Write every node's value to the (nodes, k) zeros.
+
+    An inner node's class weights are the sums of its children's.
+    """
     for tree in range(len(starts) - 1):
         first = starts[tree, FIRST_NODE]
         for node in range(starts[tree + 1, FIRST_NODE] - 1, first - 1, -1):

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..data.tables import SparseTable, Table, select_columns
+from ..data.tables import ALL, SparseTable, Table, select_columns
 from ..kernels.explain import shapley
-from ..kernels.jit import Array, frozen, use_threads
+from ..kernels.explain.interventional import Contrast, contrast_rows
+from ..kernels.jit import Array, frozen, per_thread, use_threads
 from ..kernels.jit.simd import LANES
 from ..kernels.nodes import FIRST_NODE, Routes
 from ..memory import check_memory
@@ -49,6 +50,7 @@ def _path_states(
         weights=levels(),
         inverse=levels(n_points, LANES),
         product=levels(n_points, LANES),
+        change=levels(n_points, LANES),
         below=levels(n_values, n_points, LANES),
         latest=np.zeros((n_threads, n_features + LANES), np.int64),
         credit=np.zeros((n_threads, n_features + 1, width, LANES)),
@@ -93,6 +95,43 @@ class Explainer:
 
     def path_dependent(self) -> Array:
         """(rows, columns, outputs)."""
+        return self._finished(self._walk(np.zeros((0, 0, 0, 0))))
+
+    def interactions(self) -> Array:
+        """(rows, features, features, outputs). Each row's matrix is symmetric, and its lines sum to its SHAP values."""
+        n_rows, n_columns = self.table.shape
+        n_features = self.model.schema.n_features
+        out = self._zeros(n_rows, n_features, n_features)
+        pairs = self._zeros(n_rows, n_columns, n_columns)
+        values = self._walk(pairs)
+        for row, own in zip(out, pairs, strict=True):
+            row[np.ix_(self.columns, self.columns)] = (own + own.transpose(1, 0, 2)) / 2
+        out[:, self.columns, self.columns] = values - out.sum(axis=2)[:, self.columns]
+        return self._finished(out)
+
+    def interventional(self, background: Table) -> Array:
+        """(rows, columns, outputs), against the mean output of the background's rows."""
+        n_rows, n_columns = self.table.shape
+        others = np.array(select_columns(background, self.columns).cells(ALL), np.float64, order="C")
+        if self.model.predictor.blends and (np.isnan(others).any() or np.isnan(self.table.cells(ALL)).any()):
+            raise ValueError("a background is not supported where fractional missing values go down every branch")
+        most = min(self.depth, n_columns)
+        a, b = np.ogrid[: most + 1, : most + 1]
+        logs = np.append(0, np.log(np.arange(1, 2 * most + 1)).cumsum())  # of the factorials
+        shares = np.exp(logs[(a - 1).clip(0)] + logs[b] - logs[a + b])
+        out = self._zeros(n_rows, n_columns)
+        with use_threads(self.n_jobs, n_rows * len(others) * len(self.trees) * self.depth) as threads:
+            sources = per_thread(threads.n_threads, (n_columns,), np.uint8)
+            partings = per_thread(threads.n_threads, (2, most), np.int64)
+            for routes, value, column in self._groups():
+                most_rows = threads.n_threads * max(1, STEPS_PER_CALL // (len(value) * len(others)))
+                for rows, block in self.table.blocks(most_rows):
+                    contrast_rows(
+                        threads, Contrast(routes, value, column, shares, block, others, out[rows], sources, partings)
+                    )
+        return self._finished(out / len(others))
+
+    def _walk(self, pairs: Array) -> Array:
         n_rows, n_columns = self.table.shape
         points, masses = np.polynomial.legendre.leggauss(max(1, (min(self.depth, n_columns) + 1) // 2))
         out = self._zeros(n_rows, n_columns)
@@ -102,9 +141,11 @@ class Explainer:
             for routes, value, column in self._groups():
                 most_rows = threads.n_threads * LANES * max(1, STEPS_PER_CALL // (LANES * value.size * len(points)))
                 for rows, block in self.table.blocks(most_rows):
-                    query = shapley.Query(routes, value, column, (points + 1) / 2, masses / 2, block, out[rows])
+                    query = shapley.Query(
+                        routes, value, column, (points + 1) / 2, masses / 2, block, out[rows], pairs[rows]
+                    )
                     shapley.explain(threads, query, states)
-        return self._finished(out)
+        return out
 
     def as_dense(self, values: Array) -> Array:
         """With all of the model's columns."""

@@ -35,7 +35,7 @@ def pack_schema(schema: Schema) -> dict[str, Any]:
 
 def _pack_input_rules(schema: Schema) -> dict[str, Any]:
     """What governs only how later input is matched. Files may lack it."""
-    return {"keys": schema.keys, "empty": sorted(schema.empty)}
+    return {"keys": schema.keys, "empty": sorted(schema.empty), "omits_missing": schema.omits_missing}
 
 
 def unpack_schema(header: dict[str, Any]) -> Schema:
@@ -54,7 +54,8 @@ def unpack_schema(header: dict[str, Any]) -> Schema:
     for kind, labels in zip(kinds, categories, strict=True):
         is_distinct = isinstance(labels, list) and len(set(labels)) == len(labels)
         require(is_distinct if kind == "category" else labels is None, "a column's categories are inconsistent")
-    return Schema(names, kinds, {j: x for j, x in enumerate(categories) if x is not None}, header["pools"], keys, empty)
+    by_column = {j: labels for j, labels in enumerate(categories) if labels is not None}
+    return Schema(names, kinds, by_column, header["pools"], keys, empty, header.get("omits_missing") is True)
 
 
 def pack_model(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:

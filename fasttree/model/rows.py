@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..data.columns import kind_of
+from ..data.pandas_row import RowReader
 from ..data.schema import Schema
 from ..data.sparse import as_starts
 from ..kernels import rows
@@ -82,6 +83,7 @@ class PinnedModel:
         self.pins = np.zeros(PINNED_WORDS, np.int64)
         self.address = self.pins.__array_interface__["data"][0]
         single_row.pin(self.address, self.arrays)
+        self.reader = RowReader(schema.names)
         self.shape = (1, schema.n_features)
         self.out_shape = (1, int(self.arrays.settings[rows.N_OUTPUTS]))
         self.has_dates = not set(schema.kinds) <= {"number", "category"}
@@ -91,21 +93,24 @@ class PinnedModel:
             for j, labels in schema.categories.items()
         ]
 
-    def predict(self, X: Array) -> tuple[Array, int] | None:
-        """The outputs and the place of the largest; None for a row that needs the full checks."""
+    def predict(self, X: Any) -> tuple[Array, int] | None:
+        """For an array or a DataFrame: the outputs and the place of the largest. None if it needs the full checks."""
         if X.shape != self.shape:
             return None
-        kind = X.dtype.kind
-        cells = X.astype(np.float64, "C") if kind in "fiu" and self.takes_numbers else self._read(X, kind)
+        if type(X) is not np.ndarray:
+            cells = self._encode(self.reader.read(X))
+        elif X.dtype.kind in "fiu" and self.takes_numbers:
+            cells = X.astype(np.float64, "C")
+        else:
+            cells = self._encode(X.tolist()[0] if X.dtype.kind == "O" else None)
         if cells is None:
             return None
         out = np.empty(self.out_shape)
         return out, single_row.predict_pinned(self.address, cells, out)
 
-    def _read(self, X: Array, kind: str) -> Array | None:
-        if kind != "O" or self.has_dates:
+    def _encode(self, cells: list[Any] | None) -> Array | None:
+        if cells is None or self.has_dates:
             return None
-        cells = X.tolist()[0]
         try:
             for j, lookup in self.lookups:
                 cell = cells[j]

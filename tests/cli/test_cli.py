@@ -10,11 +10,13 @@ import pandas as pd
 import pytest
 from conftest import environment, run_python
 from sklearn import metrics
-from tables import mixed
+from sklearn.datasets import dump_svmlight_file
+from tables import mixed, sparse_counts
 
 import fasttree
 from fasttree.cli.arguments import make_parser
 from fasttree.cli.fit import run as run_fit
+from fasttree.cli.main import main
 
 QUICK = ["--target", "late", "--model", "boosting", "--set", "n_estimators=8"]
 
@@ -217,3 +219,23 @@ def test_groups_are_queries_for_boosting_and_folds_for_auto(tmp_path):
     assert json.loads(call("evaluate", model, data, "--json"))["ndcg@10"] == pytest.approx(expected)
     report = json.loads(call("fit", data, *flags, "--model", "auto"))
     assert report["chosen"] == fasttree.load(model).best_params_ and report["score"]["accuracy"] > 0.4
+
+
+def test_svmlight_files(tmp_path, capsys):
+    X, y = sparse_counts(has_missing=False)
+    dump_svmlight_file(X, 2 * y - 1, data := str(tmp_path / "words.svm"))
+    (tmp_path / "short.svm").write_text("1 0:2.5\n-1 1:1 5000:3\n")
+    (tmp_path / "bad.svm").write_text("a,b\n1,2\n")
+    assert (
+        main(["fit", data, "--model", "boosting", "--set", "n_estimators=5", "-o", model := str(tmp_path / "m")]) == 0
+    )
+    expected = fasttree.GradientBoostingClassifier(5).fit(X, 2 * y - 1)
+    capsys.readouterr()
+    assert main(["evaluate", model, data, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["accuracy"] == pytest.approx(expected.score(X, 2 * y - 1))
+    assert main(["predict", model, str(tmp_path / "short.svm"), "-o", str(tmp_path / "out.csv")]) == 0
+    rows = np.zeros((2, X.shape[1]))
+    rows[0, 0], rows[1, 1] = 2.5, 1
+    assert np.array_equal(np.loadtxt(tmp_path / "out.csv", skiprows=1), expected.predict(rows))
+    assert main(["predict", model, str(tmp_path / "bad.svm")]) == 1 and "no SVMlight file" in capsys.readouterr().err
+    assert main(["fit", data, "--drop", "3", "-o", model]) == 1 and "--drop names a column" in capsys.readouterr().err

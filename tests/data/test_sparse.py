@@ -13,6 +13,7 @@ from tables import learner, outputs, same_trees, sparse_counts
 import fasttree
 from fasttree.data import binning, layouts, sparse_binning
 from fasttree.data.sparse import SparseMatrix
+from fasttree.model import predictor
 
 
 @contextlib.contextmanager
@@ -156,3 +157,32 @@ def test_a_matrix_is_checked_and_left_as_it_is():
     X.indices[5] = X.shape[1]
     with pytest.raises(ValueError, match="no valid sparse matrix"):
         learner("GradientBoosting", 2).fit(X, y)
+
+
+@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("family", ["RandomForest", "ExtraTrees", "GradientBoosting"])
+def test_any_small_table_gives_the_dense_trees(family, seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    shape = int(rng.choice([1, 2, 17, 300])), int(rng.choice([1, 9, 70, 1100]))
+    values = rng.choice([-np.inf, -1.0, 0.5, 1.0, 1e30, np.nan, *rng.normal(size=rng.choice([0, 300]))], shape)
+    dense = np.where(rng.random(shape) < rng.choice([0, 0.02, 0.05]), values, 0).astype(np.float32)
+    dense[:, -1] = dense[:, -1] if seed % 3 else values[:, -1]
+    y, model = rng.integers(0, 2, len(dense)), learner(family, 2, max_bins=int(rng.choice([2, 9, 255])))
+    options = {
+        "max_depth": [None, 2],
+        "max_features": [1, "sqrt", None],
+        "min_child_weight": [0.0, 0.4],
+        "subsample": [1.0, 0.6],
+    }
+    options |= {
+        "colsample_bytree": [1.0, 0.5],
+        "reg_lambda": [0.0, 1.0],
+        "sampling_method": ["uniform", "gradient_based"],
+    }
+    model.set_params(**{name: x[rng.integers(len(x))] for name, x in options.items() if name in model.get_params()})
+    y[0], y[-1] = 0, len(y) > 1
+    expected = outputs(model.fit(dense, y), dense)
+    monkeypatch.setattr(layouts, "FEWEST_SPARSE_CELLS", 0)
+    monkeypatch.setattr(predictor, "FEWEST_CELLS", 0)
+    for table in sparse.csr_matrix(dense), dense:
+        assert outputs(model.fit(table, y), table) == pytest.approx(expected, abs=1e-9)

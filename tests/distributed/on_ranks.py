@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 from mpi4py import MPI
-from tables import learner, mixed, outputs, queried, same_trees
+from tables import learner, mixed, outputs, queried, same_trees, sparse_counts
 
 import fasttree
 from fasttree.estimators.checkpoints import Checkpoint
@@ -54,6 +54,14 @@ for family, n_classes, parameters in [
         assert outputs(model, X) == pytest.approx(outputs(expected, X), abs=1e-7)
     assert getattr(model, "oob_score_", 0) == getattr(expected, "oob_score_", 0)
     passed("same as one process", model)
+
+X, y = sparse_counts(N_ROWS, n_features=200)
+for family, parameters in ("GradientBoosting", {"subsample": 0.7, "colsample_bynode": 0.6}), ("RandomForest", {}):
+    for shard in X[own], fasttree.BinnedDataset(X)[own]:
+        model = fasttree.mpi.fit(learner(family, 2, **parameters), shard, y[own])
+        assert outputs(model, X) == pytest.approx(outputs(learner(family, 2, **parameters).fit(X, y), X), abs=1e-7)
+model = fasttree.mpi.fit(learner("GradientBoosting", 2, early_stopping_rounds=3), X[own], y[own])
+passed("sparse tables", model)
 
 (X, y, _), (X_val, y_val, _) = table(2), mixed(20_000, seed=1)
 X = X.drop(columns="label")

@@ -33,6 +33,9 @@ OPTIONS = {
     "min_child_weight": [0.0, 1.0],
     "subsample": [1.0, 0.5],
     "colsample_bynode": [1.0, 0.3],
+    "colsample_bylevel": [1.0, 0.5],
+    "sampling_method": ["uniform", "gradient_based"],
+    "subsample_freq": [1, 2],
 }
 
 
@@ -69,10 +72,11 @@ def test_any_fit_is_consistent(family, n_classes, seed, tmp_path):
     new = X.sample(40, replace=True, random_state=0).assign(c=rng.normal(size=40))
     expected = outputs(model, new)
     assert np.isfinite(expected).all() and (not n_classes or expected.sum(axis=1) == pytest.approx(1))
-    for copy in fasttree.load(tmp_path / "model", mmap=seed % 2), pickle.loads(pickle.dumps(model)):
+    for copy in fasttree.load(tmp_path / "model", mmap=seed % 2), pickle.loads(pickle.dumps(model)), model.compact():
         assert np.array_equal(outputs(copy, new), expected) and copy.get_params() == model.get_params()
     assert embedded(model, new) == pytest.approx(expected, abs=1e-12)
     assert np.vstack([outputs(model, row[None]) for row in new.to_numpy()]) == pytest.approx(expected, abs=1e-12)
+    assert np.vstack([outputs(model, new[k : k + 1]) for k in range(8)]) == pytest.approx(expected[:8], abs=1e-12)
     model._model.predictor.steps_taken = 1e9  # from here on, derived layouts are due
     assert np.array_equal(outputs(model, new), expected)
     kept = weights > 0

@@ -4,7 +4,7 @@ import numba
 import numpy as np
 import pytest
 
-from fasttree.data import binning
+from fasttree.data.layouts import bin_table, dense_bins
 from fasttree.data.schema import Schema
 from fasttree.data.tables import MatrixTable
 from fasttree.kernels.binning.search_index import count_levels, find_bin, make_search_index
@@ -18,14 +18,14 @@ def test_bins_are_those_of_a_binary_search_among_the_edges(dtype, max_bins):
     rng = np.random.default_rng(max_bins)
     X = (rng.lognormal(size=(1500, 19)) * 10.0 ** rng.integers(-3, 3, 19)).round(1).astype(dtype)
     X[rng.random(X.shape) < 0.05] = np.nan
-    binned = binning.bin_table(SERIAL, MatrixTable(X), Schema(None, ["number"] * 19, {}), max_bins)
+    binned = bin_table(SERIAL, MatrixTable(X), Schema(None, ["number"] * 19, {}), max_bins)
     for column, found, upper, feature in zip(
         X.T, binned.matrix.T, binned.edges.reshape(19, -1), binned.features, strict=True
     ):
         assert np.array_equal(found, np.where(np.isnan(column), feature["n_bins"], np.searchsorted(upper, column)))
         n_distinct = len(np.unique(column[~np.isnan(column)]))
         assert feature["n_bins"] == min(n_distinct, max_bins) and feature["is_lossy"] == (n_distinct > max_bins)
-    assert np.array_equal(binned.as_bins(SERIAL).by_column.cells, binned.matrix.T.ravel())
+    assert np.array_equal(dense_bins(SERIAL, binned).by_column.cells, binned.matrix.T.ravel())
 
 
 @pytest.mark.parametrize("n_cuts", [1, 15, 16, 255, 256, 5000])

@@ -9,6 +9,7 @@ from fasttree.builders.boosting.grower import TreeGrower
 from fasttree.builders.boosting.losses import class_loss
 from fasttree.builders.boosting.scores import ALL_ROWS, Scores
 from fasttree.data.communicator import LOCAL, Communicator
+from fasttree.data.layouts import dense_bins
 from fasttree.estimators.training import read_training
 from fasttree.kernels.boosting.grower import PAUSED, grow
 from fasttree.kernels.boosting.state import NONE
@@ -36,12 +37,12 @@ def rows_of(grower, index):
 def naive_histogram(grower, index):
     """(features, 256, 2)."""
     rows = rows_of(grower, index)
-    derivatives = grower.stages.histograms.grad_hess.reshape(-1, 2)[rows].T
+    derivatives = grower.stages.histograms.terms.grad_hess.reshape(-1, 2)[rows].T
     return np.array([np.transpose([np.bincount(bins, x, 256) for x in derivatives]) for bins in grower.matrix[rows].T])
 
 
 def stored_histogram(grower, index):
-    flat, starts = grower.tree.histogram_pool[grower.tree.nodes[index]["histogram"]], grower.groups.starts
+    flat, starts = grower.tree.histogram_pool[grower.tree.nodes[index]["histogram"]], grower.features.groups.starts
     out = np.zeros((8 * (len(starts) - 1), 256, 2))
     for group, part in enumerate(np.split(flat[: starts[-1]], starts[1:-1])):
         out[8 * group : 8 * group + 8, : len(part) // 16] = part.reshape(-1, 8, 2).transpose(1, 0, 2)
@@ -78,13 +79,15 @@ def test_each_stage_of_a_tree(n_rows, n_features, communicator, monkeypatch):
         return n_nodes
 
     monkeypatch.setattr(grower_module, "grow", grow_and_check)
-    monkeypatch.setattr(grower_module, "BATCH_NODES", 1)  # Nodes then wait, with histograms built or subtracted.
+    monkeypatch.setattr(
+        TreeGrower, "_batch_size", lambda *_: 1
+    )  # Nodes then wait, with histograms built or subtracted.
     with use_threads(2, 1e9) as threads:
         raw, binned = np.random.default_rng(0).normal(size=(n_rows, 1)), training.binned(threads)
         scores = Scores(threads, loss, training.target, raw, communicator)
         derivatives = scores.differentiate(0, ALL_ROWS)
         params = model._params(training, loss)
-        grower = TreeGrower(threads, binned.as_bins(threads), params, scores)
+        grower = TreeGrower(threads, dense_bins(threads, binned), params, scores)
         grower.matrix = binned.matrix
         nodes, leaves = grower.grow(derivatives, np.uint64(0)), grower.tree.rows.leaves
         scores.add_tree(0, leaves, nodes["leaf_value"][:, None].copy())
@@ -153,3 +156,58 @@ def test_vector_leaves_take_newtons_step_in_every_class():
         G, H = weights[rows] @ gradients[rows], weights[rows] @ np.abs(gradients[rows])
         assert (after - before)[rows][0] == pytest.approx(-0.1 * np.sign(G) * (np.abs(G) - 1).clip(0) / (H + 2))
     assert model.n_trees_per_iteration_ == 1 and model.estimators_.shape == (3, 1) and len(np.unique(leaves)) > 20
+
+
+@pytest.mark.parametrize("options", [{}, {"min_samples_leaf": 50, "subsample": 0.6, "colsample_bytree": 0.7}], ids=str)
+@pytest.mark.parametrize("n_features", [13, 75])
+def test_packed_sums_are_the_sums_of_floats(n_features, options, monkeypatch):
+    X, y = numeric(30_000, n_features=n_features)
+    packed = learner("GradientBoosting", 2, n_estimators=3, **options).fit(X, y)
+    steps = []
+
+    def grow_floats(threads, tree, stages, *others):
+        steps.append(stages.histograms.terms.steps[0])
+        stages.histograms.terms.steps[:] = 0  # The rounding stays.
+        return grow(threads, tree, stages, *others)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(grower_module, "grow", grow_floats)
+        assert same_trees(learner("GradientBoosting", 2, n_estimators=3, **options).fit(X, y), packed) and all(steps)
+    monkeypatch.setattr(TreeGrower, "_packing_steps", lambda *_: None)
+    fine = learner("GradientBoosting", 2, n_estimators=3, **options).fit(X, y)
+    assert np.median(np.abs(fine.decision_function(X) - packed.decision_function(X))) < 1e-6
+
+
+def test_one_huge_gradient_keeps_the_others_precise():
+    X, y = numeric(30_000, 0)
+    X[0], y[0] = 9, 1e7
+    model = learner("GradientBoosting", 0, n_estimators=1, learning_rate=1, reg_lambda=0, base_score=0.0).fit(X, y)
+    leaves = model.apply(X)[:, 0]
+    assert model.predict(X) == pytest.approx((np.bincount(leaves, y) / np.bincount(leaves).clip(1))[leaves], abs=1e-5)
+
+
+def test_gradient_based_sampling_is_unbiased_and_beats_uniform_sampling():
+    X, y = numeric(8000, 0)
+    y = y * np.exp(X[:, 4])
+
+    def roots(**options):
+        model = learner(
+            "GradientBoosting", 0, n_estimators=100, max_depth=1, learning_rate=1e-9, base_score=0.0, **options
+        )
+        trees = [member.tree_ for member in model.fit(X, y).estimators_[:, 0]]
+        return np.array([[tree.weight[0], tree.value[0, 0] * 1e9 * (tree.weight[0] + 1)] for tree in trees])
+
+    by_size, uniform = roots(subsample=0.2, sampling_method="gradient_based"), roots(subsample=0.2) / 0.2
+    assert by_size.mean(axis=0) == pytest.approx([len(y), y.sum()], abs=4 * by_size.std(axis=0).max() / 10)
+    assert by_size[:, 1].std() < 0.7 * uniform[:, 1].std()
+
+
+def test_levels_share_their_features_and_rounds_their_rows():
+    X, y = numeric(3000, 0)
+    model = learner("GradientBoosting", 0, colsample_bylevel=0.2, subsample=0.5, subsample_freq=3).fit(X, y)
+    trees = [member.tree_ for member in model.estimators_[:, 0]]
+    per_level = [
+        [set(tree.feature[(tree.depth == depth) & (tree.feature >= 0)]) for depth in range(6)] for tree in trees
+    ]
+    assert all(len(level) <= 1 for levels in per_level for level in levels) and len(set().union(*per_level[0])) > 1
+    assert [len({tree.weight[0] for tree in part}) for part in (trees[:3], trees[3:], trees)] == [1, 1, 2]

@@ -6,10 +6,11 @@ import pytest
 from fasttree.builders.examples import Target
 from fasttree.builders.tree.forest import ForestBuilder
 from fasttree.builders.tree.params import TreeParams
-from fasttree.data.layouts import bin_table
+from fasttree.data.layouts import bin_table, dense_bins
 from fasttree.data.schema import Schema
 from fasttree.data.tables import MatrixTable
 from fasttree.kernels.jit import SERIAL
+from fasttree.kernels.tree.draws import list_draws
 
 
 def naive_best_gain(bins, y, weights):
@@ -29,7 +30,7 @@ def test_a_root_is_drawn_searched_and_partitioned(n_rows, max_bins):
     y = X[:, 9] + rng.normal(size=n_rows)
     binned = bin_table(SERIAL, MatrixTable(X), Schema(None, ["number"] * 11, {}), max_bins)
     params = TreeParams("squared_error", max_depth=1, n_draws=n_rows)
-    builder = ForestBuilder(SERIAL, binned.as_bins(SERIAL), Target(y, None, 0), params, 1)
+    builder = ForestBuilder(SERIAL, dense_bins(SERIAL, binned), Target(y, None, 0), params, 1)
     builder.grow(np.ones(1, np.uint64))
     pool, weights = builder.grower.pool, builder.bootstrap.times_drawn[0].astype(float)
     root = pool.nodes[0]
@@ -41,3 +42,12 @@ def test_a_root_is_drawn_searched_and_partitioned(n_rows, max_bins):
         samples = np.sort(pool.samples[child["start"] : child["start"] + child["size"]], order="row")
         assert np.array_equal(samples["row"], rows) and np.array_equal(samples["weight"], weights[rows])
         assert pool.values[root["left"] + branch, 0] == pytest.approx(np.average(y[rows], weights=weights[rows]))
+
+
+@pytest.mark.parametrize("n_features", [7, 1001, 1024, 30_030])
+def test_draws_are_a_fair_permutation(n_features):
+    order, draws = np.arange(n_features, dtype=np.int32), np.empty((400, n_features), np.int32)
+    for seed, out in enumerate(draws):
+        list_draws(np.uint64(seed), True, order, np.empty_like(order), out)
+    assert (np.sort(draws, axis=1) == order).all() and np.array_equal(order, np.arange(n_features))
+    assert np.bincount(draws[:, :5].reshape(-1) * 7 // n_features) == pytest.approx(2000 / 7, rel=0.2)

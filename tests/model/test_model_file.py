@@ -28,7 +28,7 @@ def saved(tmp_path):
         (lambda content: content[:-100], "damaged: it has"),
         (lambda content: content + b"\0" * 64, "damaged: it has"),
         (lambda content: content[:900] + bytes([content[900] ^ 1]) + content[901:], "checksum"),
-        (lambda content: content[:12] + struct.pack("<I", 3) + content[16:], "format 3, newer"),
+        (lambda content: content[:12] + struct.pack("<I", 4) + content[16:], "format 4, newer"),
         (lambda content: content[:24] + struct.pack("<Q", 2**50) + content[32:], "oversized"),
     ],
 )
@@ -77,6 +77,9 @@ def test_mutated_files_give_an_error_or_a_working_model(tmp_path):
     ]
     for number, case in enumerate([*cases, ("DecisionTree", 3, {"pruning": "cost_complexity"})]):
         fitted(*case, n=60)[0].save(tmp_path / f"{number}.model")
+    for number, case in enumerate([VARIETY[k] for k in (1, 2, 4, 5, 7, 12)]):
+        fitted(*case, n=60)[0].compact().save(tmp_path / f"compact{number}.model")
+    (tmp_path / "imported.model").write_bytes((ROOT / "tests/released/format3/imported.model").read_bytes())
     (tmp_path / "oblique.model").write_bytes((ROOT / "tests/released/format1/oblique.model").read_bytes())
     counts = json.loads(run_python("import mutations, sys; mutations.run(sys.argv[1], 10_000)", tmp_path))
     assert counts["refused"] + counts["opened"] == 10_000 and min(counts.values()) > 1000

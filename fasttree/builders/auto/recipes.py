@@ -95,6 +95,8 @@ def params_for(recipe: Recipe, n_features: int, n_classes: int) -> BoostingParam
         cat_smooth=10.0,
         max_delta_step=math.inf,
         sampling_method="uniform",
+        subsample_freq=1,
+        colsample_bylevel=1.0,
         subsample=0.7,
         colsample_bytree=min(1.0, (n_per_tree + 0.5) / n_features),
         colsample_bynode=min(1.0, (n_per_node + 0.5) / n_per_tree),

@@ -11,7 +11,7 @@ from ...kernels.boosting.categorical import LOG_FACTORIALS, CategorySets, NoCate
 from ...kernels.boosting.constraints import FeatureRules
 from ...kernels.boosting.gradients import SUM_BLOCK
 from ...kernels.boosting.grower import PAUSED, Stages, grow
-from ...kernels.boosting.histogram import FEWEST_TASKS, PIECE_ROWS, Histograms
+from ...kernels.boosting.histogram import PARTIALS_PER_THREAD, Histograms
 from ...kernels.boosting.objective import Objective
 from ...kernels.boosting.partition import Partitioner
 from ...kernels.boosting.row_limits import NoRowLimit, RowLimit
@@ -28,8 +28,8 @@ from ...kernels.boosting.state import (
     GrowerState,
     RowIndex,
 )
-from ...kernels.boosting.summing import BAND, HESSIAN, PACKED_BITS, Terms
-from ...kernels.jit import Array, Threads, per_thread
+from ...kernels.boosting.summing import BAND, HESSIAN, PACKED_BITS, ROW_BLOCK, RUN, WHOLE, Gatherer, Terms
+from ...kernels.jit import Array, Threads, frozen, per_thread
 from ...kernels.jit.simd import LANES
 from ...memory import check_memory
 from .features import Features
@@ -111,9 +111,16 @@ class TreeGrower:
     def _feature_rules(self) -> FeatureRules:
         params, features = self.params, self.features
         is_masked = not features.is_dense and len(features.drawn) < len(features.usable)
-        has_rules = is_masked or params.colsample_bynode < 1 or len(params.interactions) > 0 or params.max_per_path <= 2
+        has_rules = (
+            is_masked
+            or params.colsample_bylevel * params.colsample_bynode < 1
+            or len(params.interactions) > 0
+            or params.max_per_path <= 2
+        )
+        n_per_level = max(1, int(params.colsample_bylevel * len(features.drawn)))
         return FeatureRules(
-            n_per_node=max(1, int(params.colsample_bynode * len(features.drawn))),
+            n_per_level=n_per_level,
+            n_per_node=max(1, int(params.colsample_bynode * n_per_level)),
             max_per_path=params.max_per_path,
             interactions=params.interactions,
             drawn=features.drawn,
@@ -124,17 +131,21 @@ class TreeGrower:
         params, bins, features, n_threads = self.params, self.bins, self.features, self.threads.n_threads
         n_pairs, n_groups = len(self.tree.pairs), len(features.groups.starts) - 1
         n_bands = -(-n_groups // BAND) if features.is_dense else 1
-        most_pieces = -(-max(FEWEST_TASKS, 2 * n_threads) // n_bands) if n_threads > 1 else 1
-        n_pieces = max(1, min(most_pieces, bins.n_rows // PIECE_ROWS, HISTOGRAM_BYTES // (8 * features.histogram_size)))
+        has_bands_enough = n_bands >= 2 * n_threads  # Threads then divide the features, and not the rows.
+        n_partials = 0 if has_bands_enough else PARTIALS_PER_THREAD * (self.tree.rows.n_sampled_shards - 1)
+        n_partials = min(n_partials, HISTOGRAM_BYTES // (8 * features.histogram_size))
         candidates = (per_thread(2 * n_pairs, (n_groups * LANES,), np.float64) for _ in SplitCandidates._fields)
         branches = np.empty((self.tree.params.batch_size, features.n_bins.max() + 1), np.uint8)
         row_limit = RowLimit(float(params.min_samples_leaf)) if self.counts_rows else NoRowLimit()
         categories = (
             CategorySets(LOG_FACTORIALS, row_limit) if bins.features["is_categorical"].any() else NoCategories()
         )
-        partial_sums = per_thread(n_pieces, (features.histogram_size,), np.float64)
+        partial_sums = per_thread(n_partials, (features.histogram_size,), np.float64)
+        row_step = RUN if len(features.groups.columns) <= RUN else 2 * RUN
+        block = per_thread(n_threads, (ROW_BLOCK * row_step,), bins.by_row.cells.dtype)
+        gatherer = Gatherer(block, frozen(block), per_thread(n_threads, (2 * ROW_BLOCK,), np.float32), row_step)
         return Stages(
-            histograms=Histograms(bins.by_row, terms, features.sparse_rows(), partial_sums),
+            histograms=Histograms(bins.by_row, terms, features.sparse_rows(), gatherer, partial_sums),
             splitter=Splitter(
                 bins, self._feature_rules(), params.directions, SplitCandidates(*candidates), categories, row_limit
             ),
@@ -184,7 +195,7 @@ class TreeGrower:
         """The nodes of a tree for the present `grad_hess`. Each row's leaf is left in `tree.rows.leaves`."""
         terms, steps = self.stages.histograms.terms, self._packing_steps(derivatives)
         rounders = [rounder_for(total) for total in (derivatives.sum_gradients, derivatives.sum_hessians)]
-        terms.rounders[:] = [1.5 * 2.0**52 * step for step in steps] if steps else rounders
+        terms.rounders[:] = [WHOLE * step for step in steps] if steps else rounders
         terms.steps[:] = steps or 0.0
         objective = self._objective(derivatives, terms.rounders[HESSIAN] * 2.0**-54)
         self.features.draw(seed)

@@ -26,8 +26,10 @@ class BoostingParams:
     cat_smooth: float
     max_delta_step: float  # infinite if there is none
     subsample: float
+    subsample_freq: int
     sampling_method: str
     colsample_bytree: float
+    colsample_bylevel: float
     colsample_bynode: float
     directions: Array
     interactions: Array

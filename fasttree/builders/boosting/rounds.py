@@ -46,7 +46,7 @@ class Rounds:
 
     def _sample(self) -> RowSample:
         share = self.params.subsample if self.params.sampling_method == "uniform" else 1.0
-        return RowSample(share, ~self.seeds[self.n_done, 0], self.first_row)
+        return RowSample(share, ~self.seeds[self.n_done - self.n_done % self.params.subsample_freq, 0], self.first_row)
 
     def run_one(self) -> None:
         scores, leaves = self.scores, self.grower.tree.rows.leaves

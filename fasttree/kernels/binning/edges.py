@@ -80,7 +80,10 @@ def _weigh_boundaries(distinct: Array, mass: Array, n_rows: int, max_bins: int) 
 
 @inline
 def _place_edges(distinct: Array, mass: Array, n_rows: int, max_bins: int, upper: Array, values: Array) -> int:
-    """Write and count one feature's bins, given its ascending distinct values. Their counts, `mass`, are overwritten."""
+    """Write and count one feature's bins, given its ascending distinct values.
+
+    Their counts, `mass`, are overwritten.
+    """
     n = len(distinct)
     if n > max_bins:
         _weigh_boundaries(distinct, mass, n_rows, max_bins)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..jit import Array, Threads, choose, inline, kernel, parallel_for
+from ..jit import Array, Threads, choose, inline, kernel, parallel_for, prefetch
 from .layouts import upper_edge
 
 BLOCK_ENTRIES = 1 << 14
+LOOKAHEAD = 8  # Rows name their columns at random, so these are fetched so many entries ahead.
 
 
 class BinTables(NamedTuple):
@@ -21,6 +22,11 @@ class BinTables(NamedTuple):
 @inline
 def _assign_block(block: int, worker: int, tables: BinTables, columns: Array, cells: Array, out: Array) -> None:
     for entry in range(block * BLOCK_ENTRIES, min(len(cells), (block + 1) * BLOCK_ENTRIES)):
+        prefetch(tables.features, columns[min(entry + 2 * LOOKAHEAD, len(cells) - 1)])
+        ahead = tables.features[columns[min(entry + LOOKAHEAD, len(cells) - 1)]]
+        for quarter in range(1, 4):
+            prefetch(tables.values, ahead.first + (quarter * ahead.n_bins >> 2))
+        prefetch(tables.edges, min(len(tables.edges), ahead.first + (ahead.n_bins >> 1)))
         column, value = tables.features[columns[entry]], cells[entry]
         if value != value:
             out[entry] = column.n_bins

@@ -1,16 +1,17 @@
-"""Which features a boosted node may split on: interaction constraints, and the draw of `colsample_bynode`."""
+"""Which features a boosted node may split on: interaction constraints, and the draws of levels and nodes."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 from ..jit import Array, inline
-from ..random import draw_below
+from ..random import Seed, draw_below, draw_bits
 from .state import NONE
 
 
 class FeatureRules(NamedTuple):
-    n_per_node: int  # the features that each node draws
+    n_per_level: int  # the features that each depth draws,
+    n_per_node: int  # and each node of those
     max_per_path: int  # the distinct features on a path, if that is 1 or 2
     interactions: Array  # (sets, features) booleans: a path's features must share a set; may be empty
     drawn: Array  # the features of the present tree, ascending
@@ -43,14 +44,22 @@ class FeatureRules(NamedTuple):
         for feature in self.drawn:
             is_allowed[feature] = not is_constrained or self.may_interact(nodes, index, feature)
             n_allowed += is_allowed[feature]
-        n_wanted = self.n_per_node
+        level_seed = draw_bits(nodes[0].seed, -3 - nodes[index].depth)
+        n_allowed = self.draw_among(is_allowed, n_allowed, self.n_per_level, level_seed)
+        self.draw_among(is_allowed, n_allowed, self.n_per_node, nodes[index].seed)
+
+    @inline
+    def draw_among(self, is_allowed: Array, n_allowed: int, n_wanted: int, seed: Seed) -> int:
+        """Leave at most `n_wanted` features allowed, and return their number."""
         if n_wanted >= n_allowed:
-            return
+            return n_allowed
+        n_places = n_wanted
         for feature in self.drawn:
             if is_allowed[feature]:  # Each is drawn with the chance that fills the remaining places.
-                is_allowed[feature] = draw_below(nodes[index].seed, feature, n_allowed) < n_wanted
-                n_wanted -= is_allowed[feature]
+                is_allowed[feature] = draw_below(seed, feature, n_allowed) < n_places
+                n_places -= is_allowed[feature]
                 n_allowed -= 1
+        return n_wanted
 
 
 @inline

@@ -1,22 +1,24 @@
 """Growing one boosted tree, a batch of nodes at a time, with all threads at work inside each batch.
 
-`grow` is the loop. It calls three stages, each a struct that can be replaced by itself: histograms, splits and
-partition. docs/architecture.md follows one tree through it.
+`grow` is the loop. It calls stages, each a struct that can be replaced by itself: histograms, splits, rare
+features and partition. docs/architecture.md follows one tree through it.
 """
 
 from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ..jit import Array, Record, Threads, fetch_add, inline, kernel, parallel_for
+import numpy as np
+
+from ..jit import Array, Record, Threads, fetch_add, inline, kernel, parallel_for, stack_array
 from ..monotone import child_bounds
 from ..random import Seed, draw_bits
 from .constraints import FeatureRules
-from .histogram import band_of
+from .histogram import band_of, subtract_sibling
 from .objective import Objective
 from .partition import note_shallow_leaves
 from .splitting import can_split
-from .state import NONE, START, STOP, GrowerState, threads_for
+from .state import NONE, GrowerState, threads_for
 from .summing import BAND, BIN_SIZE, GRADIENT, HESSIAN, FeatureGroups
 
 PAUSED = 0
@@ -92,7 +94,7 @@ def _init_root(tree: GrowerState, objective: Objective, seed: Seed) -> None:
     root.depth = 0
     root.seed = seed
     root.n_rows = len(tree.rows.leaves)
-    root.n_sampled = _count_rows(tree, 0, range(tree.rows.n_sampled_shards))
+    root.n_sampled = tree.count_rows(0, range(tree.rows.n_sampled_shards))
     root.lower_bound, root.upper_bound = -objective.max_leaf_value, objective.max_leaf_value
     root.min_hessian = objective.min_hessian
     tree.add_pair(0, NONE)
@@ -107,14 +109,6 @@ def _sum_root(tree: GrowerState, groups: FeatureGroups, objective: Objective) ->
         G += histogram[i + GRADIENT]
         H += histogram[i + HESSIAN]
     objective.set_sums(tree.nodes[0], G, H)
-
-
-@inline
-def _count_rows(tree: GrowerState, index: int, shards: Any) -> int:
-    n_rows = 0
-    for shard in shards:
-        n_rows += tree.rows.spans[shard, index, STOP] - tree.rows.spans[shard, index, START]
-    return n_rows
 
 
 @inline
@@ -133,7 +127,7 @@ def _find_best_splits(
         pair = tree.pairs[number]
         stages.bands_left[number] = n_bands
         work += 2 * groups.histogram_size()
-        work += pair.is_deferred * tree.nodes[pair.smaller_child].n_sampled * len(groups.features)
+        work += (pair.piece_shards == 0) * tree.nodes[pair.smaller_child].n_sampled * len(groups.features)
     parallel_for(
         threads_for(threads, work), n_pairs * n_bands, _search_band, (tree, stages, groups, objective, n_bands)
     )
@@ -152,13 +146,17 @@ def _search_band(
     number = task // n_bands
     band = band_of(task % n_bands, n_bands, groups.n_groups())
     lines = range(2 * number, 2 * number + 1 + (tree.pairs[number].larger_child != NONE))
-    stages.histograms.complete(tree, number, groups, band)
+    stages.histograms.complete(tree, number, groups, band, worker)
+    best_scores = stack_array(2, np.float64)
     for line in lines:
-        node = tree.nodes[tree.node_at(line)]
-        best_score = node.score
-        if can_split(node):
-            for group in band:
-                best_score = stages.splitter.scan_group(tree, line, groups, group, objective, best_score)
+        best_scores[line & 1] = tree.nodes[tree.node_at(line)].score
+    for group in band:  # Both children's sums of one group stay in the cache from the subtraction on.
+        subtract_sibling(tree, tree.pairs[number], groups.starts[group], groups.starts[group + 1])
+        for line in lines:
+            if can_split(tree.nodes[tree.node_at(line)]):
+                best_scores[line & 1] = stages.splitter.scan_group(
+                    tree, line, groups, group, objective, best_scores[line & 1]
+                )
     is_last_band = fetch_add(stages.bands_left, number, -1) == 1
     if is_last_band:
         for line in lines:
@@ -236,8 +234,8 @@ def _add_children(tree: GrowerState, objective: Objective, index: int, direction
 def _pair_children(tree: GrowerState, node: Record) -> None:
     """Count the children's rows, and ask for their histograms unless they are leaves."""
     left, right = tree.nodes[node.left], tree.nodes[node.left + 1]
-    left.n_sampled = _count_rows(tree, node.left, range(tree.rows.n_sampled_shards))
-    left.n_rows = left.n_sampled + _count_rows(tree, node.left, range(tree.rows.n_sampled_shards, len(tree.rows.spans)))
+    left.n_sampled = tree.count_rows(node.left, range(tree.rows.n_sampled_shards))
+    left.n_rows = left.n_sampled + tree.count_rows(node.left, range(tree.rows.n_sampled_shards, len(tree.rows.spans)))
     right.n_sampled = node.n_sampled - left.n_sampled
     right.n_rows = node.n_rows - left.n_rows
     if node.histogram != NONE:

@@ -7,24 +7,37 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from ..jit import Array, Threads, inline, parallel_for, stack_array
+from ..jit import Array, Record, Threads, inline, int64, parallel_for
 from ..jit.simd import LANES, load, store
 from ..matrix import Matrix
-from .sparse import N_TOTALS
 from .state import NONE, START, STOP, GrowerState, line_for, threads_for
-from .summing import BAND, FeatureGroups, Terms, add_dense_rows
+from .summing import (
+    BAND,
+    BIN_SIZE,
+    GRADIENT,
+    PACKED_ROWS_PER_BIN,
+    ROW_BLOCK,
+    Addition,
+    Block,
+    FeatureGroups,
+    Gatherer,
+    Terms,
+    add_as_floats,
+    add_as_integers,
+)
 
 PIECE_ROWS = 2000  # A thread needs this many of a node's rows to repay a histogram of its own.
-FEWEST_TASKS = 8  # Rows differ in cost, so even two threads need several tasks to end together.
+PARTIALS_PER_THREAD = 8  # of those histograms; with more, a batch's nodes divide more evenly among many threads
 
 
 @inline
-def subtract_sibling(parent_histogram: Array, smaller_child_histogram: Array, start: int, stop: int) -> None:
+def subtract_sibling(tree: GrowerState, pair: Record, start: int, stop: int) -> None:
     """Turn the parent's histogram into the larger child's, from `start` to `stop`."""
-    for i in range(start, stop, LANES):
-        store(parent_histogram, i, load(parent_histogram, i) - load(smaller_child_histogram, i))
+    if pair.larger_child != NONE:
+        parent_histogram = tree.histogram_pool[tree.nodes[pair.larger_child].histogram]
+        smaller_child_histogram = tree.histogram_pool[tree.nodes[pair.smaller_child].histogram]
+        for i in range(start, stop, LANES):
+            store(parent_histogram, i, load(parent_histogram, i) - load(smaller_child_histogram, i))
 
 
 @inline
@@ -35,107 +48,142 @@ def band_of(number: int, n_bands: int, n_groups: int) -> Any:
     return range(min(n_groups, number * width), min(n_groups, (number + 1) * width))
 
 
-class Plan(NamedTuple):
-    """The rows to sum, node after node, are cut into equal pieces. A task is one piece for one band of groups."""
-
-    piece_rows: int
-    n_bands: int
+@inline
+def _are_a_run(rows: Array, n_rows: int) -> bool:
+    """Whether ascending rows are so many adjacent ones, from the start of a vector on."""
+    return 0 < len(rows) == n_rows and int64(rows[n_rows - 1]) - int64(rows[0]) == n_rows - 1 and rows[0] % LANES == 0
 
 
 class Histograms(NamedTuple):
     bins: Matrix  # the dense features, row-major if possible
     terms: Terms
     sparse: Any  # see `sparse`
-    partial_sums: Array  # (pieces, size): a piece's histogram for the node that an earlier piece began
+    gatherer: Gatherer
+    partial_sums: Array  # (partials, size)
 
     @inline
-    def sum_rows(
-        self, tree: GrowerState, index: int, span: Any, groups: FeatureGroups, band: Any, histogram: Array
-    ) -> None:
-        """Write the sums of a range of a node's sampled rows, counted through its shards, for a range of groups."""
-        for i in range(groups.starts[band.start], groups.starts[band.stop], LANES):
-            store(histogram, i, 0.0)
+    def read_block(self, tree: GrowerState, index: int, span: Any, columns: Array, worker: int) -> Block:
+        """A range of a node's sampled rows, counted through its shards. Adjacent rows of a root are read in place."""
+        table, terms, gatherer = self.bins, self.terms, self.gatherer
+        are_adjacent = (columns[len(columns) - 1] - columns[0]) * table.column_step == len(columns) - 1
+        is_in_place = index == 0 and are_adjacent and table.row_step <= gatherer.row_step
         indices, spans = tree.rows.indices[line_for(tree.nodes[index].depth)], tree.rows.spans
-        n_before = 0
-        sums = stack_array(N_TOTALS, np.float64)
-        for k in range(N_TOTALS):
-            sums[k] = 0.0
+        n_before = n_gathered = 0
         for shard in range(tree.rows.n_sampled_shards):
             own = indices[spans[shard, index, START] : spans[shard, index, STOP]]
             rows = own[max(0, span.start - n_before) : max(0, span.stop - n_before)]
+            if is_in_place and _are_a_run(rows, span.stop - span.start):
+                first = int64(rows[0])
+                bins = table.cells[first * table.row_step + columns[0] * table.column_step :]
+                return Block(
+                    bins, table.row_step, Terms(terms.grad_hess[2 * first :], terms.rounders, terms.steps), len(rows)
+                )
+            gatherer.gather(worker, table, terms.grad_hess, rows, columns, n_gathered)
             n_before += len(own)
-            add_dense_rows(self.bins, self.terms, rows, groups, band, histogram)
-            self.sparse.add_rows(self.terms, rows, groups, histogram, sums)
-        self.sparse.fill_default_bins(groups, histogram, sums)
+            n_gathered += len(rows)
+        gathered = Terms(gatherer.grad_hess[worker], terms.rounders, terms.steps)
+        return Block(gatherer.read_only_bins[worker], gatherer.row_step, gathered, n_gathered)
+
+    @inline
+    def sum_rows(
+        self, tree: GrowerState, index: int, span: Any, groups: FeatureGroups, band: Any, histogram: Array, worker: int
+    ) -> None:
+        """Write the sums of such a range of rows, for a range of groups."""
+        for first_group in range(band.start, min(band.stop, -(-len(groups.columns) // LANES)), BAND):
+            columns = groups.columns[first_group * LANES : min(band.stop, first_group + BAND) * LANES]
+            fewest_packed = PACKED_ROWS_PER_BIN * groups.part_size(first_group) // BIN_SIZE
+            for start in range(span.start, max(span.stop, span.start + 1), ROW_BLOCK):
+                block = self.read_block(tree, index, range(start, min(span.stop, start + ROW_BLOCK)), columns, worker)
+                for part in range(groups.n_parts):
+                    to = Addition(first_group, len(columns), part, start == span.start)
+                    if self.terms.steps[GRADIENT] and block.n_rows >= fewest_packed:
+                        add_as_integers(block, groups, to, histogram)
+                    else:
+                        add_as_floats(block, groups, to, histogram)
+        self.sparse.sum_rows(self.terms, tree, index, span, groups, histogram)
 
     @inline
     def build(self, threads: Threads, tree: GrowerState, groups: FeatureGroups) -> int:
         """Start the histogram of each pair's smaller child, and return the work done.
 
-        A node that threads need not share is left to the thread that searches it, in its own cache, unless its
-        histogram is needed before that: by other processes, for the root's sums, or for all groups at once.
+        Threads divide a large node by its shards, so that each reads the rows that it wrote. A small one is left to the
+        thread that searches it, in its own cache, unless its histogram is needed before that: by other processes, for
+        the root's sums, or for all groups at once.
         """
-        n_bands = 1 if self.sparse.spans_groups() else -(-groups.n_groups() // BAND)
-        most_pieces = min(len(self.partial_sums), -(-max(FEWEST_TASKS, 2 * threads.n_threads) // n_bands))
-        is_due = tree.params.is_distributed or tree.pairs[0].smaller_child == 0 or self.sparse.spans_groups()
-        n_rows = work = 0
-        for pair in tree.pairs[: tree.counts[0].n_pairs]:
+        pairs, n_shards = tree.pairs[: tree.counts[0].n_pairs], tree.rows.n_sampled_shards
+        is_due = tree.params.is_distributed or pairs[0].smaller_child == 0 or self.sparse.spans_groups()
+        n_rows = 1
+        for pair in pairs:
+            n_rows += tree.nodes[pair.smaller_child].n_sampled
+        n_partials = n_pieces = 0
+        for pair in pairs:
             node = tree.nodes[pair.smaller_child]
             node.histogram = tree.acquire_histogram()
-            work += node.n_sampled * len(groups.features) + groups.histogram_size()
-            pair.is_deferred = not is_due and (most_pieces == 1 or node.n_sampled < PIECE_ROWS)
-            pair.first_row = n_rows
-            n_rows += 0 if pair.is_deferred else max(1, node.n_sampled)
-        if n_rows == 0:
-            return work
-        n_pieces = max(1, min(most_pieces, n_rows // PIECE_ROWS))
-        if n_pieces < threads.n_threads and not self.sparse.spans_groups():
-            n_bands = max(n_bands, min(groups.n_groups(), threads.n_threads // n_pieces))
-        plan = Plan(-(-n_rows // n_pieces), n_bands)
-        parallel_for(threads_for(threads, work), n_pieces * n_bands, _sum_piece, (self, tree, groups, plan))
-        if n_pieces > 1:
-            shared = self, tree, plan, groups.histogram_size(), threads.n_threads
-            parallel_for(threads, threads.n_threads, _reduce_pieces, shared)
+            most_pieces = min(node.n_sampled // PIECE_ROWS, 1 + len(self.partial_sums) * node.n_sampled // n_rows)
+            pair.piece_shards = -(-n_shards // max(1, most_pieces))
+            own_pieces = -(-n_shards // pair.piece_shards)
+            if own_pieces == 1 and not is_due:
+                pair.piece_shards = own_pieces = 0
+            pair.first_partial = n_partials
+            n_partials += max(0, own_pieces - 1)
+            n_pieces += own_pieces
+        work = n_rows * len(groups.features) + len(pairs) * groups.histogram_size()
+        n_bands = max(-(-groups.n_groups() // BAND), min(groups.n_groups(), threads.n_threads // max(1, n_pieces)))
+        n_bands = 1 if self.sparse.spans_groups() else n_bands
+        n_tasks = n_shards * n_bands * (n_pieces > 0)
+        parallel_for(threads_for(threads, work), n_tasks, _sum_pieces, (self, tree, groups, n_bands))
+        n_slices = threads.n_threads * (n_partials > 0)
+        parallel_for(threads, n_slices, _reduce_pieces, (self, tree, groups.histogram_size(), n_slices))
         return work
 
     @inline
-    def complete(self, tree: GrowerState, number: int, groups: FeatureGroups, band: Any) -> None:
-        """Finish both histograms of a pair, for a range of groups."""
+    def complete(self, tree: GrowerState, number: int, groups: FeatureGroups, band: Any, worker: int) -> None:
+        """Finish the histogram of a pair's smaller child, for a range of groups."""
         pair = tree.pairs[number]
         node = tree.nodes[pair.smaller_child]
-        smaller = tree.histogram_pool[node.histogram]
-        if pair.is_deferred and not self.sparse.spans_groups():
-            self.sum_rows(tree, pair.smaller_child, range(node.n_sampled), groups, band, smaller)
-        if pair.larger_child != NONE:
-            larger = tree.histogram_pool[tree.nodes[pair.larger_child].histogram]
-            subtract_sibling(larger, smaller, groups.starts[band.start], groups.starts[band.stop])
+        if pair.piece_shards == 0 and not self.sparse.spans_groups():
+            self.sum_rows(
+                tree,
+                pair.smaller_child,
+                range(node.n_sampled),
+                groups,
+                band,
+                tree.histogram_pool[node.histogram],
+                worker,
+            )
 
 
 @inline
-def _sum_piece(task: int, worker: int, stage: Histograms, tree: GrowerState, groups: FeatureGroups, plan: Plan) -> None:
-    piece = task // plan.n_bands
-    band = band_of(task % plan.n_bands, plan.n_bands, groups.n_groups())
-    for pair in tree.pairs[: tree.counts[0].n_pairs]:
-        node = tree.nodes[pair.smaller_child]
-        first = piece * plan.piece_rows - pair.first_row  # counted in the node's own rows
-        if not pair.is_deferred and first < max(1, node.n_sampled) and first + plan.piece_rows > 0:
-            histogram = stage.partial_sums[piece] if first > 0 else tree.histogram_pool[node.histogram]
-            stage.sum_rows(tree, pair.smaller_child, range(first, first + plan.piece_rows), groups, band, histogram)
-
-
-@inline
-def _reduce_pieces(
-    task: int, worker: int, stage: Histograms, tree: GrowerState, plan: Plan, size: int, n_tasks: int
+def _sum_pieces(
+    task: int, worker: int, stage: Histograms, tree: GrowerState, groups: FeatureGroups, n_bands: int
 ) -> None:
+    """For one band, the pieces that fall to one shard. The shards of a wider piece take turns."""
+    n_shards = tree.rows.n_sampled_shards
+    shard, band = task % n_shards, band_of(task // n_shards, n_bands, groups.n_groups())
+    for number in range(tree.counts[0].n_pairs):
+        pair = tree.pairs[number]
+        piece = shard // max(1, pair.piece_shards)
+        shards = range(piece * pair.piece_shards, min(n_shards, (piece + 1) * pair.piece_shards))
+        if pair.piece_shards and shard == shards.start + number % (shards.stop - shards.start):
+            index = pair.smaller_child
+            first = tree.count_rows(index, range(shards.start))
+            span = range(first, first + tree.count_rows(index, shards))
+            histogram = (
+                stage.partial_sums[pair.first_partial + piece - 1]
+                if piece
+                else tree.histogram_pool[tree.nodes[index].histogram]
+            )
+            stage.sum_rows(tree, index, span, groups, band, histogram, worker)
+
+
+@inline
+def _reduce_pieces(task: int, worker: int, stage: Histograms, tree: GrowerState, size: int, n_slices: int) -> None:
     """Add the later pieces' sums to each node's histogram, for one slice of it."""
     n_vectors = size // LANES
-    start, stop = task * n_vectors // n_tasks * LANES, (task + 1) * n_vectors // n_tasks * LANES
+    start, stop = task * n_vectors // n_slices * LANES, (task + 1) * n_vectors // n_slices * LANES
     for pair in tree.pairs[: tree.counts[0].n_pairs]:
-        if pair.is_deferred:
-            continue
-        node = tree.nodes[pair.smaller_child]
-        histogram = tree.histogram_pool[node.histogram]
-        last_piece = (pair.first_row + node.n_sampled - 1) // plan.piece_rows
-        for piece in range(pair.first_row // plan.piece_rows + 1, last_piece + 1):
+        histogram = tree.histogram_pool[tree.nodes[pair.smaller_child].histogram]
+        n_partials = (tree.rows.n_sampled_shards - 1) // pair.piece_shards if pair.piece_shards else 0
+        for partial in range(pair.first_partial, pair.first_partial + n_partials):
             for i in range(start, stop, LANES):
-                store(histogram, i, load(histogram, i) + load(stage.partial_sums, (piece, i)))
+                store(histogram, i, load(histogram, i) + load(stage.partial_sums, (partial, i)))

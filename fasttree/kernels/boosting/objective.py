@@ -18,14 +18,16 @@ class Screen(NamedTuple):
     With a = H + λ on the left and S on both sides, a split scores G_node² / S + (G − a G_node / S)² S / (a (S − a)).
     """
 
+    reg_lambda: float
     mean: float  # G_node / S
     total: float  # S
     rise: float  # what the score must exceed G_node² / S by, divided by S
     rounding: float
 
     @inline
-    def passes(self, G: Vector, a: Vector, factors: Vector) -> bool:
+    def passes(self, G: Vector, H: Vector, factors: Vector) -> bool:
         """Whether any lane does. Its factor is `rise`, or infinity to leave it out."""
+        a = H + self.reg_lambda
         deviation = G - a * self.mean
         return first_true(deviation * deviation > factors * a * (self.total - a) + self.rounding) < LANES
 
@@ -72,7 +74,11 @@ class Objective(NamedTuple):
         mean = node.sum_gradients / total
         unsplit = node.sum_gradients * mean
         return Screen(
-            mean, total, (score - unsplit * (1 + 1e-11)) / total, 1e-30 * node.sum_gradients * node.sum_gradients
+            self.reg_lambda,
+            mean,
+            total,
+            (score - unsplit * (1 + 1e-11)) / total,
+            1e-30 * node.sum_gradients * node.sum_gradients,
         )
 
     @inline

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..binning.layouts import Bins
-from ..jit import Array, Record, Threads, choose, inline, int64, parallel_for
+from ..jit import Array, Record, Threads, choose, inline, int64, parallel_for, prefetch
 from ..jit.simd import last_lane, splat
 from ..nodes import MISSING_LEFT, MISSING_RIGHT
 from ..sparse import Lines
@@ -89,6 +89,7 @@ class RareFeatures(NamedTuple):
         first = self.columns.starts[feature]
         n_touched = 0
         for entry in range(self.columns.starts[feature + 1] - 1, first - 1, -1):
+            prefetch(self.terms.grad_hess, 2 * int64(self.columns.indices[max(entry - 8, 0)]))
             row = int64(self.columns.indices[entry])
             line = self.lines[self.leaves[row]]
             if line == NONE or not self.terms.count(row):

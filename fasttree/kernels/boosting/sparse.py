@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from .state import START, STOP, GrowerState, line_for
 from .summing import BIN_SIZE, GRADIENT, HESSIAN, FeatureGroups, Terms
 
 COUNT = 2  # The totals of some rows are their GRADIENT, their HESSIAN, and this.
-N_TOTALS = 3
 
 
 class NoSparseRows(NamedTuple):
@@ -25,11 +24,9 @@ class NoSparseRows(NamedTuple):
         return False
 
     @inline
-    def add_rows(self, terms: Terms, rows: Array, groups: FeatureGroups, histogram: Array, totals: Array) -> None:
-        pass
-
-    @inline
-    def fill_default_bins(self, groups: FeatureGroups, histogram: Array, totals: Array) -> None:
+    def sum_rows(
+        self, terms: Terms, tree: GrowerState, index: int, span: Any, groups: FeatureGroups, histogram: Array
+    ) -> None:
         pass
 
 
@@ -44,11 +41,27 @@ class SparseRows(NamedTuple):
         return True
 
     @inline
-    def add_rows(self, terms: Terms, rows: Array, groups: FeatureGroups, histogram: Array, totals: Array) -> None:
+    def sum_rows(
+        self, terms: Terms, tree: GrowerState, index: int, span: Any, groups: FeatureGroups, histogram: Array
+    ) -> None:
+        """As `Histograms.sum_rows`, once that has written the groups that have a dense feature."""
+        for i in range(groups.starts[-(-len(groups.columns) // LANES)], groups.histogram_size(), LANES):
+            store(histogram, i, 0.0)
+        totals = stack_array(LANES, np.float64)
+        store(totals, 0, 0.0)
+        indices, spans = tree.rows.indices[line_for(tree.nodes[index].depth)], tree.rows.spans
+        n_before = 0
+        for shard in range(tree.rows.n_sampled_shards):
+            own = indices[spans[shard, index, START] : spans[shard, index, STOP]]
+            self.add_rows(terms, own[max(0, span.start - n_before) : max(0, span.stop - n_before)], histogram, totals)
+            n_before += len(own)
+        self.fill_default_bins(groups, histogram, totals)
+
+    @inline
+    def add_rows(self, terms: Terms, rows: Array, histogram: Array, totals: Array) -> None:
         """Add the rows' stored cells to the histogram, and the rows themselves to `totals`."""
         G = H = n_rows = 0.0
         for i in range(len(rows)):
-            terms.fetch(rows, i)
             prefetch(self.places, self.starts[rows[min(i + 4, len(rows) - 1)]])
             row = int64(rows[i])
             gradient, hessian = terms.of(row)

@@ -8,11 +8,11 @@ import numpy as np
 
 from ..binning.layouts import Bins
 from ..jit import Array, Record, inline, int64, stack_array
-from ..jit.simd import LANES, Vector, largest, load, load_pairs, splat, store, where
+from ..jit.simd import LANES, Vector, largest, load, load_pairs, mixed, splat, store, where
 from ..nodes import MISSING_LEFT, MISSING_RIGHT, THRESHOLD
 from ..vector_math import maximum
 from .constraints import FeatureRules
-from .objective import Objective
+from .objective import Objective, Screen
 from .state import NONE, GrowerState
 from .summing import BIN_SIZE, GRADIENT, HESSIAN, FeatureGroups
 
@@ -92,21 +92,27 @@ class Splitter(NamedTuple):
         at: tuple[int, int],
         to_reach: float,
     ) -> float:
-        """Try every cut of eight features at once, with the missing values on the right, and then on the left."""
+        """Try every cut of eight features at once, with the missing values on the right, and then on the left.
+
+        Few cuts pass the screen, and only those are scored.
+        """
         n_bins = int64(largest(rules.n_cuts))
         min_hessian, max_hessian = node.min_hessian, node.sum_hessians - node.min_hessian
-        left_out = where(rules.n_cuts > 0.0, 0.0, np.inf)
+        left_out = where(mixed(rules.n_cuts) > 0.0, 0.0, np.inf)
         screen = objective.screen(node, _lowest_contender(node, to_reach))
         best_score = splat(-np.inf)
         best_cut = splat(0.0)  # counted on past `n_bins` in the second pass
         for missing_left in range(1 + (largest(rules.missing_H) > 0)):
-            G, H = rules.missing_G * missing_left, rules.missing_H * missing_left
+            G_mixed, H_mixed = mixed(rules.missing_G) * missing_left, mixed(rules.missing_H) * missing_left
             first_cut, stop_cut = self.row_limit.allowed_cuts(histogram, rules.n_cuts, missing_left)
-            for cut in range(n_bins):
-                bin_G, bin_H = load_pairs(histogram, cut * BIN_SIZE)
-                G, H = G + bin_G, H + bin_H
-                if not screen.passes(G, H + objective.reg_lambda, left_out + screen.rise):
-                    continue
+            cut = -1
+            while True:
+                cut, G_mixed, H_mixed = _skip_cuts(
+                    histogram, range(cut + 1, n_bins), G_mixed, H_mixed, screen, left_out + screen.rise
+                )
+                if cut == n_bins:
+                    break
+                G, H = mixed(G_mixed), mixed(H_mixed)
                 score, divisor = objective.score_split(node, G, H, rules.directions)
                 is_allowed = (min_hessian <= H) & (max_hessian >= H) & (first_cut <= cut) & (cut < stop_cut)
                 is_better = is_allowed & (score / divisor > best_score)
@@ -150,6 +156,22 @@ class Splitter(NamedTuple):
             self.categories.take_split(objective, node, feature, histogram, cut, tree.category_sets[index])
         else:
             _take_cut(self.bins, node, histogram, cut, self.candidates.missing_left[line, best] > 0)
+
+
+@inline
+def _skip_cuts(
+    histogram: Array, cuts: Any, G: Vector, H: Vector, screen: Screen, factors: Vector
+) -> tuple[int, Vector, Vector]:
+    """Add bins to the left sums, in `mixed` order, up to the first cut that passes the screen.
+
+    Returns it, or the end.
+    """
+    for cut in cuts:
+        bin_G, bin_H = load_pairs(histogram, cut * BIN_SIZE)
+        G, H = G + mixed(bin_G), H + mixed(bin_H)
+        if screen.passes(G, H, factors):
+            return cut, G, H
+    return cuts.stop, G, H
 
 
 @inline

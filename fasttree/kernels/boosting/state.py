@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,8 +44,9 @@ SIBLINGS = np.dtype(
     [
         ("smaller_child", np.int64),
         ("larger_child", np.int64),
-        ("is_deferred", np.int64),  # The smaller child's histogram is left to the threads that search it.
-        ("first_row", np.int64),  # Otherwise, its place among all the rows that the batch sums.
+        # The shards that one thread sums of the smaller child. If 0, that is left to the threads that search it.
+        ("piece_shards", np.int64),
+        ("first_partial", np.int64),  # where the sums of its pieces after the first are
     ]
 )
 COUNTS = np.dtype([(name, np.int64) for name in ("n_nodes", "n_waiting", "n_pairs", "n_free_histograms")])
@@ -107,6 +108,14 @@ class GrowerState(NamedTuple):
         pair.smaller_child = smaller_child
         pair.larger_child = larger_child
         self.counts[0].n_pairs += 1
+
+    @inline
+    def count_rows(self, index: int, shards: Any) -> int:
+        """A node's rows in a range of shards."""
+        n_rows = 0
+        for shard in shards:
+            n_rows += self.rows.spans[shard, index, STOP] - self.rows.spans[shard, index, START]
+        return n_rows
 
     @inline
     def node_at(self, line: int) -> int:

@@ -14,19 +14,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..jit import Array, add_pair, inline, int64, prefetch, stack_array
-from ..jit.simd import LANES, load, store, take_halves
+from ..jit import Array, add_pair, copy_items, inline, int64, prefetch, stack_array
+from ..jit.simd import LANES, load, load_pairs, rounded, store, take_halves, where
 from ..matrix import Matrix
+from ..vector_math import absolute
 
 BIN_SIZE = 2 * LANES  # the numbers in one bin of a group
 BAND = 8  # the groups of one task: one cache line of a row's bins
-ROW_BLOCK = 4096  # Rows pass through one group this many at a time. Their bins must stay in the second cache level.
+ROW_BLOCK = 4096  # Rows are gathered this many at a time, and then pass through one group after another.
 BLOCK_SIZE = 2 * ROW_BLOCK
-LOOKAHEAD = 48  # Rows' bins are fetched this far ahead: about one memory latency.
+RUN = 32  # the bins that are copied in one move
+LOOKAHEAD = 32  # Rows are fetched this far ahead: about one memory latency.
 GRADIENT, HESSIAN = range(2)
 
 PACKED_SIZE = 256 * LANES
 PACKED_BITS = 19  # of a term without its sign, so that a block's sum fits half an int64
+WHOLE = 1.5 * 2.0**52  # Adding this rounds a number to a whole one, which the low bits of the sum then hold.
+WHOLE_BITS = int(np.float64(WHOLE).view(np.int64))
 PACKED_ROWS_PER_BIN = 2  # With fewer, unpacking a group's sums costs more than packing saves.
 
 
@@ -69,9 +73,46 @@ class Terms(NamedTuple):
         """A row outside the tree's sample does not count."""
         return 1.0 * ((self.grad_hess[2 * row + GRADIENT] != 0) | (self.grad_hess[2 * row + HESSIAN] != 0))
 
+
+class Block(NamedTuple):
+    """Some rows' terms, and their bins for one band of groups."""
+
+    bins: Array  # row after row, from the band's first feature on
+    row_step: int
+    terms: Terms
+    n_rows: int
+
+
+class Gatherer(NamedTuple):
+    """Each thread's room for a block. A node's rows are scattered, and are fetched once for all groups of a band."""
+
+    bins: Array  # (threads, ROW_BLOCK × row_step)
+    read_only_bins: Array  # the same memory
+    grad_hess: Array  # (threads, 2 × ROW_BLOCK) float32
+    row_step: int  # one or two times `RUN`
+
     @inline
-    def fetch(self, rows: Array, i: int) -> None:
-        prefetch(self.grad_hess, 2 * int64(rows[min(i + 2 * LOOKAHEAD, len(rows) - 1)]))
+    def gather(self, worker: int, table: Matrix, grad_hess: Array, rows: Array, columns: Array, first: int) -> None:
+        """Write rows from the place `first` on."""
+        bins, own_grad_hess = self.bins[worker, first * self.row_step :], self.grad_hess[worker, 2 * first :]
+        cells, row_step, step = table.cells[columns[0] * table.column_step :], table.row_step, self.row_step
+        reach = (columns[len(columns) - 1] - columns[0]) * table.column_step
+        last_whole = len(cells) - step if reach == len(columns) - 1 else -1  # Adjacent columns are copied in runs.
+        reach = reach if last_whole < 0 else step - 1
+        for i in range(len(rows)):
+            ahead = int64(rows[min(i + LOOKAHEAD, len(rows) - 1)])
+            prefetch(cells, ahead * row_step)
+            prefetch(cells, ahead * row_step + reach)
+            prefetch(grad_hess, 2 * ahead)
+            row = int64(rows[i])
+            copy_items(own_grad_hess, 2 * i, grad_hess, 2 * row, 2)
+            if row * row_step <= last_whole:
+                copy_items(bins, i * step, cells, row * row_step, RUN)
+                if step > RUN:
+                    copy_items(bins, i * step + RUN, cells, row * row_step + RUN, RUN)
+            else:
+                for k in range(len(columns)):
+                    bins[i * step + k] = table.at(row, columns[k])
 
 
 class FloatSums(NamedTuple):
@@ -90,11 +131,11 @@ class FloatSums(NamedTuple):
 class PackedSums(NamedTuple):
     """A gradient and a hessian as the halves of one int64, so that a histogram is half the size."""
 
-    terms: Array  # (rows of a block,)
+    terms: Array  # (rows of a block,): that number plus `WHOLE`
 
     @inline
     def term(self, i: int) -> int:
-        return self.terms[i]
+        return int64(np.float64(self.terms[i]).view(np.int64)) - WHOLE_BITS
 
     @inline
     def add(self, histogram: Array, bin_index: int, lane: int, term: int) -> None:
@@ -102,103 +143,69 @@ class PackedSums(NamedTuple):
 
 
 @inline
-def _add_rows_to_lanes(
-    bins: Matrix, rows: Array, sums: Any, offsets: Array, n_lanes: int, are_adjacent: bool, histogram: Array, reach: int
-) -> None:
-    """The innermost loop. `offsets` says where each lane's column starts in `bins`.
-
-    Unless `reach` is negative, the bins of later rows are prefetched, up to that far after the first lane's.
-    """
-    cells, row_step = bins.cells[offsets[0] :], bins.row_step
-    n_prefetched = len(rows) - LOOKAHEAD if reach >= 0 else 0
-    for i in range(len(rows)):
-        if i < n_prefetched:
-            ahead = int64(rows[i + LOOKAHEAD]) * row_step
-            prefetch(cells, ahead)
-            prefetch(cells, ahead + reach)
-        start = int64(rows[i]) * row_step
+def _add_rows_to_lanes(block: Block, first_column: int, sums: Any, n_lanes: int, histogram: Array) -> None:
+    """The innermost loop."""
+    bins, row_step = block.bins[first_column:], block.row_step
+    for i in range(block.n_rows):
         term = sums.term(i)
         for lane in range(LANES):  # The bound is a constant, so the loop is unrolled.
             if lane == n_lanes:
                 break
-            sums.add(
-                histogram, int64(cells[start + (lane if are_adjacent else offsets[lane] - offsets[0])]), lane, term
-            )
+            sums.add(histogram, int64(bins[i * row_step + lane]), lane, term)
 
 
 @inline
-def _add_rows_to_group(
-    bins: Matrix, rows: Array, sums: Any, columns: Array, histogram: Array, prefetches: bool
-) -> None:
-    """For the first eight of `columns`. The usual cases are passed on as constants, and so get loops of their own."""
-    n_lanes = min(len(columns), LANES)
-    offsets = stack_array(LANES, np.int64)
-    for lane in range(LANES):
-        offsets[lane] = columns[min(lane, n_lanes - 1)] * bins.column_step
-    last_of_band = columns[min(len(columns), BAND * LANES) - 1]
-    reach = last_of_band * bins.column_step - offsets[0] if prefetches else -1
-    if offsets[LANES - 1] - offsets[0] != n_lanes - 1:
-        _add_rows_to_lanes(bins, rows, sums, offsets, n_lanes, False, histogram, reach)
-    elif n_lanes == LANES:
-        _add_rows_to_lanes(bins, rows, sums, offsets, LANES, True, histogram, reach)
+def _add_rows_to_group(block: Block, first_column: int, sums: Any, n_columns: int, histogram: Array) -> None:
+    """The usual case is passed on as a constant, and so gets a loop of its own."""
+    if n_columns - first_column >= LANES:
+        _add_rows_to_lanes(block, first_column, sums, LANES, histogram)
     else:
-        _add_rows_to_lanes(bins, rows, sums, offsets, n_lanes, True, histogram, reach)
+        _add_rows_to_lanes(block, first_column, sums, n_columns - first_column, histogram)
+
+
+class Addition(NamedTuple):
+    """Where a block goes: to one part of a band's groups."""
+
+    first_group: int
+    n_columns: int
+    part: int
+    is_first: bool  # The histogram holds nothing yet.
 
 
 @inline
-def _add_floats(
-    bins: Matrix, terms: Terms, rows: Array, groups: FeatureGroups, band: Any, part: int, histogram: Array
-) -> None:
-    """Add the first `ROW_BLOCK` of the rows to one part of a band's groups."""
-    block = rows[:ROW_BLOCK]
+def add_as_floats(block: Block, groups: FeatureGroups, to: Addition, histogram: Array) -> None:
     ordered = stack_array(BLOCK_SIZE, np.float64)
-    for i in range(len(block)):
-        terms.fetch(rows, i)
-        ordered[2 * i + GRADIENT], hessian = terms.of(int64(block[i]))
-        ordered[2 * i + HESSIAN] = terms.count(int64(block[i])) if part else hessian
-    for group in band:
-        sums = histogram[groups.starts[group] + part * groups.part_size(group) :]
-        columns = groups.columns[group * LANES : band.stop * LANES]
-        _add_rows_to_group(bins, block, FloatSums(ordered), columns, sums, (group - band.start) % BAND == 0)
+    for i in range(block.n_rows):
+        ordered[2 * i + GRADIENT], hessian = block.terms.of(i)
+        ordered[2 * i + HESSIAN] = block.terms.count(i) if to.part else hessian
+    for column in range(0, to.n_columns, LANES):
+        group = to.first_group + column // LANES
+        sums = histogram[groups.starts[group] + to.part * groups.part_size(group) :]
+        for i in range(0, groups.part_size(group) * to.is_first, LANES):
+            store(sums, i, 0.0)
+        _add_rows_to_group(block, column, FloatSums(ordered), to.n_columns, sums)
 
 
 @inline
-def _add_packed(
-    bins: Matrix, terms: Terms, rows: Array, groups: FeatureGroups, band: Any, part: int, histogram: Array
-) -> None:
-    """The same sums as `_add_floats`, by way of integers."""
-    block = rows[:ROW_BLOCK]
-    ordered = stack_array(ROW_BLOCK, np.int64)
-    packed = stack_array(PACKED_SIZE, np.int64)
+def add_as_integers(block: Block, groups: FeatureGroups, to: Addition, histogram: Array) -> None:
+    """The same sums, where `Terms.steps` allows."""
+    ordered, packed = stack_array(ROW_BLOCK, np.float64), stack_array(PACKED_SIZE, np.int64)
     for i in range(PACKED_SIZE):
         packed[i] = 0
-    gradient_step, hessian_step = terms.steps[GRADIENT], 1.0 if part else terms.steps[HESSIAN]
-    per_gradient, per_hessian = 1.0 / gradient_step, 2.0**32 / hessian_step
-    for i in range(len(block)):
-        terms.fetch(rows, i)
-        gradient, hessian = terms.of(int64(block[i]))
-        ordered[i] = int64(gradient * per_gradient + (terms.count(int64(block[i])) if part else hessian) * per_hessian)
+    gradient_step, hessian_step = block.terms.steps[GRADIENT], 1.0 if to.part else block.terms.steps[HESSIAN]
+    for i in range(0, block.n_rows, LANES):
+        gradients, hessians = load_pairs(block.terms.grad_hess, 2 * i)
+        if to.part:
+            hessians = where(absolute(gradients) + hessians > 0.0, 1.0, 0.0)
+        high = rounded(hessians * (1.0 / hessian_step)) * 2.0**32
+        store(ordered, i, gradients * (1.0 / gradient_step) + WHOLE + high)
     steps = stack_array(LANES, np.float64)
     for lane in range(0, LANES, 2):
         steps[lane + GRADIENT], steps[lane + HESSIAN] = gradient_step, hessian_step
-    for group in band:
-        columns = groups.columns[group * LANES : band.stop * LANES]
-        _add_rows_to_group(bins, block, PackedSums(ordered), columns, packed, (group - band.start) % BAND == 0)
-        sums = histogram[groups.starts[group] + part * groups.part_size(group) :]
+    for column in range(0, to.n_columns, LANES):
+        _add_rows_to_group(block, column, PackedSums(ordered), to.n_columns, packed)
+        group = to.first_group + column // LANES
+        sums = histogram[groups.starts[group] + to.part * groups.part_size(group) :]
         for i in range(0, groups.part_size(group), LANES):
-            store(sums, i, load(sums, i) + take_halves(packed, i >> 1) * load(steps, 0))
-
-
-@inline
-def add_dense_rows(bins: Matrix, terms: Terms, rows: Array, groups: FeatureGroups, band: Any, histogram: Array) -> None:
-    """Add rows to the dense features of a range of groups."""
-    dense_band = range(band.start, min(band.stop, -(-len(groups.columns) // LANES)))
-    if dense_band.start >= dense_band.stop:
-        return
-    fewest_packed = PACKED_ROWS_PER_BIN * groups.part_size(band.start) // BIN_SIZE
-    for start in range(0, len(rows), ROW_BLOCK):
-        for part in range(groups.n_parts):
-            if terms.steps[GRADIENT] and len(rows) - start >= fewest_packed:
-                _add_packed(bins, terms, rows[start:], groups, dense_band, part, histogram)
-            else:
-                _add_floats(bins, terms, rows[start:], groups, dense_band, part, histogram)
+            unpacked = take_halves(packed, i >> 1) * load(steps, 0)
+            store(sums, i, unpacked if to.is_first else load(sums, i) + unpacked)

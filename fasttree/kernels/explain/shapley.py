@@ -3,14 +3,17 @@
 On a path, let o be the part of the row that passes a feature's tests, and z the part of the training weight.
 A leaf gives that feature `value × (o - z) × ∫ Π (t o' + (1 - t) z') dt`, over t from 0 to 1 and the path's other
 features. The integrand is a polynomial, so Gauss-Legendre quadrature is exact. The product is built going down,
-leaves are summed coming up, and each edge credits its feature with the change that it makes.
+leaves are summed coming up, and each edge credits its feature with the change that it makes. Two edges together credit
+their features' interaction with the product of their changes.
 """
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..jit import Array, Threads, inline, int64, kernel, parallel_for
+import numpy as np
+
+from ..jit import Array, Threads, inline, int64, kernel, parallel_for, stack_array
 from ..jit.simd import LANES, load, splat, store, where
 from ..matrix import Matrix
 from ..nodes import FIRST_NODE, Routes
@@ -30,6 +33,7 @@ class PathState(NamedTuple):
     weights: Array  # (levels,): z
     inverse: Array  # (levels, points, lanes): 1 / (t o + (1 - t) z)
     product: Array  # (levels, points, lanes)
+    change: Array  # (levels, points, lanes): what the level's edge adds to its feature's (o - z) / (t o + (1 - t) z)
     below: Array  # (levels, values, points, lanes): the subtree's sum of value × product
     latest: Array  # per feature, the last level whose edge tests it; 0 between uses
     credit: Array  # (features, columns, lanes); zero between uses
@@ -43,6 +47,7 @@ class PathState(NamedTuple):
             weights=self.weights[worker],
             inverse=self.inverse[worker],
             product=self.product[worker],
+            change=self.change[worker],
             below=self.below[worker],
             latest=self.latest[worker],
             credit=self.credit[worker],
@@ -57,6 +62,7 @@ class Query(NamedTuple):
     masses: Array  # its weights
     X: Matrix
     out: Array  # (rows, features, columns)
+    pairs: Array  # (rows, features, features, columns): each interaction, on one side of the diagonal; may be empty
 
 
 @inline
@@ -91,13 +97,16 @@ def _go_down(query: Query, path_state: PathState, level: int, parent: int, child
     rows = before * where(branches <= NO_CHILD, share, where((branches >= taken) & (branches <= taken), 1.0, 0.0))
     store(path_state.rows, (level, 0), rows)
     path_state.weights[level] = path_state.weights[earlier] * share
+    lead, lead_before = rows - path_state.weights[level], before - path_state.weights[earlier]
     for q in range(len(query.points)):
         factor = rows * query.points[q] + (1.0 - query.points[q]) * path_state.weights[level]
-        store(path_state.inverse, (level, q, 0), 1.0 / maximum(factor, 1e-150))
+        inverse, inverse_before = 1.0 / maximum(factor, 1e-150), load(path_state.inverse, (earlier, q, 0))
+        store(path_state.inverse, (level, q, 0), inverse)
+        store(path_state.change, (level, q, 0), lead * inverse - lead_before * inverse_before)
         store(
             path_state.product,
             (level, q, 0),
-            load(path_state.product, (level - 1, q, 0)) * load(path_state.inverse, (earlier, q, 0)) * factor,
+            load(path_state.product, (level - 1, q, 0)) * inverse_before * factor,
         )
 
 
@@ -107,16 +116,32 @@ def _go_up(query: Query, path_state: PathState, level: int, column: int) -> None
     feature = query.routes.feature[path_state.path[level - 1, NODE]]
     earlier = path_state.path[level, EARLIER]
     path_state.latest[feature] = earlier
-    now = load(path_state.rows, (level, 0)) - path_state.weights[level]
-    before = load(path_state.rows, (earlier, 0)) - path_state.weights[earlier]
     for k in range(query.value.shape[1]):
         credit = splat(0.0)
         for q in range(len(query.points)):
             below = load(path_state.below, (level, k, q, 0))
-            change = now * load(path_state.inverse, (level, q, 0)) - before * load(path_state.inverse, (earlier, q, 0))
-            credit += below * change * query.masses[q]
+            credit += below * load(path_state.change, (level, q, 0)) * query.masses[q]
             store(path_state.below, (level - 1, k, q, 0), load(path_state.below, (level - 1, k, q, 0)) + below)
         store(path_state.credit, (feature, column + k, 0), load(path_state.credit, (feature, column + k, 0)) + credit)
+
+
+@inline
+def _credit_pairs(query: Query, path_state: PathState, level: int, column: int, first_row: int) -> None:
+    """Credit the last edge's feature together with that of each edge above it."""
+    feature = query.routes.feature[path_state.path[level - 1, NODE]]
+    lanes = stack_array(LANES, np.float64)
+    for above in range(1, level):
+        other = query.routes.feature[path_state.path[above - 1, NODE]]
+        if other == feature:
+            continue
+        for k in range(query.value.shape[1]):
+            credit = splat(0.0)
+            for q in range(len(query.points)):
+                own = load(path_state.below, (level, k, q, 0)) * load(path_state.change, (level, q, 0))
+                credit += own * load(path_state.change, (above, q, 0)) * query.masses[q]
+            store(lanes, 0, credit)
+            for lane in range(min(LANES, len(query.out) - first_row)):
+                query.pairs[first_row + lane, feature, other, column + k] += lanes[lane]
 
 
 @inline
@@ -138,9 +163,10 @@ def _explain_rows(task: int, worker: int, query: Query, path_states: PathState) 
                 _go_down(query, path_state, level, node, child, taken)
                 _arrive(query, path_state, tree, level, child, first_row)
             elif level:
-                _go_up(
-                    query, path_state, level, (query.first_column + tree * query.value.shape[1]) % query.out.shape[2]
-                )
+                column = (query.first_column + tree * query.value.shape[1]) % query.out.shape[2]
+                if len(query.pairs):
+                    _credit_pairs(query, path_state, level, column, first_row)
+                _go_up(query, path_state, level, column)
                 level -= 1
             else:
                 break

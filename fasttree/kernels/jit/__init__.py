@@ -25,6 +25,7 @@ from .decorators import (
 from .intrinsics import (
     add_pair,
     choose,
+    copy_items,
     count_below,
     fetch_add,
     lowest_bit,
@@ -47,6 +48,7 @@ __all__ = [
     "allocating",
     "allocating_kernel",
     "choose",
+    "copy_items",
     "count_below",
     "count_threads",
     "fetch_add",

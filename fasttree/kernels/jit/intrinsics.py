@@ -60,6 +60,24 @@ def put(array: Array, index: int, record: Record) -> None:
     array[index] = record
 
 
+def _copy_items(typing_context: Any, target: Any, to: Any, source: Any, start: Any, count: Any) -> Any:
+    if not isinstance(count, types.IntegerLiteral) or target.dtype != source.dtype:
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        items = Items(context, builder, signature.args[2:], arguments[2:], count.literal_value).load()
+        Items(context, builder, signature.args, arguments, count.literal_value).store(items)
+
+    return types.void(target, types.int64, source, types.int64, count), generate
+
+
+@compiled_as(_copy_items, prefer_literal=True)
+def copy_items(target: Array, to: int, source: Array, start: int, count: int) -> None:
+    """Copy a constant number of items in one move."""
+    for i in range(count):
+        target[to + i] = source[start + i]
+
+
 def _swap(typing_context: Any, array: Any, first: Any, second: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         a, b = (Items(context, builder, signature.args, [arguments[0], index]) for index in arguments[1:])
@@ -188,7 +206,9 @@ def call_function(typing_context: Any, address: Any, argument: Any) -> Any:
 def _array_at(context: Any, builder: Any, kind: Any, pointer: Any, shape: list[Any], strides: list[int]) -> Any:
     array = context.make_array(kind)(context, builder)
     data = builder.bitcast(pointer, array.data.type)
-    context.populate_array(array, data=data, shape=shape, strides=[*map(I64, strides)], itemsize=I64(strides[-1]), meminfo=None)
+    context.populate_array(
+        array, data=data, shape=shape, strides=[*map(I64, strides)], itemsize=I64(strides[-1]), meminfo=None
+    )
     return array._getvalue()
 
 

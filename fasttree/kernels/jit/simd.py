@@ -129,6 +129,42 @@ def load_pairs(array: Array, index: Any) -> tuple[Vector, Vector]:
     return _as_vector(pairs[::2]), _as_vector(pairs[1::2])
 
 
+_MIXED = [0, 2, 1, 3, 4, 6, 5, 7]
+
+
+def _mixed(typing_context: Any, values: Any) -> Any:
+    return _vector(values), lambda context, builder, _, given: shuffle(builder, given[0], given[0], _MIXED)
+
+
+@compiled_as(_mixed)
+def mixed(values: Vector) -> Vector:
+    """The lanes 0, 2, 1, 3, 4, 6, 5, 7; twice is no change. AVX2 parts pairs into this order at a third of the cost."""
+    return values[_MIXED]
+
+
+def _gather(typing_context: Any, array: Any, start: Any, offsets: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        items = ir.Constant(ir.VectorType(context.get_data_type(array.dtype), LANES), ir.Undefined)
+        for lane in range(LANES):
+            offset = builder.extract_element(
+                Items(context, builder, (offsets, types.int64), (arguments[2], I64(lane))).load(), I32(0)
+            )
+            item = Items(
+                context, builder, (array, types.int64), (arguments[0], builder.add(arguments[1], offset))
+            ).load()
+            items = builder.insert_element(items, builder.extract_element(item, I32(0)), I32(lane))
+        words = items if array.dtype.bitwidth == 32 else builder.zext(items, ir.VectorType(I32, LANES))
+        return builder.sitofp(words, _FLOATS)
+
+    return _vector(array, types.int64, offsets), generate
+
+
+@compiled_as(_gather)
+def gather(array: Array, start: int, offsets: Array) -> Vector:
+    """The eight bins at `array[start + offsets]`."""
+    return _as_vector([array[start + offset] for offset in offsets[:LANES]])
+
+
 def _load_halves(typing_context: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         items = Items(context, builder, signature.args, arguments, LANES // 2)

@@ -34,7 +34,7 @@ def _run(board: Array, index: int, worker: int) -> None:
 
 @inline
 def _take_tasks(board: Array, worker: int) -> None:
-    """First the thread's own task, whose data may still be cached; then the later ones; then those of absent threads."""
+    """First the thread's own task, whose data may still be cached; then later ones; then those of absent threads."""
     n_threads = board[N_THREADS]
     for turn in range(n_threads):
         owner = (worker + turn) % n_threads

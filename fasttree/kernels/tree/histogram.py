@@ -81,7 +81,10 @@ def start_sorted_sweep(search: Search, feature: int) -> tuple[int, int]:
 
 @inline
 def sum_missing(search: Search, keys: Array, feature: int) -> int:
-    """Note the sums of the rows that miss a feature, which come last among its sorted keys. Returns the others' count."""
+    """Note the sums of the rows that miss a feature, which come last among its sorted keys.
+
+    Returns the others' count.
+    """
     n_known = len(keys)
     while n_known and key_bin(keys[n_known - 1]) == search.bins.features[feature].n_bins:
         n_known -= 1

@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..jit import Array, inline, int64, prefetch, stack_array, with_methods
-from ..jit.simd import load, store
+from ..jit import Array, float64, inline, int64, prefetch, stack_array, with_methods
+from ..jit.simd import gather, load, splat, store, where
 from ..nodes import THRESHOLD
 from ..random import draw_share
+from ..vector_math import maximum, minimum
 from .histogram import LOOKAHEAD
-from .search import MISSING_UNSEEN, Search
+from .search import MISSING_UNSEEN, NARROW, Search
 from .splitting import scan_histogram, search_drawn_features
-from .workspace import GROUP, NOTHING, SLOT, SPARE, TOTAL
+from .workspace import GROUP, NOTHING, ROWS, SLOT, SPARE, TARGETS, TOTAL, WEIGHT
 
 # A threshold between two neighbouring values takes one of this many places, so that a model has few distinct tests.
 PLACES_BETWEEN_VALUES = 16
@@ -63,18 +64,17 @@ def drawn_threshold(self: object, search: Search, next_bin: int) -> float:
 def _find_ranges(search: Search, offsets: Array, n_lanes: int, lows: Array, highs: Array) -> None:
     """Write each lane's lowest and highest bin in the node."""
     samples, matrix = search.samples, search.matrix
-    for lane in range(GROUP):
-        lows[lane], highs[lane] = 1 << 30, 0
+    low, high = splat(np.inf), splat(0.0)
     n_prefetched = len(samples) - LOOKAHEAD if matrix.row_step > 1 else 0
     for i in range(len(samples)):
         if i < n_prefetched:
             ahead = int64(samples[i + LOOKAHEAD].row) * matrix.row_step
             prefetch(matrix.cells, ahead + offsets[0])
             prefetch(matrix.cells, ahead + offsets[n_lanes - 1])
-        start = int64(samples[i].row) * matrix.row_step
-        for lane in range(GROUP):  # Spare lanes repeat the last, so that this is one vector operation.
-            bin_index = matrix.cells[start + offsets[lane]]
-            lows[lane], highs[lane] = min(lows[lane], np.int32(bin_index)), max(highs[lane], np.int32(bin_index))
+        bins = gather(matrix.cells, int64(samples[i].row) * matrix.row_step, offsets)
+        low, high = minimum(bins, low), maximum(bins, high)
+    store(lows, 0, low)
+    store(highs, 0, high)
 
 
 @with_methods(find_split=search_drawn_features, threshold=drawn_threshold)
@@ -91,15 +91,15 @@ class RandomSplitter(NamedTuple):
 
         The cuts are then scored as the lanes of one vector. What does not fit that is examined by itself.
         """
-        offsets, cuts = stack_array(GROUP, np.int64), stack_array(GROUP, np.int64)
+        offsets, cuts = stack_array(GROUP, np.int64), stack_array(GROUP, np.int32)
         lows, highs = stack_array(GROUP, np.int32), stack_array(GROUP, np.int32)
         thresholds, gains = stack_array(GROUP, np.float64), stack_array(GROUP, np.float64)
-        for lane in range(GROUP):
+        store(cuts, 0, -1.0)
+        for lane in range(GROUP):  # Spare lanes repeat the last.
             offsets[lane] = features[min(lane, len(features) - 1)] * search.matrix.column_step
         _find_ranges(search, offsets, len(features), lows, highs)
         for lane in range(len(features)):
             column = search.bins.features[features[lane]]
-            cuts[lane] = -1
             if not (
                 column.is_categorical or highs[lane] == column.n_bins or search.rules.constraints.binds(features[lane])
             ):
@@ -121,14 +121,27 @@ class RandomSplitter(NamedTuple):
 
     @inline
     def score_cuts(self, search: Search, offsets: Array, cuts: Array, n_lanes: int, gains: Array) -> None:
-        """A lane's rows on the left go to its own position of the spare slot, and the others to one that is not read."""
-        for sample in search.samples:
-            entry, start = search.entry(sample), int64(sample.row) * search.matrix.row_step
-            for lane in range(GROUP):
-                if lane == n_lanes:
-                    break
-                search.add(SPARE, lane + GROUP * (search.matrix.cells[start + offsets[lane]] > cuts[lane]), entry)
-        search.unload(SPARE, 2 * GROUP)
+        """With one target or two classes, the sums on the left of all cuts stay in three vectors."""
+        matrix, left = search.matrix, search.accumulators.left
+        if search.n_channels == NARROW:
+            weights = n_rows = targets = splat(0.0)
+            for sample in search.samples:
+                is_left = gather(matrix.cells, int64(sample.row) * matrix.row_step, offsets) <= load(cuts, 0)
+                weights += where(is_left, float64(sample.weight), 0.0)
+                targets += where(
+                    is_left, search.rules.targets.first_channel(sample, search.accumulators, search.centre), 0.0
+                )
+                if search.params.counts_rows:
+                    n_rows += where(is_left, float64(search.rules.missing.rows_in(sample)), 0.0)
+            store(left, (WEIGHT, 0), weights)
+            store(left, (ROWS, 0), n_rows)
+            store(left, (TARGETS, 0), targets)
+        else:
+            for sample in search.samples:  # A row on the right goes to a position that is not scored.
+                entry, start = search.entry(sample), int64(sample.row) * matrix.row_step
+                for lane in range(n_lanes):
+                    search.add(SPARE, lane + GROUP * (matrix.cells[start + offsets[lane]] > cuts[lane]), entry)
+            search.unload(SPARE, 2 * GROUP)
         search.score(n_lanes, NOTHING, TOTAL)
         store(gains, 0, load(search.accumulators.gains, 0))
 

@@ -9,9 +9,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ..jit import PADDING, Array, Record, choose, inline, int64, swap, uint64
+from ..jit import PADDING, Array, Record, choose, inline, int64, prefetch, swap, uint64
 from ..sorting import key_bin, key_position, make_key, sort_keys
-from ..sparse import NOT_STORED
+from ..sparse import NOT_STORED, Lines
 from .draws import MOST_SHUFFLED, Stride, draw_stride, shuffle
 from .histogram import build_window, sum_missing
 from .partition import ONE_SIDED, set_rows
@@ -47,7 +47,7 @@ class InPlace(NamedTuple):
 
     @inline
     def read_column(self, search: Search, feature: int) -> int:
-        """Write the keys of a feature's stored cells in the node to `scratch.keys[0]`, in order of bin, and count them."""
+        """Write the sorted keys of a feature's stored cells in the node to `scratch.keys[0]`, and count them."""
         columns, keys, node = search.bins.sparse.by_column, search.scratch.keys[0], search.node
         positions, first = self.positions[node.root], node.start - node.root * self.samples_per_tree
         n = 0
@@ -124,7 +124,10 @@ class SparseSplitter(NamedTuple):
 
     @inline
     def gather_cells(self, search: Search, stride: Stride, is_shuffled: bool, first: int, stop: int) -> tuple[int, int]:
-        """Sort the node's cells in the draws from `first` to `stop`. Returns the sorted line of `by_draw`, and their count."""
+        """Sort the node's cells in the draws from `first` to `stop`.
+
+        Returns the sorted line of `by_draw`, and their count.
+        """
         rows, places = search.bins.sparse.by_row, search.scratch.swaps
         n = 0
         for i in range(len(search.samples)):
@@ -161,6 +164,7 @@ class SparseSplitter(NamedTuple):
                 if reads_rows:
                     n_keys, keys_line = self.take_run(search, self.by_draw[line, item:n_items], feature)
                 else:
+                    _fetch_columns(search.bins.sparse.by_column, stride, draw)
                     n_keys, keys_line = search.rules.missing.read_column(search, feature), 0
                 item += n_keys if reads_rows else 1
                 if n_keys:
@@ -191,8 +195,20 @@ class SparseSplitter(NamedTuple):
 
 
 @inline
+def _fetch_columns(columns: Lines, stride: Stride, draw: int) -> None:
+    """Start loading the columns of the next draws."""
+    prefetch(columns.starts, stride.feature_at(min(draw + 8, stride.n - 1)))
+    first = columns.starts[stride.feature_at(min(draw + 4, stride.n - 1))]
+    prefetch(columns.indices, first)
+    prefetch(columns.cells, first)
+
+
+@inline
 def _coarsen(search: Search, feature: int, keys: Array, default_bin: int) -> tuple[int, int, float]:
-    """Draw a cut, and merge the bins on each side. Returns the count of keys left, the default bin and the threshold."""
+    """Draw a cut, and merge the bins on each side.
+
+    Returns the count of keys left, the default bin and the threshold.
+    """
     missing_bin = search.bins.features[feature].n_bins
     low, high = missing_bin, -1
     if len(keys) < len(search.samples) and default_bin < missing_bin:

@@ -1,11 +1,12 @@
 """What a tree's histograms sum per bin: class weights, or a weight and a weighted target.
 
-Each kind of target is a struct with six methods:
+Each kind of target is a struct with seven methods:
 
 - `summarize(samples, node, value)` sets the node's weight and value, and returns its targets' variance.
 - `start_node(node, value, accumulators)` sets the node's totals, and returns its channel count and centre.
 - `entry(sample, accumulators, centre)` is what one row adds to a bin, worked out once for all features.
 - `add(histogram, position, entry)` adds it to a bin.
+- `first_channel(sample, accumulators, centre)` is the part of that which `unload` would move to `TARGETS`.
 - `unload(accumulators, position, left, j, n_channels)` moves eight bins to `left[:, j:]`, and leaves them zero.
 - `is_high(sample, pivot, centre)` parts the rows in two by target, for oblique tests to aim at.
 """
@@ -91,6 +92,10 @@ class Classes(NamedTuple):
     def entry(self, sample: Record, accumulators: Accumulators, centre: float) -> tuple[int, float]:
         return int64(accumulators.class_planes[sample.target]), sample.weight
 
+    @inline
+    def first_channel(self, sample: Record, accumulators: Accumulators, centre: float) -> float:
+        return float64(sample.weight) * (accumulators.class_planes[sample.target] == 0)
+
 
 @with_methods(add=_add_to_class, unload=_unload_classes, is_high=_is_same_class)
 class TwoClasses(NamedTuple):
@@ -115,6 +120,10 @@ class TwoClasses(NamedTuple):
     @inline
     def entry(self, sample: Record, accumulators: Accumulators, centre: float) -> tuple[int, float]:
         return int64(sample.target) * accumulators.plane_size, sample.weight
+
+    @inline
+    def first_channel(self, sample: Record, accumulators: Accumulators, centre: float) -> float:
+        return float64(sample.weight * (1 - int64(sample.target)))
 
 
 class Values(NamedTuple):
@@ -142,6 +151,10 @@ class Values(NamedTuple):
     def entry(self, sample: Record, accumulators: Accumulators, centre: float) -> tuple[float, float]:
         weight = float64(sample.weight)
         return weight + accumulators.row_unit, weight * (sample.target - centre)
+
+    @inline
+    def first_channel(self, sample: Record, accumulators: Accumulators, centre: float) -> float:
+        return float64(sample.weight) * (sample.target - centre)
 
     @inline
     def add(self, histogram: Array, position: int, entry: tuple[float, float]) -> None:
@@ -198,6 +211,10 @@ class Outputs(NamedTuple):
     @inline
     def entry(self, sample: Record, accumulators: Accumulators, centre: float) -> tuple[int, float]:
         return int64(sample.row), float64(sample.weight)
+
+    @inline
+    def first_channel(self, sample: Record, accumulators: Accumulators, centre: float) -> float:
+        return float64(sample.weight) * (self.matrix[sample.row, 0] - self.centres[0])
 
     @inline
     def add(self, histogram: Array, position: int, entry: tuple[int, float]) -> None:

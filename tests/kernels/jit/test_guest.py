@@ -121,10 +121,17 @@ def test_more_threads_than_cores_give_the_same_models():
     code = """
 from tables import learner, numeric, same_trees
 X, y = numeric(40_000, n_features=70)
-for family, width in ("RandomForest", 6), ("GradientBoosting", 6), ("GradientBoosting", 70):
-    print(same_trees(*(learner(family, 2, n_estimators=3, n_jobs=n).fit(X[:, :width], y) for n in (1, 7))))
+for family, width, options in [
+    ("RandomForest", 6, {"n_estimators": 3}),
+    ("DecisionTree", 70, {"max_bins": 255, "max_depth": 9}),
+    ("ExtraTrees", 70, {"n_estimators": 1, "max_depth": 9}),
+    ("GradientBoosting", 6, {"max_depth": 9}),
+    ("GradientBoosting", 6, {"max_leaf_nodes": 20, "subsample": 0.6, "sampling_method": "gradient_based"}),
+    ("GradientBoosting", 70, {"colsample_bynode": 0.5}),
+]:
+    print(same_trees(*(learner(family, 2, n_jobs=n, **options).fit(X[:, :width], y) for n in (1, 7))))
 """
-    assert run_python(code, NUMBA_NUM_THREADS="7").split() == ["True"] * 3
+    assert run_python(code, NUMBA_NUM_THREADS="7").split() == ["True"] * 6
 
 
 @pytest.mark.parametrize("family", ["RandomForest", "GradientBoosting"])

@@ -1,0 +1,68 @@
+"""LightGBM's models, from their text."""
+
+from __future__ import annotations
+
+import json
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..optional import need
+from .boosters import Description, as_booster, read_tree, refuse
+from .trees import ForeignTree
+
+LOSSES = {
+    **dict.fromkeys(["binary", "multiclass", "cross_entropy"], "log_loss"),
+    **dict.fromkeys(["lambdarank", "rank_xendcg"], "ranking"),
+    **dict.fromkeys(["regression", "fair", "mape"], "squared_error"),
+    "regression_l1": "absolute_error",
+    **{name: name for name in ("huber", "quantile", "poisson", "gamma", "tweedie")},
+}
+ZERO = float(np.float32(1e-35))  # LightGBM takes numbers up to this size for 0.
+
+
+def _field(text: str, start: str) -> str:
+    found = re.search(f"^{re.escape(start)}(.*?)]?$" if start[0] == "[" else f"^{start}(.*)", text, re.MULTILINE)
+    return found[1] if found else ""
+
+
+def _categories(text: str) -> dict[int, list[Any] | None]:
+    columns = [int(j) for j in re.findall(r"\d+", _field(text, "[categorical_feature: "))]
+    labels = json.loads(_field(text, "pandas_categorical:") or "null") or [None] * len(columns)
+    if len(labels) != len(columns):  # The text does not say which columns the labels belong to.
+        refuse("an ordered pandas category, or a categorical_feature other than the pandas categories,")
+    return dict(zip(sorted(columns), labels, strict=True))
+
+
+def _around_zero(tree: ForeignTree) -> ForeignTree:
+    is_tiny = (tree.threshold >= -ZERO) & (tree.threshold < ZERO)
+    return tree._replace(
+        threshold=np.where(is_tiny, np.where(tree.threshold < 0, np.nextafter(-ZERO, -1), ZERO), tree.threshold)
+    )
+
+
+def from_text(text: str, classes: Any = None) -> Any:
+    objective, *options = _field(text, "objective=").split() or ["custom"]
+    if objective not in LOSSES:
+        refuse(f"objective={objective!r}")
+    for name, is_used in ("reg_sqrt", "sqrt" in options), ("linear_tree", "\nis_linear=1" in text):
+        if is_used:
+            refuse(name)
+    if _field(text, "[zero_as_missing: ") == "1":
+        refuse("zero_as_missing")
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder) / "model.txt").write_text(text, "utf-8")
+        source = need("treelite.frontend", "import").load_lightgbm_model(path)
+    trees = [_around_zero(read_tree(source, t, rounds_input=False)) for t in range(source.num_tree)]
+    names: Any = _field(text, "feature_names=").split(" ")
+    names = None if all(re.fullmatch(r"(Column_)?\d+", name) for name in names) else names
+    scale = float(dict(option.split(":") for option in options).get("sigmoid", 1))
+    return as_booster(source, trees, Description(LOSSES[objective], names, _categories(text), classes, scale))
+
+
+def from_lightgbm(model: Any) -> Any:
+    """After early stopping, LightGBM writes only the rounds up to the best."""
+    return from_text(getattr(model, "booster_", model).model_to_string(), getattr(model, "classes_", None))

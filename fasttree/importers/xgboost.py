@@ -1,0 +1,71 @@
+"""XGBoost's models. It compares its input as float32, and what a sparse matrix omits is missing."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..data.columns import is_missing
+from ..optional import need
+from .boosters import Description, as_booster, read_tree, refuse
+
+LOSSES = {
+    **dict.fromkeys(["binary:logistic", "multi:softprob", "multi:softmax"], "log_loss"),
+    **dict.fromkeys(["rank:ndcg", "rank:pairwise", "rank:map"], "ranking"),
+    **dict.fromkeys(["reg:squarederror", "reg:squaredlogerror"], "squared_error"),
+    "reg:absoluteerror": "absolute_error",
+    "reg:pseudohubererror": "huber",
+    "reg:quantileerror": "quantile",
+    "count:poisson": "poisson",
+    "reg:gamma": "gamma",
+    "reg:tweedie": "tweedie",
+}
+
+
+def _labels(encoding: dict[str, Any]) -> list[Any]:
+    """One column's categories. Text is stored as bytes, with the offset of each label."""
+    if "offsets" not in encoding:
+        return encoding["values"]
+    text = np.array(encoding["values"], np.int64).astype(np.uint8).tobytes()
+    return [text[first:stop].decode() for first, stop in itertools.pairwise(encoding["offsets"])]
+
+
+def from_json(text: bytes) -> Any:
+    document = json.loads(text)
+    learner = document["learner"]
+    booster, objective = learner["gradient_booster"], learner["objective"]["name"]
+    if booster["name"] == "gblinear":
+        refuse("booster='gblinear'")
+    if objective not in LOSSES:
+        refuse(f"objective={objective!r}")
+    encodings = booster.get("gbtree", booster)["model"].pop("cats", {}).get("enc", [])  # Treelite refuses these.
+    kinds = learner.get("feature_types", [])
+    categories = {j: _labels(encodings[j]) if encodings else None for j, kind in enumerate(kinds) if kind == "c"}
+    source = need("treelite.frontend", "import").from_xgboost_json(json.dumps(document))
+    trees = [read_tree(source, t, rounds_input=True) for t in range(source.num_tree)]
+    names = learner.get("feature_names") or None
+    names = None if names and all(map(str.isdigit, names)) else names  # those that it gives to numbered columns
+    estimator = as_booster(source, trees, Description(LOSSES[objective], names, categories, omits_missing=True))
+    attributes = learner.get("attributes", {})
+    if "scikit_learn" not in attributes or "best_iteration" not in attributes:
+        return estimator
+    n_rounds = len(booster.get("gbtree", booster)["model"]["iteration_indptr"]) - 1
+    return estimator._view(None, (0, (int(attributes["best_iteration"]) + 1) * estimator.n_estimators_ // n_rounds))
+
+
+def from_xgboost(model: Any) -> Any:
+    """After early stopping, an estimator predicts from its best round, and a `Booster` from its last."""
+    booster = model.copy() if not hasattr(model, "get_booster") else model.get_booster().copy()
+    if hasattr(model, "get_booster") and not is_missing(model.missing):
+        refuse(f"missing={model.missing!r}")
+    booster.set_attr(scikit_learn="{}" if hasattr(model, "get_booster") else None)
+    return from_json(bytes(booster.save_raw("json")))
+
+
+def from_binary_file(path: Path) -> Any:
+    """Treelite reads the trees in UBJSON, but not the columns' names and labels."""
+    return from_json(bytes(need("xgboost", "import").Booster(model_file=bytearray(path.read_bytes())).save_raw("json")))
