@@ -2,6 +2,8 @@
 
 python -m bench speed forest                       # the four shared workloads, or else generated tables
 python -m bench speed forest physics --rows 200000
+python -m bench speed leaves255 friedman flights   # other settings; --help lists them
+python -m bench speed boosting words --libraries fasttree XGBoost
 python -m bench speed boosting my.csv --target price
 """
 
@@ -37,14 +39,6 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def is_in_contention(library: str, best: dict[str, dict[str, float]]) -> bool:
-    """A peer that is far behind another in every time needs no further turn."""
-    peers = [figures for name, figures in best.items() if name != "fasttree"]
-    return library == "fasttree" or any(
-        best[library][key] < 1.5 * min(x[key] for x in peers) for key in ("fit", "predict")
-    )
-
-
 def run_on(name: str, libraries: list[str], arguments: argparse.Namespace) -> dict[str, dict[str, float]]:
     best: dict[str, dict[str, float]] = {}
     with tempfile.TemporaryDirectory() as folder:
@@ -53,8 +47,6 @@ def run_on(name: str, libraries: list[str], arguments: argparse.Namespace) -> di
         trees = arguments.trees or usual_trees(arguments.learner, name)
         job = {"learner": arguments.learner, "file": str(file), "trees": trees, "threads": arguments.threads}
         for library in libraries * arguments.repeats:
-            if library in best and not is_in_contention(library, best):
-                continue
             try:
                 figures = repeat.run(job | {"library": library})
             except RuntimeError as error:
@@ -75,7 +67,7 @@ def main() -> None:
     results = {Path(name).name: run_on(name, libraries, arguments) for name in arguments.tables}
     title = f"{arguments.learner}: {report.hardware(arguments.threads)}"
     text = f"{title}\n\n{report.as_table(results)}\n"
-    stem = arguments.out / arguments.learner
+    stem = arguments.out / (f"{arguments.learner}-{arguments.rows}" if arguments.rows else arguments.learner)
     print(text)
     arguments.out.mkdir(parents=True, exist_ok=True)
     stem.with_suffix(".md").write_text(text, encoding="utf-8")

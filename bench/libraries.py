@@ -5,9 +5,21 @@ from __future__ import annotations
 import importlib.util
 import math
 from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
+
+# Each benchmark of boosting: its depth and its leaves, where 0 is no limit, and its share of the rows.
+SHAPES = {
+    "boosting": (6, 0, 1.0),
+    "leaves31": (0, 31, 1.0),
+    "leaves255": (0, 255, 1.0),
+    "depth10": (10, 0, 1.0),
+    "sampled": (6, 0, 0.5),
+    "by-gradients": (6, 0, 0.3),
+}
 
 
 class Settings(NamedTuple):
@@ -19,17 +31,25 @@ class Settings(NamedTuple):
 
     @property
     def bagged(self) -> bool:
-        return self.learner == "forest"
+        return self.learner in ("forest", "default-forest")
+
+    @property
+    def family(self) -> str:
+        return "ExtraTrees" if self.learner == "extra-trees" else "RandomForest"
+
+    @property
+    def is_forest(self) -> bool:
+        return self.bagged or self.learner == "extra-trees"
 
     @property
     def max_features(self) -> int:
-        if not self.bagged:
-            return self.n_features
-        return max(1, int(math.sqrt(self.n_features)) if self.is_classifier else self.n_features // 3)
+        if self.is_forest and self.is_classifier:
+            return max(1, int(math.sqrt(self.n_features)))
+        return max(1, self.n_features // 3) if self.learner == "forest" else self.n_features
 
     @property
     def min_leaf(self) -> int:
-        return 5 if self.bagged and not self.is_classifier else 1
+        return 5 if self.learner == "tree5" or (self.learner == "forest" and not self.is_classifier) else 1
 
     def pick(self, module: Any, stem: str) -> Any:
         return getattr(module, stem + ("Classifier" if self.is_classifier else "Regressor"))
@@ -47,6 +67,10 @@ class Settings(NamedTuple):
 
 def as_given(X: Any) -> Any:
     return X
+
+
+def as_objects(X: Any) -> Any:
+    return np.asarray(X) if hasattr(X, "iloc") else X
 
 
 def as_codes(X: Any) -> Any:
@@ -73,32 +97,39 @@ def as_named_columns(X: Any) -> dict[str, np.ndarray]:
 def _fasttree(s: Settings) -> Any:
     import fasttree
 
-    if s.learner == "forest":
-        return s.pick(fasttree, "RandomForest")(**s.forest())
-    if s.learner == "boosting":
-        return s.pick(fasttree, "GradientBoosting")(s.n_trees, max_depth=6, n_jobs=s.threads)
-    return s.pick(fasttree, "DecisionTree")(max_bins=255 if s.learner == "tree" else None, n_jobs=s.threads)
+    if s.is_forest:
+        return s.pick(fasttree, s.family)(**s.forest())
+    if s.learner in SHAPES:
+        depth, leaves, share = SHAPES[s.learner]
+        shape = {"max_depth": depth or None, "max_leaf_nodes": leaves or None, "subsample": share}
+        method = "gradient_based" if s.learner == "by-gradients" else "uniform"
+        return s.pick(fasttree, "GradientBoosting")(s.n_trees, sampling_method=method, n_jobs=s.threads, **shape)
+    max_bins = None if s.learner == "exact" else 255
+    return s.pick(fasttree, "DecisionTree")(max_bins=max_bins, min_samples_leaf=s.min_leaf, n_jobs=s.threads)
 
 
 def _scikit_learn(s: Settings) -> Any:
     from sklearn import ensemble, tree
 
-    if s.learner == "forest":
-        return s.pick(ensemble, "RandomForest")(**s.forest())
-    return s.pick(tree, "DecisionTree")(random_state=0)
+    if s.is_forest:
+        return s.pick(ensemble, s.family)(**s.forest())
+    return s.pick(tree, "DecisionTree")(min_samples_leaf=s.min_leaf, random_state=0)
 
 
 def _scikit_learn_boosting(s: Settings) -> Any:
     from sklearn import ensemble
 
-    shape = {"max_depth": 6, "max_leaf_nodes": None, "min_samples_leaf": 1, "l2_regularization": 1.0}
-    return s.pick(ensemble, "HistGradientBoosting")(max_iter=s.n_trees, early_stopping=False, **shape)
+    depth, leaves, _ = SHAPES[s.learner]
+    shape = {"max_depth": depth or None, "max_leaf_nodes": leaves or None, "min_samples_leaf": 1}
+    return s.pick(ensemble, "HistGradientBoosting")(
+        max_iter=s.n_trees, l2_regularization=1.0, early_stopping=False, **shape
+    )
 
 
 def _onedal(s: Settings) -> Any:
     from sklearnex import ensemble
 
-    return s.pick(ensemble, "RandomForest")(**s.forest())
+    return s.pick(ensemble, s.family)(**s.forest())
 
 
 class _Ydf:
@@ -134,15 +165,25 @@ class _Ydf:
 def _xgboost(s: Settings) -> Any:
     import xgboost
 
-    shape = {"max_depth": 6, "learning_rate": 0.1, "tree_method": "hist", "enable_categorical": True}
-    return s.pick(xgboost, "XGB")(n_estimators=s.n_trees, n_jobs=s.threads, **shape)
+    depth, leaves, share = SHAPES[s.learner]
+    shape = {"max_depth": depth, "max_leaves": leaves, "grow_policy": "lossguide" if leaves else "depthwise"}
+    sample = {"subsample": share, "sampling_method": "gradient_based" if s.learner == "by-gradients" else "uniform"}
+    return s.pick(xgboost, "XGB")(
+        n_estimators=s.n_trees, learning_rate=0.1, enable_categorical=True, n_jobs=s.threads, **shape, **sample
+    )
 
 
-def _lightgbm(s: Settings) -> Any:
+def _lightgbm(s: Settings, **options: Any) -> Any:
     import lightgbm
 
-    shape = {"max_depth": 6, "num_leaves": 64, "reg_lambda": 1.0, "min_child_weight": 1.0, "min_child_samples": 1}
-    return s.pick(lightgbm, "LGBM")(n_estimators=s.n_trees, n_jobs=s.threads, verbose=-1, **shape)
+    depth, leaves, share = SHAPES[s.learner]
+    options |= {"max_depth": depth or -1, "num_leaves": leaves or 2**depth, "reg_lambda": 1.0}
+    options |= {"min_child_weight": 1.0, "min_child_samples": 1}
+    if s.learner == "by-gradients":
+        options |= {"data_sample_strategy": "goss", "top_rate": 2 * share / 3, "other_rate": share / 3}
+    elif share < 1:
+        options |= {"subsample": share, "subsample_freq": 1}
+    return s.pick(lightgbm, "LGBM")(n_estimators=s.n_trees, n_jobs=s.threads, verbose=-1, **options)
 
 
 class Library(NamedTuple):
@@ -150,31 +191,37 @@ class Library(NamedTuple):
     make: Callable[[Settings], Any]
     prepare: Callable[[Any], Any] = as_given
     prepare_row: Callable[[Any], Any] | None = None  # to a NumPy row, where `prepare` leaves a DataFrame
+    row_method: Callable[[Any], Any] = attrgetter("predict")  # a model's quickest way for that row
 
     @property
     def is_installed(self) -> bool:
         return importlib.util.find_spec(self.module) is not None
 
 
-_OURS = {"fasttree": Library("fasttree", _fasttree, prepare_row=np.asarray)}
+_OURS = {"fasttree": Library("fasttree", _fasttree, prepare_row=as_objects)}
 _SCIKIT_LEARN = {"scikit-learn": Library("sklearn", _scikit_learn, as_codes)}
-_ONEDAL = {"oneDAL": Library("sklearnex", _onedal, as_codes_without_missing)}
+_TREES = _OURS | {"oneDAL": Library("sklearnex", _onedal, as_codes_without_missing)} | _SCIKIT_LEARN
+_FORESTS = _TREES | {"YDF": Library("ydf", _Ydf, as_named_columns)}
+_LIGHTGBM = Library("lightgbm", _lightgbm, prepare_row=as_codes, row_method=attrgetter("booster_.predict"))
+_SAMPLERS = _OURS | {
+    "XGBoost": Library("xgboost", _xgboost, prepare_row=as_codes, row_method=lambda x: x.get_booster().inplace_predict),
+    "LightGBM": _LIGHTGBM,
+    "LightGBM-quantized": _LIGHTGBM._replace(make=partial(_lightgbm, use_quantized_grad=True)),
+}
+_BOOSTERS = _SAMPLERS | {"scikit-learn": Library("sklearn", _scikit_learn_boosting)}
 
 BENCHMARKS = {
-    "forest": _OURS | _ONEDAL | _SCIKIT_LEARN | {"YDF": Library("ydf", _Ydf, as_named_columns)},
-    "tree": _OURS | _ONEDAL | _SCIKIT_LEARN,
+    **dict.fromkeys(["forest", "default-forest"], _FORESTS),
+    **dict.fromkeys(["extra-trees", "tree", "tree5"], _TREES),
     "exact": _OURS | _SCIKIT_LEARN,
-    "boosting": _OURS
-    | {
-        "XGBoost": Library("xgboost", _xgboost, prepare_row=as_codes),
-        "LightGBM": Library("lightgbm", _lightgbm, prepare_row=as_codes),
-        "scikit-learn": Library("sklearn", _scikit_learn_boosting),
-    },
+    **{name: _BOOSTERS if share == 1 else _SAMPLERS for name, (_, _, share) in SHAPES.items()},
 }
 
 
 def usual_trees(learner: str, table: str) -> int:
-    return {"forest": 20, "boosting": 10 if table == "fashion" else 100}.get(learner, 1)
+    if learner in SHAPES:
+        return 10 if table == "fashion" else 100
+    return 1 if learner in ("tree", "tree5", "exact") else 20
 
 
 def ours(learner: str, name: str, table: Any) -> Any:

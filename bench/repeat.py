@@ -12,6 +12,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,10 @@ import numpy as np
 from .libraries import BENCHMARKS, Settings
 
 WARM_UP_ROWS = 3000
-TIMED_SECONDS = 2.0  # a quicker call is repeated for this long, and its best time counts
+# Every library gets the same repeats in a turn, and its best time counts. A small table is fitted more often.
+CELLS_PER_TURN = 1_000_000
+PREDICTIONS = 5
+ROW_PREDICTIONS = 100
 
 
 def memory_mb(field: str) -> float:
@@ -51,10 +55,8 @@ def alternate(calls: dict[Any, Callable[[], Any]], repeats: int) -> dict[Any, fl
     return {name: min(turn[name] for turn in times) for name in calls}
 
 
-def best_time(call: Callable[[], Any], times: list[float], least: int = 1) -> float:
-    while sum(times) < TIMED_SECONDS or len(times) < least:
-        times.append(timed(call))
-    return min(times)
+def best_time(call: Callable[[], Any], repeats: int) -> float:
+    return min((timed(call) for _ in range(repeats)), default=float("inf"))
 
 
 def measure(job: dict[str, Any]) -> dict[str, float]:
@@ -70,7 +72,7 @@ def measure(job: dict[str, Any]) -> dict[str, float]:
         small.fit(
             head, np.unique(y[:WARM_UP_ROWS], return_inverse=True)[1] if settings.is_classifier else y[:WARM_UP_ROWS]
         )
-        small.predict(head)
+        small.predict(X_test)
 
     library.make(settings)  # imports the library
     first_use = timed(warm_up)
@@ -78,16 +80,29 @@ def measure(job: dict[str, Any]) -> dict[str, float]:
     before = reset_peak()
     first_fit = timed(lambda: model.fit(X, y))
     peak = memory_mb("VmHWM") - before
-    fit = best_time(lambda: model.fit(X, y), [first_fit])
-    predict = best_time(lambda: model.predict(X_test), [], least=5)
-    row = min(timed(lambda: model.predict(one_row)) for _ in range(100))
+    fit = min(first_fit, best_time(lambda: model.fit(X, y), min(9, CELLS_PER_TURN // (len(y) * settings.n_features))))
+    first_predict = timed(lambda: model.predict(X_test))  # Ours builds its layout for the model here.
+    predict = best_time(lambda: model.predict(X_test), PREDICTIONS)
+    row = best_time(partial(library.row_method(model), one_row), ROW_PREDICTIONS)
+    frame_row = (
+        best_time(partial(model.predict, X_test[:1]), ROW_PREDICTIONS) if hasattr(X_test, "iloc") else float("nan")
+    )
     predicted = model.predict(X_test)
     score = (
         np.mean(predicted == y_test)
         if settings.is_classifier
         else 1 - np.mean((predicted - y_test) ** 2) / y_test.var()
     )
-    return {"fit": fit, "predict": predict, "row": row, "memory": peak, "score": float(score), "first_use": first_use}
+    return {
+        "fit": fit,
+        "first_predict": first_predict,
+        "predict": predict,
+        "row": row,
+        "frame_row": frame_row,
+        "memory": peak,
+        "score": float(score),
+        "first_use": first_use,
+    }
 
 
 def run(job: dict[str, Any]) -> dict[str, float]:

@@ -8,6 +8,14 @@ from pathlib import Path
 Results = dict[str, dict[str, dict[str, float]]]  # table, library, figure
 
 TIMES = {"fit": "fit, s", "predict": "predict, s"}
+COSTS = {
+    "fit": ("fit, s", 1),
+    "first_predict": ("first predict, ms", 1e3),
+    "predict": ("later, ms", 1e3),
+    "row": ("one row, µs", 1e6),
+    "frame_row": ("as a DataFrame, µs", 1e6),
+    "memory": ("peak MB", 1),
+}
 
 
 def hardware(threads: int) -> str:
@@ -27,15 +35,14 @@ def as_table(results: Results) -> str:
     rows = []
     for table, libraries in results.items():
         for library, x in libraries.items():
-            times = [f"{x['fit']:.3g}", f"{x['predict']:.3g}", f"{x['row'] * 1e6:.0f}"]
-            rows.append([table, library, *times, f"{x['memory']:.0f}", f"{x['score']:.4f}", f"{x['first_use']:.2f}"])
+            costs = [f"{x[name] * unit:.4g}" for name, (_, unit) in COSTS.items()]
+            rows.append([table, library, *costs, f"{x['score']:.4f}", f"{x['first_use']:.2f}"])
         peers = [x for library, x in libraries.items() if library != "fasttree"]
         if peers and (ours := libraries.get("fasttree")):
-            leads = [
-                min(x[name] for x in peers) / max(ours[name], 1e-9) for name in ("fit", "predict", "row", "memory")
-            ]
-            rows.append([table, "**lead over the best peer**", *(f"**{lead:.1f}×**" for lead in leads), "", ""])
-    return markdown(["table", "library", *TIMES.values(), "one row, µs", "peak MB", "score", "first use, s"], rows)
+            leads = [min(x[name] for x in peers) / max(ours[name], 1e-9) for name in COSTS]
+            rows.append([table, "**lead over the best peer**", *(f"**{lead:.2f}×**" for lead in leads), "", ""])
+    rows = [[*row[:2], *("" if "nan" in x else x for x in row[2:])] for row in rows]
+    return markdown(["table", "library", *(title for title, _ in COSTS.values()), "score", "first use, s"], rows)
 
 
 def draw_chart(results: Results, title: str, path: Path) -> None:

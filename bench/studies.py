@@ -12,7 +12,7 @@ from pathlib import Path
 
 from fasttree.kernels.jit import count_threads
 
-from . import clusters, comparisons, jobs, report, scaling
+from . import clusters, comparisons, jobs, many_cores, ported, report, scaling, sizes
 
 STUDIES = {
     "small": comparisons.small_fits,
@@ -26,6 +26,13 @@ STUDIES = {
     "vectors": jobs.vector_leaves,
     "watching": jobs.watching,
     "threads": scaling.threads,
+    "one-core": sizes.one_core,
+    "cores-check": many_cores.check,
+    "cores": many_cores.project,
+    "sparse": sizes.sparse_tables,
+    "classes": sizes.classes,
+    "ported": ported.on_the_suite,
+    "imported": ported.imported_speed,
     "rows": scaling.rows,
     "shapes": scaling.shapes,
     "stages": scaling.stages,

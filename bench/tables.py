@@ -31,7 +31,7 @@ def _shared(name: str, rows: int | None) -> Table:
     spec = importlib.util.spec_from_file_location("workloads", SHARED / "workloads.py")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    return Table(*module.WORKLOADS[name](*([rows] if rows else [])))
+    return Table(*getattr(module, name)(*([rows] if rows else [])))
 
 
 def _split(task: str, X: Any, y: np.ndarray, n_test: int) -> Table:
@@ -63,7 +63,7 @@ def _own_file(path: Path, rows: int | None, target: str | None) -> Table:
 
 
 def load(name: str, rows: int | None = None, target: str | None = None) -> Table:
-    if name in WORKLOADS:
+    if name in (*WORKLOADS, "words"):
         return _shared(name, rows)
     if name in GENERATED:
         return _generated(name, rows or 200_000)

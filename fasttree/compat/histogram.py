@@ -105,7 +105,8 @@ class HistGradientBoosting(Ported):
             parameters["validation_fraction"] = share / n_rows if is_whole(share) else share
         earlier = self if self.warm_start and self.__sklearn_is_fitted__() else None
         parameters["n_estimators"] -= earlier.n_iter_ if earlier else 0
-        sign, scores = -1 if self.scoring == "loss" else 1, []
+        sign = -1 if self.scoring == "loss" else 1
+        scores: list[float] = []
 
         def is_up(state: Round, results: list[Result]) -> bool:
             scores.extend(sign * result.metric_value for result in results)

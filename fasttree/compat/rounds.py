@@ -27,7 +27,9 @@ class Result(NamedTuple):
     metric_value: float
     maximize: bool
 
-    metric_std_dev = None
+    @property
+    def metric_std_dev(self) -> None:
+        return None
 
     def is_cv_result(self) -> bool:
         return False

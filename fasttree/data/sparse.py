@@ -72,8 +72,12 @@ class SparseMatrix:
         if not matrix.has_canonical_format:
             matrix = matrix.copy()
             matrix.sum_duplicates()
-        arrays = zip((matrix.indptr, matrix.indices, matrix.data), (np.int64, np.int32, dtype), strict=True)
-        return cls(Lines._make(np.ascontiguousarray(*pair) for pair in arrays), np.full(matrix.shape[1], fill, dtype))
+        lines = Lines(
+            np.ascontiguousarray(matrix.indptr, np.int64),
+            np.ascontiguousarray(matrix.indices, np.int32),
+            np.ascontiguousarray(matrix.data, dtype),
+        )
+        return cls(lines, np.full(matrix.shape[1], fill, dtype))
 
     @classmethod
     def from_dense(cls, block: Array, fills: Array) -> SparseMatrix:

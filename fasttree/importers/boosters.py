@@ -105,7 +105,8 @@ def as_booster(source: Any, trees: list[ForeignTree], about: Description) -> Any
         [flatten(tree._replace(value=tree.value * scale), schema.code_counts) for tree in _in_turns(source, trees)]
     )
     n_rounds = len(flat) * flat.n_values // len(base)
-    classes, link = None, "exp" if about.loss in ("poisson", "gamma", "tweedie") else "identity"
+    classes: Any = None
+    link = "exp" if about.loss in ("poisson", "gamma", "tweedie") else "identity"
     if about.loss == "log_loss":
         estimator: Any = GradientBoostingClassifier(n_rounds)
         link = "softmax" if header.get_field("num_class").max() > 1 else "logistic"

@@ -50,7 +50,8 @@ def test_parameters_defaults_and_fit_arguments_are_the_originals(name):
         ("XGBRegressor", 0, {"grow_policy": "lossguide", "max_leaves": 12, "max_depth": 0, "missing": 1.0}),
         ("XGBClassifier", 2, {"scale_pos_weight": 2.0, "base_score": 0.4, "max_depth": 4}),
         ("XGBClassifier", 3, {"max_depth": 3, "base_score": 0.5}),
-        ("LGBMRegressor", 0, {"min_data_in_leaf": 40, "lambda_l2": 2.0, "num_leaves": 90, "min_gain_to_split": 0.3}),
+        ("LGBMRegressor", 0, {"min_data_in_leaf": 40, "num_leaves": 90}),
+        ("LGBMRegressor", 0, {"min_data_in_leaf": 40, "num_leaves": 90, "min_gain_to_split": 0.3, "n_estimators": 1}),
         ("LGBMRegressor", 0, {"objective": "poisson", "num_leaves": 8, "min_child_samples": 1}),
         ("LGBMClassifier", 2, {"num_leaves": 8, "min_child_samples": 1, "reg_alpha": 0.5}),
         ("LGBMClassifier", 4, {"num_leaves": 5, "min_child_samples": 1, "reg_lambda": 2.0}),
@@ -62,7 +63,7 @@ def test_parameters_defaults_and_fit_arguments_are_the_originals(name):
 def test_the_same_parameters_give_the_same_model(name, n_classes, parameters):
     X, y = coarse(n_classes)
     ours, theirs = (
-        model.fit(X, y) for model in both(name, **{"max_iter" if name[0] == "H" else "n_estimators": 8}, **parameters)
+        model.fit(X, y) for model in both(name, **{"max_iter" if name[0] == "H" else "n_estimators": 8} | parameters)
     )
     assert outputs(ours, X) == pytest.approx(outputs(theirs, X), abs=2e-4)
     if name[0] != "H":

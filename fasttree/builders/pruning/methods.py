@@ -13,6 +13,7 @@ from ...kernels.jit import Array, frozen
 from ...kernels.matrix import Matrix
 from ...kernels.nodes import Nodes
 from ...kernels.pruning import error_based, holdout, weakest_link
+from ...kernels.values import NO_LINES, NO_SHARES, LeafValues
 from ...model.trees import Tree
 from ..examples import Examples
 from ..measures import entropy_of, gini_of
@@ -126,7 +127,7 @@ def _start_trial(tree: Tree, held_out: Examples, is_open: bool) -> holdout.Trial
     return holdout.Trial(
         routes=tree.routes._replace(feature=frozen(feature)),
         feature=feature,
-        value=tree.value,
+        values=LeafValues(tree.value, NO_LINES, NO_SHARES),
         X=X,
         visits=visits,
         truth=target.values.astype(np.float64),

@@ -92,7 +92,7 @@ class RareFeatures(NamedTuple):
             prefetch(self.terms.grad_hess, 2 * int64(self.columns.indices[max(entry - 8, 0)]))
             row = int64(self.columns.indices[entry])
             line = self.lines[self.leaves[row]]
-            if line == NONE or not self.terms.count(row):
+            if line == NONE or not self.terms.presence(row):
                 continue
             tally = tallies[line]
             is_new = tally.feature != feature

@@ -67,7 +67,7 @@ def _deal_shard(shard: int, worker: int, terms: Terms, rows: RowIndex) -> None:
     left, right = sampled[START], others[STOP] - 1
     for first in range(shard * SUM_BLOCK, len(indices), n_shards * SUM_BLOCK):
         for row in range(first, min(len(indices), first + SUM_BLOCK)):
-            is_sampled = int64(terms.count(row))
+            is_sampled = int64(terms.presence(row))
             indices[left] = indices[right] = row  # A row is written to both ends and kept at one.
             left += is_sampled
             right -= 1 - is_sampled

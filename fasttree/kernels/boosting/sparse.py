@@ -65,7 +65,7 @@ class SparseRows(NamedTuple):
             prefetch(self.places, self.starts[rows[min(i + 4, len(rows) - 1)]])
             row = int64(rows[i])
             gradient, hessian = terms.of(row)
-            count = terms.count(row)
+            count = terms.presence(row)
             for place in self.places[self.starts[row] : self.starts[row + 1]]:
                 add_pair(histogram, place, gradient, hessian)
             for place in self.count_places[self.starts[row] : self.starts[row + 1]]:

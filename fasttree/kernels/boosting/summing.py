@@ -69,8 +69,8 @@ class Terms(NamedTuple):
         return gradient + for_gradient - for_gradient, hessian + for_hessian - for_hessian
 
     @inline
-    def count(self, row: int) -> float:
-        """A row outside the tree's sample does not count."""
+    def presence(self, row: int) -> float:
+        """1 for a row in the tree's sample, and otherwise 0."""
         return 1.0 * ((self.grad_hess[2 * row + GRADIENT] != 0) | (self.grad_hess[2 * row + HESSIAN] != 0))
 
 
@@ -177,7 +177,7 @@ def add_as_floats(block: Block, groups: FeatureGroups, to: Addition, histogram: 
     ordered = stack_array(BLOCK_SIZE, np.float64)
     for i in range(block.n_rows):
         ordered[2 * i + GRADIENT], hessian = block.terms.of(i)
-        ordered[2 * i + HESSIAN] = block.terms.count(i) if to.part else hessian
+        ordered[2 * i + HESSIAN] = block.terms.presence(i) if to.part else hessian
     for column in range(0, to.n_columns, LANES):
         group = to.first_group + column // LANES
         sums = histogram[groups.starts[group] + to.part * groups.part_size(group) :]

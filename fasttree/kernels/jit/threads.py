@@ -87,7 +87,7 @@ def _keeping_openmp_settings() -> Iterator[None]:
             set_value(value)
 
 
-_compiled_launchers = []  # Their machine code lives as long as they do.
+_compiled_launchers: list[Any] = []  # Their machine code lives as long as they do.
 
 
 @functools.cache

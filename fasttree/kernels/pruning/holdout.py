@@ -15,6 +15,7 @@ from ..matrix import Matrix
 from ..nodes import Routes
 from ..predict.routing import NO_CHILD, branch_of_row
 from ..predict.traversal import add_blend, first_largest
+from ..values import LeafValues
 
 VISIT = np.dtype([("row", np.int64), ("share", np.float64)])
 WORK_PER_CALL = 20_000_000  # visits between two returns to Python
@@ -88,7 +89,7 @@ def list_visits(routes: Routes, X: Matrix, visits: Visits, node: int, top: int) 
 class Trial(NamedTuple):
     routes: Routes  # its `feature` is a view of the one below
     feature: Array  # -1 where the tree is cut for now
-    value: Array
+    values: LeafValues  # with a line for every node
     X: Matrix
     visits: Visits
     truth: Array  # per row, its class or value
@@ -111,17 +112,18 @@ class Trial(NamedTuple):
         after = 0.0
         squares = 0.0
         line = self.line
+        value = self.values.table[node]
         spans = self.visits.spans
         for visit in self.visits.items[spans[node, FIRST] : spans[node, END]]:
             output = self.outputs[visit.row]
             is_whole = visit.share == 1.0
             for k in range(len(line)):
-                line[k] = 0.0 if opens or not is_whole else self.value[node, k]
+                line[k] = 0.0 if opens or not is_whole else value[k]
             if opens or not is_whole:
-                add_blend(self.routes, self.value, 0, node, self.X, visit.row, line)
+                add_blend(self.routes, self.values, 0, node, self.X, visit.row, line)
             if not is_whole:
                 for k in range(len(line)):
-                    line[k] = output[k] + (visit.share if opens else -visit.share) * (line[k] - self.value[node, k])
+                    line[k] = output[k] + (visit.share if opens else -visit.share) * (line[k] - value[k])
             old = self.loss(visit.row, output)
             new = self.loss(visit.row, line)
             weight = self.weights[visit.row]
