@@ -17,7 +17,7 @@ MODELS = {
     "c45": "C45",
     "id3": "ID3",
 }
-WARMUP_GROUPS = ("forest", "extra-trees", "boosting", "cart", "classic", "options", "tools")
+WARMUP_GROUPS = ("forest", "extra-trees", "boosting", "cart", "classic", "sparse", "options", "tools")
 EXAMPLES = {
     "fit": [
         "fit sales.csv --target churned -o churn.model",

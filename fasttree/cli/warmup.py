@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import itertools
 import math
 import multiprocessing
@@ -18,7 +19,7 @@ import numpy as np
 from .. import embed
 from ..data.binning import THREAD_CELLS
 from ..data.dataset import BinnedDataset
-from ..data.layouts import dense_bins
+from ..data.layouts import FEWEST_SPARSE_CELLS, dense_bins
 from ..estimators.loading import LEARNERS, load
 from ..kernels.binning.edges import MAX_BINS, new_edges, place_edges_by_counts
 from ..kernels.jit import Array, count_threads, use_threads
@@ -38,6 +39,7 @@ class Case(NamedTuple):
     has_weights: bool = False
     is_coarse: bool = False  # few enough values for exact codes to be bytes
     ranks: bool = False
+    is_sparse: bool = False
 
 
 def _cases(group: str) -> Iterator[Case]:
@@ -53,6 +55,9 @@ def _cases(group: str) -> Iterator[Case]:
         yield Case(name, 3, {"multi_strategy": "multi_output_tree", "early_stopping_rounds": 2}, True)
     if group == "classic":
         yield from (Case("ID3", 3, {}, is_coarse=True), Case("C45", 3, {}), Case("C45", 3, {}, is_coarse=True))
+    if group == "sparse":
+        for learner in "RandomForest", "ExtraTrees", "GradientBoosting":
+            yield from (Case(learner, n_classes, {}, is_sparse=True) for n_classes in (2, 3, 0))
     if group == "options":
         choices: list[dict[str, Any]] = [{"max_leaf_nodes": 8}, {"missing": "fractional"}, {"split_axis": "oblique"}]
         yield from (Case("RandomForest", n, choice) for n in (2, 3, 0) for choice in choices)
@@ -84,6 +89,15 @@ def _use_tools(model: Any, X: Array) -> None:
             embed.predict_row(embed.grow_tree(X, X[:, 2].copy()), X[0], np.empty(1))
 
 
+def _use_sparse(model: Any, X: Array, y: Array) -> None:
+    """With so many empty columns that the table is read by its stored cells."""
+    wide = np.pad(X, ((0, 0), (0, FEWEST_SPARSE_CELLS // ROWS)))
+    model.fit(wide, y)
+    if importlib.util.find_spec("scipy"):
+        matrix = importlib.import_module("scipy.sparse").csr_matrix(wide)
+        _predict_every_way(model.fit(matrix, y), matrix)
+
+
 def _compile(case: Case, uses_tools: bool) -> None:
     rng = np.random.default_rng(0)
     X = rng.integers(0, 4 if case.is_coarse else 10_000, (ROWS, N_FEATURES)).astype(np.float64)
@@ -98,6 +112,8 @@ def _compile(case: Case, uses_tools: bool) -> None:
     for dtype in np.float32, np.float64:
         table = X.astype(dtype)
         _predict_every_way(model.fit(table, y, rng.random(ROWS) if case.has_weights else None, **queries), table)
+        if case.is_sparse:
+            _use_sparse(learner(**parameters), table, y)
         if uses_tools:
             _use_tools(model, table)
     if not case.has_categories:
@@ -108,8 +124,8 @@ def _compile(case: Case, uses_tools: bool) -> None:
 
 
 def _compile_for_large_tables() -> None:
-    """The launcher of threads, and the kernels that small tables do without."""
-    with use_threads(2, math.inf) as threads:
+    """The launchers of threads, and the kernels that small tables do without."""
+    with use_threads(2, math.inf, as_team=True) as threads:
         dense_bins(threads, BinnedDataset(np.zeros((THREAD_CELLS, 2)), n_jobs=1)._binned)
     place_edges_by_counts(np.zeros(1), np.ones(1), 1, MAX_BINS, new_edges(1))
 

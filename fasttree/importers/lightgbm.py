@@ -45,6 +45,8 @@ def _around_zero(tree: ForeignTree) -> ForeignTree:
 
 
 def from_text(text: str, classes: Any = None) -> Any:
+    if "\nend of parameters" not in text:  # Treelite would take the trees so far, without their categories' labels.
+        raise ValueError("it is cut short, for it lacks the line 'end of parameters'")
     objective, *options = _field(text, "objective=").split() or ["custom"]
     if objective not in LOSSES:
         refuse(f"objective={objective!r}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,8 @@ def _from_file(path: Path) -> Any:
     if start.startswith(b"tree"):
         return lightgbm.from_text(path.read_text("utf-8"))
     if start.startswith(b"{"):
-        return xgboost.from_binary_file(path) if start[1:2].isalpha() else xgboost.from_json(path.read_bytes())
+        content = path.read_bytes()
+        return xgboost.from_ubjson(content) if start[1:2].isalpha() else xgboost.from_document(json.loads(content))
     raise ValueError(
         "it is none of XGBoost's JSON, its UBJSON and LightGBM's text; load a pickle yourself, and pass the model"
     )

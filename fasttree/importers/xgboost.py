@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import json
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -34,8 +33,7 @@ def _labels(encoding: dict[str, Any]) -> list[Any]:
     return [text[first:stop].decode() for first, stop in itertools.pairwise(encoding["offsets"])]
 
 
-def from_json(text: bytes) -> Any:
-    document = json.loads(text)
+def from_document(document: dict[str, Any]) -> Any:
     learner = document["learner"]
     booster, objective = learner["gradient_booster"], learner["objective"]["name"]
     if booster["name"] == "gblinear":
@@ -63,9 +61,9 @@ def from_xgboost(model: Any) -> Any:
     if hasattr(model, "get_booster") and not is_missing(model.missing):
         refuse(f"missing={model.missing!r}")
     booster.set_attr(scikit_learn="{}" if hasattr(model, "get_booster") else None)
-    return from_json(bytes(booster.save_raw("json")))
+    return from_document(json.loads(booster.save_raw("json")))
 
 
-def from_binary_file(path: Path) -> Any:
-    """Treelite reads the trees in UBJSON, but not the columns' names and labels."""
-    return from_json(bytes(need("xgboost", "import").Booster(model_file=bytearray(path.read_bytes())).save_raw("json")))
+def from_ubjson(content: bytes) -> Any:
+    """XGBoost's own reader would run past the end of a file that is cut short."""
+    return from_document(need("ubjson", "import").loadb(content, no_bytes=True))

@@ -180,7 +180,7 @@ def test_errors_are_one_line_and_leave_no_output(folder, table, tmp_path):
         "fit", folder / "clean.csv", *QUICK, "--set", "dept=1", "-o", tmp_path / "m", status=1
     )
     assert "replace an input" in call("fit", tmp_path / "bad.csv", *QUICK, "-o", tmp_path / "bad.csv", status=1)
-    assert "--target" in call("fit", folder / "clean.csv", status=2)
+    assert "--target" in call("fit", folder / "clean.csv", "-o", tmp_path / "m", status=2)
     assert os.listdir(tmp_path) == ["bad.csv"]
 
 

@@ -36,7 +36,7 @@ def test_members_grow_on_their_samples_and_are_averaged():
     for tree, rows in zip(forest.estimators_, forest.estimators_samples_, strict=True):
         assert len(rows) == 150 and tree.tree_.n_node_samples[0] == len(set(rows))
         assert tree.tree_.value[0] * tree.tree_.weight[0] == pytest.approx(np.bincount(y[rows], weights[rows]))
-        assert np.shares_memory(tree.tree_.value, forest._model.trees.nodes.value)
+        assert np.shares_memory(tree.tree_.threshold, forest._model.trees.nodes.threshold)
     assert forest.set_params(voting="hard").predict_proba(X) == pytest.approx(
         np.eye(3)[shares.argmax(axis=2)].mean(axis=0)
     )

@@ -135,9 +135,12 @@ def test_files_and_the_command_line(file, tmp_path, capsys):
         and "colour" in capsys.readouterr().out
     )
     assert_agree(original, fasttree.load(tmp_path / "ours"), X)
-    (tmp_path / file).write_bytes((tmp_path / file).read_bytes()[:700])
-    assert main(["import", str(tmp_path / file), "-o", str(tmp_path / "ours")]) == 1
-    assert "cannot import" in capsys.readouterr().err and len(fasttree.load(tmp_path / "ours")) == 8
+    content = (tmp_path / file).read_bytes()
+    for length in np.linspace(5, len(content) - 200, 40, dtype=int):
+        (tmp_path / file).write_bytes(content[:length])
+        assert main(["import", str(tmp_path / file), "-o", str(tmp_path / "ours")]) == 1
+        assert "cannot import" in capsys.readouterr().err
+    assert len(fasttree.load(tmp_path / "ours")) == 8
 
 
 @pytest.mark.parametrize(
@@ -145,6 +148,7 @@ def test_files_and_the_command_line(file, tmp_path, capsys):
     [
         (xgboost.XGBRegressor(booster="gblinear", n_estimators=2), "gblinear"),
         (xgboost.XGBClassifier(objective="binary:hinge", **XGB), "binary:hinge"),
+        (xgboost.XGBRegressor(objective="survival:cox", **XGB), "survival:cox"),
         (xgboost.XGBRegressor(missing=0.0, **XGB), "missing=0.0"),
         (lightgbm.LGBMRegressor(linear_tree=True, **LGB), "linear_tree"),
         (lightgbm.LGBMRegressor(zero_as_missing=True, **LGB), "zero_as_missing"),

@@ -144,7 +144,7 @@ X, y = numeric(300_000)
 model = learner("{family}", 2).fit(X, y)
 print("ready", flush=True)
 try:
-    model.set_params(n_estimators=100_000).fit(X, y)
+    model.set_params(n_estimators=30_000, max_depth=7).fit(X, y)
 except KeyboardInterrupt:
     print(len(model))
 """

@@ -158,7 +158,7 @@ def test_a_parallel_loop_runs_each_task_once():
         lambda threads, counts, workers: parallel_for(threads, len(counts), _note_task, (counts, workers))
     )
     with use_threads(2, 1e9) as threads:
-        for own in threads, Threads(1, 0):
+        for own in threads, Threads(1, 0, 0):
             loop(own, counts := np.zeros(5000, np.int64), workers := np.full(5000, -1))
             assert (counts == 1).all() and set(workers) <= set(range(own.n_threads))
 
