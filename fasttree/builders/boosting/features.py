@@ -16,7 +16,7 @@ from ...kernels.jit import Array, frozen, per_thread
 from ...kernels.jit.simd import LANES
 from ...kernels.sparse import Lines
 
-RARE_CELLS_PER_BIN = 16  # With fewer stored cells, clearing and scanning a feature's bins costs more than its column.
+RARE_CELLS_PER_BIN = 4  # With fewer stored cells, clearing and scanning a feature's bins costs more than its column.
 RARE_TASK_CELLS = 30_000
 
 
