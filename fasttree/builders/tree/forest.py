@@ -192,7 +192,7 @@ class ForestBuilder:
             self._grow_depth_first(n_trees)
         else:
             self._grow_best_first(n_trees, min(self.params.max_leaf_nodes, 4 * self.bootstrap.samples_per_tree))
-        sizes = grower.scratch.tree_sizes[:, :n_trees].sum(axis=0)
+        sizes = grower.scratch.tree_sizes[:, :n_trees, :2].sum(axis=0)
         sizes[:, FIRST_NODE] += 1
         return sizes
 

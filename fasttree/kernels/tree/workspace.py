@@ -132,7 +132,7 @@ def new_scratch(n_threads: int, n_features: int, n_keys: int, bin_type: Any, n_v
         digit_counts=per_thread(n_threads, (1 << MAX_DIGIT_BITS,), np.uint32),
         reservations=per_thread(n_threads, (N_COUNTERS, 2), np.int64),
         value=per_thread(n_threads, (n_values,), np.float64),
-        tree_sizes=np.zeros((n_threads, n_trees + PADDING, 2), np.int64),
+        tree_sizes=per_thread(n_threads, (n_trees, 2), np.int64),
     )
     scratch.feature_order[:, :n_shuffled] = np.arange(n_shuffled)
     scratch.bin_at[:, IDENTITY * SLOT : (IDENTITY + 1) * SLOT] = np.arange(SLOT)
