@@ -15,6 +15,7 @@ from conftest import ROOT
 from tables import VARIETY, fitted, mixed, outputs
 
 import fasttree
+from fasttree.estimators.docstrings import MEANINGS
 
 RELEASED = ROOT / "tests/released"
 LAYERS = [
@@ -157,3 +158,13 @@ def test_every_public_class_and_function_has_a_docstring_of_its_own():
     assert [
         name for name, thing in things if len(thing.__doc__ or "") < 20 or thing.__doc__.startswith(f"{name}(")
     ] == []
+
+
+def test_help_explains_every_parameter_of_every_estimator_and_no_other():
+    estimators = [getattr(fasttree, x) for x in fasttree.__all__ if x.endswith(("Classifier", "Regressor", "Ranker"))]
+    names = set()
+    for estimator in estimators:
+        for name, parameter in inspect.signature(estimator).parameters.items():
+            assert f"\n{name}={parameter.default!r}\n    " in estimator.__doc__
+            names.add(name)
+    assert names == set(MEANINGS)

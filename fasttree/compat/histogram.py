@@ -139,14 +139,14 @@ class HistGradientBoosting(Ported):
 
 
 class HistGradientBoostingRegressor(HistGradientBoosting):
-    """`sklearn.ensemble.HistGradientBoostingRegressor`, by its own parameters. See docs/migration.md."""
+    """`sklearn.ensemble.HistGradientBoostingRegressor` on our booster."""
 
     _estimator_type = "regressor"
     _named = {"loss": "squared_error", "quantile": None} | DEFAULTS
 
 
 class HistGradientBoostingClassifier(HistGradientBoosting):
-    """`sklearn.ensemble.HistGradientBoostingClassifier`, by its own parameters. See docs/migration.md."""
+    """`sklearn.ensemble.HistGradientBoostingClassifier` on our booster."""
 
     _estimator_type = "classifier"
     _named = {"loss": "log_loss"} | DEFAULTS | {"class_weight": None}

@@ -296,13 +296,13 @@ class _Pointwise(LGBMModel):
 
 
 class LGBMRegressor(_Pointwise):
-    """`lightgbm.LGBMRegressor`, by its own parameters. docs/migration.md lists what is refused."""
+    """`lightgbm.LGBMRegressor` on our booster."""
 
     _estimator_type = "regressor"
 
 
 class LGBMClassifier(_Pointwise):
-    """`lightgbm.LGBMClassifier`, by its own parameters. docs/migration.md lists what is refused."""
+    """`lightgbm.LGBMClassifier` on our booster."""
 
     _estimator_type = "classifier"
 
@@ -326,7 +326,7 @@ class LGBMClassifier(_Pointwise):
 
 
 class LGBMRanker(LGBMModel):
-    """`lightgbm.LGBMRanker`, by its own parameters. docs/migration.md lists what is refused."""
+    """`lightgbm.LGBMRanker` on our booster."""
 
     _estimator_type = "ranker"
 

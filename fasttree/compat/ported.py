@@ -88,7 +88,11 @@ def of_booster(name: str) -> Any:
 
 
 class Ported:
-    """After a fit, `booster_` is the fasttree estimator, with its `save`, `explain` and the rest."""
+    """It has the original's parameters, aliases, defaults and `fit` arguments, and does not need that library.
+
+    A parameter that would change the model is honoured, or refused by name. Bins and random draws are not the
+    original's, so the trees differ. After a fit, `booster_` is the fasttree estimator, with `save` and `explain`.
+    """
 
     _estimator_type: ClassVar[str]
     _named: ClassVar[dict[str, Any]] = {}  # the original's parameters with their defaults; the first may be positional
@@ -101,6 +105,7 @@ class Ported:
         ]
         others = [inspect.Parameter("kwargs", inspect.Parameter.VAR_KEYWORD)] * cls._takes_others
         cls.__signature__ = inspect.Signature([*named, *others])  # type: ignore[attr-defined]
+        cls.__doc__ = cls.__doc__ and f"{cls.__doc__}\n\n{inspect.getdoc(Ported)}"
 
     def __init__(self, *first: Any, **parameters: Any) -> None:
         given = inspect.signature(type(self)).bind(*first, **parameters).arguments

@@ -282,14 +282,14 @@ class _Pointwise(XGBModel):
 
 
 class XGBRegressor(_Pointwise):
-    """`xgboost.XGBRegressor`, by its own parameters. docs/migration.md lists what is refused."""
+    """`xgboost.XGBRegressor` on our booster."""
 
     _estimator_type = "regressor"
     _named = {"objective": "reg:squarederror"} | DEFAULTS
 
 
 class XGBClassifier(_Pointwise):
-    """`xgboost.XGBClassifier`, by its own parameters. docs/migration.md lists what is refused."""
+    """`xgboost.XGBClassifier` on our booster."""
 
     _estimator_type = "classifier"
     _named = {"objective": "binary:logistic"} | DEFAULTS
@@ -323,7 +323,7 @@ def _per_row(X: Any, sizes: Any, qid: Any, weights: Any) -> tuple[Any, Any]:
 
 
 class XGBRanker(XGBModel):
-    """`xgboost.XGBRanker`, by its own parameters. docs/migration.md lists what is refused."""
+    """`xgboost.XGBRanker` on our booster."""
 
     _estimator_type = "ranker"
     _named = {"objective": "rank:ndcg"} | DEFAULTS

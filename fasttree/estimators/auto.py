@@ -21,6 +21,7 @@ from ..kernels.jit import use_threads
 from ..model.fitted import empty_booster
 from .base import recorded, with_parameters
 from .boosted import Boosted, BoostedClassifier, BoostedRegressor
+from .docstrings import AUTO, documented
 from .parameters import ALLOWED, NONE, Allowed, draw_seed, is_whole
 from .progress import Progress
 from .training import Training, read_training
@@ -105,11 +106,13 @@ def _pose(training: Training, binned: Binned) -> Problem:
     return Problem(Examples(training.table, target), binned, loss, start)
 
 
+@documented(AUTO)
 @with_parameters
 class AutoBoostClassifier(BoostedClassifier, AutoBoost):
-    """Boosted trees for classes, with settings chosen by validation. docs/reference.md describes the parameters."""
+    """Boosted trees for classes, with settings chosen by validation."""
 
 
+@documented(AUTO)
 @with_parameters
 class AutoBoostRegressor(BoostedRegressor, AutoBoost):
-    """Boosted trees for numbers, with settings chosen by validation. docs/reference.md describes the parameters."""
+    """Boosted trees for numbers, with settings chosen by validation."""

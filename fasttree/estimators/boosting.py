@@ -14,6 +14,7 @@ from ..data.targets import read_columns, read_weights, split_outputs
 from ..kernels.jit import Array
 from .base import with_parameters
 from .boosted import BoostedClassifier, BoostedRegressor
+from .docstrings import BOOSTER, documented
 from .gradient_boosting import GradientBoosting
 from .parameters import FUNCTION, Allowed, one_of
 from .watching import Given, list_eval_sets, metrics_of
@@ -46,9 +47,10 @@ class _Fitting(GradientBoosting):
         return self._read_and_fit(Given(X, y, sample_weight, base_margin), eval_sets, callbacks)
 
 
+@documented(BOOSTER)
 @with_parameters
 class GradientBoostingClassifier(BoostedClassifier, _Fitting):
-    """Boosted trees for classes, or for several labels. docs/reference.md describes the parameters."""
+    """Boosted trees for classes, or for several labels."""
 
     _own_rules: ClassVar[dict[str, Allowed]] = {
         "loss": one_of("log_loss", "logistic", "softmax") | FUNCTION,
@@ -83,9 +85,10 @@ class GradientBoostingClassifier(BoostedClassifier, _Fitting):
         return target._replace(weights=factors if target.weights is None else factors * target.weights)
 
 
+@documented(BOOSTER)
 @with_parameters
 class GradientBoostingRegressor(BoostedRegressor, _Fitting):
-    """Boosted trees for one or several numbers, or for quantiles. docs/reference.md describes the parameters."""
+    """Boosted trees for one or several numbers, or for quantiles."""
 
     _own_rules: ClassVar[dict[str, Allowed]] = {
         "loss": one_of("squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie")

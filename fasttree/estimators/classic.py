@@ -12,6 +12,7 @@ from ..data.columns import Numbers
 from ..data.frames import Frame, column_title
 from ..model.trees import Tree
 from .base import with_parameters
+from .docstrings import TREE, documented
 from .parameters import LARGEST, NONE, Allowed, count_rows, one_of, real
 from .single import SingleClassTree
 from .tasks import Classifier
@@ -28,12 +29,10 @@ class MultiwayTree(SingleClassTree, Classifier):
         return TreeParams(criterion, rule, depth, missing="fractional", min_gain=self.min_gain, **limits)
 
 
+@documented(TREE)
 @with_parameters
 class ID3Classifier(MultiwayTree):
-    """ID3: every column is categorical, and a split has a branch for each category.
-
-    docs/reference.md describes the parameters.
-    """
+    """ID3: every column is categorical, and a split has a branch for each category. A fit refuses missing values."""
 
     _own_rules: ClassVar[dict[str, Allowed]] = {"criterion": one_of("gain", "entropy", "gain_ratio", "gini")}
 
@@ -81,13 +80,10 @@ class ID3Classifier(MultiwayTree):
         )
 
 
+@documented(TREE)
 @with_parameters
 class C45Classifier(MultiwayTree):
-    """C4.5: gain ratio, numeric cuts, fractional missing values and error-based pruning. By default, Weka's J48
-    exactly.
-
-    docs/reference.md describes the parameters.
-    """
+    """C4.5: gain ratio, numeric cuts, fractional missing values and error-based pruning. By default it is J48."""
 
     _own_rules: ClassVar[dict[str, Allowed]] = {"min_samples_leaf": real("[0, inf)") | NONE}
 

@@ -29,6 +29,7 @@ from ..model.trees import Trees
 from .base import Results, recorded, with_parameters
 from .cart import CLASSIFICATION_RULES, REGRESSION_RULES, CartGrowth
 from .checkpoints import Checkpoint
+from .docstrings import FOREST, documented
 from .ensemble import Ensemble, have_same_classes
 from .parameters import (
     CLASS_WEIGHTS,
@@ -341,27 +342,31 @@ class ForestRegressor(Regressor, Forest):
         return leaf_quantiles.predict_quantiles(self._model, self._encode(X), quantiles, self._n_jobs())
 
 
+@documented(FOREST)
 @with_parameters
 class RandomForestClassifier(ForestClassifier):
-    """Breiman's random forest for classes. docs/reference.md describes the parameters."""
+    """Breiman's random forest for classes."""
 
 
+@documented(FOREST)
 @with_parameters
 class RandomForestRegressor(ForestRegressor):
-    """Breiman's random forest for numbers. docs/reference.md describes the parameters."""
+    """Breiman's random forest for numbers."""
 
 
+@documented(FOREST)
 @with_parameters
 class ExtraTreesClassifier(ForestClassifier):
-    """A forest for classes that draws one random cut per feature. docs/reference.md describes the parameters."""
+    """A forest for classes that draws one random cut per feature."""
 
     splitter: str = "random"
     bootstrap: bool = False
 
 
+@documented(FOREST)
 @with_parameters
 class ExtraTreesRegressor(ForestRegressor):
-    """A forest for numbers that draws one random cut per feature. docs/reference.md describes the parameters."""
+    """A forest for numbers that draws one random cut per feature."""
 
     splitter: str = "random"
     bootstrap: bool = False

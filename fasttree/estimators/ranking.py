@@ -10,6 +10,7 @@ from ..builders.boosting.ranking import LAMBDARANK, Ranking
 from ..builders.examples import Target
 from .base import with_parameters
 from .boosted import BoostedRegressor
+from .docstrings import BOOSTER, documented
 from .gradient_boosting import GradientBoosting
 from .parameters import NONE, Allowed
 from .watching import Given, list_eval_sets, metrics_of, with_companions
@@ -17,9 +18,10 @@ from .watching import Given, list_eval_sets, metrics_of, with_companions
 SCORED_RANKS = 10
 
 
+@documented(BOOSTER)
 @with_parameters
 class GradientBoostingRanker(BoostedRegressor, GradientBoosting):
-    """LambdaMART: boosted trees whose scores order each query's rows by relevance. See docs/reference.md."""
+    """LambdaMART: boosted trees whose scores order each query's rows by relevance."""
 
     _estimator_type = "ranker"
     _ranks = True
