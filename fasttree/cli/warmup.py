@@ -50,7 +50,7 @@ def _cases(group: str) -> Iterator[Case]:
             yield Case(name, n_classes, {}, has_categories, has_weights)
     if group == "boosting":
         yield from (Case(name, 0, {"loss": loss, "early_stopping_rounds": 2}) for loss in VALUE_LOSSES)
-        yield from (Case(name, n, {"max_depth": 9, "early_stopping_rounds": 2}, True) for n in (2, 3))
+        yield from (Case(name, n, {"max_depth": 9, "early_stopping_rounds": 2}, n == 3) for n in (2, 3))
         yield Case(name, 0, {"early_stopping_rounds": 2}, ranks=True)
         yield Case(name, 3, {"multi_strategy": "multi_output_tree", "early_stopping_rounds": 2}, True)
     if group == "classic":
@@ -64,6 +64,9 @@ def _cases(group: str) -> Iterator[Case]:
         for learner in "RandomForest", "DecisionTree":
             yield from (Case(learner, n, {"criterion": "entropy"}) for n in (2, 3))
             yield from (Case(learner, 0, {"criterion": criterion}) for criterion in ("absolute_error", "poisson"))
+        leaf_wise = {"max_depth": None, "max_leaf_nodes": 31, "min_samples_leaf": 20, "subsample": 0.5}
+        yield from (Case("GradientBoosting", 2, leaf_wise, has_categories) for has_categories in flags)
+        yield from (Case("GradientBoosting", n, leaf_wise | {"sampling_method": "gradient_based"}) for n in (2, 0))
     if group == "tools":
         methods = "pre_validation", "reduced_error", "entropy", "cost_complexity", "error_based"
         yield from (Case("DecisionTree", 2, {"pruning": method}) for method in methods)
