@@ -213,7 +213,7 @@ class XGBModel(Ported):
         sets = [(self._input(rows), truth) for rows, truth in eval_set or ()]
         watcher = Watcher([f"validation_{k}" for k in range(len(sets))], measures, reactions)
         booster = self._new_booster(parameters | {"eval_metric": [measure.metric for measure in measures]}, earlier)
-        booster._omits_missing = True
+        booster._omits_missing = booster._zeroes_light_categories = True
         booster.fit(self._input(X), y, eval_set=sets, callbacks=[watcher], **arguments)
         stopper = reactions.stopper
         best = stopper and (stopper.best_round, stopper.best if reactions.is_maximised else -stopper.best)

@@ -73,6 +73,8 @@ class GradientBoosting(Boosted, Ensemble):
     n_jobs: int | None = None
     random_state: Any = None
 
+    _zeroes_light_categories = False  # see `BoostingParams`; `compat` sets it
+
     train_loss_ = recorded("train_loss", "any parameters")
     validation_loss_ = recorded("validation_loss", "validation rows")
     best_iteration_ = recorded("best_iteration", "validation rows")
@@ -249,6 +251,7 @@ class GradientBoosting(Boosted, Ensemble):
                 count_rows(self.min_samples_leaf, sum(training.communicator.gather(training.n_rows))), LARGEST
             ),
             has_vector_leaves=has_vector_leaves,
+            zeroes_light_categories=self._zeroes_light_categories,
             subsample_freq=int(self.subsample_freq),
             sampling_method=self.sampling_method,
             max_depth=int(min(self.max_depth or LARGEST, LARGEST)),

@@ -5,6 +5,7 @@ import pickle
 
 import lightgbm
 import numpy as np
+import pandas as pd
 import pytest
 import xgboost
 from conftest import run_python
@@ -85,6 +86,16 @@ def test_xgboosts_early_stopping_margins_and_sparse_cells():
     for options in {"output_margin": True}, {"output_margin": True, "iteration_range": (0, 2)}, {}:
         assert ours.predict(X_val, **options) == pytest.approx(theirs.predict(X_val, **options), abs=1e-3)
     assert not np.allclose(ours.predict_proba(X_val), ours.predict_proba(X_val.toarray()))
+
+
+def test_xgboost_orders_light_categories_as_if_their_value_were_zero():
+    sizes, positives = [100] * 4 + [2] * 3, [45, 55, 95, 97, 2, 2, 2]
+    X = pd.DataFrame({"kind": pd.Categorical(np.repeat(list("abcdefg"), sizes))})
+    y = np.concatenate([np.arange(size) < n for size, n in zip(sizes, positives, strict=True)]).astype(int)
+    models = both("XGBClassifier", n_estimators=1, max_depth=1, base_score=0.5, enable_categorical=True)
+    ours, theirs = (model.fit(X, y).predict_proba(X)[:, 1] for model in models)
+    assert ours == pytest.approx(theirs, abs=1e-6)
+    assert ours[-1] == ours[0] < ours[200]
 
 
 def test_xgboosts_callbacks_and_continued_training():

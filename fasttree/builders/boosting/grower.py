@@ -180,13 +180,15 @@ class TreeGrower:
         if params.min_samples_leaf > 1 and not self.counts_rows:
             least_hessian = params.min_samples_leaf / units.hessian
         noise_gain = derivatives.sum_squares / max(derivatives.sum_hessians, 1e-100)  # of a split at random, on average
+        min_hessian = min(params.min_child_weight / weight_unit / units.hessian, LARGEST_PENALTY)
         return Objective(
             reg_lambda=min(params.reg_lambda / weight_unit / units.hessian, LARGEST_PENALTY),
             reg_alpha=min(params.reg_alpha / weight_unit / units.gradient, LARGEST_PENALTY),
             gamma=params.gamma / weight_unit / units.gradient * units.hessian / units.gradient,
-            min_hessian=max(min(params.min_child_weight / weight_unit / units.hessian, LARGEST_PENALTY), least_hessian),
+            min_hessian=max(min_hessian, least_hessian),
             max_leaf_value=params.max_delta_step * units.hessian / units.gradient,
             cat_smooth=min(params.cat_smooth * to_ten_bits(derivatives.sum_hessians / self.n_rows), LARGEST_PENALTY),
+            cat_min_hessian=min_hessian if params.zeroes_light_categories else -math.inf,
             set_cost=min(params.cat_penalty * to_ten_bits(noise_gain), LARGEST_PENALTY),
             is_plain=self.is_plain,
         )

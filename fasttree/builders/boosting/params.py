@@ -35,6 +35,7 @@ class BoostingParams:
     interactions: Array
     max_per_path: int
     has_vector_leaves: bool
+    zeroes_light_categories: bool = False  # XGBoost orders those below `min_child_weight` as if their value were 0.
 
     def for_features(self, sources: Array) -> BoostingParams:
         """The constraints on the user's columns, passed on to the features that come from them."""

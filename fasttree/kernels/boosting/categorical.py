@@ -32,6 +32,8 @@ def _order_categories(objective: Objective, node: Record, sums: Array, n_bins: i
     for bin_index in range(n_bins):
         G, H = sums[bin_index * BIN_SIZE + GRADIENT], sums[bin_index * BIN_SIZE + HESSIAN]
         rank[bin_index] = (G + prior_G) / max(H + objective.cat_smooth + objective.reg_lambda, 1e-300)
+        if objective.cat_min_hessian > H:
+            rank[bin_index] = 0.0
         order[n_present] = bin_index
         n_present += (H != 0) | (G != 0)
     sort_by(order[:n_present], rank)

@@ -41,6 +41,7 @@ class Objective(NamedTuple):
     min_hessian: float  # of a child
     max_leaf_value: float
     cat_smooth: float  # the hessian that draws each category towards its node, when categories are ordered
+    cat_min_hessian: float  # A category with less is ordered as if its leaf value were 0.
     set_cost: float  # what a category split's score loses per unit of the log of the sets it could have chosen
     is_plain: bool  # There is no `reg_alpha`, and no bound on leaf values.
 
