@@ -7,6 +7,7 @@ python -m bench studies            # all of them
 from __future__ import annotations
 
 import argparse
+import sys
 import warnings
 from pathlib import Path
 
@@ -52,8 +53,11 @@ def main() -> None:
     warnings.simplefilter("ignore")
     arguments.out.mkdir(parents=True, exist_ok=True)
     for name in arguments.studies:
-        header, *rows = ([f"{x:.4g}" if isinstance(x, float) else str(x) for x in row] for row in STUDIES[name]())
-        text = f"{name}: {report.hardware(count_threads(None))}\n\n{report.markdown(header, rows)}\n"
+        rows = []
+        for row in STUDIES[name]():
+            rows.append([f"{x:.4g}" if isinstance(x, float) else str(x) for x in row])
+            print(*rows[-1], sep="; ", file=sys.stderr)  # Some studies take half an hour.
+        text = f"{name}: {report.hardware(count_threads(None))}\n\n{report.markdown(rows[0], rows[1:])}\n"
         (arguments.out / f"{name}.md").write_text(text, encoding="utf-8")
         print(text, flush=True)
 
