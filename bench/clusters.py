@@ -76,11 +76,11 @@ def _private_peak(call: Callable[[], object]) -> tuple[float, float]:
     peaks = [reset_peak() * 0]
     is_done = threading.Event()
 
-    def eval_set() -> None:
+    def sample() -> None:
         while not is_done.wait(0.005):
             peaks.append(memory_mb("RssAnon"))
 
-    threading.Thread(target=eval_set).start()
+    threading.Thread(target=sample).start()
     started = time.perf_counter()
     try:
         call()
