@@ -18,6 +18,7 @@ import numpy as np
 
 import fasttree
 from fasttree.cli.demo import generate
+from fasttree.estimators.watching import Given
 from fasttree.kernels.jit import count_threads
 
 from . import tables
@@ -45,10 +46,9 @@ def _on_this_rank() -> None:
                 len(table.y) * communicator.rank // communicator.size,
                 len(table.y) * (communicator.rank + 1) // communicator.size,
             )
+            shard = Given(table.X[own], table.y[own])
             communicator.comm.barrier()
-            times.append(
-                timed(partial(fit_across, communicator, model, (table.X[own], table.y[own], None), (None,) * 3, local))
-            )
+            times.append(timed(partial(fit_across, communicator, model, shard, [], local)))
         if communicator.rank == 0:
             figures = (
                 min(times),
