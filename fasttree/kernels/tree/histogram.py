@@ -19,6 +19,15 @@ LOOKAHEAD = 16  # A scattered row's bins are fetched this many rows ahead: about
 
 @inline
 def build_histograms_by_bin(search: Search, offsets: Array, n_slots: int) -> None:
+    if search.params.counts_apart:
+        _add_rows(search, offsets, n_slots, True)
+    else:
+        _add_rows(search, offsets, n_slots, False)
+
+
+@inline
+def _add_rows(search: Search, offsets: Array, n_slots: int, counts_apart: bool) -> None:
+    """`counts_apart` is a constant at each call, so the loop does not test it."""
     samples = search.samples
     cells, row_step = search.matrix.cells, search.matrix.row_step
     histogram = search.accumulators.histogram
@@ -30,16 +39,14 @@ def build_histograms_by_bin(search: Search, offsets: Array, n_slots: int) -> Non
             prefetch(cells, ahead + first_offset)
             prefetch(cells, ahead + last_offset)
         start = int64(samples[i].row) * row_step
-        sums, _ = search.entry(samples[i])
+        sums, n_rows = search.entry(samples[i])
         for slot in range(GROUP):  # The bound is a constant, so the loop is unrolled.
             if slot == n_slots:
                 break
-            search.rules.targets.add(histogram, slot * SLOT + int64(cells[start + offsets[slot]]), sums)
-    if search.params.counts_apart:
-        for slot in range(n_slots):
-            for sample in samples:
-                bin_index = int64(cells[int64(sample.row) * row_step + offsets[slot]])
-                search.accumulators.counts[slot * SLOT + bin_index] += search.rules.missing.rows_in(sample)
+            position = slot * SLOT + int64(cells[start + offsets[slot]])
+            search.rules.targets.add(histogram, position, sums)
+            if counts_apart:
+                search.accumulators.counts[position] += n_rows
 
 
 @inline
