@@ -8,6 +8,7 @@ from ..jit import Array, inline, int64, with_methods
 from ..nodes import BIT_SET, CODE_LIST, MAX_BIT_SET, MISSING_LEFT, MISSING_RIGHT, count_set_words
 from ..random import draw_below, draw_share
 from ..sorting import make_key, sort_by
+from .histogram import prefetch_bins
 from .partition import POOL_IS_FULL, TableTest
 from .pool import NO_NODE, WORDS_USED, Pool
 from .search import MISSING_UNSEEN, Search
@@ -26,7 +27,10 @@ def sum_by_category(search: Search, feature: int, place_of: Array, present: Arra
     Lists their bins in `present`. `place_of` has a cell for each bin, and is all -1 before and after.
     """
     n_present = 0
-    for sample in search.samples:
+    column = feature * search.matrix.column_step
+    for i in range(len(search.samples)):
+        prefetch_bins(search, i, column, column)
+        sample = search.samples[i]
         bin_index = search.matrix.at(sample.row, feature)
         if place_of[bin_index] < 0:
             place_of[bin_index] = n_present

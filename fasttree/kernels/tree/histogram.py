@@ -18,6 +18,17 @@ LOOKAHEAD = 16  # A scattered row's bins are fetched this many rows ahead: about
 
 
 @inline
+def prefetch_bins(search: Search, i: int, first_offset: int, last_offset: int) -> None:
+    """Start loading two bins of a row some way after sample `i`. Column-major bins are read in order, and need none."""
+    samples, matrix = search.samples, search.matrix
+    n_prefetched = len(samples) - LOOKAHEAD if matrix.row_step > 1 else 0
+    if i < n_prefetched:
+        ahead = int64(samples[i + LOOKAHEAD].row) * matrix.row_step
+        prefetch(matrix.cells, ahead + first_offset)
+        prefetch(matrix.cells, ahead + last_offset)
+
+
+@inline
 def build_histograms_by_bin(search: Search, offsets: Array, n_slots: int) -> None:
     if search.params.counts_apart:
         _add_rows(search, offsets, n_slots, True)
@@ -32,12 +43,8 @@ def _add_rows(search: Search, offsets: Array, n_slots: int, counts_apart: bool) 
     cells, row_step = search.matrix.cells, search.matrix.row_step
     histogram = search.accumulators.histogram
     first_offset, last_offset = offsets[0], offsets[n_slots - 1]
-    n_prefetched = len(samples) - LOOKAHEAD if row_step > 1 else 0
     for i in range(len(samples)):
-        if i < n_prefetched:
-            ahead = int64(samples[i + LOOKAHEAD].row) * row_step
-            prefetch(cells, ahead + first_offset)
-            prefetch(cells, ahead + last_offset)
+        prefetch_bins(search, i, first_offset, last_offset)
         start = int64(samples[i].row) * row_step
         sums, n_rows = search.entry(samples[i])
         for slot in range(GROUP):  # The bound is a constant, so the loop is unrolled.

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..jit import Array, float64, inline, int64, prefetch, stack_array, with_methods
+from ..jit import Array, float64, inline, int64, stack_array, with_methods
 from ..jit.simd import gather, load, splat, store, where
 from ..nodes import THRESHOLD
 from ..random import draw_share
 from ..vector_math import maximum, minimum
-from .histogram import LOOKAHEAD
+from .histogram import prefetch_bins
 from .search import MISSING_UNSEEN, NARROW, Search
 from .splitting import scan_histogram, search_drawn_features
 from .workspace import GROUP, NOTHING, ROWS, SLOT, SPARE, TARGETS, TOTAL, WEIGHT
@@ -65,12 +65,8 @@ def _find_ranges(search: Search, offsets: Array, n_lanes: int, lows: Array, high
     """Write each lane's lowest and highest bin in the node."""
     samples, matrix = search.samples, search.matrix
     low, high = splat(np.inf), splat(0.0)
-    n_prefetched = len(samples) - LOOKAHEAD if matrix.row_step > 1 else 0
     for i in range(len(samples)):
-        if i < n_prefetched:
-            ahead = int64(samples[i + LOOKAHEAD].row) * matrix.row_step
-            prefetch(matrix.cells, ahead + offsets[0])
-            prefetch(matrix.cells, ahead + offsets[n_lanes - 1])
+        prefetch_bins(search, i, offsets[0], offsets[n_lanes - 1])
         bins = gather(matrix.cells, int64(samples[i].row) * matrix.row_step, offsets)
         low, high = minimum(bins, low), maximum(bins, high)
     store(lows, 0, low)
@@ -137,8 +133,9 @@ class RandomSplitter(NamedTuple):
             store(left, (ROWS, 0), n_rows)
             store(left, (TARGETS, 0), targets)
         else:
-            for sample in search.samples:  # A row on the right goes to a position that is not scored.
-                entry, start = search.entry(sample), int64(sample.row) * matrix.row_step
+            for i in range(len(search.samples)):  # A row on the right goes to a position that is not scored.
+                prefetch_bins(search, i, offsets[0], offsets[n_lanes - 1])
+                entry, start = search.entry(search.samples[i]), int64(search.samples[i].row) * matrix.row_step
                 for lane in range(n_lanes):
                     search.add(SPARE, lane + GROUP * (matrix.cells[start + offsets[lane]] > cuts[lane]), entry)
             search.unload(SPARE, 2 * GROUP)
