@@ -1,9 +1,9 @@
-"""`python -m bench speed | accuracy | studies`. Each has its own `--help`."""
+"""`python -m bench speed | everyday | accuracy | studies`. Each has its own `--help`."""
 
 import importlib
 import sys
 
-COMMANDS = {"speed": "benchmark", "accuracy": "accuracy", "studies": "studies"}
+COMMANDS = {"speed": "benchmark", "everyday": "everyday", "accuracy": "accuracy", "studies": "studies"}
 
 if len(sys.argv) < 2 or sys.argv[1] not in COMMANDS:
     raise SystemExit(f"usage: python -m bench {{{','.join(COMMANDS)}}} ...")

@@ -48,6 +48,17 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def open_suite(folder: Path, tables: list[str]) -> tuple[Any, list[str]]:
+    """The suite's module, and the named tables, or else all."""
+    if not (folder / "suite.py").exists():
+        raise SystemExit(f"the suite of tables needs {folder / 'suite.py'}; name its folder with --suite")
+    sys.path.append(str(folder))
+    suite = importlib.import_module("suite")
+    if unknown := set(tables) - set(suite.names()):
+        raise SystemExit(f"{unknown.pop()!r} is none of the tables {', '.join(suite.names())}")
+    return suite, tables or suite.names()
+
+
 def as_input(library: str, X: Any) -> tuple[Any, dict[str, Any]]:
     """The table as a library wants it, and the further arguments of its fit."""
     categorical = [j for j, dtype in enumerate(X.dtypes) if dtype == "category"]
@@ -141,13 +152,7 @@ def draw_chart(figures: Figures, titles: dict[str, str], path: Path) -> None:
 
 def main() -> None:
     arguments = parse_arguments()
-    if not (arguments.suite / "suite.py").exists():
-        raise SystemExit(f"the accuracy suite needs {arguments.suite / 'suite.py'}; name its folder with --suite")
-    sys.path.append(str(arguments.suite))
-    suite = importlib.import_module("suite")
-    tables = arguments.tables or suite.names()
-    if unknown := set(tables) - set(suite.names()):
-        raise SystemExit(f"{unknown.pop()!r} is none of the tables {', '.join(suite.names())}")
+    suite, tables = open_suite(arguments.suite, arguments.tables)
     libraries = arguments.libraries or [name for name, x in LIBRARIES.items() if importlib.util.find_spec(x[0])]
     figures = read_reference(arguments.suite, tables)
     if BASELINE not in {*libraries, *figures}:
