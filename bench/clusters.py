@@ -18,7 +18,7 @@ import numpy as np
 
 import fasttree
 from fasttree.cli.demo import generate
-from fasttree.estimators.watching import Given
+from fasttree.estimators.inputs import Rows as Shard
 from fasttree.kernels.jit import count_threads
 
 from . import tables
@@ -46,7 +46,7 @@ def _on_this_rank() -> None:
                 len(table.y) * communicator.rank // communicator.size,
                 len(table.y) * (communicator.rank + 1) // communicator.size,
             )
-            shard = Given(table.X[own], table.y[own])
+            shard = Shard(table.X[own], table.y[own])
             communicator.comm.barrier()
             times.append(timed(partial(fit_across, communicator, model, shard, [], local)))
         if communicator.rank == 0:

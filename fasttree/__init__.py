@@ -6,30 +6,32 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from .cpus import register_with_threadpoolctl
+from .notebooks import DRAWERS
 from .pickling import unpickle
 
 __version__ = "0.1.0"
 
 register_with_threadpoolctl()
+DRAWERS["svg"] = lambda tree: importlib.import_module(".export.svg", __name__).draw_svg(tree)
 
 if TYPE_CHECKING:
     from . import compat, criteria, embed, mpi
     from .data.dataset import BinnedDataset
-    from .estimators.auto import AutoBoostClassifier, AutoBoostRegressor
     from .estimators.base import NotFittedError
-    from .estimators.boosting import GradientBoostingClassifier, GradientBoostingRegressor
-    from .estimators.classic import C45Classifier, ID3Classifier
-    from .estimators.cross_validation import cv
-    from .estimators.forest import (
+    from .estimators.boosting.auto_boost import AutoBoostClassifier, AutoBoostRegressor
+    from .estimators.boosting.cross_validation import cv
+    from .estimators.boosting.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
+    from .estimators.boosting.ranker import GradientBoostingRanker
+    from .estimators.forests.merging import merge
+    from .estimators.forests.random_forest import (
         ExtraTreesClassifier,
         ExtraTreesRegressor,
         RandomForestClassifier,
         RandomForestRegressor,
     )
     from .estimators.loading import load
-    from .estimators.merging import merge
-    from .estimators.ranking import GradientBoostingRanker
-    from .estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
+    from .estimators.trees.cart import DecisionTreeClassifier, DecisionTreeRegressor
+    from .estimators.trees.classic import C45Classifier, ID3Classifier
     from .export.charts import plot_importances, plot_loss, plot_pruning
     from .export.onnx import to_onnx
     from .export.picture import plot_tree
@@ -44,21 +46,21 @@ if TYPE_CHECKING:
 _MODULES = ("compat", "criteria", "embed", "mpi")
 _HOMES = {
     "data.dataset": ["BinnedDataset"],
-    "estimators.auto": ["AutoBoostClassifier", "AutoBoostRegressor"],
+    "estimators.boosting.auto_boost": ["AutoBoostClassifier", "AutoBoostRegressor"],
     "estimators.base": ["NotFittedError"],
-    "estimators.boosting": ["GradientBoostingClassifier", "GradientBoostingRegressor"],
-    "estimators.classic": ["C45Classifier", "ID3Classifier"],
-    "estimators.cross_validation": ["cv"],
-    "estimators.forest": [
+    "estimators.boosting.gradient_boosting": ["GradientBoostingClassifier", "GradientBoostingRegressor"],
+    "estimators.trees.classic": ["C45Classifier", "ID3Classifier"],
+    "estimators.boosting.cross_validation": ["cv"],
+    "estimators.forests.random_forest": [
         "ExtraTreesClassifier",
         "ExtraTreesRegressor",
         "RandomForestClassifier",
         "RandomForestRegressor",
     ],
-    "estimators.merging": ["merge"],
+    "estimators.forests.merging": ["merge"],
     "estimators.loading": ["load"],
-    "estimators.ranking": ["GradientBoostingRanker"],
-    "estimators.tree": ["DecisionTreeClassifier", "DecisionTreeRegressor"],
+    "estimators.boosting.ranker": ["GradientBoostingRanker"],
+    "estimators.trees.cart": ["DecisionTreeClassifier", "DecisionTreeRegressor"],
     "export.charts": ["plot_importances", "plot_loss", "plot_pruning"],
     "export.onnx": ["to_onnx"],
     "export.picture": ["plot_tree"],

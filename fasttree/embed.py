@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .data.tables import ALL
-from .estimators.base import fitted_model
+from .estimators.base import encode_rows, fitted_model, is_voting
 from .kernels.jit import Array
 from .kernels.jit.pointers import as_c_function
 from .kernels.predict.single_row import predict_pointed, predict_row
@@ -20,7 +20,7 @@ __all__ = ["arrays", "c_function", "encode", "grow_tree", "predict_row"]
 
 def arrays(model: Any) -> Arrays:
     """The fitted model as a tuple of read-only arrays, for `predict_row`. They share the model's memory."""
-    return fitted_model(model).row_arrays(model._votes())
+    return fitted_model(model).row_arrays(is_voting(model))
 
 
 def encode(model: Any, X: Any) -> Array:
@@ -30,7 +30,7 @@ def encode(model: Any, X: Any) -> Array:
     and others are given by their position in `categories_`.
     """
     schema = fitted_model(model).schema
-    cells = np.array(model._encode(X).cells(ALL), np.float64, order="C")
+    cells = np.array(encode_rows(model, X).cells(ALL), np.float64, order="C")
     for j in schema.categories:
         numbers = np.append(category_numbers(schema, j)[0], np.nan)
         cells[:, j] = numbers[np.nan_to_num(cells[:, j], nan=-1).astype(np.intp)]

@@ -6,7 +6,8 @@ from typing import Any
 
 from .distributed.fitting import fit_across
 from .distributed.ranks import Ranks
-from .estimators.watching import Given, list_eval_sets
+from .estimators.boosting.eval_sets import list_eval_sets
+from .estimators.inputs import Rows
 
 __all__ = ["fit"]
 
@@ -35,6 +36,6 @@ def fit(
     trees each see one rank's rows, and no rows travel. The rows of a query must be on one rank.
     """
     ranks = Ranks(comm)
-    companions = sample_weight_eval_set, base_margin_eval_set, eval_qid
-    eval_sets = ranks.together(lambda: list_eval_sets(Given(X_val, y_val, sample_weight_val), eval_set, *companions))
-    return fit_across(ranks, estimator, Given(X, y, sample_weight, base_margin, qid), eval_sets, local)
+    by_set = sample_weight_eval_set, base_margin_eval_set, eval_qid
+    eval_sets = ranks.together(lambda: list_eval_sets(Rows(X_val, y_val, sample_weight_val), eval_set, *by_set))
+    return fit_across(ranks, estimator, Rows(X, y, sample_weight, base_margin, qid), eval_sets, local)

@@ -8,6 +8,8 @@ from statistics import NormalDist
 
 import numpy as np
 
+from fasttree.estimators.base import encode_rows
+
 
 @dataclass(eq=False)
 class Node:
@@ -22,7 +24,7 @@ class Node:
 
 
 def codes_of(model, X):
-    return np.array(model._encode(X).cells(slice(None)), float)
+    return np.array(encode_rows(model, X).cells(slice(None)), float)
 
 
 def unfold(model, number=0):

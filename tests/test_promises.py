@@ -19,7 +19,7 @@ from fasttree.estimators.docstrings import MEANINGS
 
 RELEASED = ROOT / "tests/released"
 LAYERS = [
-    "cpus memory optional pickling",
+    "cpus memory notebooks optional pickling",
     "kernels",
     "data",
     "model",
@@ -96,7 +96,6 @@ def imports_by_module():
                 base = (*parts[: len(parts) - node.level], *filter(None, (node.module or "").split(".")))
                 targets |= {base, (*base, "__init__"), *((*base, alias.name) for alias in node.names)}
         found[parts] = {x for x in targets & modules.keys() if x[-1] != "__init__" or x[:-1] != parts[: len(x) - 1]}
-    found["estimators", "single"].remove(("export", "svg"))  # A notebook asks the estimator itself for its picture.
     return found
 
 

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from typing import TypeAlias
+
 import numpy as np
 
 from ..kernels.jit import Array
 from .examples import Target
+
+Split: TypeAlias = tuple[Array, Array]  # the rows to train on, and the rows to test on
 
 
 def _stratified_order(target: Target, seed: int) -> Array:
@@ -14,7 +18,7 @@ def _stratified_order(target: Target, seed: int) -> Array:
     return order[np.argsort(target.values[order], kind="stable")] if target.n_classes else order
 
 
-def hold_out(target: Target, share: float, seed: int) -> tuple[Array, Array]:
+def hold_out(target: Target, share: float, seed: int) -> Split:
     """The rows to train on and the rows held out, with that share of each class, or of the queries."""
     if target.queries is not None:
         distinct, places = np.unique(target.queries, return_inverse=True)
@@ -29,7 +33,7 @@ def hold_out(target: Target, share: float, seed: int) -> tuple[Array, Array]:
     return np.sort(order[~is_held]), np.sort(order[is_held])
 
 
-def deal_folds(target: Target, n_folds: int, seed: int) -> list[tuple[Array, Array]]:
+def deal_folds(target: Target, n_folds: int, seed: int) -> list[Split]:
     """Each fold's rows to train on and to test on. A query's rows stay together."""
     if target.queries is not None:
         return deal_groups(target.queries, n_folds, seed)
@@ -40,7 +44,7 @@ def deal_folds(target: Target, n_folds: int, seed: int) -> list[tuple[Array, Arr
     return [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in range(n_folds)]
 
 
-def deal_groups(groups: Array, n_folds: int, seed: int) -> list[tuple[Array, Array]]:
+def deal_groups(groups: Array, n_folds: int, seed: int) -> list[Split]:
     """As `deal_folds`, with each group's rows in one fold. Fewer groups make fewer folds."""
     distinct, places = np.unique(groups, return_inverse=True)
     if len(distinct) < 2:

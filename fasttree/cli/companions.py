@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ..builders.boosting.ranking import LAMBDARANK, Ranking
+from ..builders.boosting.objectives.ranking import LambdaRank
+from ..builders.boosting.ranking import Ranking
 from ..builders.examples import Target
 from ..data.targets import read_ids, read_numbers, read_weights
+from ..estimators.base import predict_outputs
+from ..estimators.boosting.predicting import boosted_outputs
 from ..kernels.jit import Array
 from .report import measure
 
@@ -40,12 +43,12 @@ class Companions(NamedTuple):
         return {name: x for name, x in arguments.items() if name and x is not None}
 
     def outputs(self, estimator: Any, X: Any) -> Array:
-        return (estimator if self.offset is None else estimator._view(self.offset))._outputs(X)
+        return predict_outputs(estimator, X) if self.offset is None else boosted_outputs(estimator, X, self.offset)
 
     def measure(self, estimator: Any, outputs: Array, truth: Array, labels: list[Any] | None) -> dict[str, Any]:
         if estimator._estimator_type != "ranker":
             return measure(outputs, truth, labels, self.weight)
-        LAMBDARANK.check_targets(truth)
+        LambdaRank().check_targets(truth)
         ranking = Ranking(Target(truth, self.weight, 0, queries=read_ids(self.group, len(truth), "--group")[1]))
         return {"ndcg@10": ranking.ndcg(outputs[:, 0], 10), "map@10": ranking.mean_average_precision(outputs[:, 0], 10)}
 

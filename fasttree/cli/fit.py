@@ -15,7 +15,9 @@ from ..builders.examples import Target
 from ..builders.folds import deal_folds, hold_out
 from ..data.frames import is_sparse
 from ..data.targets import read_classes, read_ids, read_numbers
+from ..estimators.base import adopt
 from ..estimators.loading import LEARNERS
+from ..estimators.parameters import check_parameters
 from ..kernels.jit import Array
 from .arguments import MODELS, is_svmlight
 from .cells import Cells, warn_of_twins
@@ -84,7 +86,7 @@ def _make_estimator(arguments: argparse.Namespace, task: str) -> Any:
     estimator = LEARNERS[MODELS[arguments.model] + ENDINGS[task]](random_state=0)
     if hasattr(estimator, "verbose"):
         estimator.verbose = sys.stderr.isatty()
-    estimator.set_params(**dict(map(_read_setting, arguments.set)))._check_parameters()
+    check_parameters(estimator.set_params(**dict(map(_read_setting, arguments.set))))
     if np.size(getattr(estimator, "quantile_alpha", 0)) > 1:
         raise ValueError("the command line does not support several outputs, as from a list in quantile_alpha")
     if arguments.offset and arguments.model != "boosting":
@@ -152,7 +154,7 @@ def _fit(
     for j, labels in model.schema.categories.items():
         warn_of_twins(model.schema.name_of(j), labels)
     warn_of_twins(notes.get("target", "the target"), [] if model.classes is None else model.classes.tolist())
-    estimator._adopt(dataclasses.replace(model, records=model.records | {"command_line": notes})).save(arguments.output)
+    adopt(estimator, dataclasses.replace(model, records=model.records | {"command_line": notes})).save(arguments.output)
     return estimator, {
         "task": task,
         "classes": None if model.classes is None else model.classes.tolist(),

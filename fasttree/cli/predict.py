@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..data.arrow import decoded
+from ..estimators.base import predict_outputs
 from ..estimators.loading import load
 from ..estimators.tasks import label_outputs
 from ..model.archive import replacing
@@ -89,7 +90,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.proba and estimator._model.classes is None:
         raise ValueError(f"--proba needs a classifier, but {arguments.model} is a {type(estimator).__name__}")
     if is_svmlight(arguments.data):
-        outputs = estimator._outputs(read_svmlight(arguments, estimator).X)
+        outputs = predict_outputs(estimator, read_svmlight(arguments, estimator).X)
         with _writer(arguments) as write:
             write(arrow.table(_predictions(estimator, outputs, arguments.proba)))
         return

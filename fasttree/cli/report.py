@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..builders.boosting.metrics import area_under_curve
+from ..builders.boosting.metrics import measure_areas
 from ..export.conditions import printable
 from ..export.splits import as_table
 from ..kernels.jit import Array
@@ -43,7 +43,7 @@ def measure(outputs: Array, truth: Array, labels: list[Any] | None, weights: Arr
         "accuracy": mean(is_right),
         "balanced_accuracy": float(recalls.mean()),
         "log_loss": 0.0 - mean(np.log(np.maximum(own, 1e-15))),
-        "auc": area_under_curve(outputs, truth, weights) if has_both else math.nan,
+        "auc": float(measure_areas(outputs, truth, weights)[0]) if has_both else math.nan,
     }
 
 

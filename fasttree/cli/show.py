@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..estimators.loading import load
+from ..estimators.parameters import defaults_of
 from ..export.picture import plot_tree
 from ..export.rules import export_rules
 from ..export.svg import draw_svg
@@ -27,7 +28,9 @@ def summary_of(estimator: Any) -> dict[str, Any]:
         columns = [columns[j] | {"importance": float(importances[j])} for j in (-importances).argsort(kind="stable")]
     return {
         "learner": type(estimator).__name__,
-        "parameters": {name: x for name, x in estimator.get_params().items() if x != estimator._defaults()[name]},
+        "parameters": {
+            name: x for name, x in estimator.get_params().items() if x != defaults_of(type(estimator))[name]
+        },
         "target": model.records.get("command_line", {}).get("target"),
         "classes": model.classes.tolist() if model.classes is not None and model.n_outputs == 1 else None,
         "trees": len(model.trees),

@@ -7,13 +7,15 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..builders.boosting.callbacks import EarlyStopping
 from ..data.targets import read_classes
+from ..estimators.boosting.eval_sets import list_eval_sets
+from ..estimators.boosting.fitting import fit_rows
+from ..estimators.inputs import Rows
 from ..estimators.parameters import is_whole
-from ..estimators.watching import Round
 from ..kernels.jit import Array
 from ..optional import need
-from .ported import Ported, Settings, limit_shape, of_booster, with_hessians_times
-from .rounds import Measure, Result, Watcher
+from .ported import Ported, Settings, count_earlier, limit_shape, of_booster, with_hessians_times
 
 DEFAULTS = {
     "learning_rate": 0.1,
@@ -106,18 +108,12 @@ class HistGradientBoosting(Ported):
         earlier = self if self.warm_start and self.__sklearn_is_fitted__() else None
         parameters["n_estimators"] -= earlier.n_iter_ if earlier else 0
         sign = -1 if self.scoring == "loss" else 1
-        scores: list[float] = []
-
-        def is_up(state: Round, results: list[Result]) -> bool:
-            scores.extend(sign * result.metric_value for result in results)
-            n = self.n_iter_no_change
-            return len(scores) > n and max(scores[-n:]) <= scores[-n - 1] + self.tol
-
         booster = self._new_booster(parameters | {"eval_metric": self._scorer() if stops else "loss"}, earlier)
-        watcher = Watcher(["validation"] * stops, [Measure("score", None)], is_up)
-        booster.fit(
-            X, y, sample_weight, X_val=X_val, y_val=y_val, sample_weight_val=sample_weight_val, callbacks=[watcher]
+        stopping = EarlyStopping(
+            self.n_iter_no_change, sign > 0, first=count_earlier(booster), min_delta=self.tol, tries_every_round=True
         )
+        eval_rows = list_eval_sets(Rows(X_val, y_val, sample_weight_val), None, None, None)
+        fit_rows(booster, Rows(X, y, sample_weight), eval_rows, callbacks=[stopping] * stops)
         watched = sign * booster.validation_loss_ if stops else np.empty(0)
         return self._keep(
             booster,

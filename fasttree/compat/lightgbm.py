@@ -9,15 +9,20 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..builders.boosting.training import Callback, Training
 from ..data.targets import read_classes
+from ..estimators.base import fitted_model
+from ..estimators.boosting.eval_sets import list_eval_sets
+from ..estimators.boosting.fitting import fit_rows
+from ..estimators.boosting.predicting import importances, raw_scores, with_rounds
+from ..estimators.inputs import Rows
 from ..estimators.parameters import draw_seed
 from ..estimators.tasks import label_outputs
-from ..estimators.watching import Round
 from ..kernels.binning.edges import MAX_BINS
 from ..kernels.jit import Array
 from .lightgbm_names import ALIASES, DEFAULTS, METRICS, OBJECTIVES, ONLY, RENAMED, WITHOUT_EFFECT
-from .ported import Ported, Settings, limit_shape, of_booster, queries_of, with_hessians_times
-from .rounds import EarlyStopping, Measure, Result, Stopper, Watcher, as_list
+from .ported import Ported, Settings, count_earlier, limit_shape, of_booster, queries_of, with_hessians_times
+from .rounds import EarlyStopping, Measure, Recorder, Stopping, as_list
 
 POISSON_STEP = 0.7  # `poisson_max_delta_step`, whose exponential multiplies LightGBM's hessians
 
@@ -35,8 +40,10 @@ class OwnMeasure:
         return value
 
 
-class Reactions:
+class Reactions(Callback):
     """LightGBM's callbacks. Its `early_stopping` and `reset_parameter` are known by their attributes."""
+
+    recorder: Recorder
 
     def __init__(self, settings: Settings, callbacks: list[Any], n_rounds: int) -> None:
         rule = EarlyStopping(
@@ -47,7 +54,7 @@ class Reactions:
         )
         self.rule: Any = next((x for x in callbacks if hasattr(x, "stopping_rounds")), rule)
         self.n_rounds = n_rounds
-        self.stoppers: dict[tuple[str, str], Stopper] = {}
+        self.stoppers: list[Stopping] = []
         self.best_round: int | None = None
         self.schedule: Callable[[int], float] | None = None
         self.others = []
@@ -59,30 +66,36 @@ class Reactions:
             elif not hasattr(callback, "stopping_rounds"):
                 self.others.append(callback)
         self.rate_factor = 1.0
-        self.first_round: int | None = None
 
-    def __call__(self, state: Round, results: list[Result]) -> bool:
-        self.first_round = state.iteration if self.first_round is None else self.first_round
-        stop = self.first_round + self.n_rounds
-        for callback in self.others:
-            span = {"iteration": state.iteration, "begin_iteration": self.first_round, "end_iteration": stop}
-            callback(SimpleNamespace(model=None, params={}, evaluation_result_list=results, **span))
-        if self.schedule and state.iteration + 1 < stop:
-            state.learning_rate = self.schedule(state.iteration + 1 - self.first_round) * self.rate_factor
-        return (self.rule.stopping_rounds or 0) > 0 and self._is_up(
-            state.iteration, results, state.iteration + 1 == stop
+    def rounds_until_due(self, training: Training) -> float:
+        return (
+            1
+            if self.others or self.schedule
+            else min((x.rounds_until_due(training) for x in self.stoppers), default=math.inf)
         )
 
-    def _is_up(self, iteration: int, results: list[Result], is_last: bool) -> bool:
-        if not results:
-            raise ValueError("early stopping needs an eval_set and a metric")
-        first_metric = results[0].metric_name.partition("@")[0]
-        for name, metric, value, is_maximised in results:
-            if name == "training" or (self.rule.first_metric_only and metric.partition("@")[0] != first_metric):
-                continue
-            stopper = self.stoppers.setdefault((name, metric), Stopper(self.rule.stopping_rounds, self.rule.min_delta))
-            if stopper.is_up(iteration, value, is_maximised) or is_last:
-                self.best_round = stopper.best_round
+    def __call__(self, training: Training) -> bool:
+        first, n_done = self.recorder.first_round, self.recorder.n_rounds
+        results = self.recorder.results(-1)
+        for callback in self.others:
+            span = {"iteration": first + n_done - 1, "begin_iteration": first, "end_iteration": first + self.n_rounds}
+            callback(SimpleNamespace(model=None, params={}, evaluation_result_list=results, **span))
+        if self.schedule and n_done < self.n_rounds:
+            training.learning_rate = self.schedule(n_done) * self.rate_factor
+        if n_done == 1 and (self.rule.stopping_rounds or 0) > 0:
+            if not results:
+                raise ValueError("early stopping needs an eval_set and a metric")
+            first_metric = results[0].metric_name.partition("@")[0]
+            self.stoppers = [
+                self.recorder.stopping(x, self.rule.stopping_rounds, self.rule.min_delta)
+                for x in results
+                if x.dataset_name != "training"
+                and not (self.rule.first_metric_only and x.metric_name.partition("@")[0] != first_metric)
+            ]
+        is_last = n_done == self.n_rounds
+        for stopper in self.stoppers:
+            if stopper(training) or is_last:
+                self.best_round = first + stopper.progress_round
                 if self.rule.verbose:
                     title = "Did not meet early stopping. Best" if is_last else "Early stopping, best"
                     print(f"{title} iteration is: {self.best_round + 1}")
@@ -192,36 +205,27 @@ class LGBMModel(Ported):
         settings.finish(WITHOUT_EFFECT, ONLY)
         sets = _eval_sets(given)
         usual_names = ["training" if rows is X and truth is y else f"valid_{k}" for k, (rows, truth) in enumerate(sets)]
-        watcher = Watcher(
-            [*as_list(given["eval_names"]), *usual_names[len(as_list(given["eval_names"])) :]], measures, reactions
-        )
         booster = self._new_booster(
             parameters | {"eval_metric": [x.metric for x in measures] or "loss"}, given["init_model"]
         )
-        arguments |= {
-            "sample_weight_eval_set": given["eval_sample_weight"],
-            "base_margin_eval_set": given["eval_init_score"],
-        }
-        booster.fit(
-            X,
-            y,
-            given["sample_weight"],
-            base_margin=given["init_score"],
-            eval_set=sets,
-            callbacks=[watcher],
-            **arguments,
+        set_names = [*as_list(given["eval_names"]), *usual_names[len(as_list(given["eval_names"])) :]]
+        watcher = reactions.recorder = Recorder(set_names, measures, count_earlier(booster))
+        eval_rows = list_eval_sets(
+            Rows(None, None), sets, given["eval_sample_weight"], given["eval_init_score"], arguments.get("eval_qid")
         )
+        rows = Rows(X, y, given["sample_weight"], given["init_score"], arguments.get("qid"))
+        fit_rows(booster, rows, eval_rows, callbacks=[watcher, reactions])
         best = reactions.best_round
-        last = -1 if best is None else best - (reactions.first_round or 0)
+        last = -1 if best is None else best - watcher.first_round
         return self._keep(
-            booster if best is None else booster._view(None, (0, best + 1)),
+            booster if best is None else with_rounds(booster, (0, best + 1)),
             objective_=objective,
             evals_result_=watcher.history,
             best_iteration_=0 if best is None else best + 1,
             best_score_={name: {metric: x[last] for metric, x in own.items()} for name, own in watcher.history.items()},
             feature_name_=list(names)
             if not isinstance(names, str)
-            else booster._model.schema.names or [f"Column_{j}" for j in range(booster.n_features_in_)],
+            else fitted_model(booster).schema.names or [f"Column_{j}" for j in range(booster.n_features_in_)],
         )
 
     n_features_ = of_booster("n_features_in_")
@@ -231,7 +235,7 @@ class LGBMModel(Ported):
     def feature_importances_(self) -> Array:
         """Each column's splits, or with `importance_type="gain"` their summed gains."""
         is_count = self.importance_type == "split"
-        return self.booster_._importances("count" if is_count else "total_gain").astype(
+        return importances(self.booster_, "count" if is_count else "total_gain").astype(
             np.int64 if is_count else np.float64
         )
 
@@ -240,7 +244,7 @@ class LGBMModel(Ported):
     ) -> Any:
         n_fitted = self.booster_.n_estimators_
         rounds = max(0, first), min(n_fitted, max(0, first) + n_rounds if n_rounds and n_rounds > 0 else n_fitted)
-        view = self.booster_._view(None, None if rounds == (0, n_fitted) else rounds)
+        view = with_rounds(self.booster_, None if rounds == (0, n_fitted) else rounds)
         if leaves:
             return view.apply(X)
         if shares:
@@ -249,7 +253,7 @@ class LGBMModel(Ported):
                 [values, np.broadcast_to(view.expected_value_, (len(values), 1, values.shape[2]))], axis=1
             )
             return values.transpose(0, 2, 1).reshape(len(values), -1)
-        return label_outputs(view._raw_scores(X), None) if raw_score else getattr(view, method)(X)
+        return label_outputs(raw_scores(view, X), None) if raw_score else getattr(view, method)(X)
 
     def predict(
         self,

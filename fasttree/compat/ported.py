@@ -7,9 +7,9 @@ from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
-from ..estimators.base import Estimator, fitted_model, not_fitted
-from ..estimators.boosting import GradientBoostingClassifier, GradientBoostingRegressor
-from ..estimators.ranking import GradientBoostingRanker
+from ..estimators.base import Estimator, adopt, fitted_model, not_fitted
+from ..estimators.boosting.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
+from ..estimators.boosting.ranker import GradientBoostingRanker
 from ..importers.models import from_model
 from ..kernels.jit import Array
 from ..pickling import reduction
@@ -83,6 +83,11 @@ def queries_of(sizes: Any, name: str, n_rows: int) -> Array:
     return np.repeat(np.arange(len(sizes)), np.asarray(sizes, np.int64))
 
 
+def count_earlier(booster: Any) -> int:
+    """The rounds that a booster has before its fit."""
+    return booster.n_estimators_ if booster.warm_start else 0
+
+
 def of_booster(name: str) -> Any:
     return property(lambda model: getattr(model.booster_, name), doc=f"`booster_.{name}`")
 
@@ -150,7 +155,7 @@ class Ported:
         if earlier is not None:
             earlier = earlier.booster_ if isinstance(earlier, Ported) else earlier
             start = fitted_model(earlier if isinstance(earlier, Estimator) else from_model(earlier))
-            booster.set_params(warm_start=True, n_estimators=booster.n_estimators + start.n_rounds)._adopt(start)
+            adopt(booster.set_params(warm_start=True, n_estimators=booster.n_estimators + start.n_rounds), start)
         return booster
 
     def _keep(self, booster: Any, **findings: Any) -> Self:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..estimators.watching import Round
+from ..builders.boosting.callbacks import EarlyStopping as Stopping
+from ..builders.boosting.training import Callback, Training
 
 
 class Measure(NamedTuple):
@@ -61,40 +61,39 @@ def log_evaluation(period: int = 1, show_stdv: bool = True) -> Any:
     return log
 
 
-class Stopper:
-    """Follows one metric. `best_round` counts from 0."""
+class Recorder(Callback):
+    """Keeps the history of the new rounds by the original's names. It goes before the callbacks that read it."""
 
-    def __init__(self, n_rounds: int, min_delta: float) -> None:
-        self.n_rounds = n_rounds
-        self.min_delta = min_delta
-        self.best_round = 0
-        self.best = -math.inf
-
-    def is_up(self, iteration: int, value: float, is_maximised: bool) -> bool:
-        standing = value if is_maximised else -value
-        if standing > self.best + self.min_delta:
-            self.best, self.best_round = standing, iteration
-        return iteration - self.best_round >= self.n_rounds
-
-
-class Watcher:
-    """Our callback. It keeps the history by the original's names, and hands each round to `react`."""
-
-    def __init__(self, set_names: list[str], measures: list[Any], react: Callable[[Round, list[Result]], bool]) -> None:
+    def __init__(self, set_names: list[str], measures: list[Any], first_round: int) -> None:
         self.set_names = set_names
         self.measures = measures
-        self.react = react
+        self.first_round = first_round  # Earlier ones are those of a model that is continued.
+        self.n_rounds = 0
         self.history: dict[str, dict[str, list[float]]] = {}
 
-    def __call__(self, state: Round) -> bool:
-        results = [
-            Result(name, measure.title, value**measure.power, measure.is_maximised)
-            for name, values in zip(self.set_names, state.metrics.values(), strict=True)
-            for measure, value in zip(self.measures, values.values(), strict=False)
+    def rounds_until_due(self, training: Training) -> float:
+        return math.inf if self.n_rounds else 1  # A user's metric tells its name in the first round.
+
+    def __call__(self, training: Training) -> bool:
+        for name, columns in zip(self.set_names, training.history.metrics.values(), strict=True):
+            for measure, values in zip(self.measures, columns.values(), strict=False):
+                new = [value**measure.power for value in values[self.first_round + self.n_rounds :]]
+                self.history.setdefault(name, {}).setdefault(measure.title, []).extend(new)
+        self.n_rounds = training.n_rounds - self.first_round
+        return False
+
+    def results(self, number: int) -> list[Result]:
+        """Those of one of the new rounds."""
+        return [
+            Result(name, measure.title, columns[measure.title][number], measure.is_maximised)
+            for name, columns in self.history.items()
+            for measure in self.measures
         ]
-        for name, title, value, _ in results:
-            self.history.setdefault(name, {}).setdefault(title, []).append(value)
-        return self.react(state, results)
+
+    def stopping(self, result: Result, patience: int, min_delta: float) -> Stopping:
+        """The rule for the set and the metric of a result. Its rounds count from the first new one."""
+        values = self.history[result.dataset_name][result.metric_name]
+        return Stopping(patience, result.maximize, lambda _: values, min_delta=min_delta)
 
 
 def as_list(items: Any) -> list[Any]:

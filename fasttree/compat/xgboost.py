@@ -10,16 +10,21 @@ from typing import Any, Self
 import numpy as np
 
 from ..builders.boosting.metrics import CLASS_METRICS, VALUE_METRICS
+from ..builders.boosting.training import Callback, Training
 from ..data.columns import is_missing
 from ..data.frames import is_sparse
 from ..data.targets import read_classes
 from ..estimators.base import as_shares
+from ..estimators.boosting.eval_sets import list_eval_sets
+from ..estimators.boosting.fitting import fit_rows
+from ..estimators.boosting.predicting import importances, raw_scores, with_rounds
+from ..estimators.boosting.translation import Conventions
+from ..estimators.inputs import Rows
 from ..estimators.tasks import label_outputs
-from ..estimators.watching import Round
 from ..kernels.binning.edges import MAX_BINS
 from ..kernels.jit import Array
-from .ported import Ported, Settings, limit_shape, of_booster, queries_of, with_hessians_times
-from .rounds import Measure, Result, Stopper, Watcher, as_list
+from .ported import Ported, Settings, count_earlier, limit_shape, of_booster, queries_of, with_hessians_times
+from .rounds import Measure, Recorder, Stopping, as_list
 
 NAMED = """max_depth max_leaves max_bin grow_policy learning_rate n_estimators verbosity booster tree_method n_jobs
     gamma min_child_weight max_delta_step subsample sampling_method colsample_bytree colsample_bylevel
@@ -84,18 +89,22 @@ def _literal(value: Any) -> Any:
     return ast.literal_eval(value) if isinstance(value, str) else value
 
 
-class Reactions:
+class Reactions(Callback):
     """Early stopping and printing, and XGBoost's callbacks for those and the rate, known by their attributes."""
+
+    recorder: Recorder
 
     def __init__(self, model: Any, settings: Settings, verbose: Any, rate_factor: float) -> None:
         self.period = int(verbose or 0)
         self.rate_factor = rate_factor
-        self.stopper = Stopper(model.early_stopping_rounds, 0.0) if model.early_stopping_rounds else None
+        self.n_seen = 0
+        self.stopper: Stopping | None = None
+        self.rule = (model.early_stopping_rounds, 0.0) if model.early_stopping_rounds else None
         self.watched: tuple[Any, Any, Any] = None, None, None  # set, metric and direction; by default the last
         self.schedule: Callable[[int], float] | None = None
         for callback in model.callbacks or ():
             if hasattr(callback, "stopping_history"):
-                self.stopper = Stopper(callback.rounds, callback._min_delta)
+                self.rule = callback.rounds, callback._min_delta
                 self.watched = callback.data, callback.metric_name, callback.maximize
             elif hasattr(callback, "learning_rates"):
                 self.schedule = callback.learning_rates
@@ -106,23 +115,28 @@ class Reactions:
                     "callbacks", callback, "it takes EarlyStopping, LearningRateScheduler and EvaluationMonitor"
                 )
 
-    def __call__(self, state: Round, results: list[Result]) -> bool:
-        if self.period and results and state.iteration % self.period == 0:
-            print(
-                f"[{state.iteration}]",
-                *(f"{name}-{metric}:{value:.5f}" for name, metric, value, _ in results),
-                sep="\t",
-            )
+    def rounds_until_due(self, training: Training) -> float:
+        return 1 if self.schedule else self.stopper.rounds_until_due(training) if self.stopper else math.inf
+
+    def __call__(self, training: Training) -> bool:
+        recorder = self.recorder
+        for number in range(self.n_seen, recorder.n_rounds) if self.period and recorder.history else ():
+            if (recorder.first_round + number) % self.period == 0:
+                values = (f"{name}-{metric}:{value:.5f}" for name, metric, value, _ in recorder.results(number))
+                print(f"[{recorder.first_round + number}]", *values, sep="\t")
+        self.n_seen = recorder.n_rounds
         if self.schedule:
-            state.learning_rate = self.schedule(state.iteration) * self.rate_factor
-        if not self.stopper:
-            return False
-        name, metric, is_maximised = self.watched
-        chosen = [x for x in results if name in (None, x.dataset_name) and metric in (None, x.metric_name)]
-        if not chosen:
-            raise ValueError("early stopping needs an eval_set, with the set and the metric that it watches")
-        self.is_maximised = chosen[-1].maximize if is_maximised is None else is_maximised
-        return self.stopper.is_up(state.iteration, chosen[-1].metric_value, self.is_maximised)
+            training.learning_rate = self.schedule(training.n_rounds - 1) * self.rate_factor
+        if self.rule and not self.stopper:
+            name, metric, is_maximised = self.watched
+            chosen = [
+                x for x in recorder.results(0) if name in (None, x.dataset_name) and metric in (None, x.metric_name)
+            ]
+            if not chosen:
+                raise ValueError("early stopping needs an eval_set, with the set and the metric that it watches")
+            self.result = chosen[-1] if is_maximised is None else chosen[-1]._replace(maximize=is_maximised)
+            self.stopper = recorder.stopping(self.result, *self.rule)
+        return bool(self.stopper and self.stopper(training))
 
 
 class XGBModel(Ported):
@@ -211,12 +225,30 @@ class XGBModel(Ported):
         reactions = Reactions(self, settings, verbose, parameters["learning_rate"] / rate)
         settings.finish(WITHOUT_EFFECT, ONLY)
         sets = [(self._input(rows), truth) for rows, truth in eval_set or ()]
-        watcher = Watcher([f"validation_{k}" for k in range(len(sets))], measures, reactions)
         booster = self._new_booster(parameters | {"eval_metric": [measure.metric for measure in measures]}, earlier)
-        booster._omits_missing = booster._zeroes_light_categories = True
-        booster.fit(self._input(X), y, eval_set=sets, callbacks=[watcher], **arguments)
+        watcher = reactions.recorder = Recorder(
+            [f"validation_{k}" for k in range(len(sets))], measures, count_earlier(booster)
+        )
+        eval_rows = list_eval_sets(
+            Rows(None, None),
+            sets,
+            arguments["sample_weight_eval_set"],
+            arguments["base_margin_eval_set"],
+            arguments.get("eval_qid"),
+        )
+        rows = Rows(self._input(X), y, arguments["sample_weight"], arguments["base_margin"], arguments.get("qid"))
+        fit_rows(
+            booster,
+            rows,
+            eval_rows,
+            Conventions(omits_missing=True, zeroes_light_categories=True),
+            callbacks=[watcher, reactions],
+        )
         stopper = reactions.stopper
-        best = stopper and (stopper.best_round, stopper.best if reactions.is_maximised else -stopper.best)
+        best = stopper and (
+            watcher.first_round + stopper.progress_round,
+            watcher.history[reactions.result.dataset_name][reactions.result.metric_name][stopper.progress_round],
+        )
         return self._keep(booster, evals_result_=watcher.history, _best=best)
 
     def _best_of(self, k: int) -> Any:
@@ -236,11 +268,11 @@ class XGBModel(Ported):
 
     def get_booster(self) -> Any:
         """The fasttree estimator, with the rounds up to the best."""
-        return self.booster_._view(None, self._rounds(None))
+        return with_rounds(self.booster_, self._rounds(None))
 
     @property
     def feature_importances_(self) -> Array:
-        return as_shares(self.booster_._importances(self.importance_type or "gain"))
+        return as_shares(importances(self.booster_, self.importance_type or "gain"))
 
     def predict(
         self,
@@ -251,8 +283,12 @@ class XGBModel(Ported):
         base_margin: Any = None,
         iteration_range: Any = None,
     ) -> Array:
-        view = self.booster_._view(base_margin, self._rounds(iteration_range))
-        return label_outputs(view._raw_scores(self._input(X)), None) if output_margin else view.predict(self._input(X))
+        view = with_rounds(self.booster_, self._rounds(iteration_range))
+        return (
+            label_outputs(raw_scores(view, self._input(X), base_margin), None)
+            if output_margin
+            else view.predict(self._input(X), base_margin=base_margin)
+        )
 
     def apply(self, X: Any, iteration_range: Any = None) -> Array:
         return self.booster_.apply(self._input(X), iteration_range=self._rounds(iteration_range))

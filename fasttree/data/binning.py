@@ -142,6 +142,15 @@ def assign_bins(threads: Threads, table: Table, edges: Edges, out: Array) -> Bin
     return binner
 
 
+def bin_like(threads: Threads, table: Table, binned: Binned) -> Array:
+    """The (rows, features) bytes of other rows, by the edges of dense bins."""
+    places = binned.features["first"][:, None] + np.arange(256)
+    is_inner = np.arange(256) < binned.features["n_bins"][:, None] - 1
+    upper = np.where(is_inner, binned.edges.take(places, mode="clip"), np.inf)
+    assign_bins(threads, table, Edges(upper, np.zeros(upper.shape)), out := new_bins(table.shape))
+    return out
+
+
 def rebin_rare_values(
     edges: Edges,
     is_lossy: Array,

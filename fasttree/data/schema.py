@@ -218,7 +218,7 @@ def _learn_categories(column: Labels, title: str, pools: bool) -> list[Any]:
     return arrange_categories(labels, lambda: count_labels(column), title, pools)
 
 
-def learn_schema(frame: Frame, categorical_features: Any, pools: bool) -> Schema:
+def learn_schema(frame: Frame, categorical_features: Any, pools: bool, omits_missing: bool = False) -> Schema:
     """Text is always categorical. Other labelled columns are under "auto", and numbers only when chosen."""
     chosen = _chosen_columns(frame, categorical_features)
     is_auto = isinstance(categorical_features, str)
@@ -239,4 +239,4 @@ def learn_schema(frame: Frame, categorical_features: Any, pools: bool) -> Schema
             categories[j] = _learn_categories(as_labels(column, title), title, pools)
         else:
             kinds[j] = column.kind
-    return Schema(frame.names, kinds, categories, pools, frame.keys, frame.empty_columns())
+    return Schema(frame.names, kinds, categories, pools, frame.keys, frame.empty_columns(), omits_missing)

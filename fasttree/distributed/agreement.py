@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..builders.dataset import Dataset
 from ..builders.examples import Examples, Target
 from ..data import binning
 from ..data.communicator import Communicator
@@ -28,8 +29,12 @@ from ..data.targets import (
     split_outputs,
     unite_classes,
 )
-from ..estimators.training import Training
-from ..estimators.watching import Given, read_eval_set, with_companions
+from ..estimators.boosting.eval_sets import read_eval_set, with_offsets_and_queries
+from ..estimators.boosting.fitting import held_out_share
+from ..estimators.boosting.translation import objective_for
+from ..estimators.ensemble import earlier_model
+from ..estimators.inputs import Rows, class_weights, read_target
+from ..estimators.storage import check_storable_fit
 from ..kernels.binning.edges import MAX_BINS
 from ..kernels.jit import Array, use_threads
 
@@ -86,7 +91,7 @@ def _bin(
 def _read_target(
     estimator: Any, y: Any, sample_weight: Any, n_rows: int, communicator: Communicator
 ) -> tuple[Target, Any, Any]:
-    """As an estimator's own method of this name. Weights are None on all ranks or on none."""
+    """As `read_target` is for one process. Weights are None on all ranks or on none."""
     is_classifier = estimator._estimator_type == "classifier"
     choice = getattr(estimator, "class_weight", None)
 
@@ -97,7 +102,7 @@ def _read_target(
         if is_several and n_rows:
             values = read_columns(y, n_rows, n_outputs, "y")
             return (
-                estimator._read_target(y, None, n_rows)[1],
+                read_target(estimator, y, None, n_rows).classes,
                 values,
                 read_weights(sample_weight, n_rows, may_vanish=True),
             )
@@ -118,7 +123,7 @@ def _read_target(
     elif is_classifier:
         classes = unite_classes([theirs for theirs in communicator.gather(own) if theirs is not None])
         values = match_classes(own, len(own), classes, "y").astype(np.uint16)[values] if n_rows else values
-        if choices := choice is not None and estimator._class_weights(1):
+        if choices := choice is not None and class_weights(choice, 1):
             totals = communicator.add(np.bincount(values, weights, len(classes)).astype(np.float64))
             factors = class_factors(choices[0], classes, totals)
             is_weighted = True
@@ -129,9 +134,9 @@ def _read_target(
     return Target(values, weights if is_weighted else None, n_classes, n_outputs), classes, factors
 
 
-def _check_whole_queries(given: Given | None, n_rows: int, communicator: Communicator) -> None:
+def _check_whole_queries(rows: Rows | None, n_rows: int, communicator: Communicator) -> None:
     owners: dict[Any, int] = {}
-    own = read_ids(given.qid, n_rows, "qid")[0] if given and n_rows else []
+    own = read_ids(rows.qid, n_rows, "qid")[0] if rows and n_rows else []
     for rank, ids in enumerate(communicator.gather(own)):
         for query in ids:
             if owners.setdefault(query, rank) != rank:
@@ -140,76 +145,76 @@ def _check_whole_queries(given: Given | None, n_rows: int, communicator: Communi
                 )
 
 
-def _add_companions(booster: Any, target: Target, given: Given, communicator: Communicator) -> Target:
+def _add_offsets_and_queries(booster: Any, target: Target, rows: Rows, communicator: Communicator) -> Target:
     """Offsets and queries, on all ranks or on none."""
-    n_rows, loss = len(target.values), booster._loss(target)
-    target = communicator.together(lambda: with_companions(target, given, loss) if n_rows else target)
+    n_rows, objective = len(target.values), objective_for(booster, target)
+    target = communicator.together(lambda: with_offsets_and_queries(target, rows, objective) if n_rows else target)
     have_offsets = set(communicator.gather(target.offsets is not None if n_rows else None)) - {None}
     if len(have_offsets) > 1:
         raise ValueError("if one rank passes base_margin, all that have rows must")
-    if booster._ranks:
-        _check_whole_queries(given, n_rows, communicator)
+    if objective.needs_queries:
+        _check_whole_queries(rows, n_rows, communicator)
     if n_rows:
         return target
-    offsets = np.empty((0, loss.width)) if True in have_offsets else None
-    return target._replace(offsets=offsets, queries=np.empty(0, np.int64) if booster._ranks else None)
+    offsets = np.empty((0, objective.width)) if True in have_offsets else None
+    return target._replace(offsets=offsets, queries=np.empty(0, np.int64) if objective.needs_queries else None)
 
 
-def read_shard(estimator: Any, given: Given, communicator: Communicator) -> Training:
-    X, y, sample_weight, *_ = given
-    earlier = estimator._earlier_model()
+def read_shard(estimator: Any, rows: Rows, communicator: Communicator) -> Dataset:
+    X, y, sample_weight, *_ = rows
+    earlier = earlier_model(estimator)
     schema, table, binned = _bin(estimator, X, earlier and earlier.schema, communicator)
     if not any(communicator.gather(table.shape[0])):
         raise ValueError("X has no rows on any rank")
     target, classes, factors = _read_target(estimator, y, sample_weight, table.shape[0], communicator)
-    estimator._check_storable(schema, classes)
+    check_storable_fit(estimator, schema, classes)
     if estimator._is_boosted:
-        target = _add_companions(estimator, target, given, communicator)
+        target = _add_offsets_and_queries(estimator, target, rows, communicator)
     if earlier:
         still_empty = frozenset.intersection(*communicator.gather(earlier.schema.after_training_on(table).empty))
         schema = dataclasses.replace(earlier.schema, empty=still_empty)
-    return Training(schema, classes, None, table, target, binned, factors, communicator)
+    return Dataset(schema, classes, Examples(table, target), None, binned, factors, communicator)
 
 
-def join_training(training: Training) -> Training:
+def join_datasets(dataset: Dataset) -> Dataset:
     """Everyone's rows, as bins."""
-    join = training.communicator.join
-    binned = training.whole_binned
-    values, weights, n_classes, *_ = training.whole_target
+    join = dataset.communicator.join
+    binned = dataset.whole_binned
+    values, weights, n_classes, *_ = dataset.whole.target
     assert binned is not None
     codes = {j: join(column.astype(np.float64)) for j, column in binned.codes.items()}
     is_sparse = isinstance(binned.matrix, SparseMatrix)
-    matrix = SparseMatrix.stack(training.communicator.gather(binned.matrix)) if is_sparse else join(binned.matrix)
+    matrix = SparseMatrix.stack(dataset.communicator.gather(binned.matrix)) if is_sparse else join(binned.matrix)
     binned = binning.Binned(matrix, binned.features, binned.values, binned.edges, codes=codes)
     target = Target(join(values), None if weights is None else join(weights), n_classes)
-    return Training(
-        training.schema, training.classes, None, bin_centers(binned), target, binned, None, training.communicator
+    return Dataset(
+        dataset.schema, dataset.classes, Examples(bin_centers(binned), target), None, binned, None, dataset.communicator
     )
 
 
 def share_validation(
-    booster: Any, training: Training, eval_sets: list[Given], seed: int
-) -> tuple[Training, list[Examples]]:
+    booster: Any, dataset: Dataset, eval_sets: list[Rows], seed: int
+) -> tuple[Dataset, list[Examples]]:
     """Every rank watches all held-out rows: those given, or else a share of each rank's own."""
-    communicator = training.communicator
-    loss = booster._loss(training.target)
+    communicator = dataset.communicator
+    objective = objective_for(booster, dataset.target)
     held_out = []
     for k in range(max(communicator.gather(len(eval_sets)))):
-        given = eval_sets[k] if k < len(eval_sets) and not is_empty(eval_sets[k].X) else None
-        own = communicator.together(lambda given=given: given and read_eval_set(training, given, loss))  # type: ignore[misc]
-        if booster._ranks:
-            _check_whole_queries(given, own.table.shape[0] if own else 0, communicator)
+        rows = eval_sets[k] if k < len(eval_sets) and not is_empty(eval_sets[k].X) else None
+        own = communicator.together(lambda rows=rows: rows and read_eval_set(dataset, rows, objective))  # type: ignore[misc]
+        if objective.needs_queries:
+            _check_whole_queries(rows, own.table.shape[0] if own else 0, communicator)
         held_out += _join_examples(own, communicator)
-    share = booster._held_out_share()
+    share = held_out_share(booster)
     if held_out or share is None:
-        return training, held_out
-    own, queries = None, training.target.queries
-    n_units = training.n_rows if queries is None else len(np.unique(queries))
+        return dataset, held_out
+    own, queries = None, dataset.target.queries
+    n_units = dataset.n_rows if queries is None else len(np.unique(queries))
     if 0.5 <= share * n_units < n_units - 0.5:
-        training, own = training.hold_out(share, seed)
+        dataset, own = dataset.hold_out(share, seed)
     if not (held_out := _join_examples(own, communicator)):
         raise ValueError(f"validation_fraction={share} leaves no rank any rows to test on")
-    return training, held_out
+    return dataset, held_out
 
 
 def _join_examples(own: Examples | None, communicator: Communicator) -> list[Examples]:

@@ -11,38 +11,44 @@ from typing import Any
 
 import numpy as np
 
+from ..builders.dataset import Dataset
 from ..data.communicator import LOCAL
+from ..estimators.base import adopt
+from ..estimators.boosting.fitting import fit_dataset
+from ..estimators.boosting.gradient_boosting import GradientBoosting
 from ..estimators.checkpoints import Checkpoint
-from ..estimators.forest import Forest
-from ..estimators.gradient_boosting import GradientBoosting
-from ..estimators.training import Training
-from ..estimators.watching import Given
+from ..estimators.ensemble import earlier_model
+from ..estimators.forests.fitting import fit_forest
+from ..estimators.forests.random_forest import Forest
+from ..estimators.inputs import Rows
+from ..estimators.parameters import check_parameters
+from ..estimators.storage import plain_parameters
 from ..model.file import pack_model
 from ..model.fitted import Model
 from ..model.trees import Trees
-from .agreement import check_alike, join_training, read_shard, share_validation
+from .agreement import check_alike, join_datasets, read_shard, share_validation
 from .ranks import Ranks
 
 NEED_ALL_ROWS = ("oob_score", "keep_samples", "checkpoint", "warm_start")
 
 
-def _check(estimator: Any, given: Given, has_validation: bool, local: bool) -> dict[str, Any]:
+def _check(estimator: Any, rows: Rows, has_validation: bool, local: bool) -> dict[str, Any]:
     if not isinstance(estimator, Forest | GradientBoosting):
         raise TypeError(f"forests and boosting can be fitted across ranks, but not a {type(estimator).__name__}")
-    estimator._check_parameters()
+    check_parameters(estimator)
     if local and isinstance(estimator, GradientBoosting):
         raise ValueError("local=True is for forests; boosting always keeps the rows on their ranks")
     if has_validation and isinstance(estimator, Forest):
         raise ValueError("X_val is for boosting, and so is eval_set; a forest has oob_score")
-    if isinstance(estimator, Forest) and (given.base_margin is not None or given.qid is not None):
+    if isinstance(estimator, Forest) and (rows.base_margin is not None or rows.qid is not None):
         raise ValueError("base_margin and qid are for boosting")
     for name in NEED_ALL_ROWS:
         if local and getattr(estimator, name, None):
             raise ValueError(f"{name} is not supported with local=True")
     settings = {"the learner": type(estimator).__name__, "local": local}
     settings["whether there are callbacks"] = bool(getattr(estimator, "callbacks", None))
-    settings["the model to continue"] = _describe_model(estimator._earlier_model())
-    for name, plain in estimator._plain_parameters().items():
+    settings["the model to continue"] = _describe_model(earlier_model(estimator))
+    for name, plain in plain_parameters(estimator).items():
         if name not in ("n_jobs", "verbose"):
             value = getattr(estimator, name)
             settings[name] = _describe_function(value) if callable(value) else plain
@@ -66,30 +72,30 @@ def _describe_model(model: Model | None) -> str | None:
     return f"{len(model.trees)} trees (digest {digest.hexdigest()[:12]})"
 
 
-def _grow_locally(forest: Any, training: Training, seed: int) -> Model:
+def _grow_locally(forest: Any, dataset: Dataset, seed: int) -> Model:
     """Ranks grow trees in proportion to their rows."""
-    communicator = training.communicator
-    sizes = np.cumsum([0, *communicator.gather(training.n_rows)])
+    communicator = dataset.communicator
+    sizes = np.cumsum([0, *communicator.gather(dataset.n_rows)])
     n_trees = int(np.diff(np.round(forest.n_estimators * sizes / sizes[-1]))[communicator.rank])
     forest.set_params(n_estimators=n_trees, random_state=seed * communicator.size + communicator.rank, verbose=0)
-    alone = dataclasses.replace(training, communicator=LOCAL)
+    alone = dataclasses.replace(dataset, communicator=LOCAL)
     grown = communicator.gather(
-        communicator.together(lambda: [forest._fit(alone, Checkpoint(forest))._model.trees] if n_trees else [])
+        communicator.together(lambda: [fit_forest(forest, alone, Checkpoint(forest)).trees] if n_trees else [])
     )
-    return Model(training.schema, Trees.join([trees for theirs in grown for trees in theirs]), training.classes)
+    return Model(dataset.schema, Trees.join([trees for theirs in grown for trees in theirs]), dataset.classes)
 
 
-def fit_across(ranks: Ranks, estimator: Any, given: Given, eval_sets: list[Given], local: bool) -> Any:
-    check_alike(ranks, ranks.together(lambda: _check(estimator, given, bool(eval_sets), local)))
+def fit_across(ranks: Ranks, estimator: Any, rows: Rows, eval_sets: list[Rows], local: bool) -> Any:
+    check_alike(ranks, ranks.together(lambda: _check(estimator, rows, bool(eval_sets), local)))
     threads = ranks.fair_threads()
     worker = copy.copy(estimator).set_params(n_jobs=estimator.n_jobs or threads)
-    training = read_shard(worker, given, ranks)
+    dataset = read_shard(worker, rows, ranks)
     checkpoint = Checkpoint(estimator, ranks)
     if isinstance(worker, GradientBoosting):
-        training, held_out = share_validation(worker, training, eval_sets, checkpoint.seed)
-        model = worker._fit(training, held_out, checkpoint)._model
+        dataset, held_out = share_validation(worker, dataset, eval_sets, checkpoint.seed)
+        model = fit_dataset(worker, dataset, held_out, checkpoint)
     elif local:
-        model = _grow_locally(worker, training, checkpoint.seed)
+        model = _grow_locally(worker, dataset, checkpoint.seed)
     else:
-        model = worker._fit(join_training(training), checkpoint)._model
-    return estimator._adopt(model)
+        model = fit_forest(worker, join_datasets(dataset), checkpoint)
+    return adopt(estimator, model)

@@ -6,32 +6,28 @@ import copy
 import dataclasses
 import functools
 import inspect
-import os
-from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
 
 from ..data.dataset import encode_input
-from ..data.frames import Frame, column_title, is_instance
-from ..data.schema import Schema
-from ..data.tables import Table
+from ..data.frames import is_instance
+from ..data.tables import ALL, Table
 from ..data.targets import scikit_learn_class
-from ..kernels.binning.edges import MAX_BINS
 from ..kernels.jit import Array
-from ..model.archive import PathLike, write_archive
+from ..model.archive import PathLike
+from ..model.attribution import Explainer, expected_values
 from ..model.compact import compact_model
-from ..model.file import pack_model, require
+from ..model.file import require
 from ..model.fitted import Model
-from ..model.plain import check_storable, to_plain
 from ..pickling import reduction
-from .explanations import Explained
-from .parameters import Allowed, check_parameter, is_whole
+from .explanations import as_explanation
+from .parameters import Allowed, check_parameter, defaults_of
 from .peer_names import advise
-
-EXACT_ROWS = 50_000  # `max_bins="auto"` is exact up to here
+from .storage import write_estimator
 
 Class = TypeVar("Class", bound=type)
+Fitted = TypeVar("Fitted", bound="Estimator")
 
 
 class NotFittedError(ValueError, AttributeError):
@@ -63,7 +59,7 @@ def with_parameters(cls: Class) -> Class:
     def initialise(self: Any, *positional: Any, **keywords: Any) -> None:
         for name in keywords.keys() - made.__dataclass_fields__.keys():
             raise TypeError(
-                f"{cls.__name__} got an unexpected keyword argument {name!r}{advise(name, made._defaults())}"
+                f"{cls.__name__} got an unexpected keyword argument {name!r}{advise(name, defaults_of(made))}"
             )
         assign(self, *positional, **keywords)
 
@@ -83,41 +79,30 @@ def recorded(name: str, needs: str, title: str = "") -> Any:
 
 
 @with_parameters
-class Estimator(Explained):
+class Estimator:
     _own_rules: ClassVar[dict[str, Allowed]] = {}  # where a parameter's range depends on the learner
     _estimator_type: ClassVar[str]
     _takes_outputs: ClassVar[bool] = False  # whether y may have several columns
     _pools_categories: ClassVar[bool] = True  # whether a binned fit gives the rare categories of a column one code
     _is_boosted: ClassVar[bool] = False
-    _omits_missing = False  # see `Schema`; `compat` sets it for XGBoost's rule
 
     if TYPE_CHECKING:
         n_jobs: int | None = None
 
-    @classmethod
-    @functools.cache
-    def _defaults(cls) -> dict[str, Any]:
-        return dict(sorted((field.name, field.default) for field in dataclasses.fields(cls)))
-
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self._defaults()}
+        return {name: getattr(self, name) for name in defaults_of(type(self))}
 
     def set_params(self, **parameters: Any) -> Self:
         for name in parameters:
-            if name not in self._defaults():
-                advice = advise(name, self._defaults()) or f", which has {list(self._defaults())}"
+            if name not in defaults_of(type(self)):
+                advice = advise(name, defaults_of(type(self))) or f", which has {list(defaults_of(type(self)))}"
                 raise ValueError(f"Invalid parameter {name!r} for {type(self).__name__}{advice}")
         vars(self).update(parameters)
         return self
 
-    def _check_parameters(self) -> None:
-        for name, default in self._defaults().items():
-            if getattr(self, name) is not default:
-                check_parameter(name, getattr(self, name), self._own_rules.get(name), type(self).__name__)
-
     def __repr__(self) -> str:
         values = {name: repr(value) for name, value in self.get_params().items()}
-        changed = [f"{name}={text}" for name, text in values.items() if text != repr(self._defaults()[name])]
+        changed = [f"{name}={text}" for name, text in values.items() if text != repr(defaults_of(type(self))[name])]
         return f"{type(self).__name__}({', '.join(changed)})"
 
     def __reduce__(self) -> Any:
@@ -130,7 +115,7 @@ class Estimator(Explained):
         """A parameter that the pickle lacks keeps its default. The first release pickled the `Model` itself."""
         vars(self).update(state)
         if isinstance(state.get("_fitted"), dict):
-            self._adopt(Model.from_state(state["_fitted"]))
+            adopt(self, Model.from_state(state["_fitted"]))
 
     def __copy__(self) -> Self:
         twin = type(self).__new__(type(self))
@@ -186,40 +171,6 @@ class Estimator(Explained):
         except KeyError:
             raise not_fitted(f"This {type(self).__name__} is not fitted yet; call fit first.") from None
 
-    def _adopt(self, model: Model) -> Self:
-        """The only change that a fit makes, so one that fails leaves the earlier model whole."""
-        vars(self)["_fitted"] = model
-        return self
-
-    def _encode(self, X: Any) -> Table:
-        return encode_input(self._model.schema, X, type(self).__name__)
-
-    def _categorical_features(self, frame: Frame) -> Any:
-        return vars(self)["categorical_features"]
-
-    def _max_bins(self, n_rows: int) -> int | None:
-        """None for exact splitting."""
-        max_bins: Any = getattr(self, "max_bins", None)
-        return (None if n_rows <= EXACT_ROWS else MAX_BINS) if max_bins == "auto" else max_bins
-
-    def _votes(self, model: Model | None = None) -> bool:
-        return False
-
-    def _one_row(self, X: Any) -> tuple[Array, int] | None:
-        """The short way for a single NumPy or pandas row: its outputs and the place of the largest."""
-        is_row = ((type(X) is np.ndarray and X.ndim == 2) or is_instance(X, "pandas", "DataFrame")) and len(X) == 1
-        return self._model.pinned.predict(X) if is_row and not self._votes() else None
-
-    def _outputs(self, X: Any) -> Array:
-        if found := self._one_row(X):
-            return found[0]
-        return self._model.outputs(self._encode(X), self._n_jobs(), self._votes())
-
-    def _n_jobs(self) -> int | None:
-        if self.n_jobs is not None:
-            check_parameter("n_jobs", self.n_jobs)
-        return self.n_jobs
-
     @property
     def n_features_in_(self) -> int:
         return self._model.schema.n_features
@@ -245,42 +196,56 @@ class Estimator(Explained):
         """Each feature's share of a tree's fall in impurity, averaged over the trees."""
         return as_shares(as_shares(self._model.trees.sum_gains(self.n_features_in_)).sum(axis=0))
 
+    def _explainer(self, X: Any) -> Explainer:
+        table = encode_rows(self, X)
+        if is_voting(self):
+            raise ValueError("SHAP values are not supported with voting='hard'; set voting='soft'")
+        return Explainer(self._model, table, n_jobs_of(self))
+
+    def shap_values(self, X: Any, *, background: Any = None, sparse: bool = False) -> Any:
+        """Exact TreeSHAP: (rows, features), with a last axis for several classes or outputs.
+
+        A row's values and `expected_value_` add up to its probabilities or values; in boosting, to its raw score.
+        Given a `background` table they are interventional, and are measured from the mean output of its rows instead.
+        With `sparse=True` they come as a SciPy matrix, or as a list with one for each class or output.
+        """
+        explainer = self._explainer(X)
+        values = (
+            explainer.path_dependent()
+            if background is None
+            else explainer.interventional(encode_rows(self, background))
+        )
+        outputs: Any = 0 if values.shape[2] == 1 else ALL
+        return explainer.as_sparse(values)[outputs] if sparse else explainer.as_dense(values)[..., outputs]
+
+    def shap_interaction_values(self, X: Any) -> Array:
+        """(rows, features, features), with a last axis as for `shap_values`.
+
+        Summed over either axis, they are those.
+        """
+        values = self._explainer(X).interactions()
+        return values[..., 0] if values.shape[3] == 1 else values
+
+    @property
+    def expected_value_(self) -> Any:
+        """What `shap_values` are measured from: the mean output over the training rows."""
+        values = expected_values(self._model)
+        return float(values[0]) if len(values) == 1 else values
+
+    def explain(self, X: Any, *, background: Any = None) -> Any:
+        """`shap_values` as a `shap.Explanation`, for shap's plots. Of two classes, it explains the second."""
+        values, base = np.atleast_3d(self.shap_values(X, background=background)), expected_values(self._model)
+        if background is not None:
+            base = self._model.raw_outputs(encode_rows(self, background), n_jobs_of(self)).mean(axis=0)
+        return as_explanation(self._model, encode_rows(self, X), values, base)
+
     def compact(self) -> Self:
         """A copy that can only predict, with the same results in a fraction of the memory."""
-        return copy.copy(self)._adopt(compact_model(self._model))
+        return adopt(copy.copy(self), compact_model(self._model))
 
     def save(self, path: PathLike) -> None:
         """Write the fitted model to one file, which `fasttree.load` opens. An earlier file survives a failure."""
-        self._write(path, self._model)
-
-    @classmethod
-    def _public_class(cls) -> Any:
-        """The class itself, or for a user's subclass the learner that it extends."""
-        return next(own for own in cls.__mro__ if own.__module__.startswith(f"{__package__}."))
-
-    def _write(self, path: PathLike, model: Model) -> None:
-        header, arrays = pack_model(model)
-        self._check_parameters()
-        owner = self._public_class()
-        parameters = {name: x for name, x in self._plain_parameters().items() if name in owner._defaults()}
-        write_archive(path, {"estimator": owner.__name__, "parameters": parameters} | header, arrays)
-
-    def _plain_parameters(self) -> dict[str, Any]:
-        """Functions, generators and folds matter only to fitting, and are stored as the parameter's default."""
-        values = {name: self._defaults()[name] if _is_code(x) else x for name, x in self.get_params().items()}
-        if "cv" in values and not is_whole(values["cv"]):
-            values["cv"] = self._defaults()["cv"]
-        return {name: to_plain(_storable(value)) for name, value in values.items()}
-
-    def _check_storable(self, schema: Schema, classes: Any) -> None:
-        """Refuse, before the fit, what `save` could not write or `load` could not read."""
-        for j, labels in schema.categories.items():
-            check_storable(labels, f"the categories of {column_title(schema.names, j)}")
-        for labels in classes if isinstance(classes, list) else [] if classes is None else [classes]:
-            check_storable(labels, "the classes of y")
-        for name in "categorical_features", "class_weight", "interaction_cst", "monotonic_cst":
-            if not isinstance(value := getattr(self, name, None), str | None):
-                check_storable([_storable(value)], name)
+        write_estimator(path, self, self._model)
 
     def _check_loaded(self, model: Model) -> None:
         """Refuse a model that is sound by itself, but that this learner cannot have made."""
@@ -300,21 +265,50 @@ def fitted_model(estimator: Any) -> Model:
     return estimator._model
 
 
-def _is_code(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return any(map(callable, value))
-    return callable(value) or isinstance(value, np.random.Generator | np.random.RandomState)
+def adopt(estimator: Fitted, model: Model) -> Fitted:
+    """The only change that a fit makes, so one that fails leaves the earlier model whole."""
+    vars(estimator)["_fitted"] = model
+    return estimator
 
 
-def _storable(value: Any) -> Any:
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
-        items = [*map(_storable, value)]
-        return tuple(items) if isinstance(value, tuple) else items
-    return value
+def adopt_checked(estimator: Fitted, model: Model) -> Fitted:
+    """The same for a model that comes from outside."""
+    estimator._check_loaded(model)
+    return adopt(estimator, model)
+
+
+def n_jobs_of(estimator: Estimator) -> int | None:
+    if estimator.n_jobs is not None:
+        check_parameter("n_jobs", estimator.n_jobs)
+    return estimator.n_jobs
+
+
+def is_voting(estimator: Estimator, model: Model | None = None) -> bool:
+    """Whether the trees' votes are counted, and not their probabilities averaged."""
+    voting = getattr(estimator, "voting", "soft")
+    if voting == "soft":
+        return False
+    check_parameter("voting", voting)
+    if (model or estimator._model).n_outputs > 1:
+        raise ValueError("voting='hard' is not supported with several outputs")
+    return True
+
+
+def encode_rows(estimator: Estimator, X: Any) -> Table:
+    return encode_input(estimator._model.schema, X, type(estimator).__name__)
+
+
+def predict_one_row(estimator: Estimator, X: Any) -> tuple[Array, int] | None:
+    """The short way for a single NumPy or pandas row: its outputs and the place of the largest."""
+    is_row = ((type(X) is np.ndarray and X.ndim == 2) or is_instance(X, "pandas", "DataFrame")) and len(X) == 1
+    return estimator._model.pinned.predict(X) if is_row and not is_voting(estimator) else None
+
+
+def predict_outputs(estimator: Estimator, X: Any) -> Array:
+    """(rows, k): class probabilities, or values."""
+    if found := predict_one_row(estimator, X):
+        return found[0]
+    return estimator._model.outputs(encode_rows(estimator, X), n_jobs_of(estimator), is_voting(estimator))
 
 
 class Results(dict[str, Any]):

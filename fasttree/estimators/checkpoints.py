@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ..builders.dataset import Dataset
 from ..builders.examples import Examples, Target
 from ..data.binning import Binned
 from ..data.communicator import LOCAL, Communicator
@@ -21,8 +22,11 @@ from ..model.archive import remove_drafts
 from ..model.file import pack_schema
 from ..model.fitted import Model
 from ..model.plain import to_plain
+from .base import fitted_model
+from .ensemble import earlier_model
+from .parameters import draw_seed
 from .reading import read_estimator
-from .training import Training
+from .storage import plain_parameters, public_class, write_estimator
 
 # Saves are this many seconds apart at least, and take at most this share of the time.
 LEAST_INTERVAL = 0.25
@@ -39,21 +43,27 @@ def _cell_arrays(matrix: Any) -> list[Any]:
     return [*matrix.rows, matrix.fills] if isinstance(matrix, SparseMatrix) else [matrix]
 
 
-def _fingerprint(training: Training, binned: Binned, held_out: Sequence[Examples]) -> str:
-    digest = hashlib.sha256(json.dumps([pack_schema(training.schema), to_plain(training.classes)]).encode())
+def _fingerprint(dataset: Dataset, binned: Binned, held_out: Sequence[Examples]) -> str:
+    digest = hashlib.sha256(json.dumps([pack_schema(dataset.schema), to_plain(dataset.classes)]).encode())
     arrays = [
         *_cell_arrays(binned.matrix),
         binned.values,
         binned.edges,
         *binned.codes.values(),
-        *_target_arrays(training.whole_target),
+        *_target_arrays(dataset.whole.target),
     ]
     for rows in held_out:
         arrays += [*_cell_arrays(getattr(rows.table.in_memory(), "matrix", None)), *_target_arrays(rows.target)]
     for array in arrays:
         for first in range(0, 0 if array is None else len(array), HASHED_ROWS):
             digest.update(np.ascontiguousarray(array[first : first + HASHED_ROWS]).data)  # type: ignore[index]
-    return "".join(training.communicator.gather(digest.hexdigest()))
+    return "".join(dataset.communicator.gather(digest.hexdigest()))
+
+
+def _first_seed(estimator: Any) -> int:
+    """The seed of a fit that resumes from no checkpoint. A booster that is continued keeps its own."""
+    earlier = earlier_model(estimator)
+    return int(earlier.records["seed"]) if earlier and estimator._is_boosted else draw_seed(estimator.random_state)
 
 
 class Checkpoint:
@@ -73,39 +83,39 @@ class Checkpoint:
             self.saved = communicator.gather(
                 communicator.together(lambda: self._open() if communicator.rank == 0 else None)
             )[0]
-        self.seed = int(self.saved.records["seed"]) if self.saved else communicator.gather(estimator._first_seed())[0]
+        self.seed = int(self.saved.records["seed"]) if self.saved else communicator.gather(_first_seed(estimator))[0]
 
     def _open(self) -> Model | None:
         remove_drafts(self.path)
         if not os.path.lexists(self.path):
             return None
-        learner = self.estimator._public_class()
+        learner = public_class(self.estimator)
         saved = read_estimator(self.path, {learner.__name__: learner})
-        if "fingerprint" not in saved._model.records:
+        if "fingerprint" not in fitted_model(saved).records:
             raise self._refusal(f"it is no checkpoint of a {type(self.estimator).__name__}")
-        before = saved._plain_parameters()
-        now = self.estimator._plain_parameters()
+        before = plain_parameters(saved)
+        now = plain_parameters(self.estimator)
         if now["random_state"] is None:  # The fit takes the checkpoint's seed, however that was chosen.
             del before["random_state"]
         for name in before:
             if name not in IRRELEVANT and before[name] != now[name]:
                 raise self._refusal(f"it was made with {name}={getattr(saved, name)!r}")
-        if earlier := self.estimator._earlier_model():
-            ours, theirs = earlier.trees, saved._model.trees
+        if earlier := earlier_model(self.estimator):
+            ours, theirs = earlier.trees, fitted_model(saved).trees
             if len(theirs) < len(ours) or not all(
                 np.array_equal(ours[t].value, theirs[t].value) for t in range(len(ours))
             ):
                 raise self._refusal("it does not start with the trees of the model that warm_start continues")
-        return saved._model
+        return fitted_model(saved)
 
     def _refusal(self, reason: str) -> ValueError:
         return ValueError(
             f"cannot resume from {os.fspath(self.path)}: {reason}. Delete it, or choose another checkpoint."
         )
 
-    def check_data(self, training: Training, binned: Binned, held_out: Sequence[Examples] = ()) -> None:
+    def check_data(self, dataset: Dataset, binned: Binned, held_out: Sequence[Examples] = ()) -> None:
         if self.path is not None:
-            self.fingerprint = _fingerprint(training, binned, held_out)
+            self.fingerprint = _fingerprint(dataset, binned, held_out)
             if self.saved and self.saved.records["fingerprint"] != self.fingerprint:
                 raise self._refusal("it was made from other data")
 
@@ -132,5 +142,5 @@ class Checkpoint:
         stamp = {"seed": self.seed, "fingerprint": self.fingerprint, "is_finished": is_finished}
         model = dataclasses.replace(model, records=model.records | stamp)
         self.communicator.together(
-            lambda: self.estimator._write(self.path, model) if self.communicator.rank == 0 else None
+            lambda: write_estimator(self.path, self.estimator, model) if self.communicator.rank == 0 else None
         )

@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from .parameters import ALLOWED
+from .parameters import ALLOWED, defaults_of
 
 Class = TypeVar("Class", bound=type)
 
@@ -95,7 +95,7 @@ def documented(attributes: str) -> Callable[[Class], Class]:
 
     def add(cls: Any) -> Any:
         lines = []
-        for name, default in cls._defaults().items():
+        for name, default in defaults_of(cls).items():
             allowed = (ALLOWED | cls._own_rules)[name].words
             lines += [f"{name}={default!r}", _wrapped(f"{MEANINGS[name]} It takes {allowed}.", "    ")]
         fitted = _wrapped(f"A fit sets {attributes}. Every model has `feature_importances_`, `explain` and `save`.")

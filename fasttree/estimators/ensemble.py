@@ -6,12 +6,11 @@ import dataclasses
 import warnings
 from typing import Any
 
+from ..builders.dataset import Dataset
 from ..kernels.jit import Array
 from ..model.fitted import Model
-from .base import Estimator, with_parameters
-from .parameters import draw_seed
+from .base import Estimator, encode_rows, fitted_model, n_jobs_of, with_parameters
 from .summary import summarise
-from .training import Training
 
 
 class ManyTrees(Estimator):
@@ -35,7 +34,7 @@ class ManyTrees(Estimator):
 
     def apply(self, X: Any) -> Array:
         """(rows, trees): the leaf that each row reaches in each tree."""
-        return self._model.predictor.find_leaves(self._encode(X), self._n_jobs())
+        return self._model.predictor.find_leaves(encode_rows(self, X), n_jobs_of(self))
 
 
 @with_parameters
@@ -47,26 +46,24 @@ class Ensemble(ManyTrees):
     checkpoint: Any = None
     verbose: int = 0
 
-    def _earlier_model(self) -> Model | None:
-        if not (self.warm_start and self.__sklearn_is_fitted__()):
-            return None
-        self._model.trees.check_whole("warm_start")
-        return self._model
 
-    def _first_seed(self) -> int:
-        """The seed of a fit that resumes from no checkpoint."""
-        return draw_seed(vars(self)["random_state"])
+def earlier_model(estimator: Any) -> Model | None:
+    """The model that `warm_start` continues."""
+    if not (estimator.warm_start and estimator.__sklearn_is_fitted__()):
+        return None
+    fitted_model(estimator).trees.check_whole("warm_start")
+    return fitted_model(estimator)
 
-    def _check_continuation(self, earlier: Model, training: Training, n_fitted: int, n_outputs: int) -> None:
-        if self.n_estimators < n_fitted:
-            raise ValueError(f"with warm_start, n_estimators={self.n_estimators} cannot be below the {n_fitted} fitted")
-        if earlier.n_outputs != n_outputs or not have_same_classes(earlier.classes, training.classes):
-            raise ValueError(f"with warm_start, y must have the same outputs and classes as before: {earlier.classes}")
-        if self.n_estimators == n_fitted:
-            warnings.warn(
-                "Warm-start fitting without increasing n_estimators does not fit new trees.",
-                stacklevel=4 + 2 * self._is_boosted,
-            )
+
+def check_continuation(estimator: Any, dataset: Dataset, n_fitted: int, n_outputs: int) -> None:
+    earlier, n_estimators = fitted_model(estimator), estimator.n_estimators
+    if n_estimators < n_fitted:
+        raise ValueError(f"with warm_start, n_estimators={n_estimators} cannot be below the {n_fitted} fitted")
+    if earlier.n_outputs != n_outputs or not have_same_classes(earlier.classes, dataset.classes):
+        raise ValueError(f"with warm_start, y must have the same outputs and classes as before: {earlier.classes}")
+    if n_estimators == n_fitted:
+        message = "Warm-start fitting without increasing n_estimators does not fit new trees."
+        warnings.warn(message, stacklevel=4 + 2 * estimator._is_boosted)
 
 
 def have_same_classes(first: Any, second: Any) -> bool:

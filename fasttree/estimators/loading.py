@@ -5,13 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 from ..model.archive import PathLike
-from .auto import AutoBoostClassifier, AutoBoostRegressor
-from .boosting import GradientBoostingClassifier, GradientBoostingRegressor
-from .classic import C45Classifier, ID3Classifier
-from .forest import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
-from .ranking import GradientBoostingRanker
+from .boosting.auto_boost import AutoBoostClassifier, AutoBoostRegressor
+from .boosting.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
+from .boosting.ranker import GradientBoostingRanker
+from .forests.random_forest import (
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from .reading import read_estimator
-from .tree import DecisionTreeClassifier, DecisionTreeRegressor
+from .trees.cart import DecisionTreeClassifier, DecisionTreeRegressor
+from .trees.classic import C45Classifier, ID3Classifier
 
 LEARNERS: dict[str, Any] = {
     learner.__name__: learner

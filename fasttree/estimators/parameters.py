@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import math
 import numbers
 import os
@@ -173,6 +175,18 @@ def check_parameter(name: str, value: Any, allowed: Allowed | None = None, owner
     words, test = allowed or ALLOWED[name]
     if not test(value):
         raise ValueError(f"{owner}{': ' if owner else ''}{name} must be {words}, but is {value!r}")
+
+
+@functools.cache
+def defaults_of(learner: Any) -> dict[str, Any]:
+    """The parameters of an estimator's class, by name."""
+    return dict(sorted((field.name, field.default) for field in dataclasses.fields(learner)))
+
+
+def check_parameters(estimator: Any) -> None:
+    for name, default in defaults_of(type(estimator)).items():
+        if getattr(estimator, name) is not default:
+            check_parameter(name, getattr(estimator, name), estimator._own_rules.get(name), type(estimator).__name__)
 
 
 def count_rows(amount: float, n_rows: int) -> int:

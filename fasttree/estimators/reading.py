@@ -9,6 +9,8 @@ from typing import Any
 from ..model.archive import ModelFileError, PathLike, read_archive
 from ..model.file import unpack_model
 from ..model.plain import from_plain
+from .base import adopt_checked
+from .parameters import check_parameters
 
 
 def read_estimator(path: PathLike, learners: Mapping[str, Any], mmap: bool = False) -> Any:
@@ -21,10 +23,9 @@ def read_estimator(path: PathLike, learners: Mapping[str, Any], mmap: bool = Fal
             raise ModelFileError(f"it holds a {header['estimator']!r}, which this fasttree lacks; upgrade fasttree")
         estimator = learners[header["estimator"]](**{name: from_plain(x) for name, x in header["parameters"].items()})
         model = unpack_model(header, arrays)
-        estimator._check_parameters()
-        estimator._check_loaded(model)
+        check_parameters(estimator)
+        return adopt_checked(estimator, model)
     except ModelFileError as error:
         raise ModelFileError(f"cannot load {os.fspath(path)}: {error}") from None
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
         raise ModelFileError(f"cannot load {os.fspath(path)}: it is damaged: {error!r}") from error
-    return estimator._adopt(model)

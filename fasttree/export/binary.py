@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..estimators.base import fitted_model
+from ..estimators.base import fitted_model, is_voting
 from ..estimators.parameters import check_parameter, one_of
 from ..kernels.jit import Array
 from ..kernels.nodes import MISSING_BLEND, MISSING_LEFT, MULTIWAY, THRESHOLD
@@ -39,7 +39,7 @@ def exportable(estimator: Any, format_name: str, gaps: str) -> tuple[Model, Arra
         raise ValueError(f"{format_name} cannot express oblique splits (split_axis='oblique')")
     if isinstance(model.classes, list):
         raise ValueError(f"{format_name} export does not cover classifiers with several outputs")
-    if not estimator._votes():
+    if not is_voting(estimator):
         return model, model.trees.dense_value()
     if model.predictor.blends:
         raise ValueError(f"{format_name} cannot express voting='hard' together with missing='fractional'")

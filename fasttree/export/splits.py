@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..builders.dataset import Dataset
 from ..builders.examples import Target
 from ..builders.measures import Contingency, gini_of
 from ..builders.pruning.methods import list_visits
@@ -16,9 +17,10 @@ from ..builders.tree.params import TreeParams
 from ..data.layouts import bin_table, dense_bins
 from ..data.schema import Schema
 from ..data.tables import ALL, MatrixTable
+from ..estimators.base import adopt
+from ..estimators.inputs import Rows, read_dataset
 from ..estimators.parameters import check_parameter, whole
-from ..estimators.single import SingleTree
-from ..estimators.training import Training, read_training
+from ..estimators.trees.single import SingleTree, tree_params
 from ..kernels.jit import SERIAL, Array
 from ..kernels.nodes import MULTIWAY, OBLIQUE
 from ..kernels.tree import multiway
@@ -48,14 +50,14 @@ class SplitTable(list[dict[str, Any]]):
         return as_table([list(self[0]), *([spell(x) for x in line.values()] for line in self)])
 
 
-def _grow_stump(training: Training, params: TreeParams, j: int, x: Array, target: Target) -> Model:
-    whole_schema = training.schema
-    categories = training.schema.categories
+def _grow_stump(dataset: Dataset, params: TreeParams, j: int, x: Array, target: Target) -> Model:
+    whole_schema = dataset.schema
+    categories = dataset.schema.categories
     own = {0: categories[j]} if j in categories else {}
     schema = Schema([whole_schema.name_of(j)], [whole_schema.kinds[j]], own, whole_schema.pools)
     bins = dense_bins(SERIAL, bin_table(SERIAL, MatrixTable(x[:, None]), schema, None))
     trees = grow_trees(SERIAL, bins, target, params, np.zeros(1, np.uint64))
-    return Model(schema, trees, training.classes, {"has_gaps": bins.features["has_missing"]})
+    return Model(schema, trees, dataset.classes, {"has_gaps": bins.features["has_missing"]})
 
 
 def _cut_penalty(x: Array, target: Target, min_weight: float) -> float:
@@ -106,15 +108,15 @@ def explain_split(model: Any, X: Any, y: Any, node: int = 0, *, sample_weight: A
     tree = model.tree_
     schema = model._model.schema
     check_parameter("node", node, whole(0, tree.node_count - 1))
-    training = read_training(model, X, y, sample_weight, schema)
-    visits = list_visits(tree, training.table)[1]
+    dataset = read_dataset(model, Rows(X, y, sample_weight), schema)
+    visits = list_visits(tree, dataset.table)[1]
     reached = visits.items[slice(*visits.spans[node])]
     if not len(reached):
         raise ValueError(f"none of these rows reaches node {node}")
-    target = training.target.take(reached["row"])
-    cells = training.table.take(reached["row"]).cells(ALL)
+    target = dataset.target.take(reached["row"])
+    cells = dataset.table.take(reached["row"]).cells(ALL)
     target = target._replace(weights=reached["share"] * (1.0 if target.weights is None else target.weights))
-    params = model._tree_params(training)
+    params = tree_params(model, dataset)
     loosened: Any = {"min_gain": 0.0, "min_impurity": 0.0, "min_impurity_decrease": 0.0, "max_leaf_nodes": None}
     splitter = params.splitter.replace("random", "best")
     params = dataclasses.replace(
@@ -123,7 +125,7 @@ def explain_split(model: Any, X: Any, y: Any, node: int = 0, *, sample_weight: A
     table = SplitTable()
     above = Reading(model).reach(node)
     for j, x in enumerate(cells.T):
-        grown = type(model)()._adopt(_grow_stump(training, params, j, x, target))
+        grown = adopt(type(model)(), _grow_stump(dataset, params, j, x, target))
         stump = Reading(grown, at_root={0: above.get(j, EVERYTHING)})
         is_chosen = bool(tree.feature[node] == j and tree.kind[node] != OBLIQUE)
         table.append({"feature": schema.name_of(j)} | _measure(stump, x, target, params) | {"chosen": is_chosen})

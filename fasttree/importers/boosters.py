@@ -7,8 +7,10 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from ..data.schema import Schema
-from ..estimators.boosting import GradientBoostingClassifier, GradientBoostingRegressor
-from ..estimators.ranking import GradientBoostingRanker
+from ..estimators.base import adopt_checked
+from ..estimators.boosting.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
+from ..estimators.boosting.ranker import GradientBoostingRanker
+from ..estimators.storage import check_storable_fit
 from ..kernels.binning.edges import MAX_BINS
 from ..model.file import pack_model, unpack_model
 from ..model.fitted import Model
@@ -124,10 +126,8 @@ def as_booster(source: Any, trees: list[ForeignTree], about: Description) -> Any
 
 def adopted(estimator: Any, model: Model) -> Any:
     """The estimator with a model that has passed the checks of a model file."""
-    estimator._check_storable(model.schema, model.classes)
-    model = unpack_model(*pack_model(model))
-    estimator._check_loaded(model)
-    return estimator._adopt(model)
+    check_storable_fit(estimator, model.schema, model.classes)
+    return adopt_checked(estimator, unpack_model(*pack_model(model)))
 
 
 def refuse(what: str) -> NoReturn:

@@ -10,6 +10,7 @@ import numpy as np
 from ..data.columns import is_missing
 from ..data.schema import Schema
 from ..estimators.loading import LEARNERS
+from ..estimators.parameters import defaults_of
 from ..model.fitted import Model
 from ..model.trees import Trees
 from ..optional import need
@@ -50,7 +51,7 @@ def _from_trees(model: Any, learner: Any) -> Any:
     ]
     if len(widths) == 1 and widths[0] > 2:
         trees = [tree.listed() for tree in trees]
-    shared = {name: x for name, x in model.get_params().items() if name in learner._defaults()}
+    shared = {name: x for name, x in model.get_params().items() if name in defaults_of(learner)}
     return adopted(learner(**shared), Model(schema, Trees.join(trees), classes))
 
 

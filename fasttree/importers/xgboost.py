@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..data.columns import is_missing
+from ..estimators.boosting.predicting import with_rounds
 from ..optional import need
 from .boosters import Description, as_booster, read_tree, refuse
 
@@ -52,7 +53,7 @@ def from_document(document: dict[str, Any]) -> Any:
     if "scikit_learn" not in attributes or "best_iteration" not in attributes:
         return estimator
     n_rounds = len(booster.get("gbtree", booster)["model"]["iteration_indptr"]) - 1
-    return estimator._view(None, (0, (int(attributes["best_iteration"]) + 1) * estimator.n_estimators_ // n_rounds))
+    return with_rounds(estimator, (0, (int(attributes["best_iteration"]) + 1) * estimator.n_estimators_ // n_rounds))
 
 
 def from_xgboost(model: Any) -> Any:

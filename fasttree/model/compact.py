@@ -18,8 +18,6 @@ from .fitted import Model
 from .shares import join_shares, new_shares
 from .trees import Trees
 
-TRAINING_RECORDS = ("seeds", "n_draws", "n_rows", "kept", "oob_outputs")
-
 
 def _distinct_lines(table: Array) -> tuple[Array, Array]:
     """The distinct lines, and each line's place among them."""
@@ -56,11 +54,10 @@ def compact_trees(trees: Trees) -> Trees:
         threshold[leaves] = nodes.value[leaves, 0]
     dropped = ("impurity", "n_rows") if nodes.gap.max() == MISSING_BLEND else ("impurity", "n_rows", "weight", "right")
     kept = nodes._replace(threshold=threshold, value=value, **{name: getattr(nodes, name)[:0] for name in dropped})
-    return Trees(
-        Nodes._make(map(np.array, kept)), np.array(trees.starts), shares
-    )  # A view would keep a whole file alive.
+    copies = Nodes._make(map(np.array, kept))  # A view would keep a whole file alive.
+    return Trees(copies, np.array(trees.starts), shares, is_compact=True)
 
 
 def compact_model(model: Model) -> Model:
-    records = {name: x for name, x in model.records.items() if name not in TRAINING_RECORDS}
-    return dataclasses.replace(model, trees=compact_trees(model.trees), records=records)
+    records = {name: x for name, x in model.records.items() if name != "oob_outputs"}
+    return dataclasses.replace(model, trees=compact_trees(model.trees), records=records, bags=None)

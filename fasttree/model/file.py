@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from ..data.frames import MAX_ROWS
 from ..data.schema import Schema
 from ..kernels.jit import Array, frozen
 from ..kernels.nodes import MISSING_BLEND, Nodes, empty_nodes
 from ..kernels.predict.verify import find_fault
 from ..kernels.values import NO_SHARES
 from .archive import ModelFileError
+from .bags import Bags, LeafSamples
 from .fitted import Model
 from .plain import from_plain, to_plain
 from .rows import LINKS
@@ -59,13 +61,14 @@ def unpack_schema(header: dict[str, Any]) -> Schema:
 
 
 def pack_model(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
-    large = {name: x for name, x in model.records.items() if isinstance(x, np.ndarray)}
+    records = model.__getstate__()["records"]
+    large = {name: x for name, x in records.items() if isinstance(x, np.ndarray)}
     header = {
         "schema": pack_schema(model.schema) | _pack_input_rules(model.schema),
         "classes": to_plain(model.classes),
         "base": to_plain(model.base),
         "link": model.link,
-        "records": {name: to_plain(x) for name, x in model.records.items() if name not in large},
+        "records": {name: to_plain(x) for name, x in records.items() if name not in large},
     }
     arrays = model.trees.state()
     return header, arrays | {f"records/{name}": x for name, x in large.items()}
@@ -141,6 +144,24 @@ def _unpack_trees(arrays: dict[str, Array], schema: Schema) -> Trees:
     return trees
 
 
+def _check_bags(bags: Bags, n_trees: int) -> None:
+    seeds, n_draws, n_rows, kept = bags
+    require(getattr(seeds, "dtype", None) == np.uint64 and np.shape(seeds) == (n_trees,), "seeds are missing")
+    are_counts = type(n_draws) is type(n_rows) is int
+    require(are_counts and 0 <= n_draws <= MAX_ROWS and 0 < n_rows <= MAX_ROWS, "the sample sizes are impossible")
+    is_inside = kept is None or (kept.dtype == np.int64 and kept.ndim == 1 and 0 <= kept.min() <= kept.max() < n_rows)
+    require(is_inside, "a training row is out of range")
+
+
+def _check_samples(samples: LeafSamples, n_nodes: int) -> None:
+    targets, weights, members, starts = samples
+    is_typed = [(x.dtype, x.ndim) for x in samples] == [(x, 1) for x in (np.float64, np.float64, np.uint32, np.int64)]
+    require(is_typed, "the kept samples have the wrong type")
+    is_rising = len(starts) == n_nodes + 1 and starts[0] == 0 and (starts[1:] >= starts[:-1]).all()
+    is_inside = is_rising and starts[-1] == len(members) and members.max() < len(targets) == len(weights)
+    require(is_inside and (weights > 0).all() and weights.max() < 1e200, "a kept sample is out of range")
+
+
 def unpack_model(header: dict[str, Any], arrays: dict[str, Array]) -> Model:
     schema = unpack_schema(header["schema"])
     classes = from_plain(header["classes"])
@@ -153,4 +174,12 @@ def unpack_model(header: dict[str, Any], arrays: dict[str, Array]) -> Model:
     )
     records = {name: from_plain(x) for name, x in header["records"].items()}
     records |= {name.removeprefix("records/"): x for name, x in arrays.items() if name.startswith("records/")}
-    return Model(schema, _unpack_trees(arrays, schema), classes, records, base, header["link"])
+    trees = _unpack_trees(arrays, schema)
+    model = Model.from_stored(
+        schema=schema, trees=trees, classes=classes, records=records, base=base, link=header["link"]
+    )
+    if model.bags:
+        _check_bags(model.bags, len(trees))
+    if model.samples:
+        _check_samples(model.samples, len(trees.nodes.feature))
+    return model

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from ..kernels.jit import Array
 from ..kernels.nodes import empty_nodes
 from ..kernels.predict import traversal
 from ..kernels.rows import Arrays
+from .bags import Bags, LeafSamples
 from .predictor import Predictor
 from .rows import PinnedModel, gather_arrays
 from .trees import Tree, Trees
@@ -28,21 +29,48 @@ class Model:
     records: dict[str, Any] = field(default_factory=dict)  # what else the fit found: arrays and plain values
     base: Array | None = None  # boosted trees are added to this, taking turns at its entries; others are averaged
     link: str = "identity"  # from such a sum to a prediction: one of `rows.LINKS`
+    bags: Bags | None = None  # of a forest whose trees were all drawn from one table
+    samples: LeafSamples | None = None  # of a forest that predicts quantiles
+    is_boosted_tree: bool = False  # one tree of a booster, by itself
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+        """Files and pickles keep the last three fields among the records."""
+        kinds = {name: x for part in (self.bags, self.samples) if part for name, x in part._asdict().items()}
+        kinds["weighs_hessians"] = self.is_boosted_tree or None
+        records = {name: x for name, x in kinds.items() if x is not None} | self.records
+        return {name: getattr(self, name) for name in ("schema", "trees", "classes", "base", "link")} | {
+            "records": records
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        records = dict(state["records"])
+
+        def take(kind: Any) -> Any:
+            found = {name: records.pop(name) for name in kind._fields if name in records}
+            return kind(**found) if found else None
+
+        kinds = {
+            "bags": take(Bags),
+            "samples": take(LeafSamples),
+            "is_boosted_tree": bool(records.pop("weighs_hessians", False)),
+        }
+        vars(self).update(state | kinds, records=records)
 
     def state(self) -> dict[str, Any]:
         """The model as dicts of arrays and plain values, for pickles."""
         return self.__getstate__() | {"schema": self.schema.state(), "trees": self.trees.state()}
 
     @classmethod
+    def from_stored(cls, **fields: Any) -> Model:
+        model = cls.__new__(cls)
+        model.__setstate__(fields)
+        return model
+
+    @classmethod
     def from_state(cls, state: dict[str, Any]) -> Model:
-        fields: dict[str, Any] = state | {
-            "schema": Schema(**state["schema"]),
-            "trees": Trees.from_state(state["trees"]),
-        }
-        return cls(**fields)
+        return cls.from_stored(
+            **state | {"schema": Schema(**state["schema"]), "trees": Trees.from_state(state["trees"])}
+        )
 
     @functools.cached_property
     def predictor(self) -> Predictor:
@@ -58,13 +86,16 @@ class Model:
         """Each tree as a model of its own. A boosted tree holds numbers, whatever the task."""
         self.trees.check_whole("looking at a tree")
         classes = self.classes if self.base is None else None
-        records = {"has_gaps": self.has_missing, "weighs_hessians": self.weighs_hessians}
-        return [Model(self.schema, self.trees[t], classes, records) for t in range(len(self.trees))]
+        records, is_boosted = {"has_gaps": self.has_missing}, self.weighs_hessians
+        return [
+            Model(self.schema, self.trees[t], classes, records, is_boosted_tree=is_boosted)
+            for t in range(len(self.trees))
+        ]
 
     @property
     def weighs_hessians(self) -> bool:
         """Whether a node's weight is its sum of hessians, and not that of its rows' weights."""
-        return self.base is not None or bool(self.records.get("weighs_hessians"))
+        return self.base is not None or self.is_boosted_tree
 
     @property
     def has_missing(self) -> Array:
@@ -95,6 +126,16 @@ class Model:
     @property
     def n_rounds(self) -> int:
         return len(self.trees) // self.trees_per_round
+
+    def with_rounds(self, first: int, stop: int) -> Model:
+        """Some of a booster's rounds. The last answer is kept, and with it its predictor."""
+        if (first, stop) == (0, self.n_rounds):
+            return self
+        rounds, part = vars(self).get("_part", (None, None))
+        if rounds != (first, stop):
+            part = replace(self, trees=self.trees.slice(first * self.trees_per_round, stop * self.trees_per_round))
+            vars(self)["_part"] = (first, stop), part
+        return part
 
     def rounds(self) -> Iterator[Trees]:
         step = self.trees_per_round

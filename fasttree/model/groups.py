@@ -93,7 +93,7 @@ def unfold_groups(trees: Trees, schema: Schema) -> Unfolded:
         columns.append(Derived(j, np.append(trees.groups_at(first_word, schema.n_codes(j)), np.float32("nan"))))
     added = {k: list(range(MAX_GROUPS)) for k in range(n_features, len(columns))}
     return Unfolded(
-        Trees(nodes._replace(feature=feature, threshold=threshold, kind=kind), trees.starts, trees.shares),
+        trees.with_nodes(nodes._replace(feature=feature, threshold=threshold, kind=kind)),
         Schema(None, schema.kinds + ["category"] * len(added), schema.categories | added, schema.pools),
         columns,
     )

@@ -41,7 +41,8 @@ class Trees:
     (see `compact`). `values` and `dense_value` read any of these.
     """
 
-    def __init__(self, nodes: Nodes, starts: Array, shares: Shares = NO_SHARES) -> None:
+    def __init__(self, nodes: Nodes, starts: Array, shares: Shares = NO_SHARES, is_compact: bool = False) -> None:
+        self.is_compact = is_compact
         self.nodes = Nodes(*map(frozen, nodes))
         self.shares = Shares(*map(frozen, shares))
         self.starts = frozen(starts)
@@ -50,7 +51,7 @@ class Trees:
         return len(self.starts) - 1
 
     def __reduce__(self) -> Any:
-        return Trees, (self.nodes, self.starts, self.shares)
+        return Trees, (self.nodes, self.starts, self.shares, self.is_compact)
 
     def state(self) -> dict[str, Array]:
         """The arrays by the names that they have in a model file."""
@@ -60,19 +61,16 @@ class Trees:
         return narrowed(arrays) if self.is_compact else arrays
 
     def __setstate__(self, state: dict[str, Array]) -> None:
-        state = widened(state) if len(state["impurity"]) < len(state["feature"]) else state
+        is_compact = len(state["impurity"]) < len(state["feature"])  # That is how files and pickles say it.
+        state = widened(state) if is_compact else state
         shares = Shares._make(state.get(f"shares/{name}", empty) for name, empty in NO_SHARES._asdict().items())
-        Trees.__init__(self, Nodes._make(state[name] for name in Nodes._fields), state["starts"], shares)
+        Trees.__init__(self, Nodes._make(state[name] for name in Nodes._fields), state["starts"], shares, is_compact)
 
     @classmethod
     def from_state(cls, state: dict[str, Array]) -> Trees:
         trees = cls.__new__(cls)
         trees.__setstate__(state)
         return trees
-
-    @property
-    def is_compact(self) -> bool:
-        return len(self.nodes.impurity) < len(self.nodes.feature)
 
     def check_whole(self, job: str) -> None:
         if self.is_compact:
@@ -113,7 +111,7 @@ class Trees:
 
     def __getitem__(self, t: int) -> Tree:
         part = self.slice(t, t + 1)
-        return Tree(part.nodes, part.starts, part.shares)
+        return Tree(part.nodes, part.starts, part.shares, part.is_compact)
 
     def slice(self, start: int, stop: int) -> Trees:
         first, first_word = self.starts[start]
@@ -122,7 +120,7 @@ class Trees:
         nodes = Nodes._make([*(a[first:last] for a in self.nodes[:-1]), self.nodes.categories[first_word:last_word]])
         starts = self.starts[start : stop + 1] - (first, first_word)
         if self.is_compact:  # Its leaves share their lines of values.
-            return Trees(nodes._replace(value=self.nodes.value), starts, self.shares)
+            return Trees(nodes._replace(value=self.nodes.value), starts, self.shares, is_compact=True)
         return Trees(nodes, starts, slice_shares(self.shares, first, last))
 
     def take(self, order: Array) -> Trees:
@@ -154,9 +152,10 @@ class Trees:
         columns = np.unique(np.concatenate([[0], nodes.feature[nodes.feature >= 0], nodes.terms[nodes.terms >= 0]]))
         places = np.full(columns[-1] + 2, -1, np.int32)  # The last entry serves leaves.
         places[columns] = np.arange(len(columns))
-        return Trees(
-            nodes._replace(feature=places[nodes.feature], terms=places[nodes.terms]), self.starts, self.shares
-        ), columns
+        return self.with_nodes(nodes._replace(feature=places[nodes.feature], terms=places[nodes.terms])), columns
+
+    def with_nodes(self, nodes: Nodes) -> Trees:
+        return Trees(nodes, self.starts, self.shares, self.is_compact)
 
     @property
     def shared_words(self) -> Array:

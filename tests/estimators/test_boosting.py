@@ -2,15 +2,16 @@ import numpy as np
 import plain
 import pytest
 import xgboost
+from probes import derivatives_of
 from sklearn import metrics
 from tables import learner, mixed, numeric, same_trees
 
 from fasttree import GradientBoostingClassifier, GradientBoostingRegressor
-from fasttree.builders.boosting.losses import class_loss, value_loss
-from fasttree.builders.boosting.scores import ALL_ROWS, Scores
+from fasttree.builders.boosting.scores import Scores
 from fasttree.builders.examples import Target
-from fasttree.data.communicator import LOCAL
+from fasttree.estimators.boosting.translation import objective_for
 from fasttree.kernels.jit import SERIAL
+from fasttree.kernels.jit.programs import run_once
 
 
 def coarse(n_classes, n=3000):
@@ -69,23 +70,17 @@ def test_softmax_matches_xgboost():
     ["logistic", "softmax", "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie"],
 )
 def test_derivatives_agree_with_differences_of_the_loss(name):
-    n_classes, rng, draw, h = (
-        {"logistic": 2, "softmax": 3}.get(name, 0),
-        np.random.default_rng(0),
-        ALL_ROWS,
-        1e-4,
-    )
-    loss = class_loss(name, n_classes) if n_classes else value_loss(name, 0.3, 0.8, 1.4)
+    n_classes, rng, h = {"logistic": 2, "softmax": 3}.get(name, 0), np.random.default_rng(0), 1e-4
+    settings = {} if n_classes else {"quantile_alpha": 0.3, "huber_slope": 0.8, "tweedie_variance_power": 1.4}
+    estimator = learner("GradientBoosting", n_classes, loss=name, **settings)
     for _ in range(20):
         y = rng.integers(0, n_classes, 1).astype(np.uint16) if n_classes else rng.uniform(0.1, 4, 1)
-        raw = rng.normal(size=(1, 3 if name == "softmax" else 1))
-        trials = [
-            Scores(SERIAL, loss, Target(y, None, n_classes), raw + d * np.eye(1, raw.shape[1]), LOCAL)
-            for d in (-h, 0, h)
-        ]
-        below, at, above = (trial.evaluate(draw) for trial in trials)
-        trials[1].differentiate(0, draw)
-        gradient, hessian = trials[1].rows.grad_hess[:2]
+        raw, target = rng.normal(size=(1, 3 if name == "softmax" else 1)), Target(y, None, n_classes)
+        objective, (below, at, above) = objective_for(estimator, target), np.empty((3, 1))
+        for shift, out in (-h, below), (0, at), (h, above):
+            run_once(objective.measure(Scores(SERIAL, target, raw + shift * np.eye(1, raw.shape[1])), out))
+        gradient, hessian = derivatives_of(objective, target, raw)[0]
+        below, at, above = below[0], at[0], above[0]
         second = (above - 2 * at + below) / h**2
         expected = {"softmax": 2 * second, "absolute_error": 1, "quantile": 1, "huber": gradient / (raw[0, 0] - y[0])}
         assert gradient == pytest.approx((above - below) / (2 * h), rel=1e-5, abs=1e-6)

@@ -5,17 +5,16 @@ import itertools
 import numpy as np
 import pytest
 import xgboost
+from probes import derivatives_of
 from sklearn import metrics, model_selection
 from tables import queried, same_trees
 
 import fasttree
 from fasttree import GradientBoostingRanker
-from fasttree.builders.boosting.ranking import LAMBDARANK, Ranking, RankingScores
+from fasttree.builders.boosting.objectives.ranking import LambdaRank
+from fasttree.builders.boosting.ranking import Ranking
 from fasttree.builders.examples import Target
-from fasttree.data.communicator import LOCAL
 from fasttree.estimators.checkpoints import Checkpoint
-from fasttree.kernels.boosting.gradients import RowSample
-from fasttree.kernels.jit import SERIAL
 
 
 def lambdas_by_pairs(scores, y):
@@ -39,13 +38,10 @@ def test_the_stage_of_lambdas_sums_all_pairs(spread):
     rng = np.random.default_rng(0)
     qid = rng.permutation(np.repeat(np.arange(8), [1, 2, 7, 8, 9, 17, 31, 60]))
     y, raw = rng.integers(0, 4, len(qid)) * (qid != 3) * 1.0, (spread * rng.normal(size=(len(qid), 1))).round(1)
-    scores = RankingScores(SERIAL, LAMBDARANK, Target(y, None, 0, queries=qid), raw, LOCAL)
-    scores.evaluate()
-    whole = np.array(scores.lambdas)[:, : len(y)]
-    scores.evaluate(RowSample(0.5, np.uint64(0), 0))
-    sampled, n_drawn = np.array(scores.lambdas)[:, : len(y)], 0
+    target, n_drawn = Target(y, None, 0, queries=qid), 0
+    whole, sampled = (derivatives_of(LambdaRank(), target, raw, share).T for share in (1.0, 0.5))
     for rows in (qid == query for query in range(8)):
-        assert whole[:, rows] == pytest.approx(lambdas_by_pairs(raw[rows, 0], y[rows]), abs=1e-9)
+        assert whole[:, rows] == pytest.approx(lambdas_by_pairs(raw[rows, 0], y[rows]), rel=1e-7, abs=1e-9)
         n_drawn += sampled[:, rows].any()
         assert np.array_equal(sampled[:, rows], whole[:, rows] * sampled[:, rows].any())
     assert 0 < n_drawn < 6

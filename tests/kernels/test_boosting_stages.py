@@ -2,16 +2,14 @@
 
 import numpy as np
 import pytest
+from fasttree.builders.boosting.losses import class_loss
+from fasttree.estimators.training import read_training
 from tables import learner, mixed, numeric, same_trees
 
 from fasttree.builders.boosting import grower as grower_module
 from fasttree.builders.boosting.grower import TreeGrower
-from fasttree.builders.boosting.losses import class_loss
-from fasttree.builders.boosting.scores import ALL_ROWS, Scores
 from fasttree.data.communicator import LOCAL, Communicator
-from fasttree.data.layouts import dense_bins
-from fasttree.estimators.training import read_training
-from fasttree.kernels.boosting.grower import PAUSED, grow
+from fasttree.kernels.boosting.grower import grow
 from fasttree.kernels.boosting.state import NONE
 from fasttree.kernels.jit import use_threads
 

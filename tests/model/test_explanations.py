@@ -4,6 +4,8 @@ import pytest
 import shap
 from tables import VARIETY, VARIETY_IDS, fitted, learner, numeric, outputs
 
+from fasttree.estimators.base import encode_rows
+
 CASES = [pytest.param(*case, id=name) for case, name in zip(VARIETY, VARIETY_IDS, strict=True) if "hard" not in name]
 
 
@@ -11,7 +13,7 @@ CASES = [pytest.param(*case, id=name) for case, name in zip(VARIETY, VARIETY_IDS
 def test_shap_values_are_shapley_values_and_add_up(family, n_classes, parameters):
     model, X = fitted(family, n_classes, parameters | {"max_depth": 4})
     values, is_boosted = model.shap_values(X), family == "GradientBoosting"
-    raw = model._model.raw_outputs(model._encode(X), 1) if is_boosted else outputs(model, X)
+    raw = model._model.raw_outputs(encode_rows(model, X), 1) if is_boosted else outputs(model, X)
     assert values.shape == (len(X), 5, raw.shape[1])[: 2 + (raw.shape[1] > 1)]
     assert (values.sum(axis=1) + model.expected_value_).reshape(raw.shape) == pytest.approx(raw, abs=1e-10)
     for row, found in zip(plain.codes_of(model, X[:6]), values, strict=False):

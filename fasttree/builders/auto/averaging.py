@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from ...data.communicator import LOCAL
 from ...kernels.jit import SERIAL, Array
+from ...kernels.jit.programs import run_once
 from ...model.trees import Trees
 from ..boosting.scores import Scores
 from .trials import Problem
@@ -22,12 +22,14 @@ def calibrate(problem: Problem, held: Array, raw: Array) -> tuple[float, float]:
     For classes this is temperature scaling. The loss is convex in the factor, so a golden-section search finds it.
     """
     base = problem.start.base
-    scores = Scores(SERIAL, problem.loss, problem.examples.target.take(held), raw, LOCAL)
+    scores = Scores(SERIAL, problem.dataset.target.take(held), raw)
+    measuring = problem.objective.measure(scores, loss := np.empty(1))
     steps = raw - base
 
     def loss_at(scale: float) -> float:
-        scores.raw[:, : len(raw)] = (base + scale * steps).T
-        return scores.evaluate()
+        scores.raw[:] = base + scale * steps
+        run_once(measuring)
+        return float(loss[0])
 
     low, high = 0.0, MOST_SCALE
     for _ in range(SEARCH_STEPS):

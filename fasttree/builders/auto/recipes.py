@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from ...kernels.binning.edges import MAX_BINS
 from ...kernels.jit.simd import LANES
 from ..boosting.params import BoostingParams
@@ -85,23 +83,11 @@ def params_for(recipe: Recipe, n_features: int, n_classes: int) -> BoostingParam
     return BoostingParams(
         learning_rate=recipe.learning_rate,
         max_depth=recipe.max_depth,
-        max_leaf_nodes=None,
         reg_lambda=2.0 if n_classes else 5.0,
-        reg_alpha=0.0,
-        gamma=0.0,
         min_child_weight=0.1 if n_classes else 2.0,
-        min_samples_leaf=1,
-        cat_penalty=1.0,
-        cat_smooth=10.0,
-        max_delta_step=math.inf,
-        sampling_method="uniform",
-        subsample_freq=1,
-        colsample_bylevel=1.0,
+        cat_encoding=recipe.cat_encoding,
         subsample=0.7,
         colsample_bytree=min(1.0, (n_per_tree + 0.5) / n_features),
         colsample_bynode=min(1.0, (n_per_node + 0.5) / n_per_tree),
-        directions=np.zeros(n_features),
-        interactions=np.zeros((0, n_features), bool),
-        max_per_path=2**31 - 1,
         has_vector_leaves=n_classes > 2,
     )

@@ -5,20 +5,19 @@ from __future__ import annotations
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...kernels.jit import SERIAL, Array, Threads
+from ...kernels.jit import Array, Threads
 from ...model.trees import Trees
 from ..categories.encoding import FEW_CATEGORIES
 from ..examples import Target
-from ..folds import deal_folds, hold_out
+from ..folds import Split, deal_folds, hold_out
 from .averaging import average, calibrate
 from .recipes import USUAL_DEPTH, Effort, Recipe
-from .trials import ROUNDS_PER_CHECK, Fold, Member, Problem, Trial
+from .trials import Fold, Problem, Trial
 
 QUICK_RATE = 0.25
 MOST_QUICK_ROUNDS = 200
@@ -29,9 +28,6 @@ SEARCH_SHARE = 0.35  # of a time limit
 MOST_HELD_ROWS = 200_000
 HELD_SHARE = 0.1
 MOST_REFITS = 3
-SMALL_CELLS = 2_000_000  # In a smaller table threads take whole boosters, since single trees are too little to share.
-
-Split: TypeAlias = tuple[Array, Array]  # rows to train on, and rows to test on
 
 
 class Result(NamedTuple):
@@ -52,7 +48,13 @@ class Search:
     """`report` takes the number of trials that have just ended, and a remark."""
 
     def __init__(
-        self, problem: Problem, effort: Effort, seed: int, deadline: float, report: Callable[[int, str], None]
+        self,
+        threads: Threads,
+        problem: Problem,
+        effort: Effort,
+        seed: int,
+        deadline: float,
+        report: Callable[[int, str], None],
     ) -> None:
         self.problem = problem
         self.effort = effort
@@ -60,21 +62,15 @@ class Search:
         self.deadline = deadline
         self.report = report
         self.trials: list[dict[str, Any]] = []
-        self.threads = SERIAL
-        self.each: Callable[..., Iterable[Any]] = map
+        self.threads = threads
 
-    def run(self, threads: Threads, splits: list[Split], refits: bool) -> Result:
+    def run(self, splits: list[Split], refits: bool) -> Result:
         """With `refits`, the model is grown again on all rows, once the splits have settled everything."""
-        with ThreadPoolExecutor(threads.n_threads) as pool:
-            if threads.n_threads > 1 and len(splits) > 1 and self.problem.binned.matrix.size < SMALL_CELLS:
-                self.each = pool.map
-            else:
-                self.threads = threads
-            folds = [self._fold(*split) for split in sorted(splits, key=lambda split: -len(split[0]))]
-            trial = self._validate(folds, self._time_at(0.5) if refits else self.deadline)
-            held = np.concatenate([fold.held for fold in trial.folds])  # type: ignore[misc]
-            scale, loss = calibrate(self.problem, held, trial.best_raw)
-            members = self._refit(trial) if refits else trial.trees()
+        folds = [self._fold(*split) for split in sorted(splits, key=lambda split: -len(split[0]))]
+        trial = self._validate(folds, self._time_at(0.5) if refits else self.deadline)
+        held = np.concatenate([fold.held for fold in trial.folds])  # type: ignore[misc]
+        scale, loss = calibrate(self.problem, held, trial.best_raw)
+        members = self._refit(trial) if refits else trial.trees()
         chosen = trial.recipe._asdict() | {"n_rounds": len(members[0]), "n_boosters": len(members), "scale": scale}
         return Result(average(members, scale), chosen, loss, self.trials)
 
@@ -92,7 +88,7 @@ class Search:
         def report(trial: Trial) -> None:
             self.report(0, f"{title}, round {trial.n_rounds}, validation loss {trial.loss:.5g}")
 
-        trial = Trial(self.threads, folds, recipe, most_rounds).run(deadline, report, self.each)
+        trial = Trial(self.threads, folds, recipe, most_rounds, deadline, report)
         self.trials.append(
             recipe._asdict() | {"n_rounds": trial.best_rounds, "n_folds": len(folds), "loss": trial.loss}
         )
@@ -157,16 +153,9 @@ class Search:
         return quick if slow.was_cut_short and is_behind else slow
 
     def _refit(self, trial: Trial) -> list[Trees]:
-        rows = np.arange(len(self.problem.examples.target.values))
-        folds = [self._fold(rows, None) for _ in trial.folds[:MOST_REFITS]]
-        members = [Member(self.threads, fold, trial.recipe, trial.best_rounds) for fold in folds]
-        for n_rounds in range(ROUNDS_PER_CHECK, trial.best_rounds + 1, ROUNDS_PER_CHECK):
-            list(self.each(lambda member: member.advance(ROUNDS_PER_CHECK), members))
-            self.report(0, f"all rows, round {n_rounds}")
-            if time.monotonic() > self.deadline:
-                return (
-                    trial.trees()
-                    if 2 * n_rounds < trial.best_rounds
-                    else [member.trees(n_rounds) for member in members]
-                )
-        return [member.trees(trial.best_rounds) for member in members]
+        def report(again: Trial) -> None:
+            self.report(0, f"all rows, round {again.n_rounds}")
+
+        folds = [self._fold(np.arange(self.problem.dataset.n_rows), None) for _ in trial.folds[:MOST_REFITS]]
+        again = Trial(self.threads, folds, trial.recipe, trial.best_rounds, self.deadline, report)
+        return trial.trees() if 2 * again.n_rounds < trial.best_rounds else again.trees()

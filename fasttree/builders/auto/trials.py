@@ -4,25 +4,20 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterable
-from typing import NamedTuple, Self
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from ...data.binning import Binned
-from ...data.communicator import LOCAL
-from ...data.layouts import bins_for_boosting
-from ...kernels.binning.layouts import Bins
 from ...kernels.jit import Array, Threads
 from ...model.fitted import Model
 from ...model.trees import Trees
-from ..boosting.eval_set import EvalSet
-from ..boosting.losses import Loss
-from ..boosting.metrics import Metric
-from ..boosting.rounds import Rounds
-from ..boosting.scores import Scores
-from ..categories.encoding import BOOSTING_LABEL_ROWS, Encoding, derive_features
-from ..examples import Examples
+from ..boosting.booster import Booster
+from ..boosting.callbacks import EarlyStopping, Every, time_limit
+from ..boosting.metrics import named_metric
+from ..boosting.objectives.base import Objective
+from ..boosting.training import Training, divide_threads, train
+from ..dataset import Dataset
 from .recipes import Recipe, params_for
 
 ROUNDS_PER_CHECK = 5
@@ -32,9 +27,8 @@ LEAST_PROGRESS = 2e-4  # A smaller share of the loss does not renew the patience
 
 
 class Problem(NamedTuple):
-    examples: Examples
-    binned: Binned
-    loss: Loss
+    dataset: Dataset  # binned
+    objective: Objective
     start: Model  # of no trees
 
 
@@ -45,81 +39,62 @@ class Fold:
         self.problem = problem
         self.kept = kept
         self.held = held
-        self.seed = seed
-        self.examples = problem.examples.take(kept)
-        self._encoded: dict[str, tuple[Encoding, Bins]] = {}
+        self.dataset = problem.dataset.take(kept, seed)
 
-    def encoded(self, threads: Threads, cat_encoding: str) -> tuple[Encoding, Bins]:
-        if cat_encoding not in self._encoded:
-            schema, features = self.problem.start.schema, None
-            if schema.categories:
-                features = derive_features(self.examples, schema, cat_encoding, BOOSTING_LABEL_ROWS, self.seed)
-            encoding = Encoding(self.problem.binned.take(self.kept), features)
-            self._encoded = {cat_encoding: (encoding, bins_for_boosting(threads, encoding.binned))}
-        return self._encoded[cat_encoding]
-
-
-class Member:
-    """The booster of one fold."""
-
-    def __init__(self, threads: Threads, fold: Fold, recipe: Recipe, most_rounds: int) -> None:
-        examples, _, loss, start = fold.problem
-        self.encoding, bins = fold.encoded(threads, recipe.cat_encoding)
-        scores = Scores(threads, loss, fold.examples.target, start.raw_outputs(fold.examples.table, 1), LOCAL)
-        params = params_for(recipe, len(self.encoding.sources), examples.target.n_classes)
-        seeds = np.random.default_rng(fold.seed).integers(0, 2**64, (most_rounds + ROUNDS_PER_CHECK, 1), np.uint64)
-        self.rounds = Rounds(threads, bins, scores, params, seeds, 0)
-        self.eval_set = None
-        if fold.held is not None:
-            self.eval_set = EvalSet(examples.take(fold.held), start, loss, [Metric("loss", None)], self.encoding)
-
-    def advance(self, n_rounds: int) -> float:
-        """Grow further, and return the validation loss."""
-        for _ in range(n_rounds):
-            self.rounds.run_one()
-        return self.eval_set.after(self.rounds, self.rounds.n_trees - n_rounds)[0] if self.eval_set else math.nan
-
-    def trees(self, n_rounds: int) -> Trees:
-        return self.encoding.decode(self.rounds.view().slice(0, n_rounds))
+    def booster(self, threads: Threads, recipe: Recipe) -> Booster:
+        whole, objective, start = self.problem
+        encoding, _ = self.dataset.boosting_features(threads, recipe.cat_encoding)
+        params = params_for(recipe, len(encoding.sources), whole.target.n_classes)
+        eval_sets = [] if self.held is None else [whole.examples.take(self.held)]
+        seed = np.random.default_rng(self.dataset.seed).integers(0, 2**64, (5005, 1), np.uint64)
+        return Booster(threads, self.dataset, objective, params, seed, eval_sets, [named_metric("loss")], start)
 
 
 class Trial:
-    """`loss` is the least validation loss, after `best_rounds`. `best_raw` holds the held-out rows' scores there."""
+    """It grows until the loss stops falling, or the time is up. Folds without held-out rows grow all their rounds.
 
-    def __init__(self, threads: Threads, folds: list[Fold], recipe: Recipe, most_rounds: int) -> None:
+    `loss` is the least validation loss, after `best_rounds`. `best_raw` holds the held-out rows' scores there.
+    """
+
+    def __init__(
+        self,
+        threads: Threads,
+        folds: list[Fold],
+        recipe: Recipe,
+        most_rounds: int,
+        deadline: float,
+        report: Callable[[Trial], None],
+    ) -> None:
         self.recipe = recipe
         self.folds = folds
-        self.most_rounds = most_rounds
-        self.members = [Member(threads, fold, recipe, most_rounds) for fold in folds]
+        self.report = report
         self.n_rounds = self.best_rounds = 0
         self.loss = math.inf
         self.best_raw = np.empty(0)
-        self.seconds = 0.0
-        self.was_cut_short = False
-
-    def _patience(self) -> float:
-        return max(LEAST_PATIENCE / self.recipe.learning_rate, PATIENCE_SHARE * self.n_rounds)
-
-    def run(self, deadline: float, report: Callable[[Trial], None], each: Callable[..., Iterable[float]]) -> Self:
-        """Grow until the loss stops falling, or the time is up. `each` is a `map`."""
+        own_threads, shared_threads = divide_threads(threads, [fold.dataset for fold in folds])
+        self.boosters = [fold.booster(own_threads, recipe) for fold in folds]
+        self.eval_sets = [eval_set for booster in self.boosters for eval_set in booster.eval_sets]
+        self.stopping = EarlyStopping(
+            LEAST_PATIENCE / recipe.learning_rate,
+            period=ROUNDS_PER_CHECK,
+            min_share=LEAST_PROGRESS,
+            patience_share=PATIENCE_SHARE,
+        )
+        callbacks = [Every(ROUNDS_PER_CHECK, self._check), time_limit(deadline, ROUNDS_PER_CHECK)]
+        shares = [x.scores.rows.total_weight * x.scores.weight_unit for x in self.eval_sets] or None
         started = time.monotonic()
-        eval_sets = [member.eval_set for member in self.members if member.eval_set]
-        shares = np.array([eval_set.total_weight for eval_set in eval_sets])
-        progress_loss, progress_rounds = math.inf, 0
-        while self.n_rounds < min(self.most_rounds, progress_rounds + self._patience()):
-            loss = float([*each(lambda member: member.advance(ROUNDS_PER_CHECK), self.members)] @ shares / shares.sum())
-            self.n_rounds += ROUNDS_PER_CHECK
-            if loss < self.loss:
-                self.loss, self.best_rounds = loss, self.n_rounds
-                self.best_raw = np.concatenate([eval_set.raw for eval_set in eval_sets])
-            if loss < progress_loss * (1 - LEAST_PROGRESS):
-                progress_loss, progress_rounds = loss, self.n_rounds
-            report(self)
-            if time.monotonic() > deadline:
-                self.was_cut_short = True
-                break
+        train(self.boosters, most_rounds, [self.stopping, *callbacks] if shares else callbacks, shared_threads, shares)
         self.seconds = time.monotonic() - started
-        return self
+        self.was_cut_short = time.monotonic() > deadline
+
+    def _check(self, training: Training) -> None:
+        self.n_rounds = training.n_rounds
+        if not self.eval_sets:
+            self.best_rounds = self.n_rounds
+        elif self.stopping.best_round + 1 == self.n_rounds:
+            self.best_rounds, self.loss = self.n_rounds, training.history.watched[-1]
+            self.best_raw = np.concatenate([eval_set.scores.raw for eval_set in self.eval_sets])
+        self.report(self)
 
     def trees(self) -> list[Trees]:
-        return [member.trees(self.best_rounds) for member in self.members]
+        return [booster.trees(self.best_rounds) for booster in self.boosters]

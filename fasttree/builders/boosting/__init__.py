@@ -1,1 +1,1 @@
-"""BoostingParams, round by round."""
+"""Gradient boosting: objectives, a booster, and the one loop over rounds with its callbacks."""

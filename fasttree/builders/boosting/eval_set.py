@@ -1,89 +1,66 @@
-"""Held-out rows, their scores so far, and their metrics after each round."""
+"""Held-out rows: their scores after each round, and their metrics there."""
 
 from __future__ import annotations
 
-import dataclasses
-import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from ...data.communicator import LOCAL
-from ...kernels.jit import SERIAL, Array
-from ...model.fitted import Model, apply_link
-from ...model.predictor import Predictor
+from ...data.binning import bin_like
+from ...data.sparse import SparseMatrix
+from ...data.tables import as_matrix
+from ...kernels.jit import Array, Threads
+from ...kernels.jit.byte_blocks import BYTE_BLOCK
+from ...kernels.jit.programs import Line, run_once
+from ...kernels.matrix import Matrix
+from ...kernels.predict.traversal import SumValues
+from ...model.fitted import Model
+from ...model.predictor import Predictor, walk_table
 from ...model.trees import Trees
 from ..categories.encoding import Encoding
 from ..examples import Examples
-from .losses import Loss, class_loss
-from .metrics import Metric, Standing
-from .ranking import Ranking, scores_for
-from .rounds import Rounds
+from .metrics import Metric
+from .objectives.base import Objective
+from .scores import Scores
 
 
 class EvalSet:
-    def __init__(self, held_out: Examples, start: Model, loss: Loss, metrics: list[Metric], encoding: Encoding) -> None:
-        target = held_out.target
-        y = target.values
-        self.table = held_out.table.in_memory()
-        self.features = encoding.apply(self.table).in_memory()
-        self.weights = np.ones(len(y)) if target.weights is None else target.weights / target.weights.max()
-        self.total_weight = len(y) if target.weights is None else float(target.weights.sum())
-        self.target = target._replace(values=y.astype(np.uint16) if target.n_classes else y, weights=self.weights)
-        self.schema = start.schema
-        self.loss = loss
-        self.metrics = metrics
-        self.raw = np.empty((len(y), start.width))
-        self.raw[:] = start.base if target.offsets is None else target.offsets
-        self.ranking = None if target.queries is None else Ranking(self.target)
-        if loss.function and loss.link != "identity":  # "logloss" does not follow the user's loss.
-            loss = dataclasses.replace(class_loss(loss.link, target.n_classes or 2), width=loss.width)
-        self.scores = scores_for(SERIAL, loss, self.target, self.raw, LOCAL)  # They hold the last measured `raw`.
-        self.custom_loss = 0.0  # the user's loss, less its value before the first tree
-        self.failure: Exception | None = None  # what the user's loss raised on these rows
+    """The rows are binned as the training rows are, and then `bins` holds them. Sparse and exact fits walk floats."""
 
-    def after_earlier(self, trees: Trees) -> list[float]:
-        """Add a round of the model that is continued, and measure."""
-        Predictor(trees, self.schema).add_values(self.table, 1, self.raw)
-        return self._measure()
+    def __init__(self, threads: Threads, held_out: Examples, start: Model, encoding: Encoding) -> None:
+        table, target = held_out
+        self.start = start
+        self.table = table.in_memory() if len(start.trees) else table
+        raw = np.empty((table.shape[0], start.width))
+        raw[:] = start.base if target.offsets is None else target.offsets
+        self.scores = Scores(threads, target, raw)
+        self.features = encoding.apply(self.table)
+        self.bins: Matrix | None = None
+        if encoding.binned.is_exact or isinstance(encoding.binned.matrix, SparseMatrix):
+            self.features = self.features.in_memory()
+        else:
+            by_column = np.zeros((self.features.shape[1], max(BYTE_BLOCK, len(raw))), np.uint8)
+            by_column[:, : len(raw)] = bin_like(threads, self.features, encoding.binned).T
+            self.bins = Matrix(as_matrix(by_column).cells, row_step=1, column_step=by_column.shape[1])
 
-    def after(self, rounds: Rounds, first_tree: int) -> list[float]:
-        """Add the trees that were grown from `first_tree` on, and measure."""
-        rounds.add_values(first_tree, self.features, self.raw)
-        return self._measure()
+    def measure(self, objective: Objective, metrics: Sequence[Metric], out: Array) -> list[Line]:
+        """Lines that write each metric to its cell of `out`."""
+        return [
+            line for k, metric in enumerate(metrics) for line in metric.lines(self.scores, objective, out[k : k + 1])
+        ]
 
-    def _measure(self) -> list[float]:
-        measured = self.scores.raw[:, : len(self.raw)]
-        is_custom = [bool(self.loss.function) and metric == Metric("loss", None) for metric in self.metrics]
-        if any(is_custom):
-            self.custom_loss += self._change_in_custom_loss(measured.T)
-        measured[:] = self.raw.T
-        values, standing = [], None
-        for metric, is_own in zip(self.metrics, is_custom, strict=True):
-            if metric.measure is None:
-                values.append(self.custom_loss if is_own else self.scores.evaluate())
-                continue
-            standing = standing or Standing(
-                self.raw, apply_link(self.loss.link, self.raw), self.target.values, self.weights, self.ranking
-            )
-            values.append(metric.measure(standing))
-            if math.isnan(values[-1]):
-                raise ValueError(f"eval_metric returned NaN, as {metric.name!r}")
-        return values
+    def replay(self, lines: list[Line], out: Array) -> Array:
+        """(rounds, metrics): add the rounds of the model that is continued, and run `lines` after each."""
+        raw, found = self.scores.raw.copy(), np.empty((self.start.n_rounds, len(out)))
+        for line, trees in zip(found, self.start.rounds(), strict=True):
+            Predictor(trees, self.start.schema).add_values(self.table, 1, raw)
+            self.scores.raw[:] = raw
+            run_once(lines)
+            line[:] = out
+        return found
 
-    def _change_in_custom_loss(self, before: Array) -> float:
-        """The user gives only derivatives, so the gradient is integrated along the round's step (Gauss-Legendre).
-
-        NaN if the function cannot take these rows, as when it reads arrays that belong to the training rows.
-        """
-        if self.failure:
-            return math.nan
-        step = (self.raw - before).T
-        change = np.zeros(len(before))
-        try:
-            for point, mass in zip(*np.polynomial.legendre.leggauss(3), strict=True):
-                gradients, _ = self.loss.call(self.target.values, before.T + (point + 1) / 2 * step)
-                change += mass / 2 * (gradients * step).sum(axis=0)
-        except Exception as error:
-            self.failure = error
-            return math.nan
-        return float(np.average(change, weights=self.weights))
+    def walk(self, trees: Trees) -> None:
+        """Add a round's trees, as they were grown, to the scores of rows that have no bins."""
+        raw = self.scores.raw.copy()
+        walk_table(self.scores.threads, trees, self.features, lambda rows: SumValues(trees.values, raw[rows]))
+        self.scores.raw[:] = raw

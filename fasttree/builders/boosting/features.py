@@ -64,7 +64,8 @@ class Features:
         """The features of the next tree."""
         if len(self.drawn) < len(self.usable):
             self.drawn[:] = np.sort(np.random.default_rng(seed).choice(self.usable, len(self.drawn), replace=False))
-            self.groups = self._group(self.drawn, self.drawn) if self.is_dense else self.groups
+            if self.is_dense:
+                self.groups.starts[:] = self._group(self.drawn, self.drawn).starts
 
     def sparse_rows(self) -> SparseRows | NoSparseRows:
         if self.is_dense:

@@ -9,13 +9,15 @@ import numpy as np
 from ...kernels.binning.layouts import Bins
 from ...kernels.boosting.categorical import LOG_FACTORIALS, CategorySets, NoCategories
 from ...kernels.boosting.constraints import FeatureRules
-from ...kernels.boosting.gradients import SUM_BLOCK
-from ...kernels.boosting.grower import PAUSED, Stages, grow
+from ...kernels.boosting.gradients import SUM_BLOCK, Derivatives
+from ...kernels.boosting.grower import Stages, grow
 from ...kernels.boosting.histogram import PARTIALS_PER_THREAD, Histograms
-from ...kernels.boosting.objective import Objective
 from ...kernels.boosting.partition import Partitioner
+from ...kernels.boosting.rounding import Penalties
+from ...kernels.boosting.routing import MOST_BYTE_NODES, TEST, ByBlocks, ByLevels, Router, Tests, find_leaves
 from ...kernels.boosting.row_limits import NoRowLimit, RowLimit
 from ...kernels.boosting.sampling import deal_sample
+from ...kernels.boosting.schedule import Schedule
 from ...kernels.boosting.splitting import SplitCandidates, Splitter
 from ...kernels.boosting.state import (
     COUNTS,
@@ -28,45 +30,65 @@ from ...kernels.boosting.state import (
     GrowerState,
     RowIndex,
 )
-from ...kernels.boosting.summing import BAND, HESSIAN, PACKED_BITS, ROW_BLOCK, RUN, WHOLE, Gatherer, Terms
+from ...kernels.boosting.summing import BAND, ROW_BLOCK, RUN, Gatherer, Terms
 from ...kernels.jit import Array, Threads, frozen, per_thread
+from ...kernels.jit.byte_blocks import BIT_TABLE
+from ...kernels.jit.programs import Line
 from ...kernels.jit.simd import LANES
+from ...kernels.matrix import Matrix
 from ...memory import check_memory
 from .features import Features
 from .params import BoostingParams
-from .scores import Derivatives, Scores, to_ten_bits
+from .scores import Scores
 
 HISTOGRAM_BYTES = 1 << 28  # for nodes that wait; without room, both their children are summed from the rows
 # Nodes that are split together, and their histograms' size per thread: more make fewer steps, fewer stay cached.
 BATCH_NODES = 8
 BATCH_BYTES = 1 << 20
 RARE_BATCH_NODES = 64  # A batch costs a pass over the rare features, so it should be a whole level.
-LARGEST_PENALTY = 1e100  # in the histograms' units; it already outweighs any sum, and its square is finite
 ROW_BYTES = 16  # of the row indices
 WORK_PER_CALL = 400_000_000  # cells per thread between two returns to Python
 
-# Terms are rounded coarsely enough to be packed only where that cannot matter: in a table of so many rows, if the
-# largest term is at most so many times the mean, and if a leaf's divisor is at least so many steps.
-FEWEST_PACKED_ROWS = 30_000
-MOST_PACKED_SPREAD = 256
-FEWEST_DIVISOR_STEPS = 256
+FEWEST_PACKED_ROWS = 30_000  # In a smaller table, the coarser rounding of packed terms might matter.
+
+
+def count_most_nodes(params: BoostingParams, n_rows: int) -> int:
+    return 2 * min(n_rows, 2 ** min(params.max_depth, 30), params.max_leaf_nodes or 2**30) - 1
+
+
+def leaf_type(n_nodes: int) -> np.dtype:
+    return np.dtype(np.uint8 if n_nodes <= MOST_BYTE_NODES else np.uint32)
 
 
 class TreeGrower:
-    def __init__(self, threads: Threads, bins: Bins, params: BoostingParams, scores: Scores) -> None:
+    """`are_hessians_one` says so of every row that has no weight."""
+
+    def __init__(
+        self,
+        threads: Threads,
+        bins: Bins,
+        params: BoostingParams,
+        scores: Scores,
+        derivatives: Derivatives,
+        are_hessians_one: bool,
+    ) -> None:
         self.threads = threads
         self.bins = bins
         self.params = params
-        self.rows = scores.rows
+        self.derivatives = derivatives
         self.communicator = scores.communicator
-        is_reweighted = params.subsample < 1 and params.sampling_method == "gradient_based"
-        self.are_hessians_one = scores.are_hessians_one and not (params.has_vector_leaves or is_reweighted)
+        self.are_hessians_one = are_hessians_one and scores.weights is None
         self.counts_rows = params.min_samples_leaf > 1 and not self.are_hessians_one  # Else their sums count the rows.
         self.n_rows = sum(self.communicator.gather(bins.n_rows))  # of all processes
         self.features = Features(bins, 1 + self.counts_rows, params.colsample_bytree, self.communicator)
         self.tree = self._new_state(self.features.histogram_size)
-        self.stages = self._new_stages(Terms(scores.rows.grad_hess, np.zeros(2), np.zeros(2)))
-        self.is_plain = not params.reg_alpha and params.max_delta_step == math.inf and not params.directions.any()
+        self.stages = self._new_stages(Terms(derivatives.grad_hess, np.zeros(2), np.zeros(2)))
+        self.penalties = self._penalties(scores.weight_unit)
+
+    @property
+    def nodes(self) -> Array:
+        """Those of the last tree. Each row's leaf among them is in `tree.rows.leaves`."""
+        return self.tree.nodes[: self.tree.counts["n_nodes"][0]]
 
     def _batch_size(self, histogram_bytes: int) -> int:
         """Processes must agree on it, since they add up each batch's histograms."""
@@ -81,8 +103,8 @@ class TreeGrower:
 
     def _new_state(self, histogram_size: int) -> GrowerState:
         params, n_rows = self.params, self.bins.n_rows
-        n_leaves = min(self.n_rows, 2 ** min(params.max_depth, 30), params.max_leaf_nodes or 2**30)
-        n_nodes = 2 * n_leaves - 1
+        n_nodes = count_most_nodes(params, self.n_rows)
+        n_leaves = n_nodes // 2 + 1
         batch_size = min(self._batch_size(8 * histogram_size), max(1, n_leaves // 2))
         most_waiting = min(n_leaves, n_leaves if params.max_leaf_nodes else batch_size * (params.max_depth + 1))
         n_histograms = min(most_waiting, HISTOGRAM_BYTES // (8 * histogram_size)) + 2 * batch_size
@@ -94,6 +116,7 @@ class TreeGrower:
                 max_depth=params.max_depth,
                 is_best_first=params.max_leaf_nodes is not None,
                 batch_size=batch_size,
+                max_work=WORK_PER_CALL * self.threads.n_threads,
                 is_distributed=self.communicator.size > 1,
             ),
             counts=np.zeros(1, COUNTS),
@@ -154,67 +177,51 @@ class TreeGrower:
             bands_left=np.zeros(n_pairs, np.int64),
         )
 
-    def _packing_steps(self, derivatives: Derivatives) -> list[float] | None:
-        """What gradients and hessians may be rounded to multiples of, so that both fit one int64."""
-        if self.n_rows < FEWEST_PACKED_ROWS or not len(self.bins.edges):
-            return None
-        peaks = np.max(self.communicator.gather(self.rows.peaks.max(axis=0, initial=0)), axis=0).tolist()
-        n_sampled = self.n_rows * self.params.subsample
-        means = [to_ten_bits(total / n_sampled) for total in (derivatives.sum_gradients, derivatives.sum_hessians)]
-        steps = [math.ldexp(1, math.frexp(1.001 * peak)[1] - PACKED_BITS) for peak in peaks]
-        least_divisor = (
-            (self.params.reg_lambda + self.params.min_child_weight)
-            / derivatives.weight_unit
-            / derivatives.units.hessian
-        )
-        is_even = all(0 < peak <= MOST_PACKED_SPREAD * mean for peak, mean in zip(peaks, means, strict=True))
-        return (
-            steps
-            if is_even and (self.are_hessians_one or least_divisor >= FEWEST_DIVISOR_STEPS * steps[HESSIAN])
-            else None
-        )
-
-    def _objective(self, derivatives: Derivatives, least_hessian: float) -> Objective:
-        """The penalties in the histograms' units. A child needs some hessian, however low `min_child_weight` is."""
-        params, units, weight_unit = self.params, derivatives.units, derivatives.weight_unit
-        if params.min_samples_leaf > 1 and not self.counts_rows:
-            least_hessian = params.min_samples_leaf / units.hessian
-        noise_gain = derivatives.sum_squares / max(derivatives.sum_hessians, 1e-100)  # of a split at random, on average
-        min_hessian = min(params.min_child_weight / weight_unit / units.hessian, LARGEST_PENALTY)
-        return Objective(
-            reg_lambda=min(params.reg_lambda / weight_unit / units.hessian, LARGEST_PENALTY),
-            reg_alpha=min(params.reg_alpha / weight_unit / units.gradient, LARGEST_PENALTY),
-            gamma=params.gamma / weight_unit / units.gradient * units.hessian / units.gradient,
-            min_hessian=max(min_hessian, least_hessian),
-            max_leaf_value=params.max_delta_step * units.hessian / units.gradient,
-            cat_smooth=min(params.cat_smooth * to_ten_bits(derivatives.sum_hessians / self.n_rows), LARGEST_PENALTY),
-            cat_min_hessian=min_hessian if params.zeroes_light_categories else -math.inf,
-            set_cost=min(params.cat_penalty * to_ten_bits(noise_gain), LARGEST_PENALTY),
-            is_plain=self.is_plain,
+    def _penalties(self, weight_unit: float) -> Penalties:
+        params = self.params
+        return Penalties(
+            reg_lambda=params.reg_lambda / weight_unit,
+            reg_alpha=params.reg_alpha / weight_unit,
+            gamma=params.gamma / weight_unit,
+            min_child_weight=params.min_child_weight / weight_unit,
+            min_samples_leaf=params.min_samples_leaf if params.min_samples_leaf > 1 and not self.counts_rows else 0,
+            max_delta_step=params.max_delta_step,
+            cat_smooth=params.cat_smooth,
+            cat_penalty=params.cat_penalty,
+            zeroes_light_categories=params.zeroes_light_categories,
+            is_plain=not params.reg_alpha and params.max_delta_step == math.inf and not np.any(params.directions),
+            n_rows=self.n_rows,
+            subsample=params.subsample,
+            may_pack=self.n_rows >= FEWEST_PACKED_ROWS and len(self.bins.edges) > 0,
+            are_hessians_one=self.are_hessians_one,
         )
 
-    def grow(self, derivatives: Derivatives, seed: np.uint64) -> Array:
-        """The nodes of a tree for the present `grad_hess`. Each row's leaf is left in `tree.rows.leaves`."""
-        terms, steps = self.stages.histograms.terms, self._packing_steps(derivatives)
-        rounders = [rounder_for(total) for total in (derivatives.sum_gradients, derivatives.sum_hessians)]
-        terms.rounders[:] = [WHOLE * step for step in steps] if steps else rounders
-        terms.steps[:] = steps or 0.0
-        objective = self._objective(derivatives, terms.rounders[HESSIAN] * 2.0**-54)
-        self.features.draw(seed)
+    def lines(self, schedule: Schedule) -> list[Line]:
+        """The lines that grow a tree for the present derivatives."""
+        tree, lines, totals = self.tree, [], self.derivatives.totals
+        if len(self.features.drawn) < len(self.features.usable):
+            lines.append(Line(lambda c: self.features.draw(schedule.seed[schedule.now["number"][0], c])))
         if self.params.subsample < 1:
-            deal_sample(self.threads, terms, self.tree.rows)
-        if self.communicator.size > 1 and len(self.features.rare):
-            self.stages.rare.terms.grad_hess[:] = self.communicator.join(terms.grad_hess[: 2 * self.bins.n_rows])
-        arguments = self.threads, self.tree, self.stages, self.features.groups, objective, seed
-        while (n_nodes := grow(*arguments, WORK_PER_CALL * self.threads.n_threads)) == PAUSED:
-            if self.communicator.size > 1:
-                self._reduce_across_ranks()
-        nodes = self.tree.nodes[:n_nodes]
-        if self.communicator.size > 1:
-            nodes["n_rows"] = np.minimum(self.communicator.add(nodes["n_rows"].astype(np.float64)), 2**31 - 1)
-        return nodes
+            lines.append(Line(deal_sample.bind(self.threads, self.stages.histograms.terms, tree.rows)))
+        bound = grow.bind(self.threads, tree, self.stages, self.features.groups, self.penalties, totals, schedule)
+        if self.communicator.size == 1:
+            return [*lines, Line(bound)]
+        return [*lines, Line(self._join_terms), Line(bound, on_pause=self._join_histograms), Line(self._join_counts)]
 
-    def _reduce_across_ranks(self) -> None:
+    def routing(self, threads: Threads, bins: Matrix, leaves: Array) -> Line:
+        """The line that finds the leaves of other rows, from their column-major bytes."""
+        tree = self.tree
+        tests = Tests(np.empty(len(tree.nodes), TEST), np.zeros((len(tree.nodes), BIT_TABLE), np.uint8))
+        method = ByBlocks() if len(tree.nodes) <= MOST_BYTE_NODES else ByLevels()
+        router = Router(method, bins, self.bins.features, tests, leaves)
+        return Line(find_leaves.bind(threads, tree.counts, tree.nodes, tree.category_sets, router))
+
+    def _join_terms(self, _: int) -> None:
+        if len(self.features.rare):
+            own = self.derivatives.grad_hess[: 2 * self.bins.n_rows]
+            self.stages.rare.terms.grad_hess[:] = self.communicator.join(own)
+
+    def _join_histograms(self, _: int) -> None:
         tree = self.tree
         smaller_children = tree.pairs["smaller_child"][: tree.counts["n_pairs"][0]]
         built = tree.nodes["histogram"][smaller_children], slice(self.features.groups.starts[-1])
@@ -222,11 +229,8 @@ class TreeGrower:
         if len(self.features.rare):
             self.stages.rare.leaves[:] = self.communicator.join(tree.rows.leaves)
 
-
-def rounder_for(total: float) -> float:
-    """A number that rounds what is added to it so coarsely that sums up to `total` are exact."""
-    # The odd factor keeps the rounding of a total, which differs between processes, from changing its exponent.
-    return math.ldexp(1.5, math.frexp(1.1 * total)[1] + 1)
+    def _join_counts(self, _: int) -> None:
+        self.nodes["n_rows"] = np.minimum(self.communicator.add(self.nodes["n_rows"].astype(np.float64)), 2**31 - 1)
 
 
 def _deal_rows(n_rows: int, n_nodes: int, n_shards: int, is_sampled: bool) -> RowIndex:
@@ -235,7 +239,7 @@ def _deal_rows(n_rows: int, n_nodes: int, n_shards: int, is_sampled: bool) -> Ro
         indices=np.empty((3, n_rows), np.uint32),
         # The spare spans keep shards off each other's cache lines.
         spans=np.empty((n_shards * (1 + is_sampled), n_nodes + 4, 2), np.int64),
-        leaves=np.empty(n_rows, np.uint8 if n_nodes <= 256 else np.uint32),
+        leaves=np.empty(n_rows, leaf_type(n_nodes)),
         n_sampled_shards=n_shards,
     )
     block = np.arange(SUM_BLOCK, dtype=np.uint32)

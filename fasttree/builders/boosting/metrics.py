@@ -1,4 +1,4 @@
-"""The named metrics of held-out rows. `outputs` is (rows, k), and so is `y` for several targets; those are averaged."""
+"""What is measured on held-out rows after each round. Several targets or labels are averaged."""
 
 from __future__ import annotations
 
@@ -8,108 +8,130 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...kernels.boosting import metrics as kernels
 from ...kernels.jit import Array
-from ...model.fitted import pick_classes
-from .losses import check_domain
+from ...kernels.jit.programs import Line
+from ...model.fitted import apply_link
+from .objectives.base import Objective, check_domain
 from .ranking import Ranking
-
-
-class Standing(NamedTuple):
-    """Held-out rows after a round."""
-
-    raw: Array
-    outputs: Array
-    y: Array
-    weights: Array
-    ranking: Ranking | None
+from .scores import Scores
 
 
 class Metric(NamedTuple):
     name: str
-    measure: Callable[[Standing], float] | None  # None for the booster's own loss, or for a classifier's log loss
+    lines: Callable[[Scores, Objective, Array], list[Line]]  # They write its value to the array's one cell.
     is_maximised: bool = False
 
 
-def _mean_over_classes(area: Callable[[Array, Array], Any], probabilities: Array, y: Array, weights: Array) -> float:
-    """Of each class or label against the rest. `area` takes the weights of hits and misses, by ascending score."""
+def function_metric(name: str, function: Callable[[Scores, Objective], float], is_maximised: bool = False) -> Metric:
+    """One that is computed in Python."""
+
+    def lines(scores: Scores, objective: Objective, out: Array) -> list[Line]:
+        def call(_: int) -> None:
+            out[0] = function(scores, objective)
+            if math.isnan(out[0]):
+                raise ValueError(f"eval_metric returned NaN, as {name!r}")
+
+        return [Line(call)]
+
+    return Metric(name, lines, is_maximised)
+
+
+def measure_areas(standings: Array, y: Array, weights: Array | None) -> Array:
+    """The area under the ROC curve and the average precision, as means over each class or label against the rest.
+
+    `standings` is (rows, columns), and orders the rows as their probabilities do. Of two classes, the second counts.
+    """
+    weights = np.ones(len(y)) if weights is None else weights
+    if y.ndim == 1 and standings.shape[1] <= 2:
+        standings, y = standings[:, -1:], y[:, None]
     areas = []
-    is_binary = y.ndim == 2 or probabilities.shape[1] == 2
-    for column in range(is_binary, probabilities.shape[1], 1 + is_binary):
-        is_hit = y[:, column // 2] == 1 if y.ndim == 2 else y == column
-        places = np.unique(probabilities[:, column], return_inverse=True)[1]
-        hits, misses = np.bincount(places, weights * is_hit), np.bincount(places, weights * ~is_hit)
-        if hits.any() and misses.any():
-            areas.append(area(hits, misses))
-    if not areas:
+    for k, column in enumerate(map(np.ascontiguousarray, standings.T)):
+        is_hit = y[:, k] == 1 if y.ndim == 2 else y == k
+        areas.append(kernels.measure_areas(np.argsort(column), column, is_hit, weights))
+    if np.isnan(areas).all():
         raise ValueError("eval_metric='auc' or 'aucpr' needs two classes among the validation rows")
-    return float(np.mean(areas))
+    return np.nanmean(areas, axis=0) if len(areas) > 1 else np.array(areas[0])
 
 
-def area_under_curve(probabilities: Array, y: Array, weights: Array) -> float:
-    def area(hits: Array, misses: Array) -> Any:
-        return hits @ (misses.cumsum() - misses / 2) / (hits.sum() * misses.sum())
+def _area(name: str) -> Metric:
+    def area(scores: Scores, objective: Objective) -> float:
+        standings = apply_link("softmax", scores.raw) if objective.link == "softmax" else scores.raw
+        return measure_areas(standings, scores.target.values, scores.weights)[int(name == "aucpr")]
 
-    return _mean_over_classes(area, probabilities, y, weights)
-
-
-def average_precision(probabilities: Array, y: Array, weights: Array) -> float:
-    def area(hits: Array, misses: Array) -> Any:
-        hits_above, all_above = hits[::-1].cumsum(), (hits + misses)[::-1].cumsum()
-        return hits[::-1] @ (hits_above / all_above.clip(1e-300)) / hits.sum()
-
-    return _mean_over_classes(area, probabilities, y, weights)
+    return function_metric(name, area, is_maximised=True)
 
 
-def error_rate(probabilities: Array, y: Array, weights: Array) -> float:
-    is_wrong = ((probabilities[:, 1::2] > 0.5) != y).mean(axis=1) if y.ndim == 2 else pick_classes(probabilities) != y
-    return float(np.average(is_wrong, weights=weights))
+def _of_queries(name: str) -> Metric:
+    kind, _, cutoff = name.partition("@")
 
-
-def _deviances(predicted: Array, y: Array, power: float) -> Array:
-    """Tweedie's, which is Poisson's at the power 1 and gamma's at 2."""
-    check_domain(y, y > 0 if power == 2 else y >= 0, f"a deviance needs targets {'above' if power == 2 else 'from'} 0")
-    mean = predicted.clip(1e-15)
-    if power == 1:
-        return 2 * (y * np.log(y.clip(1e-300) / mean) - y + mean)
-    if power == 2:
-        return 2 * (np.log(mean / y) + y / mean - 1)
-    a, b = 1 - power, 2 - power
-    return 2 * (y**b / (a * b) - y * mean**a / a + mean**b / b)
-
-
-def _mean(terms: Callable[[Array, Array], Array]) -> Callable[[Standing], float]:
-    def measure(rows: Standing) -> float:
-        return float(
-            np.average(terms(rows.outputs, rows.y.reshape(len(rows.y), -1)).mean(axis=1), weights=rows.weights)
+    def lines(scores: Scores, objective: Objective, out: Array) -> list[Line]:
+        ranking = Ranking(scores.target)
+        mean = ranking.ndcg if kind == "ndcg" else ranking.mean_average_precision
+        return function_metric(name, lambda *_: mean(scores.raw[:, 0], float(cutoff or "inf"))).lines(
+            scores, objective, out
         )
 
-    return measure
+    return Metric(name, lines, is_maximised=True)
 
 
-_OF_CLASSES = {"error": error_rate, "merror": error_rate, "auc": area_under_curve, "aucpr": average_precision}
-_OF_QUERIES = {"ndcg": Ranking.ndcg, "map": Ranking.mean_average_precision}
-LOSS_NAMES = ("loss", "logloss", "mlogloss")
-CLASS_METRICS = (*LOSS_NAMES, *_OF_CLASSES)
+def error_rate(name: str, threshold: float = 0.5) -> Metric:
+    """`threshold` is the probability above which a label, or the second of two classes, is predicted."""
+
+    def lines(scores: Scores, objective: Objective, out: Array) -> list[Line]:
+        if objective.link == "softmax":
+            return scores.measure(kernels.WrongClass(), out)
+        return scores.measure(kernels.WrongLabels(objective.standard.score_of(threshold) + kernels.CLASS_TIE), out)
+
+    return Metric(name, lines)
+
+
+def residual_metric(name: str, kind: int, setting: Any = 0.0, takes_root: bool = False) -> Metric:
+    """See `kernels.boosting.metrics.Residuals`."""
+
+    def lines(scores: Scores, objective: Objective, out: Array) -> list[Line]:
+        y = scores.target.values
+        if kind == kernels.DEVIANCE:
+            check_domain(
+                y,
+                y > 0 if setting == 2 else y >= 0,
+                f"a deviance needs targets {'above' if setting == 2 else 'from'} 0",
+            )
+        metric = kernels.Residuals(kind, np.full(objective.width, setting, np.float64), objective.link == "exp")
+        if objective.link != "sorted":
+            return scores.measure(metric, out, takes_root)
+        ordered = Scores(scores.threads, scores.target, scores.raw)
+
+        def sort(_: int) -> None:
+            ordered.raw[:] = apply_link("sorted", scores.raw)
+
+        return [Line(sort), *ordered.measure(metric, out, takes_root)]
+
+    return Metric(name, lines)
+
+
+CLASS_METRICS = ("loss", "logloss", "mlogloss", "error", "merror", "auc", "aucpr")
 VALUE_METRICS = ("loss", "rmse", "mae", "mape", "pinball", "poisson-deviance", "gamma-deviance", "tweedie-deviance")
 
 
-def named_metric(name: str, levels: Any, tweedie_power: float) -> Metric:
-    """`levels` are the quantiles of the pinball loss."""
-    kind, _, cutoff = name.partition("@")
-    if name in LOSS_NAMES:
-        return Metric(name, None)
-    if name in _OF_CLASSES:
-        return Metric(name, lambda rows: _OF_CLASSES[name](rows.outputs, rows.y, rows.weights), "auc" in name)
-    if kind in _OF_QUERIES:
-        return Metric(name, lambda rows: _OF_QUERIES[kind](rows.ranking, rows.raw[:, 0], float(cutoff or "inf")), True)  # type: ignore[arg-type]
-    if name == "rmse":
-        return Metric(name, lambda rows: math.sqrt(_mean(lambda p, y: (p - y) ** 2)(rows)))
-    terms: dict[str, Callable[[Array, Array], Array]] = {
-        "mae": lambda p, y: np.abs(p - y),
-        "mape": lambda p, y: np.abs(p - y) / np.abs(y).clip(np.finfo(float).eps),
-        "pinball": lambda p, y: (y - p) * (np.asarray(levels) - (y < p)),
-        "poisson-deviance": lambda p, y: _deviances(p, y, 1),
-        "gamma-deviance": lambda p, y: _deviances(p, y, 2),
-        "tweedie-deviance": lambda p, y: _deviances(p, y, tweedie_power),
+def named_metric(name: str, quantile_alpha: Any = 0.5, tweedie_variance_power: float = 1.5) -> Metric:
+    if name == "loss":
+        return Metric(name, lambda scores, objective, out: objective.measure(scores, out))
+    if name.endswith("logloss"):  # This does not follow the user's loss.
+        return Metric(name, lambda scores, objective, out: objective.standard.measure(scores, out))
+    if name.endswith("error"):
+        return error_rate(name)
+    if name.startswith("auc"):
+        return _area(name)
+    if name.partition("@")[0] in ("ndcg", "map"):
+        return _of_queries(name)
+    residuals = {
+        "rmse": (kernels.SQUARED, 0.0),
+        "mae": (kernels.ABSOLUTE, 0.0),
+        "mape": (kernels.RELATIVE, 0.0),
+        "pinball": (kernels.PINBALL, quantile_alpha),
+        "poisson-deviance": (kernels.DEVIANCE, 1.0),
+        "gamma-deviance": (kernels.DEVIANCE, 2.0),
+        "tweedie-deviance": (kernels.DEVIANCE, tweedie_variance_power),
     }
-    return Metric(name, _mean(terms[name]))
+    return residual_metric(name, *residuals[name], takes_root=name == "rmse")

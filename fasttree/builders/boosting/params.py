@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,28 +17,31 @@ class BoostingParams:
 
     learning_rate: float
     max_depth: int
-    max_leaf_nodes: int | None
     reg_lambda: float
-    reg_alpha: float
-    gamma: float
     min_child_weight: float
-    min_samples_leaf: int
-    cat_penalty: float
-    cat_smooth: float
-    max_delta_step: float  # infinite if there is none
-    subsample: float
-    subsample_freq: int
-    sampling_method: str
-    colsample_bytree: float
-    colsample_bylevel: float
-    colsample_bynode: float
-    directions: Array
-    interactions: Array
-    max_per_path: int
-    has_vector_leaves: bool
+    max_leaf_nodes: int | None = None
+    reg_alpha: float = 0.0
+    gamma: float = 0.0
+    min_samples_leaf: int = 1
+    cat_encoding: str = "auto"
+    cat_penalty: float = 1.0
+    cat_smooth: float = 10.0
+    max_delta_step: float = math.inf
+    subsample: float = 1.0
+    subsample_freq: int = 1
+    sampling_method: str = "uniform"
+    colsample_bytree: float = 1.0
+    colsample_bylevel: float = 1.0
+    colsample_bynode: float = 1.0
+    base_score: float | None = None
+    directions: Array | None = None  # (columns,): the monotonic constraints
+    interactions: Array | None = None  # (sets, columns) booleans: a path's columns must share a set
+    max_per_path: int = 2**31 - 1  # the distinct columns on a path
+    has_vector_leaves: bool = False
     zeroes_light_categories: bool = False  # XGBoost orders those below `min_child_weight` as if their value were 0.
 
     def for_features(self, sources: Array) -> BoostingParams:
         """The constraints on the user's columns, passed on to the features that come from them."""
-        interactions = np.ascontiguousarray(self.interactions[:, sources])
-        return dataclasses.replace(self, directions=self.directions[sources], interactions=interactions)
+        directions = np.zeros(len(sources)) if self.directions is None else self.directions[sources]
+        interactions = np.zeros((0, len(sources)), bool) if self.interactions is None else self.interactions[:, sources]
+        return dataclasses.replace(self, directions=directions, interactions=np.ascontiguousarray(interactions))

@@ -1,20 +1,13 @@
-"""Rows in queries: their ranking metrics, and their scores under LambdaMART."""
+"""Rows in queries, and their ranking metrics."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from ...data.communicator import Communicator
-from ...kernels.boosting.gradients import RowSample
-from ...kernels.boosting.losses import GivenDerivatives
-from ...kernels.boosting.ranking import N_LINES, TOP, Queries, compute_lambdas, sort_queries
-from ...kernels.jit import Array, Threads
+from ...kernels.boosting.ranking import N_LINES, TOP, Queries, sort_queries
+from ...kernels.jit import Array
 from ...kernels.jit.simd import LANES
 from ..examples import Target
-from .losses import Loss
-from .scores import ALL_ROWS, Derivatives, Scores
-
-LAMBDARANK = Loss("lambdarank", "identity", None)
 
 
 class Ranking:
@@ -62,25 +55,3 @@ class Ranking:
         return self._mean_share(
             self._per_query(precisions * is_hit * (self.ranks < k)), self._per_query(is_hit).clip(max=k)
         )
-
-
-class RankingScores(Scores):
-    """The loss is 1 less the queries' mean NDCG at 30."""
-
-    def __init__(self, threads: Threads, loss: Loss, target: Target, raw: Array, communicator: Communicator) -> None:
-        super().__init__(threads, loss, target, raw, communicator)
-        self.queries = Ranking(target, self.threads.n_threads).queries
-        self.lambdas = GivenDerivatives(*np.zeros((2, self.raw.shape[1])))
-
-    def evaluate(self, sample: RowSample = ALL_ROWS) -> float:
-        ndcgs = np.empty(len(self.queries.ideals))
-        compute_lambdas(self.threads, self.queries, self.raw[0], sample, self.lambdas, ndcgs)
-        total, n_queries = self.communicator.add(np.array([ndcgs.sum(), len(ndcgs)]))
-        return float(1 - total / n_queries)
-
-    def differentiate(self, column: int, sample: RowSample) -> Derivatives:
-        return self.take_derivatives(self.lambdas, ALL_ROWS)
-
-
-def scores_for(threads: Threads, loss: Loss, target: Target, raw: Array, communicator: Communicator) -> Scores:
-    return (RankingScores if loss == LAMBDARANK else Scores)(threads, loss, target, raw, communicator)

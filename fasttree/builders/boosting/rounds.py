@@ -1,121 +1,159 @@
-"""The rounds of gradient boosting: for each tree, the gradients, the tree itself, and the new scores."""
+"""One round of boosting as a list of lines, most of them compiled steps. docs/architecture.md follows it."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from ...data.tables import Table
 from ...kernels.binning.layouts import Bins
-from ...kernels.boosting.assembly import Scales, write_tree
-from ...kernels.boosting.gradients import SUM_BLOCK, RowSample
-from ...kernels.boosting.state import SET_WORDS
-from ...kernels.jit import SERIAL, Array, Threads
-from ...kernels.nodes import empty_nodes
-from ...kernels.predict.traversal import SumValues
-from ...model.predictor import walk_table
-from ...model.trees import Trees
-from ..storage import trimmed, with_room
-from .grower import TreeGrower
-from .leaves import CLIP_LIMITS, SAFE_VALUE, LargeStep, clip_steps, refit_to_quantiles
+from ...kernels.boosting.assembly import GrownTree, write_tree
+from ...kernels.boosting.gradients import TOTALS, Derivatives, differentiate
+from ...kernels.boosting.schedule import Schedule
+from ...kernels.boosting.updates import check_overshoot
+from ...kernels.jit import Array, Threads
+from ...kernels.jit.programs import Line, run_once
+from ...kernels.jit.steps import BoundStep
+from .eval_set import EvalSet
+from .grower import TreeGrower, count_most_nodes, leaf_type
+from .leaves import refit_leaves
+from .objectives.base import Objective
 from .params import BoostingParams
-from .sampling import sample_by_gradients
-from .scores import Derivatives, Scores, overflow_error
+from .sampling import join_totals, sampling_by_gradients
+from .scores import Scores
+from .store import Store
+from .updates import CLIP_LIMITS, Updates
 from .vector_leaves import VectorLeaves
 
 
 class Rounds:
-    """A booster under construction. `train_loss` is the loss at the scores so far."""
+    """`lines` grow a round's trees, and add them to all scores. They end by writing `train_loss[0]`.
+
+    `evaluation` is that last part, which must also run once before the first round.
+    """
 
     def __init__(
-        self, threads: Threads, bins: Bins, scores: Scores, params: BoostingParams, seeds: Array, n_done: int
+        self,
+        threads: Threads,
+        bins: Bins,
+        scores: Scores,
+        objective: Objective,
+        params: BoostingParams,
+        schedule: Schedule,
+        eval_sets: Sequence[EvalSet],
+        train_loss: Array,
     ) -> None:
-        """`seeds` is (rounds + 1, trees per round). The first `n_done` rounds are in the scores already."""
-        communicator = scores.communicator
+        self.bins = bins
         self.scores = scores
+        self.objective = objective
         self.params = params
-        self.learning_rate = params.learning_rate  # A callback may change it between rounds.
-        self.seeds = seeds
-        self.n_done = n_done
-        self.grower = TreeGrower(threads, bins, params, scores)
-        self.first_row = sum(communicator.gather(bins.n_rows)[: communicator.rank])
-        self.out = empty_nodes(0, len(scores.raw) // seeds.shape[1], 0, 0)
-        self.starts = np.zeros((seeds[n_done:-1].size + 1, 2), np.int64)
-        self.n_trees = 0
-        self.vector_leaves = VectorLeaves(scores, params) if self.out.value.shape[1] > 1 else None
-        self.train_loss = scores.evaluate(self._sample())
+        self.train_loss = train_loss
+        self.binned_sets = [eval_set for eval_set in eval_sets if eval_set.bins is not None]
+        self.walked_sets = [eval_set for eval_set in eval_sets if eval_set.bins is None]
+        self.gradients = objective.gradients(scores, schedule._replace(lookahead=1), train_loss)
+        self.schedule = schedule._replace(share=1.0) if self.gradients.is_sampled else schedule
+        self.vectors = VectorLeaves(scores, objective, self.gradients, schedule) if params.has_vector_leaves else None
+        self.evaluation = self.gradients.lines
 
-    def _sample(self) -> RowSample:
-        share = self.params.subsample if self.params.sampling_method == "uniform" else 1.0
-        return RowSample(share, ~self.seeds[self.n_done - self.n_done % self.params.subsample_freq, 0], self.first_row)
+        n_values = objective.width if params.has_vector_leaves else 1
+        n_trees = objective.width // n_values
+        most_nodes = count_most_nodes(params, sum(scores.communicator.gather(bins.n_rows)))
+        self.values = np.empty((n_trees, most_nodes, n_values))
+        self.totals = np.zeros(n_trees, TOTALS)
+        self.totals["gradient_unit"] = self.totals["hessian_unit"] = 1.0
+        self.store = Store(n_trees, n_values, most_nodes, bins.features["is_categorical"].any())
+        self.writers: list[BoundStep] = []
+        all_scores = [scores, *(eval_set.scores for eval_set in self.binned_sets)]
+        self.updates = [Updates(own, self.values, leaf_type(most_nodes), objective.safe_value) for own in all_scores]
 
-    def run_one(self) -> None:
-        scores, leaves = self.scores, self.grower.tree.rows.leaves
-        sample = self._sample()
-        large_steps = []
-        for column, seed in enumerate(self.seeds[self.n_done]):
-            vectors = self.vector_leaves
-            derivatives = vectors.differentiate(sample, seed) if vectors else scores.differentiate(column, sample)
-            if self.params.subsample < sample.share:
-                derivatives = sample_by_gradients(
-                    scores, derivatives, RowSample(self.params.subsample, ~seed, self.first_row)
-                )
-            nodes = self.grower.grow(derivatives, seed)
-            if scores.loss.refits_leaves and not vectors:
-                refit_to_quantiles(nodes, leaves, scores, column, derivatives.units)
-            if vectors:
-                values = self.learning_rate * vectors.steps(nodes, leaves)
-            else:
-                values = nodes["leaf_value"][:, None] * (
-                    self.learning_rate * derivatives.units.gradient / derivatives.units.hessian
-                )
-            values = np.ascontiguousarray(values)
-            written = self._append_tree(nodes, values, derivatives)
-            if scores.loss.can_overshoot and np.abs(values).max() > SAFE_VALUE:
-                earlier_scores = scores.raw[column : column + values.shape[1]].copy()
-                large_steps.append(LargeStep(column, values, written, leaves.copy(), earlier_scores))
-            scores.add_tree(column, leaves, values)
-        self.n_done += 1
-        loss_before = self.train_loss
-        self.train_loss = scores.evaluate(self._sample())
-        for limit in CLIP_LIMITS:
-            if not large_steps or self.train_loss <= loss_before * (1 + 1e-9):
-                break
-            clip_steps(large_steps, self.out, limit, scores)
-            self.train_loss = scores.evaluate(self._sample())
+        tree_lines = self._tree_lines(threads)
+        self.lines = [line._replace(argument=column) for column in range(n_trees) for line in tree_lines]
+        self.lines += self.evaluation
+        if objective.safe_value < np.inf:
+            check = check_overshoot.bind(schedule.now, train_loss, self.updates[0].undo.is_saved, len(CLIP_LIMITS))
+            self.lines.append(Line(check, on_pause=self._clip))
+        if self.walked_sets:
+            self.lines.append(Line(self._walk))
 
-    def _append_tree(self, nodes: Array, values: Array, derivatives: Derivatives) -> slice:
-        """Write a tree with its (nodes, k) values into the model's arrays, and return its place there."""
-        first, first_word = self.starts[self.n_trees].tolist()
-        stop = first + len(nodes)
-        most_words = first_word + SET_WORDS * len(nodes) // 2
-        if stop > len(self.out.feature) or most_words > len(self.out.categories):
-            share_done = (self.n_trees + 1) / len(self.starts)
-            self.out = with_room(self.out, self.starts[self.n_trees], np.array([stop, most_words]), share_done)
-        units = derivatives.units
-        scales = Scales(hessian=units.hessian, score=units.gradient / units.hessian * units.gradient)
-        sets, features = self.grower.tree.category_sets, self.grower.bins.features
-        order = np.empty(len(nodes), np.int64)
-        n_words = write_tree(nodes, sets, features, self.out, (first, first_word), scales, order)
-        self.out.value[first:stop] = values[order]
-        if derivatives.weight_unit != 1:
-            self.out.weight[first:stop] *= derivatives.weight_unit
-        self.n_trees += 1
-        self.starts[self.n_trees] = stop, first_word + n_words
-        return slice(first, stop)
+    def make_room(self, n_rounds: int) -> None:
+        if self.store.make_room(n_rounds):
+            for writer in self.writers:
+                writer.rebind(*writer.arguments[:-1], self.store.arrays)
 
-    def add_values(self, first: int, table: Table, out: Array) -> None:
-        """Add the values of the trees from `first` on to the (rows, columns) `out`."""
-        trees = Trees(self.out, self.starts[first : self.n_trees + 1])
-        threads = self.grower.threads if len(out) > SUM_BLOCK else SERIAL
-        walk_table(threads, trees, table, lambda rows: SumValues(trees.values, out[rows]))
+    def _tree_lines(self, threads: Threads) -> list[Line]:
+        """The lines of one tree, with a grower of their own. Their index is the tree's column."""
+        scores, params = self.scores, self.params
+        grad_hess, by_block = np.empty(2 * scores.n_padded, np.float32), np.zeros(scores.n_blocks, TOTALS)
+        derivatives = Derivatives(grad_hess, by_block, self.totals, scores.communicator.size > 1)
+        is_reweighted = params.subsample < 1 and params.sampling_method == "gradient_based"
+        are_hessians_one = self.objective.are_hessians_one and not (self.vectors or is_reweighted)
+        grower = TreeGrower(threads, self.bins, params, scores, derivatives, are_hessians_one)
+        tree, row_threads = grower.tree, min(threads, scores.threads)
 
-    def view(self) -> Trees:
-        """The trees grown here. They are valid until the next round."""
-        return Trees(self.out, self.starts).slice(0, self.n_trees)
+        lines = self._differentiating(row_threads, derivatives)
+        if is_reweighted:
+            lines.append(sampling_by_gradients(scores, derivatives, self.schedule, params.subsample))
+        lines += grower.lines(self.schedule)
+        lines += self._valuing(grower)
 
-    def finish(self) -> Trees:
-        starts = self.starts[: self.n_trees + 1]
-        trees = Trees(trimmed(self.out, starts), starts)
-        if not all(np.isfinite(array).all() for array in (trees.nodes.value, trees.nodes.impurity)):
-            raise overflow_error(self.scores.loss)
-        return trees
+        order = np.empty(len(tree.nodes), np.int64)
+        grown = GrownTree(tree.counts, tree.nodes, tree.category_sets, self.bins.features, order, scores.weight_unit)
+        self.writers.append(write_tree.bind(grown, self.totals, self.schedule.now, self.values, self.store.arrays))
+        lines += [Line(self.writers[-1]), self.updates[0].line(row_threads, tree.counts, tree.rows.leaves)]
+        for eval_set, updates in zip(self.binned_sets, self.updates[1:], strict=True):
+            assert eval_set.bins is not None
+            own_threads = min(threads, eval_set.scores.threads)
+            leaves = np.empty(eval_set.bins.column_step, tree.rows.leaves.dtype)
+            lines += [
+                grower.routing(own_threads, eval_set.bins, leaves),
+                updates.line(own_threads, tree.counts, leaves),
+            ]
+        return lines
+
+    def _differentiating(self, threads: Threads, derivatives: Derivatives) -> list[Line]:
+        """Without lines of the objective's own, the pass that ends a round also serves the next one's tree."""
+        loss = self.vectors.projection.along if self.vectors else self.gradients.loss
+        ends_round = not self.gradients.lines
+        schedule = self.schedule._replace(lookahead=int(ends_round))
+        mean_loss = self.train_loss if ends_round else np.empty(1)
+        line = Line(
+            differentiate.bind(threads, loss, self.scores.rows, schedule, derivatives, mean_loss), 0, self._join
+        )
+        if ends_round:
+            self.evaluation = [line]
+            return []
+        return [self.vectors.projecting(), line] if self.vectors else [line]
+
+    def _valuing(self, grower: TreeGrower) -> list[Line]:
+        """The lines that replace Newton's step on the histograms' sums, if any do."""
+
+        def refit(column: int) -> None:
+            refit_leaves(
+                self.objective, grower.nodes, grower.tree.rows.leaves, self.scores, column, self.totals[column]
+            )
+
+        if self.vectors:
+            return self.vectors.valuing(grower, self.values[0])
+        return [Line(refit)] if self.objective.leaf_values else []
+
+    def _join(self, column: int) -> None:
+        if self.totals["has_overflowed"].any():
+            raise self.objective.overflow_error()
+        join_totals(self.totals[column], self.scores.communicator)
+        self.totals["are_joined"][column] = 1
+
+    def _clip(self, _: int) -> None:
+        limit = CLIP_LIMITS[self.schedule.now["n_clips"][0]]
+        self.schedule.now["n_clips"] += 1
+        for tree in np.flatnonzero(self.updates[0].undo.is_saved).tolist():
+            written = self.store.last_values(tree)
+            written.clip(-limit, limit, out=written)
+            for updates in self.updates:
+                updates.add_clipped(tree, limit)
+        run_once(self.evaluation)
+
+    def _walk(self, _: int) -> None:
+        n_rounds = len(self.store) // self.store.trees_per_round
+        trees = self.store.trees(n_rounds - 1, n_rounds)
+        for eval_set in self.walked_sets:
+            eval_set.walk(trees)

@@ -2,85 +2,73 @@
 
 from __future__ import annotations
 
-import math
-from typing import Any
-
 import numpy as np
 
-from ...kernels.boosting.gradients import RowSample
 from ...kernels.boosting.losses import GivenDerivatives
-from ...kernels.boosting.vector_leaves import (
-    GivenColumns,
-    Projection,
-    QuantileColumns,
-    SoftmaxColumns,
-    TargetColumns,
-    project_gradients,
-    sum_columns,
-)
+from ...kernels.boosting.rounding import rounder_for
+from ...kernels.boosting.schedule import BLOCK_ROUNDS, Schedule
+from ...kernels.boosting.vector_leaves import ColumnSums, Projection, project_gradients, set_vectors, sum_columns
 from ...kernels.jit import Array
-from .grower import rounder_for
-from .leaves import quantile_vectors
-from .params import BoostingParams
-from .scores import Derivatives, Scores
+from ...kernels.jit.programs import Line
+from .grower import TreeGrower
+from .leaves import refit_vectors
+from .objectives.base import Gradients, Objective
+from .scores import Scores
 
 
 class VectorLeaves:
-    def __init__(self, scores: Scores, params: BoostingParams) -> None:
+    def __init__(self, scores: Scores, objective: Objective, gradients: Gradients, schedule: Schedule) -> None:
         self.scores = scores
-        self.params = params
+        self.objective = objective
+        self.gradients = gradients
+        self.schedule = schedule
+        self.block = -1  # of rounds, that the directions are for
         self.projection = Projection(
-            direction=np.empty(len(scores.raw)),
-            along=GivenDerivatives(*np.empty((2, scores.raw.shape[1]))),
-            weighted=GivenColumns(*np.empty((2, *scores.raw.shape))),
+            directions=np.empty((BLOCK_ROUNDS, objective.width)),
+            along=GivenDerivatives(*np.empty((2, 1, scores.n_padded))),
+            weighted=GivenDerivatives(*np.empty((2, objective.width, scores.n_padded))),
         )
 
-    def _draw_direction(self, seed: np.uint64) -> Array:
-        loss = self.scores.loss
-        direction = np.random.default_rng(seed).normal(size=loss.width)
-        if loss.link == "softmax":
-            direction -= direction.mean()  # Softmax ignores a step that all classes share.
-            return direction / math.sqrt(2 * (direction @ direction) / loss.width)
-        if loss.levels:  # Quantiles move together: by a shift, and by a change of spread.
-            levels = np.array(loss.levels)
-            direction = (direction[0] + direction[1] * (2 * levels - 1)) / np.sqrt(levels * (1 - levels))
-        return direction / math.sqrt(direction @ direction)
+    def draw_directions(self, block: int) -> None:
+        if block != self.block:
+            seeds = self.schedule.seed[block * BLOCK_ROUNDS :, 0][:BLOCK_ROUNDS]
+            normals = np.array([np.random.default_rng(s).normal(size=self.objective.width) for s in seeds])
+            self.projection.directions[: len(seeds)] = self.objective.directions(normals)
+            self.block = block
 
-    def _columns(self) -> Any:
-        scores, loss = self.scores, self.scores.loss
-        if loss.function:
-            return GivenColumns(*scores.given)
-        if loss.link == "softmax":
-            return SoftmaxColumns(scores.raw, scores.normalisers)
-        if loss.levels:
-            return QuantileColumns(np.array(loss.levels), scores.raw)
-        return TargetColumns(loss.terms, scores.raw, scores.ys)
+    def projecting(self) -> Line:
+        """The line that writes `projection.along`, for the tree to grow on."""
+        loss = self.gradients.loss if self.gradients.joint_loss is None else self.gradients.joint_loss
+        return Line(project_gradients.bind(self.scores.threads, loss, self.scores.rows, self.schedule, self.projection))
 
-    def differentiate(self, sample: RowSample, seed: np.uint64) -> Derivatives:
-        """Make the scores' `grad_hess` hold the derivatives along a new direction."""
-        scores = self.scores
-        self.projection.direction[:] = self._draw_direction(seed)
-        project_gradients(scores.threads, self._columns(), scores.rows, sample, self.projection)
-        return scores.take_derivatives(self.projection.along, sample)
+    def valuing(self, grower: TreeGrower, out: Array) -> list[Line]:
+        """The lines that write a grown tree's (nodes, columns) values."""
+        scores, tree, limit = self.scores, grower.tree, grower.params.max_delta_step
 
-    def _rounders(self) -> Array:
-        """(columns, 2), for gradients and hessians."""
-        scores = self.scores
-        if scores.loss.name == "softmax":
-            return np.full((len(scores.raw), 2), rounder_for(scores.total_weight))
-        totals = np.column_stack([np.abs(array).sum(axis=1) for array in self.projection.weighted])
-        return np.vectorize(rounder_for)(scores.communicator.add(totals))
+        def refit(_: int) -> None:
+            steps = refit_vectors(self.objective, grower.nodes, tree.rows.leaves, scores).clip(-limit, limit)
+            out[: len(steps)] = self.schedule.now["learning_rate"] * steps
 
-    def steps(self, nodes: Array, leaves: Array) -> Array:
-        """(nodes, columns): the values before the learning rate."""
-        scores, params = self.scores, self.params
-        if scores.loss.refits_leaves:
-            return quantile_vectors(nodes, leaves, scores).clip(-params.max_delta_step, params.max_delta_step)
-        rounders = self._rounders()
-        sums = np.zeros((len(scores.raw), 2 * len(nodes)))
-        sum_columns(scores.threads, self.projection.weighted, leaves, nodes, rounders, sums)
-        G, H = scores.communicator.add(sums).reshape(len(sums), len(nodes), 2).T
-        if params.reg_alpha:
-            G = np.sign(G) * np.maximum(np.abs(G) - params.reg_alpha / scores.weight_unit, 0)
-        steps = -G / np.maximum(H + params.reg_lambda / scores.weight_unit, rounders[:, 1] * 2.0**-52)
-        return steps.clip(-params.max_delta_step, params.max_delta_step)
+        if self.objective.leaf_values:
+            return [Line(refit)]
+        bound = self.gradients.bound
+        columns = ColumnSums(
+            rounders=np.full((out.shape[1], 2), rounder_for((bound or 0) * scores.rows.total_weight)),
+            sums=np.empty((out.shape[1], 2 * len(out))),
+        )
+
+        def choose_rounders(_: int) -> None:
+            totals = np.column_stack([np.abs(array).sum(axis=1) for array in self.projection.weighted])
+            columns.rounders[:] = np.vectorize(rounder_for)(scores.communicator.add(totals))
+
+        def add_across_ranks(_: int) -> None:
+            used = columns.sums[:, : 2 * len(grower.nodes)]
+            used[:] = scores.communicator.add(used.copy())
+
+        weighted, leaves = self.projection.weighted, tree.rows.leaves
+        return [
+            *([] if bound else [Line(choose_rounders)]),
+            Line(sum_columns.bind(scores.threads, weighted, leaves, tree.counts, tree.nodes, columns)),
+            *([Line(add_across_ranks)] if scores.communicator.size > 1 else []),
+            Line(set_vectors.bind(columns, grower.penalties, tree.counts, self.schedule.now, out)),
+        ]

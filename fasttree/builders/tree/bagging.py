@@ -1,36 +1,16 @@
-"""What follows from a forest's bootstrap samples: the rows that each tree saw, and predictions without them."""
+"""Predictions from the trees that did not draw a row."""
 
 from __future__ import annotations
-
-from typing import NamedTuple
 
 import numpy as np
 
 from ...data.tables import Table
 from ...kernels.jit import Array
-from ...kernels.tree.roots import count_draws
+from ...model.bags import Bags
 from ...model.fitted import Model
 from ...model.predictor import Predictor
 
 SKIP_BITS = 1 << 29  # rows × trees whose bag membership is held at once
-
-
-class Bags(NamedTuple):
-    """A bootstrap sample is a function of its seed, so it is drawn again instead of being stored."""
-
-    seeds: Array
-    n_draws: int  # 0 if every tree saw every row once
-    n_rows: int
-    kept: Array | None  # the rows of positive weight, if there are others
-
-    def times_drawn(self, tree: int) -> Array:
-        times = np.empty(self.n_rows if self.kept is None else len(self.kept), np.uint32)
-        count_draws(self.seeds[tree], self.n_draws, times)
-        if self.kept is None:
-            return times
-        everyone = np.zeros(self.n_rows, np.uint32)
-        everyone[self.kept] = times
-        return everyone
 
 
 def predict_out_of_bag(model: Model, table: Table, bags: Bags, votes: bool, n_jobs: int | None) -> Array:

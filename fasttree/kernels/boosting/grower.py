@@ -10,18 +10,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..jit import Array, Record, Threads, fetch_add, inline, kernel, parallel_for, stack_array
+from ..jit import Array, Record, Threads, fetch_add, inline, parallel_for, stack_array, step
 from ..monotone import child_bounds
 from ..random import Seed, draw_bits
 from .constraints import FeatureRules
 from .histogram import band_of, subtract_sibling
-from .objective import Objective
 from .partition import note_shallow_leaves
+from .rounding import Penalties
+from .schedule import Schedule
+from .scoring import Scorer
 from .splitting import can_split
 from .state import NONE, GrowerState, threads_for
 from .summing import BAND, BIN_SIZE, GRADIENT, HESSIAN, FeatureGroups
-
-PAUSED = 0
 
 
 class Stages(NamedTuple):
@@ -32,58 +32,46 @@ class Stages(NamedTuple):
     bands_left: Array  # (pairs,): how many of a pair's tasks have yet to end
 
 
-@kernel
+@step
 def grow(
+    column: int,
     threads: Threads,
     tree: GrowerState,
     stages: Stages,
     groups: FeatureGroups,
-    objective: Objective,
-    seed: Seed,
-    max_work: int,
-) -> int:
-    """Grow a tree, and return its count of nodes. After `PAUSED`, call again.
+    penalties: Penalties,
+    totals: Array,
+    schedule: Schedule,
+) -> bool:
+    """Grow a tree for the present derivatives.
 
-    It pauses for Ctrl-C after `max_work` cells, and in a distributed fit whenever there are histograms to reduce.
+    It pauses now and then for Ctrl-C, and in a distributed fit whenever there are histograms to reduce.
     """
-    return _grow(threads, tree, stages, groups, objective, seed, max_work)
-
-
-@inline
-def _grow(
-    threads: Threads,
-    tree: GrowerState,
-    stages: Stages,
-    groups: FeatureGroups,
-    objective: Objective,
-    seed: Seed,
-    max_work: int,
-) -> int:
     counts = tree.counts[0]
-    are_built = counts.n_nodes > 0  # A paused tree resumes with its histograms built.
+    penalties.choose_rounding(totals[column], stages.histograms.terms)
+    scorer = penalties.scorer(totals[column], stages.histograms.terms)
+    are_built = counts.n_pairs > 0  # A paused tree resumes with its histograms built.
     if not are_built:
-        _init_root(tree, objective, seed)
+        _init_root(tree, scorer, schedule.tree_seed(column))
         stages.partitioner.sparse.start_tree(tree)
-    work = 0
     while counts.n_pairs:
         if not are_built:
-            work += stages.histograms.build(threads, tree, groups)
-            if tree.params.is_distributed or work > max_work:
-                return PAUSED
+            counts.work += stages.histograms.build(threads, tree, groups)
+            if tree.params.is_distributed or counts.work > tree.params.max_work:
+                counts.work = 0
+                return True
         are_built = False
-        _find_best_splits(threads, tree, stages, groups, objective)
-        stages.rare.improve_splits(threads, tree, stages.splitter, groups, objective)
+        _find_best_splits(threads, tree, stages, groups, scorer)
+        stages.rare.improve_splits(threads, tree, stages.splitter, groups, scorer)
         _queue_splits(tree)
         while counts.n_pairs == 0 and counts.n_waiting and counts.n_nodes < len(tree.nodes):
-            _split_next_batch(threads, tree, stages, objective)
+            _split_next_batch(threads, tree, stages, scorer)
     parallel_for(threads_for(threads, len(tree.rows.leaves)), len(tree.rows.spans), note_shallow_leaves, (tree,))
-    n_nodes = counts.n_nodes
-    counts.n_nodes = 0
-    return n_nodes
+    return False
 
 
 @inline
-def _init_root(tree: GrowerState, objective: Objective, seed: Seed) -> None:
+def _init_root(tree: GrowerState, scorer: Scorer, seed: Seed) -> None:
     counts, root = tree.counts[0], tree.nodes[0]
     counts.n_nodes = 1
     counts.n_waiting = counts.n_pairs = 0
@@ -95,31 +83,31 @@ def _init_root(tree: GrowerState, objective: Objective, seed: Seed) -> None:
     root.seed = seed
     root.n_rows = len(tree.rows.leaves)
     root.n_sampled = tree.count_rows(0, range(tree.rows.n_sampled_shards))
-    root.lower_bound, root.upper_bound = -objective.max_leaf_value, objective.max_leaf_value
-    root.min_hessian = objective.min_hessian
+    root.lower_bound, root.upper_bound = -scorer.max_leaf_value, scorer.max_leaf_value
+    root.min_hessian = scorer.min_hessian
     tree.add_pair(0, NONE)
 
 
 @inline
-def _sum_root(tree: GrowerState, groups: FeatureGroups, objective: Objective) -> None:
+def _sum_root(tree: GrowerState, groups: FeatureGroups, scorer: Scorer) -> None:
     """Any feature's bins add up to the node's sums. Every other node gets them from its parent's split."""
     histogram = tree.histogram_pool[tree.nodes[0].histogram]
     G = H = 0.0
     for i in range(0, groups.part_size(0), BIN_SIZE):
         G += histogram[i + GRADIENT]
         H += histogram[i + HESSIAN]
-    objective.set_sums(tree.nodes[0], G, H)
+    scorer.set_sums(tree.nodes[0], G, H)
 
 
 @inline
 def _find_best_splits(
-    threads: Threads, tree: GrowerState, stages: Stages, groups: FeatureGroups, objective: Objective
+    threads: Threads, tree: GrowerState, stages: Stages, groups: FeatureGroups, scorer: Scorer
 ) -> None:
     """A task is one band of groups for one pair of siblings. Where pairs are few, bands are narrow."""
     n_pairs, rules = tree.counts[0].n_pairs, stages.splitter.feature_rules
     n_bands = max(-(-groups.n_groups() // BAND), min(groups.n_groups(), -(-threads.n_threads // n_pairs)))
     if tree.pairs[0].smaller_child == 0:
-        _sum_root(tree, groups, objective)
+        _sum_root(tree, groups, scorer)
     if rules.is_allowed.shape[1]:
         parallel_for(threads_for(threads, n_pairs * len(rules.drawn)), 2 * n_pairs, _select_features, (tree, rules))
     work = 0
@@ -128,9 +116,7 @@ def _find_best_splits(
         stages.bands_left[number] = n_bands
         work += 2 * groups.histogram_size()
         work += (pair.piece_shards == 0) * tree.nodes[pair.smaller_child].n_sampled * len(groups.features)
-    parallel_for(
-        threads_for(threads, work), n_pairs * n_bands, _search_band, (tree, stages, groups, objective, n_bands)
-    )
+    parallel_for(threads_for(threads, work), n_pairs * n_bands, _search_band, (tree, stages, groups, scorer, n_bands))
 
 
 @inline
@@ -141,7 +127,7 @@ def _select_features(line: int, worker: int, tree: GrowerState, rules: FeatureRu
 
 @inline
 def _search_band(
-    task: int, worker: int, tree: GrowerState, stages: Stages, groups: FeatureGroups, objective: Objective, n_bands: int
+    task: int, worker: int, tree: GrowerState, stages: Stages, groups: FeatureGroups, scorer: Scorer, n_bands: int
 ) -> None:
     number = task // n_bands
     band = band_of(task % n_bands, n_bands, groups.n_groups())
@@ -155,12 +141,12 @@ def _search_band(
         for line in lines:
             if can_split(tree.nodes[tree.node_at(line)]):
                 best_scores[line & 1] = stages.splitter.scan_group(
-                    tree, line, groups, group, objective, best_scores[line & 1]
+                    tree, line, groups, group, scorer, best_scores[line & 1]
                 )
     is_last_band = fetch_add(stages.bands_left, number, -1) == 1
     if is_last_band:
         for line in lines:
-            stages.splitter.choose_split(tree, line, groups, objective)
+            stages.splitter.choose_split(tree, line, groups, scorer)
 
 
 @inline
@@ -194,7 +180,7 @@ def _move_best_to_top(nodes: Array, waiting: Array) -> None:
 
 
 @inline
-def _split_next_batch(threads: Threads, tree: GrowerState, stages: Stages, objective: Objective) -> None:
+def _split_next_batch(threads: Threads, tree: GrowerState, stages: Stages, scorer: Scorer) -> None:
     counts = tree.counts[0]
     if tree.params.is_best_first:
         _move_best_to_top(tree.nodes, tree.waiting[: counts.n_waiting])
@@ -202,14 +188,14 @@ def _split_next_batch(threads: Threads, tree: GrowerState, stages: Stages, objec
     counts.n_waiting -= size
     batch = tree.waiting[counts.n_waiting : counts.n_waiting + size]
     for index in batch:
-        _add_children(tree, objective, index, stages.splitter.directions[tree.nodes[index].feature])
+        _add_children(tree, scorer, index, stages.splitter.directions[tree.nodes[index].feature])
     stages.partitioner.partition(threads, tree, batch)
     for index in batch:
         _pair_children(tree, tree.nodes[index])
 
 
 @inline
-def _add_children(tree: GrowerState, objective: Objective, index: int, direction: float) -> None:
+def _add_children(tree: GrowerState, scorer: Scorer, index: int, direction: float) -> None:
     node = tree.nodes[index]
     node.left = tree.counts[0].n_nodes
     tree.counts[0].n_nodes += 2
@@ -220,8 +206,8 @@ def _add_children(tree: GrowerState, objective: Objective, index: int, direction
         child.histogram = child.left = NONE
         child.lower_bound, child.upper_bound = node.lower_bound, node.upper_bound
         child.min_hessian = node.min_hessian
-    objective.set_sums(left, node.left_gradients, node.left_hessians)
-    objective.set_sums(right, node.sum_gradients - node.left_gradients, node.sum_hessians - node.left_hessians)
+    scorer.set_sums(left, node.left_gradients, node.left_hessians)
+    scorer.set_sums(right, node.sum_gradients - node.left_gradients, node.sum_hessians - node.left_hessians)
     for branch in range(2):
         child = tree.nodes[node.left + branch]
         child.seed = draw_bits(node.seed, -1 - branch)

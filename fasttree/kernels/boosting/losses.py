@@ -1,7 +1,7 @@
 """Boosting's losses, eight rows at a time.
 
-A loss is a struct with one method: `at(row, score, y)` gives the loss, its gradient in the score, and the hessian.
-That is the second derivative, except where a class says otherwise.
+A loss is a struct with one method: `at(column, row, score, y)` gives the loss, its gradient in the score, and the
+hessian. That is the second derivative, except where a class says otherwise.
 """
 
 from __future__ import annotations
@@ -19,19 +19,20 @@ LossTerms: TypeAlias = tuple[Vector, Vector, Vector]
 
 class SquaredLoss(NamedTuple):
     @inline
-    def at(self, row: int, score: Vector, y: Vector) -> LossTerms:
+    def at(self, column: int, row: int, score: Vector, y: Vector) -> LossTerms:
         return 0.5 * (score - y) * (score - y), score - y, splat(1.0)
 
 
 class QuantileLoss(NamedTuple):
     """The hessian is 1, and leaves are set to quantiles afterwards. Absolute error is twice the median's loss."""
 
-    level: float
+    levels: Array  # (columns,)
     factor: float
 
     @inline
-    def at(self, row: int, score: Vector, y: Vector) -> LossTerms:
-        gradient = where(score > y, 1.0 - self.level, where(score < y, -self.level, 0.0)) * self.factor
+    def at(self, column: int, row: int, score: Vector, y: Vector) -> LossTerms:
+        level = self.levels[column]
+        gradient = where(score > y, 1.0 - level, where(score < y, -level, 0.0)) * self.factor
         return gradient * (score - y), gradient, splat(1.0)
 
 
@@ -41,7 +42,7 @@ class HuberLoss(NamedTuple):
     delta: float
 
     @inline
-    def at(self, row: int, score: Vector, y: Vector) -> LossTerms:
+    def at(self, column: int, row: int, score: Vector, y: Vector) -> LossTerms:
         gradient = minimum(maximum(score - y, -self.delta), self.delta)
         hessian = self.delta / maximum(absolute(score - y), self.delta)
         return gradient * (score - y - 0.5 * gradient), gradient, hessian
@@ -51,14 +52,14 @@ class PoissonLoss(NamedTuple):
     """This and the next two are half the deviance of a mean of exp(score)."""
 
     @inline
-    def at(self, row: int, score: Vector, y: Vector) -> LossTerms:
+    def at(self, column: int, row: int, score: Vector, y: Vector) -> LossTerms:
         mean = exp(score)
         return mean - y + y * (log(maximum(y, 1e-300)) - score), mean - y, mean
 
 
 class GammaLoss(NamedTuple):
     @inline
-    def at(self, row: int, score: Vector, y: Vector) -> LossTerms:
+    def at(self, column: int, row: int, score: Vector, y: Vector) -> LossTerms:
         ratio = y * exp(0.0 - score)
         return ratio - 1.0 - log(maximum(ratio, 1e-300)), 1.0 - ratio, ratio
 
@@ -67,7 +68,7 @@ class TweedieLoss(NamedTuple):
     power: float
 
     @inline
-    def at(self, row: int, score: Vector, y: Vector) -> LossTerms:
+    def at(self, column: int, row: int, score: Vector, y: Vector) -> LossTerms:
         a, b = 1.0 - self.power, 2.0 - self.power
         first, second = y * exp(a * score), exp(b * score)
         at_optimum = where(y > 0.0, exp(b * log(maximum(y, 1e-300))), 0.0)
@@ -76,7 +77,7 @@ class TweedieLoss(NamedTuple):
 
 class LogisticLoss(NamedTuple):
     @inline
-    def at(self, row: int, score: Vector, y: Vector) -> LossTerms:
+    def at(self, column: int, row: int, score: Vector, y: Vector) -> LossTerms:
         odds = exp(0.0 - absolute(score))  # of the less likely class
         likelier = 1.0 / (1.0 + odds)
         loss = maximum(score, 0.0) - y * score + log(1.0 + odds)
@@ -87,23 +88,33 @@ class LogisticLoss(NamedTuple):
 class SoftmaxLoss(NamedTuple):
     """One class's part. As in XGBoost the hessian is doubled, since all classes step at once."""
 
-    label: float
     normalisers: Array  # (rows,): the log of the summed exp(score)
 
     @inline
-    def at(self, row: int, score: Vector, y: Vector) -> LossTerms:
+    def at(self, column: int, row: int, score: Vector, y: Vector) -> LossTerms:
         negative_log_p = load(self.normalisers, row) - score
-        is_label = where(absolute(y - self.label) < 0.5, 1.0, 0.0)
+        is_label = where(absolute(y - column) < 0.5, 1.0, 0.0)
         p = exp(0.0 - negative_log_p)
         return is_label * negative_log_p, p - is_label, maximum(2.0 * p * (1.0 - p), MIN_HESSIAN)
 
 
+class JointSoftmaxLoss(NamedTuple):
+    """For vector leaves. The hessian is |p − y|, which is at least p(1 − p) and keeps every step within 1."""
+
+    normalisers: Array
+
+    @inline
+    def at(self, column: int, row: int, score: Vector, y: Vector) -> LossTerms:
+        value, gradient, _ = SoftmaxLoss(self.normalisers).at(column, row, score, y)
+        return value, gradient, maximum(absolute(gradient), MIN_HESSIAN)
+
+
 class GivenDerivatives(NamedTuple):
-    """Those from the user's function. Both arrays are (rows,)."""
+    """Those that were computed beforehand. Both arrays are (columns, rows)."""
 
     gradients: Array
     hessians: Array
 
     @inline
-    def at(self, row: int, score: Vector, y: Vector) -> LossTerms:
-        return splat(0.0), load(self.gradients, row), load(self.hessians, row)
+    def at(self, column: int, row: int, score: Vector, y: Vector) -> LossTerms:
+        return splat(0.0), load(self.gradients, (column, row)), load(self.hessians, (column, row))

@@ -10,13 +10,13 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from ..jit import Array, Threads, inline, kernel, parallel_for
+from ..jit import Array, Threads, inline, kernel, parallel_for, step
 from ..jit.simd import LANES, lane_numbers, load, splat, store, where
 from ..random import draw_share
 from ..sorting import sort_by
 from ..vector_math import absolute, exp, maximum, sum_lanes
-from .gradients import RowSample
 from .losses import GivenDerivatives
+from .schedule import RowSample, Schedule
 
 TOP = 30  # One document of a pair must be ranked this high.
 QUERIES_PER_TASK = 32
@@ -92,8 +92,8 @@ def _differentiate_query(
     total = _add_pairs(room, queries.discounts, n) if is_drawn and ideal > 0 else 0.0
     factor = math.log2(1 + total / ideal) / total if total > 0 else 0.0
     for i in range(n):
-        out.gradients[rows[order[i]]] = factor * room[RANKED_GRADIENT, i]
-        out.hessians[rows[order[i]]] = factor * room[RANKED_HESSIAN, i]
+        out.gradients[0, rows[order[i]]] = factor * room[RANKED_GRADIENT, i]
+        out.hessians[0, rows[order[i]]] = factor * room[RANKED_HESSIAN, i]
     return dcg / ideal if ideal > 0 else 1.0
 
 
@@ -111,13 +111,27 @@ def _differentiate_task(
         ndcgs[query] = _differentiate_query(queries, query, scores, is_drawn, queries.room[worker], out)
 
 
-@kernel
+@step
 def compute_lambdas(
-    threads: Threads, queries: Queries, scores: Array, sample: RowSample, out: GivenDerivatives, ndcgs: Array
+    index: int,
+    threads: Threads,
+    queries: Queries,
+    scores: Array,
+    schedule: Schedule,
+    out: GivenDerivatives,
+    ndcgs: Array,
+    n_queries: int,
+    mean_loss: Array,
 ) -> None:
-    """Write the rows' derivatives, and each query's NDCG at `TOP`. The sample takes or leaves whole queries."""
-    n_tasks = -(-len(queries.ideals) // QUERIES_PER_TASK)
-    parallel_for(threads, n_tasks, _differentiate_task, (queries, scores, sample, out, ndcgs))
+    """Write the rows' derivatives, and this process's part of 1 less the mean NDCG at `TOP` of all `n_queries`.
+
+    The sample takes or leaves whole queries.
+    """
+    n_tasks = -(-len(ndcgs) // QUERIES_PER_TASK)
+    parallel_for(threads, n_tasks, _differentiate_task, (queries, scores, schedule.sample(), out, ndcgs))
+    mean_loss[0] = 0.0
+    for ndcg in ndcgs:
+        mean_loss[0] += (1 - ndcg) / n_queries
 
 
 @kernel

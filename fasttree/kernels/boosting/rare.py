@@ -15,7 +15,7 @@ from ..jit import Array, Record, Threads, choose, inline, int64, parallel_for, p
 from ..jit.simd import last_lane, splat
 from ..nodes import MISSING_LEFT, MISSING_RIGHT
 from ..sparse import Lines
-from .objective import Objective
+from .scoring import Scorer
 from .splitting import TIE, can_split, set_cut
 from .state import NONE, GrowerState
 from .summing import BIN_SIZE, FeatureGroups, Terms
@@ -41,7 +41,7 @@ class NoRareFeatures(NamedTuple):
 
     @inline
     def improve_splits(
-        self, threads: Threads, tree: GrowerState, splitter: Any, groups: FeatureGroups, objective: Objective
+        self, threads: Threads, tree: GrowerState, splitter: Any, groups: FeatureGroups, scorer: Scorer
     ) -> None:
         pass
 
@@ -63,7 +63,7 @@ class RareFeatures(NamedTuple):
 
     @inline
     def improve_splits(
-        self, threads: Threads, tree: GrowerState, splitter: Any, groups: FeatureGroups, objective: Objective
+        self, threads: Threads, tree: GrowerState, splitter: Any, groups: FeatureGroups, scorer: Scorer
     ) -> None:
         """Let the rare features contend with the split that each node of the batch has from its histogram."""
         n_lines = 2 * tree.counts[0].n_pairs
@@ -75,13 +75,13 @@ class RareFeatures(NamedTuple):
                 self.n_rows[line] = 0.0
                 for bin_index in range(groups.part_size(0) // BIN_SIZE):
                     self.n_rows[line] += splitter.row_limit.count_rows(histogram, 0, bin_index)
-        parallel_for(threads, len(self.candidates), _scan_columns, (self, tree, splitter, objective))
+        parallel_for(threads, len(self.candidates), _scan_columns, (self, tree, splitter, scorer))
         for line in range(n_lines):
             index = tree.node_at(line)
             if index != NONE and self.lines[index] != NONE:
                 self.lines[index] = NONE
                 for task in range(len(self.candidates)):
-                    _offer(splitter.bins, tree.nodes[index], self.candidates[task, line], objective.gamma)
+                    _offer(splitter.bins, tree.nodes[index], self.candidates[task, line], scorer.gamma)
 
     @inline
     def deal_entries(self, feature: int, tallies: Array, touched: Array, links: Array) -> int:
@@ -109,7 +109,7 @@ class RareFeatures(NamedTuple):
 
     @inline
     def scan_entries(
-        self, splitter: Any, objective: Objective, node: Record, line: int, tally: Record, links: Array, best: Record
+        self, splitter: Any, scorer: Scorer, node: Record, line: int, tally: Record, links: Array, best: Record
     ) -> None:
         """Try every cut of one node's entries, with the missing values on the right, and then on the left."""
         feature = tally.feature
@@ -128,10 +128,10 @@ class RareFeatures(NamedTuple):
             while True:
                 stored_bin = missing_bin if entry == NONE else int64(self.columns.cells[entry])
                 next_bin = min(stored_bin, default_bin) if is_default_due else stored_bin
-                if objective.may_exceed(node, G, H, best.score) and cut != NONE and next_bin != cut:
+                if scorer.may_exceed(node, G, H, best.score) and cut != NONE and next_bin != cut:
                     has_rows = splitter.row_limit.allows(n_left, self.n_rows[line] - n_left)
                     if has_rows and min(H, node.sum_hessians - H) >= node.min_hessian:
-                        score, divisor = objective.score_split(node, splat(G), splat(H), direction)
+                        score, divisor = scorer.score_split(node, splat(G), splat(H), direction)
                         if _beats(last_lane(score) / last_lane(divisor), feature, best, node):
                             best.score = last_lane(score) / last_lane(divisor)
                             best.left_gradients, best.left_hessians = G, H
@@ -168,9 +168,7 @@ def _beats(score: float, feature: int, best: Record, node: Record) -> bool:
 
 
 @inline
-def _scan_columns(
-    task: int, worker: int, rare: RareFeatures, tree: GrowerState, splitter: Any, objective: Objective
-) -> None:
+def _scan_columns(task: int, worker: int, rare: RareFeatures, tree: GrowerState, splitter: Any, scorer: Scorer) -> None:
     tallies, touched, links = rare.tallies[worker], rare.touched[worker], rare.links[worker]
     for line in range(2 * tree.counts[0].n_pairs):
         tallies[line].feature = rare.candidates[task, line].feature = NONE
@@ -182,7 +180,7 @@ def _scan_columns(
             node, tally = tree.nodes[tree.node_at(line)], tallies[line]
             # One side of any cut has only stored rows.
             if tally.hessians >= node.min_hessian and splitter.feature_rules.allows(line, feature):
-                rare.scan_entries(splitter, objective, node, line, tally, links, rare.candidates[task, line])
+                rare.scan_entries(splitter, scorer, node, line, tally, links, rare.candidates[task, line])
 
 
 @inline

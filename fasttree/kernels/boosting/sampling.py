@@ -6,58 +6,71 @@ its gradient and hessian are divided by that chance, so every sum keeps its expe
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
-from ..jit import Array, Threads, choose, inline, int64, kernel, parallel_for
+from ..jit import Array, Threads, choose, inline, int64, parallel_for, step, uint64
 from ..random import draw_share
-from .gradients import GRADIENT_SUM, HESSIAN_SUM, SUM_BLOCK, RowSample, TrainingRows
+from .gradients import SUM_BLOCK, Derivatives
+from .schedule import RowSample, Schedule
 from .state import START, STOP, RowIndex
 from .summing import GRADIENT, HESSIAN, Terms
 
 # Sizes are counted by the exponent and the first three digits of their float32.
 SIZE_SHIFT = 20
 N_SIZE_CLASSES = 1 << (31 - SIZE_SHIFT)
+FACTOR, LIMIT = range(2)
+
+
+class Sizes(NamedTuple):
+    """A row's size is its gradient without the sign, plus its hessian times a factor."""
+
+    n_rows: int
+    settings: Array  # that FACTOR, and the LIMIT
+    counts: Array  # (threads, classes of sizes)
+
+    @inline
+    def of(self, grad_hess: Array, row: int) -> float:
+        return abs(grad_hess[2 * row + GRADIENT]) + self.settings[FACTOR] * grad_hess[2 * row + HESSIAN]
 
 
 @inline
-def _size_of(grad_hess: Array, row: int, per_hessian: float) -> float:
-    return abs(grad_hess[2 * row + GRADIENT]) + per_hessian * grad_hess[2 * row + HESSIAN]
+def _count_block(block: int, worker: int, sizes: Sizes, grad_hess: Array) -> None:
+    for row in range(block * SUM_BLOCK, min(sizes.n_rows, (block + 1) * SUM_BLOCK)):
+        bits = np.float32(sizes.of(grad_hess, row)).view(np.int32)
+        sizes.counts[worker, (int64(bits) >> SIZE_SHIFT) & (N_SIZE_CLASSES - 1)] += 1
+
+
+@step
+def count_sizes(column: int, threads: Threads, sizes: Sizes, derivatives: Derivatives) -> None:
+    """Add the rows of each class of sizes to `sizes.counts`."""
+    parallel_for(threads, len(derivatives.by_block), _count_block, (sizes, derivatives.grad_hess))
 
 
 @inline
-def _count_block(block: int, worker: int, rows: TrainingRows, per_hessian: float, counts: Array) -> None:
-    for row in range(block * SUM_BLOCK, min(rows.n_rows, (block + 1) * SUM_BLOCK)):
-        bits = np.float32(_size_of(rows.grad_hess, row, per_hessian)).view(np.int32)
-        counts[worker, (int64(bits) >> SIZE_SHIFT) & (N_SIZE_CLASSES - 1)] += 1
-
-
-@kernel
-def count_sizes(threads: Threads, rows: TrainingRows, per_hessian: float, counts: Array) -> None:
-    """Add the rows of each class of sizes to the (threads, classes) `counts`."""
-    parallel_for(threads, len(rows.sums), _count_block, (rows, per_hessian, counts))
-
-
-@inline
-def _draw_block(
-    block: int, worker: int, rows: TrainingRows, per_hessian: float, limit: float, sample: RowSample
-) -> None:
+def _draw_block(block: int, worker: int, sizes: Sizes, sample: RowSample, derivatives: Derivatives) -> None:
+    grad_hess = derivatives.grad_hess
     sum_gradients = sum_hessians = top_gradient = top_hessian = 0.0
-    for row in range(block * SUM_BLOCK, min(rows.n_rows, (block + 1) * SUM_BLOCK)):
-        chance = min(1.0, _size_of(rows.grad_hess, row, per_hessian) / limit)
+    for row in range(block * SUM_BLOCK, min(sizes.n_rows, (block + 1) * SUM_BLOCK)):
+        chance = min(1.0, sizes.of(grad_hess, row) / sizes.settings[LIMIT])
         weight = choose(draw_share(sample.seed, sample.first_row + row) < chance, 1.0 / chance, 0.0)
-        gradient, hessian = rows.grad_hess[2 * row + GRADIENT] * weight, rows.grad_hess[2 * row + HESSIAN] * weight
-        rows.grad_hess[2 * row + GRADIENT], rows.grad_hess[2 * row + HESSIAN] = gradient, hessian
+        gradient, hessian = grad_hess[2 * row + GRADIENT] * weight, grad_hess[2 * row + HESSIAN] * weight
+        grad_hess[2 * row + GRADIENT], grad_hess[2 * row + HESSIAN] = gradient, hessian
         sum_gradients += abs(gradient)
         sum_hessians += hessian
         top_gradient, top_hessian = max(top_gradient, abs(gradient)), max(top_hessian, hessian)
-    rows.sums[block, GRADIENT_SUM], rows.sums[block, HESSIAN_SUM] = sum_gradients, sum_hessians
-    rows.peaks[block, GRADIENT], rows.peaks[block, HESSIAN] = top_gradient, top_hessian
+    sums = derivatives.by_block[block]
+    sums.gradients, sums.hessians = sum_gradients, sum_hessians
+    sums.top_gradient, sums.top_hessian = top_gradient, top_hessian
 
 
-@kernel
-def draw_by_size(threads: Threads, rows: TrainingRows, per_hessian: float, limit: float, sample: RowSample) -> None:
-    """Rewrite `rows.grad_hess`, and its peaks and sums, the latter in its own units."""
-    parallel_for(threads, len(rows.sums), _draw_block, (rows, per_hessian, limit, sample))
+@step
+def draw_by_size(column: int, threads: Threads, sizes: Sizes, schedule: Schedule, derivatives: Derivatives) -> None:
+    """Rewrite the derivatives, and this process's totals of them."""
+    sample = RowSample(1.0, uint64(~schedule.tree_seed(column)), schedule.first_row)
+    parallel_for(threads, len(derivatives.by_block), _draw_block, (sizes, sample, derivatives))
+    derivatives.add_up(derivatives.totals[column])
 
 
 @inline
@@ -74,7 +87,7 @@ def _deal_shard(shard: int, worker: int, terms: Terms, rows: RowIndex) -> None:
     sampled[STOP] = others[START] = left
 
 
-@kernel
-def deal_sample(threads: Threads, terms: Terms, rows: RowIndex) -> None:
+@step
+def deal_sample(column: int, threads: Threads, terms: Terms, rows: RowIndex) -> None:
     """Part each shard of the root's rows into those that have a gradient or a hessian, and the others."""
     parallel_for(threads, rows.n_sampled_shards, _deal_shard, (terms, rows))

@@ -12,7 +12,7 @@ from ..jit.simd import LANES, Vector, largest, load, load_pairs, mixed, splat, s
 from ..nodes import MISSING_LEFT, MISSING_RIGHT, THRESHOLD
 from ..vector_math import maximum
 from .constraints import FeatureRules
-from .objective import Objective, Screen
+from .scoring import Scorer, Screen
 from .state import NONE, GrowerState
 from .summing import BIN_SIZE, GRADIENT, HESSIAN, FeatureGroups
 
@@ -65,18 +65,18 @@ class Splitter(NamedTuple):
 
     @inline
     def scan_group(
-        self, tree: GrowerState, line: int, groups: FeatureGroups, group: int, objective: Objective, best_score: float
+        self, tree: GrowerState, line: int, groups: FeatureGroups, group: int, scorer: Scorer, best_score: float
     ) -> float:
         """Write the candidates of a group's features. Takes and returns the best score that the task has seen."""
         node, first = tree.nodes[tree.node_at(line)], group * LANES
         features = groups.features[first : first + LANES]
         histogram = tree.histogram_pool[node.histogram, groups.starts[group] : groups.starts[group + 1]]
         rules = self.read_rules(line, features, histogram)
-        best_score = self.scan_cuts(objective, node, histogram, rules, (line, first), best_score)
+        best_score = self.scan_cuts(scorer, node, histogram, rules, (line, first), best_score)
         for lane in range(len(features)):
             column = self.bins.features[features[lane]]
             if column.is_categorical and self.feature_rules.allows(line, features[lane]):
-                score, count = self.categories.scan(objective, node, column, histogram, lane)
+                score, count = self.categories.scan(scorer, node, column, histogram, lane)
                 self.candidates.score[line, first + lane] = score
                 self.candidates.cut[line, first + lane] = count
                 best_score = max(best_score, score)
@@ -85,7 +85,7 @@ class Splitter(NamedTuple):
     @inline
     def scan_cuts(
         self,
-        objective: Objective,
+        scorer: Scorer,
         node: Record,
         histogram: Array,
         rules: GroupRules,
@@ -99,7 +99,7 @@ class Splitter(NamedTuple):
         n_bins = int64(largest(rules.n_cuts))
         min_hessian, max_hessian = node.min_hessian, node.sum_hessians - node.min_hessian
         left_out = where(mixed(rules.n_cuts) > 0.0, 0.0, np.inf)
-        screen = objective.screen(node, _lowest_contender(node, to_reach))
+        screen = scorer.screen(node, _lowest_contender(node, to_reach))
         best_score = splat(-np.inf)
         best_cut = splat(0.0)  # counted on past `n_bins` in the second pass
         for missing_left in range(1 + (largest(rules.missing_H) > 0)):
@@ -113,13 +113,13 @@ class Splitter(NamedTuple):
                 if cut == n_bins:
                     break
                 G, H = mixed(G_mixed), mixed(H_mixed)
-                score, divisor = objective.score_split(node, G, H, rules.directions)
+                score, divisor = scorer.score_split(node, G, H, rules.directions)
                 is_allowed = (min_hessian <= H) & (max_hessian >= H) & (first_cut <= cut) & (cut < stop_cut)
                 is_better = is_allowed & (score / divisor > best_score)
                 best_score = where(is_better, score / divisor, best_score)
                 best_cut = where(is_better, cut + missing_left * n_bins, best_cut)
                 if cut % RAISE_EVERY == 0:
-                    screen = objective.screen(node, _lowest_contender(node, max(to_reach, largest(best_score))))
+                    screen = scorer.screen(node, _lowest_contender(node, max(to_reach, largest(best_score))))
         is_second_pass = best_cut >= max(n_bins, 1)
         store(self.candidates.score, at, best_score)
         store(self.candidates.cut, at, where(is_second_pass, best_cut - n_bins, best_cut))
@@ -127,7 +127,7 @@ class Splitter(NamedTuple):
         return max(to_reach, largest(best_score))
 
     @inline
-    def choose_split(self, tree: GrowerState, line: int, groups: FeatureGroups, objective: Objective) -> None:
+    def choose_split(self, tree: GrowerState, line: int, groups: FeatureGroups, scorer: Scorer) -> None:
         """Give a node the best of its candidates, if that gains at least `gamma`. The lowest feature wins a tie."""
         index = tree.node_at(line)
         node, scores = tree.nodes[index], self.candidates.score[line]
@@ -146,14 +146,14 @@ class Splitter(NamedTuple):
             if scores[place] >= lowest_tie and (best == NONE or groups.features[place] < groups.features[best]):
                 best = place
         node.gain = scores[best] - node.score
-        if node.gain < objective.gamma:
+        if node.gain < scorer.gamma:
             return
         node.feature = groups.features[best]
         feature = self.bins.features[node.feature]
         histogram = tree.histogram_pool[node.histogram, groups.starts[best // LANES] + 2 * (best % LANES) :]
         cut = int64(self.candidates.cut[line, best])
         if feature.is_categorical:
-            self.categories.take_split(objective, node, feature, histogram, cut, tree.category_sets[index])
+            self.categories.take_split(scorer, node, feature, histogram, cut, tree.category_sets[index])
         else:
             _take_cut(self.bins, node, histogram, cut, self.candidates.missing_left[line, best] > 0)
 

@@ -49,7 +49,8 @@ SIBLINGS = np.dtype(
         ("first_partial", np.int64),  # where the sums of its pieces after the first are
     ]
 )
-COUNTS = np.dtype([(name, np.int64) for name in ("n_nodes", "n_waiting", "n_pairs", "n_free_histograms")])
+# `n_pairs` is 0 between trees. `work` is the cells that have been summed since the last pause.
+COUNTS = np.dtype([(name, np.int64) for name in ("n_nodes", "n_waiting", "n_pairs", "n_free_histograms", "work")])
 
 START, STOP = range(2)  # of a node's rows
 MIN_SHARED_WORK = 12_000  # cells or bins; less is not worth waking other threads for
@@ -59,6 +60,7 @@ class GrowerParams(NamedTuple):
     max_depth: int
     is_best_first: bool
     batch_size: int  # the nodes that are split together
+    max_work: int  # the cells between two pauses
     is_distributed: bool  # Histograms are summed across processes before they are searched.
 
 

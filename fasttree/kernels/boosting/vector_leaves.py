@@ -8,96 +8,63 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ..jit import Array, Threads, add_pair, inline, int64, kernel, parallel_for
-from ..jit.simd import LANES, Vector, load, splat, store, where
-from ..vector_math import absolute, exp, maximum
-from .gradients import SUM_BLOCK, RowSample, TrainingRows
-from .losses import MIN_HESSIAN, GivenDerivatives, QuantileLoss
+from ..jit import Array, Threads, add_pair, inline, int64, parallel_for, step
+from ..jit.simd import load, splat, store
+from .gradients import SUM_BLOCK, ScoredRows
+from .losses import GivenDerivatives
+from .rounding import Penalties
+from .schedule import BLOCK_ROUNDS, RowSample, Schedule
 from .summing import GRADIENT, HESSIAN
 
 
-class SoftmaxColumns(NamedTuple):
-    """The hessian is |p − y|. That is at least p(1 − p), and keeps every step within 1."""
-
-    scores: Array  # (classes, rows)
-    normalisers: Array
-
-    @inline
-    def at(self, k: int, row: int, y: Vector) -> tuple[Vector, Vector]:
-        p = exp(load(self.scores, (k, row)) - load(self.normalisers, row))
-        gradient = p - where(absolute(y - k) < 0.5, 1.0, 0.0)
-        return gradient, maximum(absolute(gradient), MIN_HESSIAN)
-
-
-class TargetColumns(NamedTuple):
-    """One loss for several targets. Both arrays are (targets, rows)."""
-
-    loss: Any
-    scores: Array
-    ys: Array
-
-    @inline
-    def at(self, k: int, row: int, y: Vector) -> tuple[Vector, Vector]:
-        _, gradient, hessian = self.loss.at(row, load(self.scores, (k, row)), load(self.ys, (k, row)))
-        return gradient, hessian
-
-
-class QuantileColumns(NamedTuple):
-    levels: Array
-    scores: Array  # (levels, rows)
-
-    @inline
-    def at(self, k: int, row: int, y: Vector) -> tuple[Vector, Vector]:
-        _, gradient, hessian = QuantileLoss(self.levels[k], 1.0).at(row, load(self.scores, (k, row)), y)
-        return gradient, hessian
-
-
-class GivenColumns(NamedTuple):
-    """Both arrays are (columns, rows)."""
-
-    gradients: Array
-    hessians: Array
-
-    @inline
-    def at(self, k: int, row: int, y: Vector) -> tuple[Vector, Vector]:
-        return load(self.gradients, (k, row)), load(self.hessians, (k, row))
-
-
 class Projection(NamedTuple):
-    direction: Array  # (columns,)
-    along: GivenDerivatives  # the rows' derivatives along the direction
-    weighted: GivenColumns  # those of each column, times the rows' weights; 0 outside the sample
+    directions: Array  # (BLOCK_ROUNDS, columns)
+    along: GivenDerivatives  # the rows' derivatives along the round's direction
+    weighted: GivenDerivatives  # those of each column, times the rows' weights; 0 outside the sample
 
 
 @inline
-def _project_block(block: int, worker: int, loss: Any, rows: TrainingRows, sample: RowSample, out: Projection) -> None:
-    for row in range(block * SUM_BLOCK, min(rows.n_rows, (block + 1) * SUM_BLOCK), LANES):
-        y, weight = load(rows.y, row), rows.weights_at(row)
+def _project_block(
+    block: int, worker: int, loss: Any, rows: ScoredRows, sample: RowSample, direction: Array, out: Projection
+) -> None:
+    for row in rows.vectors_of(block):
+        weight = rows.weights_at(row)
         if sample.share < 1:
             weight *= sample.are_drawn(row)
         along_gradient = along_hessian = splat(0.0)
-        for k in range(len(out.direction)):
-            gradient, hessian = loss.at(k, row, y)
-            along_gradient += gradient * out.direction[k]
-            along_hessian += hessian * (out.direction[k] * out.direction[k])
+        for k in range(len(direction)):
+            _, gradient, hessian = loss.at(k, row, load(rows.scores, (k, row)), rows.y_at(k, row))
+            along_gradient += gradient * direction[k]
+            along_hessian += hessian * (direction[k] * direction[k])
             store(out.weighted.gradients, (k, row), gradient * weight)
             store(out.weighted.hessians, (k, row), hessian * weight)
-        store(out.along.gradients, row, along_gradient)
-        store(out.along.hessians, row, along_hessian)
+        store(out.along.gradients, (0, row), along_gradient)
+        store(out.along.hessians, (0, row), along_hessian)
 
 
-@kernel
-def project_gradients(threads: Threads, loss: Any, rows: TrainingRows, sample: RowSample, out: Projection) -> None:
+@step
+def project_gradients(
+    index: int, threads: Threads, loss: Any, rows: ScoredRows, schedule: Schedule, out: Projection
+) -> None:
     """Write `out.along` and `out.weighted`."""
-    parallel_for(threads, len(rows.sums), _project_block, (loss, rows, sample, out))
+    direction = out.directions[schedule.now[0].number % BLOCK_ROUNDS]
+    n_blocks = -(-rows.n_rows // SUM_BLOCK)
+    parallel_for(threads, n_blocks, _project_block, (loss, rows, schedule.sample(), direction, out))
+
+
+class ColumnSums(NamedTuple):
+    """Each node's G and H in each column. They are exact, as those of histograms are."""
+
+    rounders: Array  # (columns, 2)
+    sums: Array  # (columns, 2 × nodes)
 
 
 @inline
-def _sum_column(
-    k: int, worker: int, weighted: GivenColumns, leaves: Array, nodes: Array, rounders: Array, sums: Array
-) -> None:
-    gradients, hessians, own = weighted.gradients[k], weighted.hessians[k], sums[k]
-    for_gradient, for_hessian = rounders[k, GRADIENT], rounders[k, HESSIAN]
+def _sum_column(k: int, worker: int, weighted: GivenDerivatives, leaves: Array, nodes: Array, out: ColumnSums) -> None:
+    gradients, hessians, own = weighted.gradients[k], weighted.hessians[k], out.sums[k]
+    for_gradient, for_hessian = out.rounders[k, GRADIENT], out.rounders[k, HESSIAN]
+    for i in range(2 * len(nodes)):
+        own[i] = 0.0
     for row in range(len(leaves)):
         gradient, hessian = gradients[row] + for_gradient - for_gradient, hessians[row] + for_hessian - for_hessian
         add_pair(own, 2 * int64(leaves[row]), gradient, hessian)
@@ -105,9 +72,26 @@ def _sum_column(
         add_pair(own, 2 * nodes[index].parent, own[2 * index + GRADIENT], own[2 * index + HESSIAN])
 
 
-@kernel
+@step
 def sum_columns(
-    threads: Threads, weighted: GivenColumns, leaves: Array, nodes: Array, rounders: Array, sums: Array
+    index: int,
+    threads: Threads,
+    weighted: GivenDerivatives,
+    leaves: Array,
+    counts: Array,
+    nodes: Array,
+    out: ColumnSums,
 ) -> None:
-    """Add each node's G and H to the (columns, 2 × nodes) `sums`. They are exact, as those of histograms are."""
-    parallel_for(threads, len(sums), _sum_column, (weighted, leaves, nodes, rounders, sums))
+    parallel_for(threads, len(out.sums), _sum_column, (weighted, leaves, nodes[: counts[0].n_nodes], out))
+
+
+@step
+def set_vectors(index: int, columns: ColumnSums, penalties: Penalties, counts: Array, now: Array, out: Array) -> None:
+    """Write Newton's steps, times the learning rate, to the (nodes, columns) `out`."""
+    for k in range(len(columns.sums)):
+        for node in range(counts[0].n_nodes):
+            G, H = columns.sums[k, 2 * node + GRADIENT], columns.sums[k, 2 * node + HESSIAN]
+            if penalties.reg_alpha:
+                G = max(G - penalties.reg_alpha, 0.0) + min(G + penalties.reg_alpha, 0.0)
+            value = -G / max(H + penalties.reg_lambda, columns.rounders[k, HESSIAN] * 2.0**-52)
+            out[node, k] = now[0].learning_rate * min(max(value, -penalties.max_delta_step), penalties.max_delta_step)

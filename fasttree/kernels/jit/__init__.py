@@ -3,6 +3,7 @@
 - A `kernel` is called from Python. It releases the GIL, is cached on disk, and cannot allocate.
 - An `inline` function is called from kernels, with positional arguments. It cannot allocate, raise, or return an
   array. In both, an index must not be negative.
+- A `step` is a kernel that is bound to its arguments once. `programs` repeats a list of them without Python.
 - A struct is a `NamedTuple` of arrays, numbers and other structs. Its `inline` methods are chosen by its class at
   compile time, which is how one grower serves every criterion.
 
@@ -36,6 +37,7 @@ from .intrinsics import (
     swap,
 )
 from .memory import PADDING, per_thread
+from .steps import step
 from .threads import SERIAL, Threads, count_threads, parallel_for, use_threads
 
 __all__ = [
@@ -64,6 +66,7 @@ __all__ = [
     "put",
     "read_shared",
     "stack_array",
+    "step",
     "swap",
     "uint64",
     "use_threads",

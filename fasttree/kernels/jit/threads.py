@@ -113,7 +113,7 @@ def _copy_structs(context: Any, builder: Any, kinds: Any, values: Any) -> list[A
 
 def _define_entry(context: Any, module: Any, task: Any, frame_type: Any) -> Any:
     """A C function `(frame, index, worker)` that runs one task. The frame holds a failure flag and the arguments."""
-    entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [I64] * 3), module.get_unique_name("task"))
+    entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [I64] * 3), module.get_unique_name(task.fndesc.qualname))
     entry.linkage = "internal"
     entry.attributes.add("noinline")
     builder = ir.IRBuilder(entry.append_basic_block())

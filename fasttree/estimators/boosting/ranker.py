@@ -5,15 +5,16 @@ from __future__ import annotations
 import re
 from typing import Any, ClassVar, Self
 
-from ..builders.boosting.losses import Loss
-from ..builders.boosting.ranking import LAMBDARANK, Ranking
-from ..builders.examples import Target
-from .base import with_parameters
-from .boosted import BoostedRegressor
-from .docstrings import BOOSTER, documented
+from ...builders.boosting.objectives.ranking import LambdaRank
+from ...builders.boosting.ranking import Ranking
+from ..base import with_parameters
+from ..docstrings import BOOSTER, documented
+from ..inputs import Rows, read_target
+from ..parameters import NONE, Allowed, check_parameter
+from .eval_sets import list_eval_sets, metrics_of, with_offsets_and_queries
+from .fitting import fit_rows
 from .gradient_boosting import GradientBoosting
-from .parameters import NONE, Allowed
-from .watching import Given, list_eval_sets, metrics_of, with_companions
+from .predicting import BoostedRegressor
 
 SCORED_RANKS = 10
 
@@ -24,7 +25,7 @@ class GradientBoostingRanker(BoostedRegressor, GradientBoosting):
     """LambdaMART: boosted trees whose scores order each query's rows by relevance."""
 
     _estimator_type = "ranker"
-    _ranks = True
+    _takes_outputs = False
     _own_rules: ClassVar[dict[str, Allowed]] = {
         "eval_metric": metrics_of(
             "'loss', 'ndcg', 'map', 'ndcg@k' or 'map@k'", re.compile(r"loss|(ndcg|map)(@[1-9]\d*)?").fullmatch
@@ -32,9 +33,9 @@ class GradientBoostingRanker(BoostedRegressor, GradientBoosting):
         "base_score": NONE,
     }
 
-    eval_metric: Any = "ndcg@10"
+    eval_metric: Any = LambdaRank.default_metric
 
-    def fit(
+    def fit(  # type: ignore[override]
         self,
         X: Any,
         y: Any,
@@ -49,15 +50,15 @@ class GradientBoostingRanker(BoostedRegressor, GradientBoosting):
         callbacks: Any = None,
     ) -> Self:
         """`y` is each row's relevance, from 0 to 31, and `qid` its query. A query's rows need not be adjacent."""
-        eval_sets = list_eval_sets(Given(None, None), eval_set, sample_weight_eval_set, base_margin_eval_set, eval_qid)
-        return self._read_and_fit(Given(X, y, sample_weight, base_margin, qid), eval_sets, callbacks)
-
-    def _loss(self, target: Target) -> Loss:
-        return LAMBDARANK
+        eval_sets = list_eval_sets(Rows(None, None), eval_set, sample_weight_eval_set, base_margin_eval_set, eval_qid)
+        check_parameter("callbacks", callbacks)
+        return fit_rows(self, Rows(X, y, sample_weight, base_margin, qid), eval_sets, functions=callbacks)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None, base_margin: Any = None) -> float:
         """The queries' mean NDCG at 10."""
         scores = self.predict(X, base_margin=base_margin)
-        target = with_companions(self._read_target(y, sample_weight, len(scores))[0], Given(X, y, qid=qid), LAMBDARANK)
-        LAMBDARANK.check_targets(target.values)
+        target = with_offsets_and_queries(
+            read_target(self, y, sample_weight, len(scores)).target, Rows(X, y, qid=qid), LambdaRank()
+        )
+        LambdaRank().check_targets(target.values)
         return Ranking(target).ndcg(scores, SCORED_RANKS)

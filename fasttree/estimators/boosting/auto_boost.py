@@ -9,22 +9,22 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..builders.auto.recipes import EFFORTS, Effort, count_bins_for
-from ..builders.auto.search import Search, Split, usual_splits
-from ..builders.auto.trials import Problem
-from ..builders.boosting.losses import Loss, class_loss
-from ..builders.examples import Examples
-from ..data.binning import Binned
-from ..data.communicator import LOCAL
-from ..kernels.boosting.losses import SquaredLoss
-from ..kernels.jit import use_threads
-from ..model.fitted import empty_booster
-from .base import recorded, with_parameters
-from .boosted import Boosted, BoostedClassifier, BoostedRegressor
-from .docstrings import AUTO, documented
-from .parameters import ALLOWED, NONE, Allowed, draw_seed, is_whole
-from .progress import Progress
-from .training import Training, read_training
+from ...builders.auto.recipes import EFFORTS, Effort, count_bins_for
+from ...builders.auto.search import Search, usual_splits
+from ...builders.auto.trials import Problem
+from ...builders.boosting.objectives.classification import class_objective
+from ...builders.boosting.objectives.regression import SquaredError
+from ...builders.dataset import Dataset
+from ...builders.examples import Examples
+from ...builders.folds import Split
+from ...builders.progress import Progress
+from ...kernels.jit import Threads, use_threads
+from ...model.fitted import empty_booster
+from ..base import adopt, recorded, with_parameters
+from ..docstrings import AUTO, documented
+from ..inputs import Rows, read_dataset
+from ..parameters import ALLOWED, NONE, Allowed, draw_seed, is_whole
+from .predicting import Boosted, BoostedClassifier, BoostedRegressor
 
 
 @with_parameters
@@ -46,41 +46,38 @@ class AutoBoost(Boosted):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Rows with the same entry in `groups` stay in one fold. A splitter in `cv` is given them too."""
         started = time.monotonic()
-        training = read_training(self, X, y, sample_weight)
-        if training.is_exact:
+        dataset = read_dataset(self, Rows(X, y, sample_weight), count_bins=count_bins_for)
+        if dataset.is_exact:
             raise ValueError(f"{type(self).__name__} needs bins, but this BinnedDataset has max_bins=None")
-        if training.n_rows < 2:
+        if dataset.n_rows < 2:
             raise ValueError(f"{type(self).__name__} needs rows to validate on, but X has 1 sample of positive weight")
         seed = draw_seed(self.random_state)
         effort = EFFORTS[self.effort]
-        splits = self._splits(training, groups, effort, seed)
+        splits = self._splits(dataset, groups, effort, seed)
         is_given = self.cv is not None and not is_whole(self.cv)
-        refits = is_given and len(np.unique(np.concatenate([kept for kept, _ in splits]))) < training.n_rows
+        refits = is_given and len(np.unique(np.concatenate([kept for kept, _ in splits]))) < dataset.n_rows
         with (
             use_threads(self.n_jobs, math.inf, as_team=True) as threads,
             Progress(self.verbose, effort.most_trials if len(effort.depths) > 1 else 1, "trial") as progress,
         ):
-            problem = _pose(training, training.binned(threads))
-            search = Search(problem, effort, seed, started + (self.time_limit or math.inf), progress.advance)
-            result = search.run(threads, splits, refits)
+            problem = _pose(threads, dataset)
+            search = Search(threads, problem, effort, seed, started + (self.time_limit or math.inf), progress.advance)
+            result = search.run(splits, refits)
             records = {
                 "best_params": result.chosen,
                 "best_score": self._as_score(result.loss),
                 "trials": [trial | {"loss": self._as_score(trial["loss"])} for trial in result.trials],
-                "has_gaps": training.has_missing,
+                "has_gaps": dataset.has_missing,
             }
             progress.finish(f"chose {result.chosen}, validation score {records['best_score']:.5g}")
-        return self._adopt(dataclasses.replace(problem.start, trees=result.trees, records=records))
+        return adopt(self, dataclasses.replace(problem.start, trees=result.trees, records=records))
 
-    def _max_bins(self, n_rows: int) -> int:
-        return count_bins_for(n_rows)
-
-    def _splits(self, training: Training, groups: Any, effort: Effort, seed: int) -> list[Split]:
+    def _splits(self, dataset: Dataset, groups: Any, effort: Effort, seed: int) -> list[Split]:
         if self.cv is None and groups is None:
-            return usual_splits(training.target, effort, seed)
+            return usual_splits(dataset.target, effort, seed)
         if self.cv is None:
-            return training.read_folds(effort.n_folds, seed, groups)[: effort.n_members]
-        splits = training.read_folds(self.cv, seed, groups)
+            return dataset.read_folds(effort.n_folds, seed, groups)[: effort.n_members]
+        splits = dataset.read_folds(self.cv, seed, groups)
         if any(np.isin(held, kept).any() for kept, held in splits):
             raise ValueError("a fold of cv tests on a row that it trains on")
         return splits
@@ -90,20 +87,17 @@ class AutoBoost(Boosted):
         return loss if self._estimator_type == "classifier" else math.sqrt(2 * loss)
 
 
-def _pose(training: Training, binned: Binned) -> Problem:
+def _pose(threads: Threads, dataset: Dataset) -> Problem:
     """Weights get a mean of 1, which the recipes' penalties assume."""
-    target = training.target
+    target = dataset.target
     if target.weights is not None:
         shares = target.weights / target.weights.max()
         target = target._replace(weights=shares / shares.mean())
-    loss = (
-        class_loss("log_loss", target.n_classes)
-        if target.n_classes
-        else Loss("squared_error", "identity", SquaredLoss())
-    )
-    base = loss.start(target, None, LOCAL)
-    start = empty_booster(training.schema, training.classes, base, loss.link, has_vector_leaves=True)
-    return Problem(Examples(training.table, target), binned, loss, start)
+    objective = class_objective(target) if target.n_classes else SquaredError()
+    base = objective.start(target, None, dataset.communicator)
+    start = empty_booster(dataset.schema, dataset.classes, base, objective.link, has_vector_leaves=True)
+    scaled = dataclasses.replace(dataset, whole=Examples(dataset.table, target), whole_binned=dataset.bin(threads))
+    return Problem(scaled, objective, start)
 
 
 @documented(AUTO)

@@ -8,21 +8,24 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..builders.examples import Examples
-from ..builders.pruning import methods as pruning
-from ..builders.pruning import selection
-from ..builders.pruning.methods import Path
-from ..builders.tree.forest import grow_trees
-from ..builders.tree.params import TreeParams
-from ..data.layouts import bins_for_trees
-from ..kernels.jit import Array, count_threads, use_threads
-from ..model.file import require
-from ..model.fitted import Model
-from ..model.paths import trace_paths
-from ..model.trees import Tree
-from .base import Estimator, Results, recorded, with_parameters
-from .parameters import draw_seed, spread_seed
-from .training import Training, read_training
+from ...builders.dataset import Dataset
+from ...builders.examples import Examples
+from ...builders.pruning import methods as pruning
+from ...builders.pruning import selection
+from ...builders.pruning.methods import Path
+from ...builders.tree.forest import grow_trees
+from ...builders.tree.params import TreeParams
+from ...data.layouts import bins_for_trees
+from ...data.schema import learn_schema
+from ...kernels.jit import Array, count_threads, use_threads
+from ...model.file import require
+from ...model.fitted import Model
+from ...model.paths import trace_paths
+from ...model.trees import Tree
+from ...notebooks import DRAWERS
+from ..base import Estimator, Results, adopt, encode_rows, n_jobs_of, recorded, with_parameters
+from ..inputs import Rows, read_dataset, read_validation
+from ..parameters import draw_seed, spread_seed
 
 HELD_OUT_METHODS = ("pre_validation", "reduced_error", "cost_complexity")
 USUAL_VALIDATION_FRACTION = 0.25
@@ -40,6 +43,8 @@ class SingleTree(Estimator):
     n_jobs: int | None = None
     random_state: Any = None
 
+    _learn_schema = staticmethod(learn_schema)
+
     ccp_alpha_ = recorded("ccp_alpha", "pruning='cost_complexity'")
 
     def fit(
@@ -53,57 +58,57 @@ class SingleTree(Estimator):
         sample_weight_val: Any = None,
     ) -> Self:
         """Grow the tree and prune it. The validation rows serve the three methods that test on held-out rows."""
-        training = read_training(self, X, y, sample_weight)
+        dataset = read_dataset(self, Rows(X, y, sample_weight), learn=self._learn_schema)
         seed = draw_seed(self.random_state)
-        self._check_pruning(training, X_val is not None)
-        held_out = training.read_validation(X_val, y_val, sample_weight_val)
+        self._check_pruning(dataset, X_val is not None)
+        held_out = read_validation(dataset, X_val, y_val, sample_weight_val)
         is_cross_validated = self.pruning == "cost_complexity" and self.validation_fraction is None
         if held_out is None and self.pruning in HELD_OUT_METHODS and not is_cross_validated:
-            training, held_out = training.hold_out(self.validation_fraction or USUAL_VALIDATION_FRACTION, seed)
-        tree = self._grow(training, seed, self.n_jobs)
+            dataset, held_out = dataset.hold_out(self.validation_fraction or USUAL_VALIDATION_FRACTION, seed)
+        tree = self._grow(dataset, seed, self.n_jobs)
         records: dict[str, Any] = {}
         if self.pruning == "cost_complexity":
-            tree, records = self._choose_subtree(Path.of(tree), training, held_out, seed)
+            tree, records = self._choose_subtree(Path.of(tree), dataset, held_out, seed)
         elif self.pruning is not None:
-            tree = self._prune(tree, training, held_out)
+            tree = self._prune(tree, dataset, held_out)
         if self.ccp_alpha:
             tree = Path.of(tree).pruned(self.ccp_alpha)
-        return self._adopt(Model(training.schema, tree, training.classes, records | {"has_gaps": training.has_missing}))
+        return adopt(self, Model(dataset.schema, tree, dataset.classes, records | {"has_gaps": dataset.has_missing}))
 
-    def _tree_params(self, training: Training, **others: Any) -> TreeParams:
+    def _tree_params(self, dataset: Dataset) -> TreeParams:
         raise NotImplementedError
 
-    def _grow(self, training: Training, seed: int, n_jobs: int | None) -> Tree:
-        params = self._tree_params(training)
-        with use_threads(n_jobs, training.n_cells, as_team=True) as threads:
-            bins = bins_for_trees(threads, training.binned(threads), params.may_be_sparse)
-            return grow_trees(threads, bins, training.target, params, spread_seed(seed, 1))[0]
+    def _grow(self, dataset: Dataset, seed: int, n_jobs: int | None) -> Tree:
+        params = self._tree_params(dataset)
+        with use_threads(n_jobs, dataset.n_cells, as_team=True) as threads:
+            bins = bins_for_trees(threads, dataset.bin(threads), params.may_be_sparse)
+            return grow_trees(threads, bins, dataset.target, params, spread_seed(seed, 1))[0]
 
-    def _check_pruning(self, training: Training, has_validation: bool) -> None:
-        if self.pruning in ("entropy", "error_based") and training.classes is None:
+    def _check_pruning(self, dataset: Dataset, has_validation: bool) -> None:
+        if self.pruning in ("entropy", "error_based") and dataset.classes is None:
             raise ValueError(f"pruning={self.pruning!r} is for classes; a regressor takes one of {HELD_OUT_METHODS}")
-        if self.pruning is not None and training.target.n_outputs > 1:
+        if self.pruning is not None and dataset.target.n_outputs > 1:
             raise ValueError("pruning is not supported with several outputs; use ccp_alpha")
         if self.pruning == "error_based" and getattr(self, "monotonic_cst", None) is not None:
             raise ValueError("pruning='error_based' is not supported with monotonic_cst, as it weighs leaves anew")
         if has_validation and self.pruning not in HELD_OUT_METHODS:
             raise ValueError(f"X_val is used only if pruning is one of {HELD_OUT_METHODS}, but it is {self.pruning!r}")
 
-    def _prune(self, tree: Tree, training: Training, held_out: Examples | None) -> Tree:
+    def _prune(self, tree: Tree, dataset: Dataset, held_out: Examples | None) -> Tree:
         assert held_out is not None
         if self.pruning == "pre_validation":
             return pruning.by_pre_validation(tree, held_out)
         return pruning.by_reduced_error(tree, held_out, self.prune_ties)
 
     def _choose_subtree(
-        self, path: Path, training: Training, held_out: Examples | None, seed: int
+        self, path: Path, dataset: Dataset, held_out: Examples | None, seed: int
     ) -> tuple[Tree, dict[str, Any]]:
         if held_out is None:
             grow = functools.partial(self._grow, seed=seed, n_jobs=1)
-            folds = training.read_folds(self.cv, seed)
+            folds = dataset.read_folds(self.cv, seed)
             threads = count_threads(self.n_jobs)
             table = selection.cross_validate(
-                path, training.examples, lambda rows: grow(training.take(rows)), folds, threads
+                path, dataset.examples, lambda rows: grow(dataset.take(rows)), folds, threads
             )
         else:
             table = selection.validate(path, held_out)
@@ -134,16 +139,14 @@ class SingleTree(Estimator):
 
     def apply(self, X: Any) -> Array:
         """The leaf that each row reaches. A missing value that goes down every branch is followed down the heaviest."""
-        return self._model.predictor.find_leaves(self._encode(X), self._n_jobs())[:, 0]
+        return self._model.predictor.find_leaves(encode_rows(self, X), n_jobs_of(self))[:, 0]
 
     def decision_path(self, X: Any) -> Any:
         """A sparse (rows, nodes) matrix that marks the nodes which each row passes."""
         return trace_paths(self.tree_, self.apply(X)[:, None])
 
     def _repr_svg_(self) -> str | None:
-        from ..export.svg import draw_svg  # a notebook's hook, and the one import that points up
-
-        return draw_svg(self) if self.__sklearn_is_fitted__() else None
+        return DRAWERS["svg"](self) if self.__sklearn_is_fitted__() else None
 
     def _check_loaded(self, model: Model) -> None:
         super()._check_loaded(model)
@@ -162,10 +165,14 @@ class SingleClassTree(SingleTree):
     confidence: float = 0.25
     subtree_raising: bool = True
 
-    def _prune(self, tree: Tree, training: Training, held_out: Examples | None) -> Tree:
+    def _prune(self, tree: Tree, dataset: Dataset, held_out: Examples | None) -> Tree:
         if self.pruning == "entropy":
             return pruning.by_entropy(tree, self.alpha)
         if self.pruning == "error_based":
             uses_gini = getattr(self, "criterion", "") == "gini"
-            return pruning.by_estimated_error(tree, training.examples, self.confidence, self.subtree_raising, uses_gini)
-        return super()._prune(tree, training, held_out)
+            return pruning.by_estimated_error(tree, dataset.examples, self.confidence, self.subtree_raising, uses_gini)
+        return super()._prune(tree, dataset, held_out)
+
+
+def tree_params(tree: SingleTree, dataset: Dataset) -> TreeParams:
+    return tree._tree_params(dataset)

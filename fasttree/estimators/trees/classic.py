@@ -6,17 +6,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..builders.pruning import methods as pruning
-from ..builders.tree.params import TreeParams
-from ..data.columns import Numbers
-from ..data.frames import Frame, column_title
-from ..model.trees import Tree
-from .base import with_parameters
-from .docstrings import TREE, documented
-from .parameters import LARGEST, NONE, Allowed, count_rows, one_of, real
+from ...builders.dataset import Dataset
+from ...builders.pruning import methods as pruning
+from ...builders.tree.params import TreeParams
+from ...data.columns import Numbers
+from ...data.frames import Frame, column_title
+from ...data.schema import Schema, learn_schema
+from ...model.trees import Tree
+from ..base import with_parameters
+from ..docstrings import TREE, documented
+from ..parameters import LARGEST, NONE, Allowed, count_rows, one_of, real
+from ..tasks import Classifier
 from .single import SingleClassTree
-from .tasks import Classifier
-from .training import Training
 
 
 @with_parameters
@@ -47,7 +48,8 @@ class ID3Classifier(MultiwayTree):
         tags.input_tags.sparse = False
         return tags
 
-    def _categorical_features(self, frame: Frame) -> Any:
+    @staticmethod
+    def _learn_schema(frame: Frame, categorical_features: Any, pools: bool) -> Schema:
         for j in range(frame.shape[1]):
             column = frame.column(j)
             if isinstance(column, Numbers) and column.values.dtype.kind == "f":
@@ -59,24 +61,24 @@ class ID3Classifier(MultiwayTree):
                         f"ID3 takes categories and integers, not fractions or inf, but {title} has "
                         f"{column.values[row]} in row {row}. C45Classifier splits numeric columns."
                     )
-        return "all"
+        return learn_schema(frame, "all", pools)
 
-    def _tree_params(self, training: Training, **others: Any) -> TreeParams:
-        for j in range(training.schema.n_features):
-            title = column_title(training.schema.names, j)
-            missing = np.flatnonzero(np.isnan(training.table.column(j)))
-            if j not in training.schema.categories:
+    def _tree_params(self, dataset: Dataset) -> TreeParams:
+        for j in range(dataset.schema.n_features):
+            title = column_title(dataset.schema.names, j)
+            missing = np.flatnonzero(np.isnan(dataset.table.column(j)))
+            if j not in dataset.schema.categories:
                 raise ValueError(f"{title} is numeric; for ID3, make the BinnedDataset with categorical_features='all'")
             if len(missing):
-                row = missing[0] if training.kept is None else training.kept[missing[0]]
+                row = missing[0] if dataset.kept is None else dataset.kept[missing[0]]
                 raise ValueError(
                     f"ID3 takes no missing values, but {title} has one (NaN) in row {row}. C45Classifier takes them."
                 )
         return self._multiway_params(
             "gini" if self.criterion == "gini" else "entropy",
             "gain_ratio" if self.criterion == "gain_ratio" else "gain",
-            min_samples_split=count_rows(self.min_samples_split, training.n_rows),
-            min_samples_leaf=count_rows(self.min_samples_leaf, training.n_rows),
+            min_samples_split=count_rows(self.min_samples_split, dataset.n_rows),
+            min_samples_leaf=count_rows(self.min_samples_leaf, dataset.n_rows),
         )
 
 
@@ -92,13 +94,13 @@ class C45Classifier(MultiwayTree):
     pruning: str | None = "error_based"
     categorical_features: Any = "auto"
 
-    def _tree_params(self, training: Training, **others: Any) -> TreeParams:
+    def _tree_params(self, dataset: Dataset) -> TreeParams:
         usual = 2.0 if self.variant == "release8" else 0.0
         least = usual if self.min_samples_leaf is None else self.min_samples_leaf
         return self._multiway_params(
             "entropy", self.variant, min_samples_split=0, min_samples_leaf=0, min_branch_weight=least
         )
 
-    def _grow(self, training: Training, seed: int, n_jobs: int | None) -> Tree:
-        tree = super()._grow(training, seed, n_jobs)
+    def _grow(self, dataset: Dataset, seed: int, n_jobs: int | None) -> Tree:
+        tree = super()._grow(dataset, seed, n_jobs)
         return pruning.collapse(tree) if self.variant == "release8" else tree

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from .base import with_parameters
-from .cart import CLASSIFICATION_RULES, REGRESSION_RULES, CartGrowth
-from .docstrings import TREE, documented
-from .parameters import count_features
+from ..base import with_parameters
+from ..docstrings import TREE, documented
+from ..parameters import count_features
+from ..tasks import Classifier, Regressor
+from .growth import CLASSIFICATION_RULES, REGRESSION_RULES, CartGrowth, cart_params
 from .single import SingleClassTree, SingleTree
-from .tasks import Classifier, Regressor
 
 
 @with_parameters
 class DecisionTree(CartGrowth, SingleTree):
+    _tree_params = cart_params
+
     @property
     def max_features_(self) -> int:
         return count_features(self.max_features, self.n_features_in_)

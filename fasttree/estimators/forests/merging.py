@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ..data.targets import match_classes, unite_classes
-from ..kernels.jit import Array
-from ..model.fitted import Model
-from ..model.trees import Trees
-from .ensemble import have_same_classes
-from .forest import Forest
+from ...data.targets import match_classes, unite_classes
+from ...kernels.jit import Array
+from ...model.fitted import Model
+from ...model.trees import Trees
+from ..base import adopt, fitted_model
+from ..ensemble import have_same_classes
+from .random_forest import Forest
 
 
 def _with_classes(model: Model, classes: Array) -> Trees:
@@ -33,7 +34,7 @@ def merge(forests: Iterable[Any]) -> Any:
     forests = list(forests)
     if not forests or not all(isinstance(forest, Forest) for forest in forests):
         raise TypeError("merge takes one or more fitted random forests or extra trees")
-    models = [forest._model for forest in forests]
+    models = [fitted_model(forest) for forest in forests]
     classes = models[0].classes
     trees = [model.trees for model in models]
     is_one_class = all(isinstance(model.classes, np.ndarray) for model in models)
@@ -52,4 +53,4 @@ def merge(forests: Iterable[Any]) -> Any:
     records = {"has_gaps": np.any([model.has_missing for model in models], axis=0)}
     empty = frozenset.intersection(*(model.schema.empty for model in models))
     model = Model(dataclasses.replace(models[0].schema, empty=empty), Trees.join(trees), classes, records)
-    return copy.copy(forests[0]).set_params(n_estimators=len(model.trees))._adopt(model)
+    return adopt(copy.copy(forests[0]).set_params(n_estimators=len(model.trees)), model)

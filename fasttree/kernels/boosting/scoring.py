@@ -32,7 +32,7 @@ class Screen(NamedTuple):
         return first_true(deviation * deviation > factors * a * (self.total - a) + self.rounding) < LANES
 
 
-class Objective(NamedTuple):
+class Scorer(NamedTuple):
     """In the units of the histograms."""
 
     reg_lambda: float

@@ -1,0 +1,106 @@
+"""What every objective offers, as it is for a loss of single rows with the identity link."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ....data.communicator import Communicator
+from ....kernels.boosting.metrics import MeanLoss
+from ....kernels.boosting.schedule import Schedule
+from ....kernels.jit import Array
+from ....kernels.jit.programs import Line
+from ...examples import Target
+from ..scores import Scores, weight_unit
+
+
+def check_domain(y: Array, is_inside: Array, demand: str) -> None:
+    if not is_inside.all():
+        place = np.unravel_index(is_inside.argmin(), y.shape)
+        raise ValueError(f"{demand}, but has {y[place]} in row {place[0]}")
+
+
+class Gradients(NamedTuple):
+    """Where a round's gradients and hessians come from."""
+
+    loss: Any  # a struct of `kernels.boosting.losses`
+    lines: list[Line]  # They end each round: they write the training loss, and whatever the struct reads.
+    is_sampled: bool = False  # The lines leave out the rows that are not in the round's sample.
+    joint_loss: Any = None  # the struct for vector leaves, if that is another one
+    bound: float | None = None  # on the size of a row's gradient and hessian, if one is known
+
+
+class Objective:
+    name: str
+    link = "identity"  # one of `model.rows.LINKS`
+    default_metric = "loss"
+    max_delta_step = 0.0  # the usual limit on a leaf's step; 0 is none
+    safe_value = math.inf  # A round with a larger leaf is checked for a rise in the loss.
+    are_hessians_one = False
+    needs_queries = False
+    prefers_vector_leaves = False
+    # Where leaves do not take Newton's step: from the (columns, rows) residuals of a leaf, its rows' weights and the
+    # columns' numbers, the leaf's (columns,) values.
+    leaf_values: Callable[[Array, Array | None, slice], Array] | None = None
+
+    def __init__(self, width: int = 1) -> None:
+        self.width = width  # the columns of scores: classes, targets or quantiles
+
+    @property
+    def standard(self) -> Objective:
+        """The built-in objective of the same link."""
+        return self
+
+    def loss(self) -> Any:
+        """The struct of `kernels.boosting.losses`."""
+        raise NotImplementedError
+
+    def check_targets(self, y: Array) -> None:
+        """Raise a ValueError for a y that the loss is not defined on."""
+
+    def weigh(self, target: Target) -> Target:
+        """The target as it is trained on."""
+        return target
+
+    def start(self, target: Target, base_score: float | None, communicator: Communicator) -> Array:
+        """The (columns,) raw scores before the first tree."""
+        if base_score is not None:
+            return np.full(self.width, self.score_of(float(base_score)))
+        if target.offsets is not None:
+            return np.zeros(self.width)
+        y, weights = target.values, np.ones(len(target.values))
+        if target.weights is not None:
+            weights = target.weights / weight_unit(target.weights, communicator)
+        return self.best_scores(y, weights, communicator)
+
+    def best_scores(self, y: Array, weights: Array, communicator: Communicator) -> Array:
+        """The constants with the least loss."""
+        return np.array([self.score_of(mean) for mean in mean_by_column(y, weights, communicator)])
+
+    def score_of(self, prediction: float) -> float:
+        """The inverse of the link."""
+        return prediction
+
+    def measure(self, scores: Scores, out: Array) -> list[Line]:
+        """Lines that write the mean loss to `out[0]`."""
+        return scores.measure(MeanLoss(self.loss()), out)
+
+    def gradients(self, scores: Scores, schedule: Schedule, out: Array) -> Gradients:
+        """With one column there are no lines, since one pass gives both the loss and the next round's gradients."""
+        return Gradients(self.loss(), self.measure(scores, out) if self.width > 1 else [])
+
+    def directions(self, normals: Array) -> Array:
+        """(rounds, columns): those along which trees with vector leaves grow, given standard normal numbers."""
+        return np.array([line / math.sqrt(line @ line) for line in normals])
+
+    def overflow_error(self) -> ValueError:
+        remedy = "lower learning_rate, set max_delta_step, or rescale y, weights or offsets"
+        return ValueError(f"the {self.name} loss overflowed; {remedy}")
+
+
+def mean_by_column(y: Array, weights: Array, communicator: Communicator) -> Array:
+    sums = communicator.add(np.array([*((weights * column).sum() for column in np.atleast_2d(y.T)), weights.sum()]))
+    return sums[:-1] / sums[-1]

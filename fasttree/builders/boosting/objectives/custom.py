@@ -1,0 +1,98 @@
+"""The user's own loss, given as a function from (y, raw scores) to (gradients, hessians)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ....data.communicator import Communicator
+from ....kernels.boosting.losses import GivenDerivatives
+from ....kernels.boosting.schedule import Schedule
+from ....kernels.jit import Array
+from ....kernels.jit.programs import Line
+from ...examples import Target
+from ..scores import Scores
+from .base import Gradients, Objective
+
+
+class Custom(Objective):
+    """Its targets, its link and its start are those of a built-in objective."""
+
+    name = "custom"
+
+    def __init__(self, function: Callable[[Array, Array], Any], standard: Objective) -> None:
+        super().__init__(standard.width)
+        self.function = function
+        self._standard = standard
+        self.link = standard.link
+        self.failure: Exception | None = None  # what the function raised on held-out rows
+
+    @property
+    def standard(self) -> Objective:
+        return self._standard
+
+    def check_targets(self, y: Array) -> None:
+        self.standard.check_targets(y)
+
+    def weigh(self, target: Target) -> Target:
+        return self.standard.weigh(target)
+
+    def start(self, target: Target, base_score: float | None, communicator: Communicator) -> Array:
+        return self.standard.start(target, base_score, communicator)
+
+    def directions(self, normals: Array) -> Array:
+        return self.standard.directions(normals)
+
+    def call(self, y: Array, raw: Array) -> tuple[Array, Array]:
+        """The function's derivatives, checked. They are (rows, columns), as `raw` is."""
+        scores = raw[:, 0].copy() if self.width == 1 else raw.copy()
+        answer = self.function(y.astype(np.int64 if y.dtype.kind in "iu" else np.float64), scores)
+        if not isinstance(answer, tuple | list) or len(answer) != 2:
+            raise ValueError(
+                f"the loss function must return (gradients, hessians), but returned a {type(answer).__name__}"
+            )
+        gradients, hessians = (np.asarray(part, np.float64) for part in answer)
+        for name, array in ("gradients", gradients), ("hessians", hessians):
+            if array.shape != scores.shape:
+                raise ValueError(f"the loss function's {name} have the shape {array.shape}, but need {scores.shape}")
+            if not np.isfinite(array).all():
+                raise ValueError(f"the loss function's {name} contain NaN or infinity")
+        if (hessians < 0).any():
+            raise ValueError("the loss function's hessians must not be negative")
+        return gradients.reshape(raw.shape), hessians.reshape(raw.shape)
+
+    def gradients(self, scores: Scores, schedule: Schedule, out: Array) -> Gradients:
+        """The training loss is NaN."""
+        given = GivenDerivatives(*np.zeros((2, self.width, scores.n_padded)))
+
+        def call(_: int) -> None:
+            found = scores.communicator.together(lambda: self.call(scores.target.values, scores.raw))
+            for array, values in zip(given, found, strict=True):
+                array[:, : len(values)] = values.T
+            out[0] = math.nan
+
+        return Gradients(given, [Line(call)])
+
+    def measure(self, scores: Scores, out: Array) -> list[Line]:
+        """The loss less its value before the first tree: the gradient, integrated along each round's step.
+
+        It is NaN if the function cannot take these rows, as when it reads arrays that belong to the training rows.
+        """
+        before = scores.raw.copy()
+        out[0] = 0.0
+
+        def integrate(_: int) -> None:
+            step, change = scores.raw - before, np.zeros(len(before))
+            try:
+                for point, mass in zip(*np.polynomial.legendre.leggauss(3), strict=True):
+                    gradients, _hessians = self.call(scores.target.values, before + (point + 1) / 2 * step)
+                    change += mass / 2 * (gradients * step).sum(axis=1)
+            except Exception as error:
+                self.failure, change[:] = error, math.nan
+            out[0] += np.average(change, weights=scores.weights)
+            before[:] = scores.raw
+
+        return [Line(lambda index: None if math.isnan(out[0]) else integrate(index))]

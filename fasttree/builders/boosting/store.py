@@ -1,0 +1,53 @@
+"""The arrays that a booster's trees are written to."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...kernels.boosting.assembly import N_WRITTEN, TreeStore
+from ...kernels.boosting.state import SET_WORDS
+from ...kernels.jit import Array
+from ...kernels.nodes import FIRST_NODE, empty_nodes
+from ...model.trees import Trees
+from ..storage import enlarged, with_room
+
+
+class Store:
+    def __init__(self, trees_per_round: int, n_values: int, most_nodes: int, has_sets: bool) -> None:
+        self.trees_per_round = trees_per_round
+        self.most_per_tree = np.array([most_nodes, SET_WORDS * (most_nodes // 2) * has_sets])
+        self.arrays = TreeStore(
+            nodes=empty_nodes(0, n_values, 0, 0),
+            starts=np.zeros((1, 2), np.int64),
+            columns=np.empty(0, np.int64),
+            n_trees=np.zeros(2, np.int64),
+        )
+
+    def __len__(self) -> int:
+        return int(self.arrays.n_trees[N_WRITTEN])
+
+    def make_room(self, n_rounds: int) -> bool:
+        """Returns whether `arrays` are new ones."""
+        nodes, starts, columns, n_trees = before = self.arrays
+        n_used, n_new = len(self), n_rounds * self.trees_per_round
+        needed = starts[n_used] + n_new * self.most_per_tree
+        nodes = with_room(nodes, starts[n_used], needed, share_done=0.5)
+        if n_used + n_new > len(columns):
+            size = 2 * (n_used + n_new)
+            starts, columns = enlarged(starts, size + 1, n_used + 1), enlarged(columns, size, n_used)
+        self.arrays = TreeStore(nodes, starts, columns, n_trees)
+        return nodes is not before.nodes or starts is not before.starts
+
+    def last_values(self, column: int) -> Array:
+        """A view of the (nodes, k) values of the last round's tree for a column."""
+        first = len(self) - self.trees_per_round
+        place = first + self.arrays.columns[first : len(self)].tolist().index(column)
+        return self.arrays.nodes.value[slice(*self.arrays.starts[place : place + 2, FIRST_NODE])]
+
+    def trees(self, first_round: int, stop_round: int) -> Trees:
+        """Some of the rounds here. They may be a view, which is valid until the next round."""
+        first, stop = first_round * self.trees_per_round, stop_round * self.trees_per_round
+        trees = Trees(self.arrays.nodes, self.arrays.starts).slice(first, stop)
+        places = np.arange(stop - first)
+        order = np.argsort(places - places % self.trees_per_round + self.arrays.columns[first:stop])
+        return trees if np.array_equal(order, places) else trees.take(order)

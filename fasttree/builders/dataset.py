@@ -1,0 +1,114 @@
+"""The rows that a fit learns from, with their target and their bins."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..data.binning import Binned
+from ..data.communicator import LOCAL, Communicator
+from ..data.layouts import bin_table, bins_for_boosting
+from ..data.schema import Schema
+from ..data.targets import read_ids
+from ..kernels.binning.layouts import Bins
+from ..kernels.jit import Array, Threads
+from .categories.encoding import BOOSTING_LABEL_ROWS, Encoding, derive_features
+from .examples import Examples
+from .folds import Split, deal_folds, deal_groups, hold_out
+
+
+@dataclass(eq=False)
+class Dataset:
+    """A row of weight 0 does not exist for training. It is in `whole`, but not in `table`, `target` or `binned`."""
+
+    schema: Schema
+    classes: Any
+    whole: Examples
+    max_bins: int | None = None
+    whole_binned: Binned | None = None  # if X came binned
+    class_factors: Array | None = None  # from `class_weight`
+    communicator: Communicator = LOCAL
+    seed: int = 0  # of the folds in which categories get their mean targets
+    _features: dict[str, tuple[Encoding, Bins]] = field(init=False, default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.table, self.target = self.whole
+        self.binned = self.whole_binned
+        self.kept: Array | None = None  # the rows of positive weight, if there are others
+        if self.target.weights is not None and not self.target.weights.all():
+            self.kept = np.flatnonzero(self.target.weights)
+            self.table, self.target = self.whole.take(self.kept)
+            self.binned = self.binned and self.binned.take(self.kept)
+        if self.target.weights is not None and self.communicator.size == 1 and (self.target.weights == 1).all():
+            self.target = self.target._replace(weights=None)
+
+    @property
+    def n_rows(self) -> int:
+        return self.table.shape[0]
+
+    @property
+    def n_cells(self) -> int:
+        return self.table.n_stored
+
+    @property
+    def is_exact(self) -> bool:
+        return self.binned.is_exact if self.binned else self.max_bins is None
+
+    @property
+    def examples(self) -> Examples:
+        return Examples(self.table, self.target)
+
+    @property
+    def has_missing(self) -> Array:
+        """For each column. It is known once the rows are binned."""
+        assert self.binned is not None
+        return self.binned.features["has_missing"].copy()
+
+    def bin(self, threads: Threads) -> Binned:
+        """The rows' bins, which the first call chooses. Parts that are taken afterwards share them."""
+        self.binned = self.binned or bin_table(threads, self.table, self.schema, self.max_bins)
+        return self.binned
+
+    def boosting_features(self, threads: Threads, cat_encoding: str) -> tuple[Encoding, Bins]:
+        """The features that boosted trees grow on, and their bins. The last answer is kept."""
+        if cat_encoding not in self._features:
+            features = None
+            if self.schema.categories and not self.is_exact:
+                features = derive_features(
+                    self.examples, self.schema, cat_encoding, BOOSTING_LABEL_ROWS, self.seed, self.communicator
+                )
+            encoding = Encoding(self.bin(threads), features)
+            self._features = {cat_encoding: (encoding, bins_for_boosting(threads, encoding.binned, self.communicator))}
+        return self._features[cat_encoding]
+
+    def take(self, rows: Array, seed: int = 0) -> Dataset:
+        """Some of the rows of positive weight."""
+        binned = self.binned and self.binned.take(rows)
+        return dataclasses.replace(self, whole=self.examples.take(rows), whole_binned=binned, seed=seed)
+
+    def hold_out(self, share: float, seed: int) -> tuple[Dataset, Examples]:
+        kept, held = hold_out(self.target, share, seed)
+        return self.take(kept), self.examples.take(held)
+
+    def read_folds(self, cv: Any, seed: int, groups: Any = None) -> list[Split]:
+        """The rows to train on and to test on, by a number of folds, a splitter or a list.
+
+        They count among the rows of positive weight.
+        """
+        rows = np.arange(self.whole.table.shape[0])
+        kept = rows if self.kept is None else self.kept
+        if isinstance(cv, int | np.integer):
+            if groups is None:
+                return deal_folds(self.target, int(cv), seed)
+            return deal_groups(read_ids(groups, len(rows), "groups")[1][kept], int(cv), seed)
+        if hasattr(cv, "split"):
+            cv = cv.split(rows[:, None], self.whole.target.values, *([] if groups is None else [groups]))
+        elif groups is not None:
+            raise ValueError("groups cannot be used where cv lists the rows of each fold")
+        folds = [(np.flatnonzero(np.isin(kept, a)), np.flatnonzero(np.isin(kept, b))) for a, b in cv]
+        if not folds or not all(len(a) and len(b) for a, b in folds):
+            raise ValueError("each fold of cv needs the indices of some rows to train on, and of some to test on")
+        return folds

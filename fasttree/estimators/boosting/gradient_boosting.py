@@ -1,0 +1,130 @@
+"""Gradient-boosted trees with XGBoost's objective, for classes and for numbers."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from ...builders.boosting.metrics import CLASS_METRICS, VALUE_METRICS
+from ...builders.boosting.objectives.regression import REGRESSION
+from ...model.file import require
+from ...model.fitted import Model
+from ..base import recorded, with_parameters
+from ..docstrings import BOOSTER, documented
+from ..ensemble import Ensemble
+from ..inputs import Rows
+from ..parameters import FUNCTION, Allowed, check_parameter, one_of
+from .eval_sets import list_eval_sets, metrics_of
+from .fitting import fit_rows
+from .predicting import Boosted, BoostedClassifier, BoostedRegressor
+
+
+@with_parameters
+class GradientBoosting(Boosted, Ensemble):
+    _takes_outputs = True
+
+    learning_rate: float = 0.1
+    max_depth: int | None = 6
+    max_leaf_nodes: int | None = None
+    reg_lambda: float = 1.0
+    reg_alpha: float = 0.0
+    gamma: float = 0.0
+    min_child_weight: float = 1.0
+    min_samples_leaf: float = 1
+    max_delta_step: float | None = None
+    subsample: float = 1.0
+    subsample_freq: int = 1
+    sampling_method: str = "uniform"
+    colsample_bytree: float = 1.0
+    colsample_bylevel: float = 1.0
+    colsample_bynode: float = 1.0
+    base_score: float | None = None
+    monotonic_cst: Any = None
+    interaction_cst: Any = None
+    early_stopping_rounds: int | None = None
+    validation_fraction: float | None = None
+    eval_metric: Any = "loss"
+    max_bins: int | str | None = 255
+    categorical_features: Any = "auto"
+    cat_encoding: str = "auto"
+    cat_penalty: float = 1.0
+    cat_smooth: float = 10.0
+    multi_strategy: str = "auto"
+    importance_type: str = "total_gain"
+    callbacks: Any = None
+    n_jobs: int | None = None
+    random_state: Any = None
+
+    train_loss_ = recorded("train_loss", "any parameters")
+    validation_loss_ = recorded("validation_loss", "validation rows")
+    best_iteration_ = recorded("best_iteration", "validation rows")
+    best_score_ = recorded("best_score", "validation rows")
+
+    @property
+    def evals_result_(self) -> dict[str, dict[str, list[float]]]:
+        """Each evaluation set's metrics after each round."""
+        found = self._model.records.get("evals_result") or {
+            "validation_0": {str(self.eval_metric): self.validation_loss_}
+        }
+        return {name: {metric: x.tolist() for metric, x in columns.items()} for name, columns in found.items()}
+
+    def _check_loaded(self, model: Model) -> None:
+        super()._check_loaded(model)
+        require(
+            type(model.records["seed"]) is int and np.ndim(model.records["train_loss"]) == 1, "the history is missing"
+        )
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        base_margin: Any = None,
+        eval_set: Any = None,
+        sample_weight_eval_set: Any = None,
+        base_margin_eval_set: Any = None,
+        callbacks: Any = None,
+    ) -> Self:
+        """`eval_set` is a list of (X, y) pairs to measure after each round.
+
+        `base_margin` gives rows their first scores.
+        """
+        single = Rows(X_val, y_val, sample_weight_val)
+        eval_sets = list_eval_sets(single, eval_set, sample_weight_eval_set, base_margin_eval_set)
+        check_parameter("callbacks", callbacks)
+        return fit_rows(self, Rows(X, y, sample_weight, base_margin), eval_sets, functions=callbacks)
+
+
+@documented(BOOSTER)
+@with_parameters
+class GradientBoostingClassifier(BoostedClassifier, GradientBoosting):
+    """Boosted trees for classes, or for several labels."""
+
+    _own_rules: ClassVar[dict[str, Allowed]] = {
+        "loss": one_of("log_loss", "logistic", "softmax") | FUNCTION,
+        "eval_metric": metrics_of(*one_of(*CLASS_METRICS)),
+    }
+
+    loss: Any = "log_loss"
+    scale_pos_weight: float = 1.0
+
+
+@documented(BOOSTER)
+@with_parameters
+class GradientBoostingRegressor(BoostedRegressor, GradientBoosting):
+    """Boosted trees for one or several numbers, or for quantiles."""
+
+    _own_rules: ClassVar[dict[str, Allowed]] = {
+        "loss": one_of(*REGRESSION) | FUNCTION,
+        "eval_metric": metrics_of(*one_of(*VALUE_METRICS)),
+    }
+
+    loss: Any = "squared_error"
+    quantile_alpha: Any = 0.5
+    huber_slope: float = 1.0
+    tweedie_variance_power: float = 1.5

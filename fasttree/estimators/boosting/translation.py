@@ -1,0 +1,100 @@
+"""From a gradient booster's parameters to the objective and the parameters that the builders take."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...builders.boosting.objectives.base import Objective
+from ...builders.boosting.objectives.classification import class_objective
+from ...builders.boosting.objectives.custom import Custom
+from ...builders.boosting.objectives.ranking import LambdaRank
+from ...builders.boosting.objectives.regression import REGRESSION
+from ...builders.boosting.params import BoostingParams
+from ...builders.dataset import Dataset
+from ...builders.examples import Target
+from ...data.schema import Schema, find_column
+from ...kernels.jit import Array
+from ...kernels.nodes import MAX_BIT_SET
+from ..parameters import LARGEST, count_rows, read_directions
+
+
+class Conventions(NamedTuple):
+    """Where other libraries differ from us in ways that no parameter names. `compat` follows theirs."""
+
+    omits_missing: bool = False  # see `Schema`
+    zeroes_light_categories: bool = False  # see `BoostingParams`
+
+
+OWN_WAYS = Conventions()
+
+
+def objective_for(estimator: Any, target: Target) -> Objective:
+    if estimator._estimator_type == "ranker":
+        return LambdaRank()
+    loss = estimator.loss
+    if estimator._estimator_type == "classifier":
+        objective = class_objective(target, "log_loss" if callable(loss) else loss, estimator.scale_pos_weight)
+    else:
+        kind = REGRESSION["squared_error" if callable(loss) else loss]
+        names = list(inspect.signature(kind).parameters)[1:]
+        objective = kind(target.n_outputs, *(getattr(estimator, name) for name in names))
+        if np.size(estimator.quantile_alpha) > 1 and objective.link != "sorted":
+            raise ValueError("a list in quantile_alpha needs loss='quantile'")
+    return Custom(loss, objective) if callable(loss) else objective
+
+
+def params_for(
+    estimator: Any, dataset: Dataset, objective: Objective, conventions: Conventions = OWN_WAYS
+) -> BoostingParams:
+    schema = dataset.schema
+    for j in schema.categories:
+        if dataset.is_exact and schema.n_codes(j) > MAX_BIT_SET:
+            raise ValueError(
+                f"{schema.name_of(j)!r} has {schema.n_codes(j):,} categories, and exact boosting takes "
+                f"{MAX_BIT_SET}; max_bins=255 takes any number"
+            )
+    directions = read_directions(estimator.monotonic_cst, schema)
+    if directions is not None and objective.link == "softmax":
+        raise ValueError("monotonic_cst is not supported with the softmax loss, or more than two classes")
+    is_auto = estimator.multi_strategy == "auto" and objective.prefers_vector_leaves and directions is None
+    has_vector_leaves = objective.width > 1 and (is_auto or estimator.multi_strategy == "multi_output_tree")
+    if directions is not None and has_vector_leaves:
+        raise ValueError("monotonic_cst is not supported with multi_strategy='multi_output_tree'")
+    if estimator.sampling_method == "gradient_based" and objective.needs_queries:
+        raise ValueError("sampling_method='gradient_based' is not supported in ranking, which samples whole queries")
+    numbers = "learning_rate reg_lambda reg_alpha gamma min_child_weight cat_penalty cat_smooth subsample"
+    numbers += " colsample_bytree colsample_bylevel colsample_bynode"
+    is_named = isinstance(estimator.interaction_cst, str)
+    return BoostingParams(
+        **{name: float(getattr(estimator, name)) for name in numbers.split()},
+        min_samples_leaf=min(
+            count_rows(estimator.min_samples_leaf, sum(dataset.communicator.gather(dataset.n_rows))), LARGEST
+        ),
+        cat_encoding=estimator.cat_encoding,
+        base_score=estimator.base_score,
+        has_vector_leaves=has_vector_leaves,
+        zeroes_light_categories=conventions.zeroes_light_categories,
+        subsample_freq=int(estimator.subsample_freq),
+        sampling_method=estimator.sampling_method,
+        max_depth=int(min(estimator.max_depth or LARGEST, LARGEST)),
+        max_leaf_nodes=estimator.max_leaf_nodes and int(estimator.max_leaf_nodes),
+        max_delta_step=float(objective.max_delta_step if estimator.max_delta_step is None else estimator.max_delta_step)
+        or math.inf,
+        directions=directions,
+        interactions=_read_interactions(None if is_named else estimator.interaction_cst, schema),
+        max_per_path=1 + (estimator.interaction_cst == "pairwise") if is_named else LARGEST,
+    )
+
+
+def _read_interactions(choice: Any, schema: Schema) -> Array:
+    """(sets, features). Columns that no set names form one more."""
+    sets = np.zeros((0 if choice is None else len(choice) + 1, schema.n_features), bool)
+    for members, columns in zip(sets, () if choice is None else choice, strict=False):
+        for column in columns:
+            members[find_column(schema.names or schema.keys, schema.n_features, column, "interaction_cst")] = True
+    sets[-1:] = ~sets.any(axis=0)
+    return sets

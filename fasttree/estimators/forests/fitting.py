@@ -1,0 +1,81 @@
+"""The course of a forest's fit. `fit` and MPI both go through `fit_forest`."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...builders.dataset import Dataset
+from ...builders.progress import Progress
+from ...builders.tree.ensemble import ForestGrower
+from ...kernels.jit import use_threads
+from ...model.bags import Bags
+from ...model.fitted import Model
+from ...model.quantiles import keep_samples
+from ...model.trees import Trees
+from ..checkpoints import Checkpoint
+from ..ensemble import check_continuation, earlier_model
+from ..parameters import LARGEST, count_features, is_whole, spread_seed
+from ..trees.growth import cart_params
+from .out_of_bag import out_of_bag_records
+
+
+def _count_draws(forest: Any, n_rows: int) -> int:
+    if not forest.bootstrap:
+        if forest.oob_score or forest.max_samples is not None:
+            raise ValueError(f"{'oob_score' if forest.oob_score else 'max_samples'} needs bootstrap=True")
+        return 0
+    amount = 1.0 if forest.max_samples is None else forest.max_samples
+    if not is_whole(amount) and amount * n_rows > LARGEST:
+        raise ValueError(f"max_samples={amount} asks for more than {LARGEST:,} rows")
+    return int(amount) if is_whole(amount) else max(1, int(amount * n_rows))
+
+
+def _continue_bags(forest: Any, earlier: Model, bags: Bags) -> Bags | None:
+    """The bags of the earlier trees and the new, if one table gives them all."""
+    if earlier.bags and all(map(np.array_equal, earlier.bags[1:], bags[1:])):  # type: ignore[arg-type]
+        return bags._replace(seeds=np.append(earlier.bags.seeds, bags.seeds[len(earlier.trees) :]))
+    if forest.oob_score:
+        raise ValueError("with warm_start, oob_score needs the same rows and max_samples as before")
+    return None
+
+
+def fit_forest(forest: Any, dataset: Dataset, checkpoint: Checkpoint) -> Model:
+    earlier, communicator = earlier_model(forest), dataset.communicator
+    seeds, n_draws = spread_seed(checkpoint.seed, forest.n_estimators), _count_draws(forest, dataset.n_rows)
+    bags: Any = Bags(seeds, n_draws, dataset.whole.table.shape[0], dataset.kept)
+    if earlier:
+        check_continuation(forest, dataset, len(earlier.trees), dataset.target.n_outputs)
+        bags = _continue_bags(forest, earlier, bags)
+    balances = getattr(forest, "class_weight", None) == "balanced_subsample"
+    params = cart_params(forest, dataset, n_draws=n_draws, draws_break_ties=True, balances=balances)
+    start = checkpoint.saved or earlier
+    n_done = len(start.trees) if start else 0
+
+    def save(trees: Callable[[], Trees]) -> None:
+        checkpoint.offer(lambda: Model(dataset.schema, trees(), dataset.classes))
+
+    is_shown, n_own = forest.verbose * (communicator.rank == 0), -(-len(seeds) // communicator.size)
+    with (
+        use_threads(forest.n_jobs, dataset.n_cells * (len(seeds) - n_done), as_team=True) as threads,
+        Progress(is_shown, n_own, "tree", n_done // communicator.size) as progress,
+    ):
+        checkpoint.check_data(dataset, dataset.bin(threads))
+        grower = ForestGrower(
+            threads, dataset, params, lambda n: count_features(forest.max_features, n), forest.ccp_alpha
+        )
+        trees = grower.grow(
+            seeds[n_done:], [start.trees] if start else [], progress, save if forest.checkpoint else None
+        )
+    model = Model(dataset.schema, trees, dataset.classes, {"has_gaps": dataset.has_missing}, bags=bags)
+    if forest.oob_score:
+        as_trained = grower.encoding.as_trained(model, dataset.whole.table, dataset.kept)
+        model.records.update(out_of_bag_records(forest, *as_trained, dataset))
+    if getattr(forest, "keep_samples", False):
+        samples = keep_samples(*grower.encoding.as_trained(model, dataset.table), *dataset.target[:2], forest.n_jobs)
+        model = dataclasses.replace(model, samples=samples)
+    checkpoint.finish(model)
+    return model

@@ -1,0 +1,67 @@
+"""Writing an estimator to a model file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..data.frames import column_title
+from ..data.schema import Schema
+from ..model.archive import PathLike, write_archive
+from ..model.file import pack_model
+from ..model.fitted import Model
+from ..model.plain import check_storable, to_plain
+from .parameters import check_parameters, defaults_of, is_whole
+
+
+def public_class(estimator: Any) -> Any:
+    """The estimator's class, or for a user's subclass the learner that it extends."""
+    return next(own for own in type(estimator).__mro__ if own.__module__.startswith(f"{__package__}."))
+
+
+def plain_parameters(estimator: Any) -> dict[str, Any]:
+    """Functions, generators and folds matter only to fitting, and are stored as the parameter's default."""
+    defaults = defaults_of(type(estimator))
+    values = {name: defaults[name] if _is_code(x) else x for name, x in estimator.get_params().items()}
+    if "cv" in values and not is_whole(values["cv"]):
+        values["cv"] = defaults["cv"]
+    return {name: to_plain(_storable(value)) for name, value in values.items()}
+
+
+def write_estimator(path: PathLike, estimator: Any, model: Model) -> None:
+    header, arrays = pack_model(model)
+    check_parameters(estimator)
+    owner = public_class(estimator)
+    parameters = {name: x for name, x in plain_parameters(estimator).items() if name in defaults_of(owner)}
+    write_archive(path, {"estimator": owner.__name__, "parameters": parameters} | header, arrays)
+
+
+def check_storable_fit(estimator: Any, schema: Schema, classes: Any) -> None:
+    """Refuse, before the fit, what `save` could not write or `load` could not read."""
+    for j, labels in schema.categories.items():
+        check_storable(labels, f"the categories of {column_title(schema.names, j)}")
+    for labels in classes if isinstance(classes, list) else [] if classes is None else [classes]:
+        check_storable(labels, "the classes of y")
+    for name in "categorical_features", "class_weight", "interaction_cst", "monotonic_cst":
+        if not isinstance(value := getattr(estimator, name, None), str | None):
+            check_storable([_storable(value)], name)
+
+
+def _is_code(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(callable, value))
+    return callable(value) or isinstance(value, np.random.Generator | np.random.RandomState)
+
+
+def _storable(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
+        items = [*map(_storable, value)]
+        return tuple(items) if isinstance(value, tuple) else items
+    return value

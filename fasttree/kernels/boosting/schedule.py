@@ -1,0 +1,72 @@
+"""Which round a booster is in, what it draws there, and the end of a round."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..jit import Array, inline, stack_array, step, uint64
+from ..jit.simd import LANES, Vector, load
+from ..random import Seed, draw_share
+
+ROUND = np.dtype(
+    [
+        ("number", np.int64),  # from 0, and counting the rounds of a model that is continued
+        ("learning_rate", np.float64),
+        ("train_loss", np.float64),  # before this round
+        ("n_clips", np.int64),  # how often its values have been clipped
+    ]
+)
+# Rounds come in blocks of so many. Python fetches their metrics before a block ends, and draws what the next needs.
+BLOCK_ROUNDS = 128
+
+
+class RowSample(NamedTuple):
+    """Which rows a tree sees. The others get a gradient and a hessian of 0."""
+
+    share: float
+    seed: Seed
+    first_row: int  # this process's, among all
+
+    @inline
+    def are_drawn(self, row: int) -> Vector:
+        """1 or 0 for each of eight rows."""
+        is_drawn = stack_array(LANES, np.float64)
+        for lane in range(LANES):
+            is_drawn[lane] = draw_share(self.seed, self.first_row + row + lane) < self.share
+        return load(is_drawn, 0)
+
+
+class Schedule(NamedTuple):
+    """Every draw follows from the seed and the round's number, so a fit that is resumed draws as a whole one does."""
+
+    now: Array  # one ROUND record
+    seed: Seed
+    share: float  # of the rows, in a uniform sample
+    frequency: int  # the rounds that share a sample
+    first_row: int
+    lookahead: int  # 1 for a step that ends a round and prepares the next; else 0
+
+    @inline
+    def seed_of(self, number: int, column: int) -> Seed:
+        return self.seed[number, column]
+
+    @inline
+    def tree_seed(self, column: int) -> Seed:
+        return self.seed_of(self.now[0].number, column)
+
+    @inline
+    def sample(self) -> RowSample:
+        number = self.now[0].number + self.lookahead
+        return RowSample(self.share, uint64(~self.seed_of(number - number % self.frequency, 0)), self.first_row)
+
+
+@step
+def end_round(index: int, now: Array, latest: Array, history: Array) -> None:
+    """Copy the training loss and the metrics to their line of the (BLOCK_ROUNDS, results) `history`."""
+    for k in range(len(latest)):
+        history[now[0].number % BLOCK_ROUNDS, k] = latest[k]
+    now[0].number += 1
+    now[0].train_loss = latest[0]
+    now[0].n_clips = 0

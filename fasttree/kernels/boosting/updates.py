@@ -1,0 +1,55 @@
+"""Adding a tree to the rows' scores, and noticing a round that has overshot."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..jit import Array, Threads, inline, parallel_for, step
+from .gradients import SUM_BLOCK
+
+
+class Undo(NamedTuple):
+    """What it takes to add a round's large trees again with smaller values."""
+
+    safe_value: float  # A tree with no larger one is not saved.
+    is_saved: Array  # (trees of a round,)
+    scores: Array  # (columns, rows): those before the tree
+    leaves: Array  # (trees of a round, rows)
+
+
+@inline
+def _update_shard(
+    shard: int, worker: int, n_shards: int, tree: int, leaves: Array, values: Array, scores: Array, undo: Undo
+) -> None:
+    for first in range(shard * SUM_BLOCK, len(leaves), n_shards * SUM_BLOCK):
+        own = leaves[first : first + SUM_BLOCK]
+        for k in range(values.shape[1]):
+            column = scores[tree + k, first:]
+            for i in range(len(own) * undo.is_saved[tree]):
+                undo.scores[tree + k, first + i] = column[i]
+                undo.leaves[tree, first + i] = own[i]
+            for i in range(len(own)):
+                column[i] += values[own[i], k]
+
+
+@step
+def add_tree(
+    tree: int, threads: Threads, counts: Array, leaves: Array, values: Array, scores: Array, undo: Undo
+) -> None:
+    """Add each row's leaf to the (columns, rows) scores. `values` is (trees of a round, nodes, k)."""
+    top = 0.0
+    for index in range(counts[0].n_nodes):
+        for value in values[tree, index]:
+            top = max(top, abs(value))
+    undo.is_saved[tree] = top > undo.safe_value
+    n_shards = threads.n_threads
+    parallel_for(threads, n_shards, _update_shard, (n_shards, tree, leaves, values[tree], scores, undo))
+
+
+@step
+def check_overshoot(index: int, now: Array, train_loss: Array, is_saved: Array, most_clips: int) -> bool:
+    """Pause if a round with large values has raised the training loss."""
+    n_large = 0
+    for flag in is_saved:
+        n_large += flag
+    return n_large > 0 and now[0].n_clips < most_clips and train_loss[0] > now[0].train_loss * (1 + 1e-9)
