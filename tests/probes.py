@@ -7,6 +7,7 @@ import pytest
 
 import fasttree
 from fasttree.builders.boosting.scores import Scores, new_schedule
+from fasttree.builders.tree.forest import ForestBuilder
 from fasttree.estimators import checkpoints
 from fasttree.kernels.boosting.gradients import TOTALS, Derivatives, differentiate
 from fasttree.kernels.jit import SERIAL, team, threads
@@ -43,7 +44,7 @@ def sharing_work():
 
 
 def interrupt_and_resume(model, fit):
-    """Stop `fit(model)` after its first save, and run it again. The second run must start from the saved trees."""
+    """Run `fit` twice, each time up to its first save. The second run must go on from the trees of the first."""
     sizes, offer = [], checkpoints.Checkpoint.offer
 
     def save_and_stop(checkpoint, snapshot):
@@ -52,10 +53,9 @@ def interrupt_and_resume(model, fit):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(checkpoints.Checkpoint, "offer", save_and_stop)
+        patch.setattr(ForestBuilder, "_batch_size", lambda *_: 2)
         for _ in range(2):
             with pytest.raises(KeyboardInterrupt):
-                fit(model)
+                fit()
             sizes.append(len(fasttree.load(model.checkpoint)))
-    fit(model)
     assert 0 < sizes[0] < sizes[1] < model.n_estimators
-    return model

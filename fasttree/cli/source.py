@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import functools
 import io
 import os
 import re
@@ -17,6 +16,7 @@ import numpy as np
 
 from ..data.arrow import decimals_as_floats, decoded
 from ..data.frames import STORED_INDEX
+from ..lazy import cached_property
 from ..optional import need
 from .dialect import Dialect, find_dialect
 from .quotes import check_quotes
@@ -125,7 +125,7 @@ class Source:
             check_quotes(self._lines(), dialect.separator, dialect.n_skipped, width)
             self.are_quotes_checked = True
 
-    @functools.cached_property
+    @cached_property
     def _places(self) -> dict[str, list[int]]:
         places = defaultdict(list)
         for j, name in enumerate(self.names):

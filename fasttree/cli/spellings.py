@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..kernels.jit import Array
+from ..lazy import cached_property
 from .source import arrow, compute, stack
 
 BLOCK_CELLS = (
@@ -48,7 +48,7 @@ class TextColumn:
         self.places = spellings.places[j]
         self.first_row = first_row
 
-    @functools.cached_property
+    @cached_property
     def _tally(self) -> tuple[Array, Array]:
         return np.unique(self.places[self.places >= 0], return_counts=True)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
@@ -14,6 +13,7 @@ from ..kernels.binning.edges import MAX_BINS
 from ..kernels.binning.layouts import FEATURE
 from ..kernels.jit import Array, use_threads
 from ..kernels.sparse import Lines
+from ..lazy import cached_property
 from ..pickling import reduction
 from . import binning
 from .bins_file import BinsFile
@@ -194,7 +194,7 @@ class BinnedDataset:
     def __repr__(self) -> str:
         return f"<BinnedDataset of {self.shape[0]:,} rows and {self.shape[1]:,} columns>"
 
-    @functools.cached_property
+    @cached_property
     def _full_schema(self) -> Schema:
         """With every category that the dataset tells apart. Those that the first release pickled pool the rare ones."""
         return self._schema.unpooled() if self._binned.codes else self._schema

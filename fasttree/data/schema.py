@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ import numpy as np
 
 from ..kernels.binning.edges import MAX_BINS
 from ..kernels.jit import Array
+from ..lazy import cached_property
 from .columns import Column, Labels, SparseNumbers, as_labels, as_numbers, first_row, in_order, is_all_missing, kind_of
 from .frames import Frame, column_title, find_order, spell_key
 from .sparse import SparseMatrix
@@ -40,12 +40,12 @@ class Schema:
     def n_features(self) -> int:
         return len(self.kinds)
 
-    @functools.cached_property
+    @cached_property
     def is_plain(self) -> bool:
         """Whether a matrix of numbers needs no encoding."""
         return not self.categories
 
-    @functools.cached_property
+    @cached_property
     def _codes(self) -> dict[int, dict[Any, int]]:
         return {
             j: {label: min(code, self.n_codes(j) - 1) for code, label in enumerate(labels)}
@@ -74,7 +74,7 @@ class Schema:
         loses_labels = any(len(labels) > self.n_codes(j) for j, labels in self.categories.items())
         return dataclasses.replace(self, pools=False) if loses_labels else self
 
-    @functools.cached_property
+    @cached_property
     def code_counts(self) -> Array:
         """(features,): `n_codes` of each column."""
         counts = np.zeros(self.n_features, np.int64)

@@ -15,6 +15,7 @@ import numpy as np
 from ..kernels.jit import Array, frozen
 from ..kernels.matrix import Matrix
 from ..kernels.sparse import Lines
+from ..lazy import cached_property
 from .columns import SparseNumbers
 from .sparse import Rows, SparseMatrix, as_starts, take_lines, transposed
 
@@ -103,7 +104,7 @@ class SparseTable(Table):
         self.shape = matrix.shape
         self.dtype = matrix.dtype
 
-    @functools.cached_property
+    @cached_property
     def by_column(self) -> Lines:
         return transposed(self.matrix.rows, self.shape[1])
 
@@ -235,7 +236,7 @@ class Shuffled(Table):
         self.shape = table.shape
         self.dtype = table.dtype
 
-    @functools.cached_property
+    @cached_property
     def shuffled(self) -> Array:
         return self.rng.permutation(np.column_stack([*map(self.table.column, self.chosen)]))
 

@@ -163,7 +163,7 @@ def _add_offsets_and_queries(booster: Any, target: Target, rows: Rows, communica
 def read_shard(estimator: Any, rows: Rows, communicator: Communicator) -> Dataset:
     X, y, sample_weight, *_ = rows
     earlier = earlier_model(estimator)
-    schema, table, binned = _bin(estimator, X, earlier and earlier.schema, communicator)
+    schema, table, binned = _bin(estimator, X, earlier.schema if earlier else None, communicator)
     if not any(communicator.gather(table.shape[0])):
         raise ValueError("X has no rows on any rank")
     target, classes, factors = _read_target(estimator, y, sample_weight, table.shape[0], communicator)

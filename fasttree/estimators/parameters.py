@@ -177,10 +177,12 @@ def check_parameter(name: str, value: Any, allowed: Allowed | None = None, owner
         raise ValueError(f"{owner}{': ' if owner else ''}{name} must be {words}, but is {value!r}")
 
 
-@functools.cache
-def defaults_of(learner: Any) -> dict[str, Any]:
+def _defaults_of(learner: Any) -> dict[str, Any]:
     """The parameters of an estimator's class, by name."""
     return dict(sorted((field.name, field.default) for field in dataclasses.fields(learner)))
+
+
+defaults_of: Callable[[Any], dict[str, Any]] = functools.cache(_defaults_of)
 
 
 def check_parameters(estimator: Any) -> None:

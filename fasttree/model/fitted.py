@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,6 +14,7 @@ from ..kernels.jit import Array
 from ..kernels.nodes import empty_nodes
 from ..kernels.predict import traversal
 from ..kernels.rows import Arrays
+from ..lazy import cached_property
 from .bags import Bags, LeafSamples
 from .predictor import Predictor
 from .rows import PinnedModel, gather_arrays
@@ -72,16 +72,16 @@ class Model:
             **state | {"schema": Schema(**state["schema"]), "trees": Trees.from_state(state["trees"])}
         )
 
-    @functools.cached_property
+    @cached_property
     def predictor(self) -> Predictor:
         return Predictor(self.trees, self.schema)
 
-    @functools.cached_property
+    @cached_property
     def first_tree(self) -> Tree:
         self.trees.check_whole("looking at a tree")
         return self.trees[0]
 
-    @functools.cached_property
+    @cached_property
     def members(self) -> list[Model]:
         """Each tree as a model of its own. A boosted tree holds numbers, whatever the task."""
         self.trees.check_whole("looking at a tree")
@@ -107,7 +107,7 @@ class Model:
             else np.ones(self.schema.n_features, bool)
         )
 
-    @functools.cached_property
+    @cached_property
     def pinned(self) -> PinnedModel:
         return PinnedModel(self.schema, self.row_arrays(votes=False))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from ..kernels.jit import Array, Threads, frozen, per_thread, use_threads
 from ..kernels.nodes import BIT_SET, GROUP_SET, MISSING_BLEND
 from ..kernels.predict import traversal
 from ..kernels.predict.sparse import WORD_ROWS, SparseBatch, walk_sparse_rows
+from ..lazy import cached_property
 from .groups import unfold_groups
 from .layouts import MAX_COLUMNS, WALKS_PER_CALL, PackedForest, Quantizer, ShallowForest, are_bytes, chunk_rows
 from .trees import Trees
@@ -74,11 +74,11 @@ class Predictor:
         self.steps_taken = 0.0
         self._packed: dict[bool, PackedForest | ShallowForest] = {}
 
-    @functools.cached_property
+    @cached_property
     def quantizer(self) -> Quantizer | None:
         return Quantizer.of(self.trees, self.schema)
 
-    @functools.cached_property
+    @cached_property
     def _unfolded(self) -> tuple[Predictor, list[Derived]]:
         trees, schema, columns = unfold_groups(self.trees, self.schema)
         predictor = Predictor(trees, schema)

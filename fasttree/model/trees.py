@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -25,6 +24,7 @@ from ..kernels.nodes import (
     Routes,
 )
 from ..kernels.values import NO_LINES, NO_SHARES, LeafValues, Shares, write_values
+from ..lazy import cached_property
 from ..memory import check_memory
 from ..pickling import reduction
 from .narrow import narrowed, widened
@@ -80,7 +80,7 @@ class Trees:
     def n_values(self) -> int:
         return self.nodes.value.shape[1]
 
-    @functools.cached_property
+    @cached_property
     def values(self) -> LeafValues:
         nodes = self.nodes
         if self.is_compact and self.n_values == 1:
@@ -140,7 +140,7 @@ class Trees:
     def is_oblique(self) -> bool:
         return bool((self.nodes.kind == OBLIQUE).any())
 
-    @functools.cached_property
+    @cached_property
     def takes_sparse_rows(self) -> bool:
         """Whether every test has one feature, and sends a row one way."""
         used = slice(*self.starts[[0, -1], FIRST_NODE])
@@ -195,15 +195,15 @@ class Trees:
         nodes = Nodes._make([*arrays, np.concatenate([*shared.values(), *words])])
         return Trees(nodes, sizes.cumsum(axis=0), join_shares([part.shares for part in parts]))
 
-    @functools.cached_property
+    @cached_property
     def routes(self) -> Routes:
         return Routes._make([*(getattr(self.nodes, name) for name in Routes._fields[:-1]), self.starts])
 
-    @functools.cached_property
+    @cached_property
     def depth_of_deepest(self) -> int:
         return max(self[t].max_depth for t in range(len(self)))
 
-    @functools.cached_property
+    @cached_property
     def mean_depth(self) -> float:
         """The steps that a training row took through the first tree."""
         first = self[0]
@@ -240,7 +240,7 @@ class Tree(Trees):
     coefficients = _array("coefficients", "(nodes, width): what each of `terms` is multiplied by.")
     gap = _array("gap", "Where a missing value goes: 0 left, 1 right, 2 down every branch.")
 
-    @functools.cached_property
+    @cached_property
     def value(self) -> Array:
         """(nodes, k): class shares, or one column per target."""
         return self.dense_value()
@@ -256,7 +256,7 @@ class Tree(Trees):
     def of(cls, nodes: Nodes) -> Tree:
         return cls(nodes, np.array([[0, 0], [len(nodes.feature), len(nodes.categories)]]))
 
-    @functools.cached_property
+    @cached_property
     def _lineage(self) -> Array:
         lineage = np.empty((2, self.node_count), np.int64)
         structure.measure_depths(self.feature, self.left, self.right, *lineage)

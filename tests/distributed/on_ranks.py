@@ -144,8 +144,10 @@ os.chdir(f"{folder}/node{comm.rank}")  # Only rank 0 sees the checkpoint.
 for family, parameters in ("GradientBoosting", {"subsample": 0.5, "validation_fraction": 0.2}), ("RandomForest", {}):
     job = learner(family, 0, random_state=None, checkpoint=family, **parameters)
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyError):
-        patch.setattr(Checkpoint, "finish", lambda *_: {}["interrupted"])
+        offer = Checkpoint.offer
+        patch.setattr(Checkpoint, "offer", lambda *given, offer=offer: (offer(*given), {}["interrupted"]))
         fasttree.mpi.fit(job, X, y)
+    assert comm.rank or len(fasttree.load(family)) < job.n_estimators
     seed = comm.bcast(fasttree.load(family)._model.records["seed"] if comm.rank == 0 else None)
     expected = fasttree.mpi.fit(learner(family, 0, random_state=seed, **parameters), X, y)
     assert all(same_trees(fasttree.mpi.fit(job, X, y), expected) for _ in range(2))

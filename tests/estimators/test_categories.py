@@ -10,6 +10,7 @@ import pandas as pd
 import plain
 import pytest
 import treelite
+from probes import interrupt_and_resume
 from sklearn.metrics import log_loss
 from tables import labelled, learner, mixed, outputs, same_trees
 
@@ -18,7 +19,6 @@ from fasttree import embed
 from fasttree.builders.categories.groups import TargetMeans
 from fasttree.builders.examples import Target
 from fasttree.data.communicator import LOCAL
-from fasttree.estimators.checkpoints import Checkpoint
 from fasttree.kernels.nodes import GROUP_SET
 
 ENSEMBLES = ["GradientBoosting", "RandomForest", "ExtraTrees"]
@@ -122,7 +122,7 @@ def test_every_predictor_takes_the_users_own_columns(family, n_classes, paramete
 
 
 @pytest.mark.parametrize("family", ENSEMBLES[:2])
-def test_every_way_to_fit_gives_the_same_model(family, tmp_path, monkeypatch):
+def test_every_way_to_fit_gives_the_same_model(family, tmp_path):
     X, y = labelled(9000, 2, 900)
     expected = learner(family, 2, n_jobs=1).fit(X, y)
     chunks = fasttree.BinnedDataset.from_chunks([X[:4000], X[4000:]])
@@ -132,9 +132,7 @@ def test_every_way_to_fit_gives_the_same_model(family, tmp_path, monkeypatch):
     model = learner(family, 2, n_estimators=2, warm_start=True).fit(X, y)
     assert same_trees(model.set_params(n_estimators=6).fit(X, y), expected)
     job = learner(family, 2, checkpoint=tmp_path / "checkpoint")
-    with monkeypatch.context() as patch, pytest.raises(KeyError):
-        patch.setattr(Checkpoint, "finish", lambda *_: {}["interrupted"])
-        job.fit(X, y)
+    interrupt_and_resume(job, lambda: job.fit(X, y))
     assert same_trees(job.fit(X, y), expected)
 
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from probes import interrupt_and_resume
 from tables import learner, mixed, numeric, outputs, same_trees, sparse_counts
 
 import fasttree
-from fasttree.estimators.checkpoints import Checkpoint
 
 
 def test_offsets_with_early_stopping():
@@ -34,12 +34,10 @@ def test_offsets_with_early_stopping():
     ],
     ids=str,
 )
-def test_a_checkpoint_resumes(family, n_classes, options, is_sparse, tmp_path, monkeypatch):
+def test_a_checkpoint_resumes(family, n_classes, options, is_sparse, tmp_path):
     X, y = sparse_counts(n_classes=n_classes) if is_sparse else mixed(n_classes=n_classes)[:2]
     job = learner(family, n_classes, checkpoint=tmp_path / "job", **options)
-    with monkeypatch.context() as patch, pytest.raises(KeyError):
-        patch.setattr(Checkpoint, "finish", lambda *_: {}["interrupted"])
-        job.fit(X, y)
+    interrupt_and_resume(job, lambda: job.fit(X, y))
     assert same_trees(job.fit(X, y), learner(family, n_classes, **options).fit(X, y))
 
 

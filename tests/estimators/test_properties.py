@@ -5,6 +5,7 @@ import pickle
 import numba
 import numpy as np
 import pytest
+from probes import sharing_work
 from tables import learner, mixed, numeric, outputs, same_trees
 
 import fasttree
@@ -89,7 +90,9 @@ def test_any_fit_is_consistent(family, n_classes, seed, tmp_path):
 @pytest.mark.parametrize(("family", "n_classes"), KINDS)
 def test_threads_change_nothing(family, n_classes):
     X, y, weights = mixed(30_000, n_classes)
-    alone, together = (learner(family, n_classes, n_jobs=n).fit(X, y, weights) for n in (1, 2))
+    alone = learner(family, n_classes, n_jobs=1).fit(X, y, weights)
+    with sharing_work():
+        together = learner(family, n_classes, n_jobs=2).fit(X, y, weights)
     assert same_trees(alone, together) and np.array_equal(outputs(alone, X), outputs(together, X))
 
 

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import xgboost
-from probes import derivatives_of
+from probes import derivatives_of, interrupt_and_resume
 from sklearn import metrics, model_selection
 from tables import queried, same_trees
 
@@ -14,7 +14,8 @@ from fasttree import GradientBoostingRanker
 from fasttree.builders.boosting.objectives.ranking import LambdaRank
 from fasttree.builders.boosting.ranking import Ranking
 from fasttree.builders.examples import Target
-from fasttree.estimators.checkpoints import Checkpoint
+from fasttree.estimators.boosting.fitting import read_boosting_dataset
+from fasttree.estimators.inputs import Rows
 
 
 def lambdas_by_pairs(scores, y):
@@ -59,16 +60,14 @@ def test_metrics_are_scikit_learns_and_xgboosts():
     assert ranking.mean_average_precision(scores, 5) == pytest.approx(float(theirs.split(":")[1]))
 
 
-def test_it_ranks_stops_resumes_and_explains(tmp_path, monkeypatch):
+def test_it_ranks_stops_resumes_and_explains(tmp_path):
     (X, y, qid), (X_test, y_test, qid_test) = queried(9000), queried(seed=1)
     watch = {"qid": qid.astype(str), "eval_set": [(X_test, y_test)], "eval_qid": [qid_test]}
     settings = {"early_stopping_rounds": 10, "subsample": 0.7, "random_state": 0, "eval_metric": ["map@3", "ndcg@10"]}
     model = GradientBoostingRanker(300, n_jobs=1, **settings).fit(X, y, **watch)
     assert model.best_score_ == pytest.approx(model.score(X_test, y_test, qid=qid_test)) and model.best_score_ > 0.93
     job = GradientBoostingRanker(300, n_jobs=2, checkpoint=tmp_path / "model", **settings)
-    with monkeypatch.context() as patch, pytest.raises(KeyError):
-        patch.setattr(Checkpoint, "finish", lambda *_: {}["interrupted"])
-        job.fit(X, y, **watch)
+    interrupt_and_resume(job, lambda: job.fit(X, y, **watch))
     assert same_trees(job.fit(X, y, **watch), model) and same_trees(fasttree.load(tmp_path / "model"), model)
     assert model.shap_values(X[:5]).sum(axis=1) + model.expected_value_ == pytest.approx(model.predict(X[:5]))
 
@@ -76,7 +75,7 @@ def test_it_ranks_stops_resumes_and_explains(tmp_path, monkeypatch):
 def test_validation_and_cv_keep_queries_whole():
     X, y, qid = queried()
     model = GradientBoostingRanker(10, validation_fraction=0.2, random_state=0)
-    training, held_out = model._read(fasttree.estimators.watching.Given(X, y, qid=qid)).hold_out(0.2, 0)
+    training, held_out = read_boosting_dataset(model, Rows(X, y, qid=qid)).hold_out(0.2, 0)
     assert len({*held_out.target.queries}) == 30 and not {*held_out.target.queries} & {*training.target.queries}
     assert model.fit(X, y, qid=qid).best_score_ > 0.8
     for cv in 3, model_selection.GroupKFold(3):

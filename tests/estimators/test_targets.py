@@ -4,12 +4,12 @@ import numpy as np
 import onnxruntime
 import pytest
 import xgboost
+from probes import interrupt_and_resume
 from sklearn import metrics
 from tables import learner, mixed, numeric, outputs, same_trees
 
 import fasttree
 from fasttree import embed
-from fasttree.estimators.checkpoints import Checkpoint
 
 STRATEGIES = ["one_output_per_tree", "multi_output_tree"]
 LEVELS = np.arange(1, 10) / 10
@@ -97,7 +97,7 @@ def several(job):
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
 @pytest.mark.parametrize("job", ["targets", "labels", "quantiles", "function"])
-def test_several_outputs_learn_resume_explain_and_export(job, strategy, tmp_path, monkeypatch):
+def test_several_outputs_learn_resume_explain_and_export(job, strategy, tmp_path):
     X, y, n_classes, parameters = several(job)
     parameters |= {"n_estimators": 50, "multi_strategy": strategy, "subsample": 0.8, "min_samples_leaf": 5}
     parameters["eval_metric"] = {"labels": ["auc", "error"], "quantiles": "pinball"}.get(job, "rmse")
@@ -106,9 +106,7 @@ def test_several_outputs_learn_resume_explain_and_export(job, strategy, tmp_path
     resumed = learner(
         "GradientBoosting", n_classes, **parameters, validation_fraction=0.2, checkpoint=tmp_path / "file"
     )
-    with monkeypatch.context() as patch, pytest.raises(KeyError):
-        patch.setattr(Checkpoint, "finish", lambda *_: {}["interrupted"])
-        resumed.fit(X, y)
+    interrupt_and_resume(resumed, lambda: resumed.fit(X, y))
     assert same_trees(resumed.fit(X, y), model)
     expected, rows = outputs(model, X), X.astype(np.float64)
     assert np.array_equal(outputs(fasttree.load(tmp_path / "file"), X), expected)

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from probes import interrupt_and_resume
 from sklearn import metrics, model_selection
 from tables import learner, mixed, numeric, outputs, same_trees
 
 import fasttree
-from fasttree.estimators.checkpoints import Checkpoint
 
 
 def one_against_rest(measure):
@@ -77,7 +77,7 @@ def test_a_scorer_is_maximised_and_the_last_metric_stops_the_fit(name, n_classes
     )
 
 
-def test_callbacks_see_each_round_set_the_rate_and_stop(tmp_path, monkeypatch):
+def test_callbacks_see_each_round_set_the_rate_and_stop(tmp_path):
     X, y = numeric(300, 0)
     seen = []
 
@@ -93,9 +93,7 @@ def test_callbacks_see_each_round_set_the_rate_and_stop(tmp_path, monkeypatch):
         by_hand.set_params(n_estimators=k + 1, learning_rate=0.1 / 2**k).fit(X, y)
     assert same_trees(model, by_hand)
     job = learner("GradientBoosting", 0, eval_metric="mae", callbacks=[halve], checkpoint=tmp_path / "checkpoint")
-    with monkeypatch.context() as patch, pytest.raises(KeyError):
-        patch.setattr(Checkpoint, "finish", lambda *_: {}["interrupted"])
-        job.fit(X, y, eval_set=[(X, y)])
+    interrupt_and_resume(job, lambda: job.fit(X, y, eval_set=[(X, y)]))
     assert same_trees(job.fit(X, y, eval_set=[(X, y)]), model) and job.evals_result_ == model.evals_result_
     with pytest.raises(ValueError, match="after the callbacks: learning_rate must be"):
         model.fit(X, y, callbacks=[lambda state: setattr(state, "learning_rate", -1)])

@@ -2,16 +2,19 @@
 
 import numpy as np
 import pytest
-from fasttree.builders.boosting.losses import class_loss
-from fasttree.estimators.training import read_training
+from probes import sharing_work
 from tables import learner, mixed, numeric, same_trees
 
 from fasttree.builders.boosting import grower as grower_module
+from fasttree.builders.boosting import rounds
+from fasttree.builders.boosting.booster import Booster
 from fasttree.builders.boosting.grower import TreeGrower
 from fasttree.data.communicator import LOCAL, Communicator
-from fasttree.kernels.boosting.grower import grow
+from fasttree.estimators.boosting.fitting import read_boosting_dataset, translate
+from fasttree.estimators.inputs import Rows
 from fasttree.kernels.boosting.state import NONE
 from fasttree.kernels.jit import use_threads
+from fasttree.kernels.jit.programs import run_once
 
 
 class TwoRanks(Communicator):
@@ -44,7 +47,7 @@ def stored_histogram(grower, index):
     out = np.zeros((8 * (len(starts) - 1), 256, 2))
     for group, part in enumerate(np.split(flat[: starts[-1]], starts[1:-1])):
         out[8 * group : 8 * group + 8, : len(part) // 16] = part.reshape(-1, 8, 2).transpose(1, 0, 2)
-    return out[: grower.matrix.shape[1]]
+    return out[np.argsort(grower.features.groups.features)]
 
 
 def naive_best_gain(grower, index):
@@ -59,39 +62,40 @@ def naive_best_gain(grower, index):
 
 
 @pytest.mark.parametrize("communicator", [LOCAL, TwoRanks()], ids=["alone", "distributed"])
+@pytest.mark.parametrize("max_depth", [4, 8], ids=["routed", "partitioned"])
 @pytest.mark.parametrize(("n_rows", "n_features"), [(20_000, 11), (900, 140)], ids=["shards", "bands"])
-def test_each_stage_of_a_tree(n_rows, n_features, communicator, monkeypatch):
+def test_each_stage_of_a_tree(n_rows, n_features, max_depth, communicator, monkeypatch):
     X, y = numeric(n_rows, n_features=n_features)
-    X[::7, :3] = np.nan
-    model, checked = learner("GradientBoosting", 2, max_depth=4), []
-    training, loss = read_training(model, X, y, None), class_loss("log_loss", 2)
+    X[::7, :3], X[:, 4] = np.nan, X[:, 4].round()
+    model, checked, growers = learner("GradientBoosting", 2, max_depth=max_depth), [], []
+    raw = np.random.default_rng(0).normal(size=n_rows)
+    dataset = read_boosting_dataset(model, Rows(X, y, base_margin=raw))
+    dataset.communicator = communicator
 
-    def grow_and_check(*arguments):
-        n_nodes, tree = grow(*arguments[:-1], 0), grower.tree
-        if n_nodes == PAUSED:
-            built = tree.pairs["smaller_child"][: tree.counts["n_pairs"][0]] if communicator.size > 1 else []
-            for index in [*built, *tree.waiting[: tree.counts["n_waiting"][0]]]:
-                if tree.nodes[index]["histogram"] != NONE:
-                    assert np.allclose(stored_histogram(grower, index), naive_histogram(grower, index), atol=1e-6)
-                    checked.append(index)
-        return n_nodes
+    def check_histograms(line):
+        tree = grower.tree
+        built = tree.pairs["smaller_child"][: tree.counts["n_pairs"][0]] if communicator.size > 1 else []
+        for index in [*built, *tree.waiting[: tree.counts["n_waiting"][0]]]:
+            if tree.nodes[index]["histogram"] != NONE and index not in checked:
+                assert np.allclose(stored_histogram(grower, index), naive_histogram(grower, index), atol=1e-6)
+                checked.append(index)
+        line.on_pause(0)
 
-    monkeypatch.setattr(grower_module, "grow", grow_and_check)
-    monkeypatch.setattr(
-        TreeGrower, "_batch_size", lambda *_: 1
-    )  # Nodes then wait, with histograms built or subtracted.
+    monkeypatch.setattr(grower_module, "WORK_PER_CALL", 0)
+    # Nodes then wait, with histograms built or subtracted.
+    monkeypatch.setattr(TreeGrower, "_batch_size", lambda self, _: growers.append(self) or 1)
     with use_threads(2, 1e9) as threads:
-        raw, binned = np.random.default_rng(0).normal(size=(n_rows, 1)), training.binned(threads)
-        scores = Scores(threads, loss, training.target, raw, communicator)
-        derivatives = scores.differentiate(0, ALL_ROWS)
-        params = model._params(training, loss)
-        grower = TreeGrower(threads, dense_bins(threads, binned), params, scores)
-        grower.matrix = binned.matrix
-        nodes, leaves = grower.grow(derivatives, np.uint64(0)), grower.tree.rows.leaves
-        scores.add_tree(0, leaves, nodes["leaf_value"][:, None].copy())
-    p = 1 / (1 + np.exp(-raw[:, 0]))
-    assert np.allclose(scores.rows.grad_hess.reshape(-1, 2)[:n_rows], np.column_stack([p - y, p * (1 - p)]))
-    assert np.array_equal(scores.raw[0, :n_rows], raw[:, 0] + nodes["leaf_value"][leaves])
+        booster = Booster(threads, dataset, *translate(model, dataset), seed=0)
+        (grower,), p = growers, 1 / (1 + np.exp(-raw))
+        grower.matrix = dataset.binned.matrix
+        derivatives = grower.derivatives.grad_hess.reshape(-1, 2)[:n_rows]
+        assert np.allclose(derivatives, np.column_stack([p - y, p * (1 - p)]))
+        booster.rounds.make_room(1)
+        for line in booster.rounds.lines[:-2]:  # The last two find the next round's derivatives.
+            run_once([line._replace(on_pause=lambda _, line=line: check_histograms(line))])
+    nodes, leaves = grower.nodes, grower.tree.rows.leaves
+    assert np.array_equal(booster.rounds.scores.raw[:, 0], raw + 0.1 * nodes["leaf_value"][leaves])
+    assert grower.tree.params.notes_leaves == (max_depth == 8)
     assert len(set(checked)) >= 3 and len(nodes) > 20
     for index, node in enumerate(nodes):
         rows = rows_of(grower, index)
@@ -131,14 +135,41 @@ def test_min_samples_leaf_gives_the_best_split_that_has_the_rows(is_weighted, is
 
 
 @pytest.mark.parametrize("options", [{}, {"subsample": 0.5}, {"max_leaf_nodes": 40, "max_depth": None}])
-def test_every_leaf_has_min_samples_leaf_rows_on_any_threads(options):
+@pytest.mark.parametrize("round_cells", [0, 10**9], ids=["threads share a tree", "a tree to each"])
+def test_every_leaf_has_min_samples_leaf_rows_on_any_threads(options, round_cells, monkeypatch):
+    monkeypatch.setattr(rounds, "SHARED_ROUND_CELLS", round_cells)
     X, y, weights = mixed(20_000, 3)
     one, two = (
         learner("GradientBoosting", 3, n_estimators=3, min_samples_leaf=0.01, n_jobs=n, **options) for n in (1, 2)
     )
-    assert same_trees(one.fit(X, y, weights), two.fit(X, y, weights))
+    with sharing_work():
+        assert same_trees(one.fit(X, y, weights), two.fit(X, y, weights))
     sizes = np.concatenate([np.unique(leaves, return_counts=True)[1] for leaves in one.apply(X).T])
     assert 200 <= sizes.min() < 250 / options.get("subsample", 1)
+
+
+@pytest.mark.parametrize("count_range", [4.0, 64.0])
+def test_counts_that_wrap_around_never_allow_a_leaf_of_too_few_rows(count_range, monkeypatch):
+    """As in a table of millions of rows."""
+    X, y, weights = mixed(6000, 2)
+    monkeypatch.setattr(grower_module, "count_range", lambda *_: count_range)
+    model = learner("GradientBoosting", 2, min_samples_leaf=20, max_depth=9).fit(X, y, weights**4)
+    sizes = np.concatenate([np.unique(leaves, return_counts=True)[1] for leaves in model.apply(X).T])
+    assert sizes.min() >= 20 and len(sizes) > 60
+
+
+def test_best_first_growth_takes_the_highest_gain_each_time():
+    X, y = numeric(3000, 0)
+    whole = learner("GradientBoosting", 0, n_estimators=1, max_depth=None, min_samples_leaf=5).fit(X, y)[0, 0].tree_
+    falls = whole.weight * whole.impurity
+    gains = {k: falls[k] - falls[whole.children(k)].sum() for k in np.flatnonzero(whole.feature >= 0)}
+    waiting, taken = [0], []
+    for _ in range(149):
+        waiting.remove(best := max(waiting, key=gains.get))
+        waiting += [child for child in whole.children(best) if child in gains]
+        taken.append(gains[best])
+    model = learner("GradientBoosting", 0, n_estimators=1, max_depth=None, min_samples_leaf=5, max_leaf_nodes=150)
+    assert model.fit(X, y)._model.trees.sum_gains(6).sum() == pytest.approx(sum(taken), rel=1e-9)
 
 
 def test_vector_leaves_take_newtons_step_in_every_class():
@@ -156,22 +187,23 @@ def test_vector_leaves_take_newtons_step_in_every_class():
     assert model.n_trees_per_iteration_ == 1 and model.estimators_.shape == (3, 1) and len(np.unique(leaves)) > 20
 
 
-@pytest.mark.parametrize("options", [{}, {"min_samples_leaf": 50, "subsample": 0.6, "colsample_bytree": 0.7}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"subsample": 0.6, "colsample_bytree": 0.7}], ids=str)
 @pytest.mark.parametrize("n_features", [13, 75])
 def test_packed_sums_are_the_sums_of_floats(n_features, options, monkeypatch):
     X, y = numeric(30_000, n_features=n_features)
     packed = learner("GradientBoosting", 2, n_estimators=3, **options).fit(X, y)
-    steps = []
+    steps, new_stages = [], TreeGrower._new_stages
 
-    def grow_floats(threads, tree, stages, *others):
-        steps.append(stages.histograms.terms.steps[0])
-        stages.histograms.terms.steps[:] = 0  # The rounding stays.
-        return grow(threads, tree, stages, *others)
+    def keeping_rounding(grower, terms):
+        steps.append(terms.rounding)
+        return new_stages(grower, terms)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(grower_module, "grow", grow_floats)
-        assert same_trees(learner("GradientBoosting", 2, n_estimators=3, **options).fit(X, y), packed) and all(steps)
-    monkeypatch.setattr(TreeGrower, "_packing_steps", lambda *_: None)
+    monkeypatch.setattr(TreeGrower, "_new_stages", keeping_rounding)
+    with monkeypatch.context() as patch:  # Blocks this small are summed as floats, with the same rounding.
+        patch.setattr(grower_module, "PACKED_ROWS_PER_BIN", 10**6)
+        assert same_trees(learner("GradientBoosting", 2, n_estimators=3, **options).fit(X, y), packed)
+    assert steps[0]["is_packed"].all()
+    monkeypatch.setattr(grower_module, "FEWEST_PACKED_ROWS", 10**9)
     fine = learner("GradientBoosting", 2, n_estimators=3, **options).fit(X, y)
     assert np.median(np.abs(fine.decision_function(X) - packed.decision_function(X))) < 1e-6
 

@@ -46,8 +46,9 @@ class Fold:
         encoding, _ = self.dataset.boosting_features(threads, recipe.cat_encoding)
         params = params_for(recipe, len(encoding.sources), whole.target.n_classes)
         eval_sets = [] if self.held is None else [whole.examples.take(self.held)]
-        seed = np.random.default_rng(self.dataset.seed).integers(0, 2**64, (5005, 1), np.uint64)
-        return Booster(threads, self.dataset, objective, params, seed, eval_sets, [named_metric("loss")], start)
+        return Booster(
+            threads, self.dataset, objective, params, self.dataset.seed, eval_sets, [named_metric("loss")], start
+        )
 
 
 class Trial:

@@ -71,7 +71,7 @@ class Booster:
         dataset: Dataset,
         objective: Objective,
         params: BoostingParams,
-        seed: Any,
+        seed: int,
         eval_sets: Sequence[Examples] = (),
         metrics: Sequence[Metric] = (),
         start: Model | None = None,

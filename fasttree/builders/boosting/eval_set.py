@@ -9,6 +9,7 @@ import numpy as np
 from ...data.binning import bin_like
 from ...data.sparse import SparseMatrix
 from ...data.tables import as_matrix
+from ...kernels.binning.edges import MAX_BINS
 from ...kernels.jit import Array, Threads
 from ...kernels.jit.byte_blocks import BYTE_BLOCK
 from ...kernels.jit.programs import Line, run_once
@@ -36,11 +37,13 @@ class EvalSet:
         self.scores = Scores(threads, target, raw)
         self.features = encoding.apply(self.table)
         self.bins: Matrix | None = None
-        if encoding.binned.is_exact or isinstance(encoding.binned.matrix, SparseMatrix):
+        binned = encoding.binned
+        lacks_missing_bin = binned.features["n_bins"].max() > MAX_BINS  # Bytes can take all 256.
+        if binned.is_exact or isinstance(binned.matrix, SparseMatrix) or lacks_missing_bin:
             self.features = self.features.in_memory()
         else:
             by_column = np.zeros((self.features.shape[1], max(BYTE_BLOCK, len(raw))), np.uint8)
-            by_column[:, : len(raw)] = bin_like(threads, self.features, encoding.binned).T
+            by_column[:, : len(raw)] = bin_like(threads, self.features, binned).T
             self.bins = Matrix(as_matrix(by_column).cells, row_step=1, column_step=by_column.shape[1])
 
     def measure(self, objective: Objective, metrics: Sequence[Metric], out: Array) -> list[Line]:

@@ -8,41 +8,45 @@ from ...data.communicator import Communicator
 from ...data.layouts import sorted_columns
 from ...data.sparse import SparseMatrix, as_starts, take_lines, transposed
 from ...kernels.binning.layouts import AllDense, Bins
+from ...kernels.boosting.constraints import draw_features
 from ...kernels.boosting.rare import CANDIDATE, TALLY, NoRareFeatures, RareFeatures
+from ...kernels.boosting.schedule import Schedule
 from ...kernels.boosting.sparse import NoSparseColumns, NoSparseRows, SparseColumns, SparseRows
 from ...kernels.boosting.state import NONE, GrowerState
-from ...kernels.boosting.summing import BIN_SIZE, HESSIAN, FeatureGroups, Terms
+from ...kernels.boosting.summing import BIN_SIZE, FeatureGroups, Terms
 from ...kernels.jit import Array, frozen, per_thread
+from ...kernels.jit.programs import Line
 from ...kernels.jit.simd import LANES
-from ...kernels.sparse import Lines
 
 RARE_CELLS_PER_BIN = 4  # With fewer stored cells, clearing and scanning a feature's bins costs more than its column.
 RARE_TASK_CELLS = 30_000
+NEAR_COLUMNS = 64  # one cache line
 
 
 class Features:
     """`usable` are those that can split. `groups` holds those of the present tree that have a histogram."""
 
-    def __init__(self, bins: Bins, n_parts: int, colsample_bytree: float, communicator: Communicator) -> None:
+    def __init__(self, bins: Bins, colsample_bytree: float, communicator: Communicator) -> None:
         self.bins = bins
-        self.n_parts = n_parts
         self.communicator = communicator
         self.is_dense = isinstance(bins.sparse, AllDense)
         self.n_bins = bins.features["n_bins"] + bins.features["has_missing"]
-        self.usable = np.flatnonzero(self.n_bins > 1) if self.n_bins.max() > 1 else np.zeros(1, np.int64)
+        usable = np.flatnonzero(self.n_bins > 1) if self.n_bins.max() > 1 else np.zeros(1, np.int64)
+        # A group is as wide as its widest feature, so those of like width go together, but stay near in a row's bins.
+        self.usable = usable[np.lexsort((-self.n_bins[usable], np.arange(len(usable)) // NEAR_COLUMNS))]
         self.drawn = self.usable[: max(1, int(colsample_bytree * len(self.usable)))].copy()
         self.rare = self.usable[:0]
         if self.is_dense:
             self.groups = self._group(self.drawn, self.drawn)
             widest = np.sort(self.n_bins)[::-1][: len(self.groups.starts) - 1]
-            self.histogram_size = n_parts * BIN_SIZE * int(widest.sum())
+            self.histogram_size = BIN_SIZE * int(widest.sum())
         else:
             self.groups = self._group_sparse()
             self.histogram_size = int(self.groups.starts[-1])
 
     def _group(self, features: Array, columns: Array) -> FeatureGroups:
         widths = np.maximum.reduceat(self.n_bins[features], np.arange(0, len(features), LANES))
-        return FeatureGroups(features, columns, as_starts(self.n_parts * BIN_SIZE * widths), self.n_parts)
+        return FeatureGroups(features, columns, as_starts(BIN_SIZE * widths))
 
     def _group_sparse(self) -> FeatureGroups:
         """Sparse features of like width share a group. The groups serve every tree."""
@@ -55,17 +59,17 @@ class Features:
             & ~self.bins.features["is_categorical"][usable]
         )
         is_rare[counts.argmax()] = False  # The root's sums come from a histogram.
-        self.rare = usable[is_rare & (counts > 0)]
+        self.rare = np.sort(usable[is_rare & (counts > 0)])
         dense, common = usable[is_dense], usable[~is_dense & ~is_rare]
         common = common[np.argsort(-self.n_bins[common], kind="stable")]
         return self._group(np.append(dense, common), sparse.dense_columns[dense].astype(np.int64))
 
-    def draw(self, seed: np.uint64) -> None:
-        """The features of the next tree."""
-        if len(self.drawn) < len(self.usable):
-            self.drawn[:] = np.sort(np.random.default_rng(seed).choice(self.usable, len(self.drawn), replace=False))
-            if self.is_dense:
-                self.groups.starts[:] = self._group(self.drawn, self.drawn).starts
+    def drawing(self, schedule: Schedule) -> list[Line]:
+        """The line that draws the features of a tree, if it does not get all."""
+        if len(self.drawn) == len(self.usable):
+            return []
+        starts = self.groups.starts[: None if self.is_dense else 0]
+        return [Line(draw_features.bind(schedule, self.usable, self.n_bins, self.drawn, starts))]
 
     def sparse_rows(self) -> SparseRows | NoSparseRows:
         if self.is_dense:
@@ -73,20 +77,10 @@ class Features:
         groups, sparse = self.groups, self.bins.sparse
         places = np.arange(len(groups.columns), len(groups.features))
         columns = take_lines(sparse.by_column, groups.features[places])
-        lengths = np.diff(columns.starts)
-
-        def by_row(offsets: Array) -> Lines:
-            cells = np.repeat(offsets.astype(np.uint32), lengths) + columns.cells * np.uint32(BIN_SIZE)
-            return transposed(columns._replace(cells=cells), self.bins.n_rows, has_indices=False)
-
-        offsets = groups.starts[places // LANES] + 2 * (places % LANES)
-        starts, _, sums = by_row(offsets)
-        counts = (
-            by_row(offsets + np.diff(groups.starts)[places // LANES] // 2 + HESSIAN).cells
-            if self.n_parts > 1
-            else sums[:0]
-        )
-        return SparseRows(starts, sums, counts, sparse.default_bins)
+        offsets = (groups.starts[places // LANES] + 2 * (places % LANES)).astype(np.uint32)
+        cells = np.repeat(offsets, np.diff(columns.starts)) + columns.cells * np.uint32(BIN_SIZE)
+        starts, _, by_row = transposed(columns._replace(cells=cells), self.bins.n_rows, has_indices=False)
+        return SparseRows(starts, by_row, sparse.default_bins)
 
     def sparse_columns(self) -> SparseColumns | NoSparseColumns:
         if self.is_dense:
@@ -116,7 +110,6 @@ class Features:
             leaves=leaves,
             task_starts=task_starts,
             lines=np.full(len(tree.nodes), NONE, np.int32),
-            n_rows=np.zeros(n_lines),
             candidates=np.empty((len(task_starts) - 1, n_lines), CANDIDATE),
             tallies=np.zeros((n_threads, n_lines + 2), TALLY),
             touched=per_thread(n_threads, (n_lines,), np.int64),

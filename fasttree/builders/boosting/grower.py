@@ -7,15 +7,14 @@ import math
 import numpy as np
 
 from ...kernels.binning.layouts import Bins
-from ...kernels.boosting.categorical import LOG_FACTORIALS, CategorySets, NoCategories
+from ...kernels.boosting.categorical import NoCategories, category_sets
 from ...kernels.boosting.constraints import FeatureRules
 from ...kernels.boosting.gradients import SUM_BLOCK, Derivatives
 from ...kernels.boosting.grower import Stages, grow
 from ...kernels.boosting.histogram import PARTIALS_PER_THREAD, Histograms
 from ...kernels.boosting.partition import Partitioner
-from ...kernels.boosting.rounding import Penalties
+from ...kernels.boosting.rounding import Penalties, count_range
 from ...kernels.boosting.routing import MOST_BYTE_NODES, TEST, ByBlocks, ByLevels, Router, Tests, find_leaves
-from ...kernels.boosting.row_limits import NoRowLimit, RowLimit
 from ...kernels.boosting.sampling import deal_sample
 from ...kernels.boosting.schedule import Schedule
 from ...kernels.boosting.splitting import SplitCandidates, Splitter
@@ -30,9 +29,9 @@ from ...kernels.boosting.state import (
     GrowerState,
     RowIndex,
 )
-from ...kernels.boosting.summing import BAND, ROW_BLOCK, RUN, Gatherer, Terms
+from ...kernels.boosting.summing import BAND, MOST_COPIED, ROUNDING, ROW_BLOCK, Terms
 from ...kernels.jit import Array, Threads, frozen, per_thread
-from ...kernels.jit.byte_blocks import BIT_TABLE
+from ...kernels.jit.byte_blocks import BIT_TABLE, BYTE_BLOCK
 from ...kernels.jit.programs import Line
 from ...kernels.jit.simd import LANES
 from ...kernels.matrix import Matrix
@@ -49,6 +48,7 @@ RARE_BATCH_NODES = 64  # A batch costs a pass over the rare features, so it shou
 ROW_BYTES = 16  # of the row indices
 WORK_PER_CALL = 400_000_000  # cells per thread between two returns to Python
 
+PACKED_ROWS_PER_BIN = 2  # With fewer, unpacking a group's sums costs more than packing saves.
 FEWEST_PACKED_ROWS = 30_000  # In a smaller table, the coarser rounding of packed terms might matter.
 
 
@@ -71,7 +71,9 @@ class TreeGrower:
         scores: Scores,
         derivatives: Derivatives,
         are_hessians_one: bool,
+        may_pause: bool,
     ) -> None:
+        self.may_pause = may_pause
         self.threads = threads
         self.bins = bins
         self.params = params
@@ -80,9 +82,9 @@ class TreeGrower:
         self.are_hessians_one = are_hessians_one and scores.weights is None
         self.counts_rows = params.min_samples_leaf > 1 and not self.are_hessians_one  # Else their sums count the rows.
         self.n_rows = sum(self.communicator.gather(bins.n_rows))  # of all processes
-        self.features = Features(bins, 1 + self.counts_rows, params.colsample_bytree, self.communicator)
+        self.features = Features(bins, params.colsample_bytree, self.communicator)
         self.tree = self._new_state(self.features.histogram_size)
-        self.stages = self._new_stages(Terms(derivatives.grad_hess, np.zeros(2), np.zeros(2)))
+        self.stages = self._new_stages(Terms(derivatives.grad_hess, np.zeros(1, ROUNDING)))
         self.penalties = self._penalties(scores.weight_unit)
 
     @property
@@ -111,12 +113,16 @@ class TreeGrower:
         n_bytes = 8 * histogram_size * n_histograms + ROW_BYTES * n_rows
         job = f"boosting on {n_rows:,} rows with {histogram_size // 2:,} bins"
         self.communicator.together(lambda: check_memory(n_bytes, job, "lower max_bins, or drop columns or rows"))
+        columns = self.bins.by_column
+        has_columns = self.features.is_dense and columns.row_step == 1 and columns.cells.dtype == np.uint8
+        notes_leaves = not (has_columns and n_nodes <= MOST_BYTE_NODES and n_rows >= BYTE_BLOCK)
         return GrowerState(
             params=GrowerParams(
                 max_depth=params.max_depth,
                 is_best_first=params.max_leaf_nodes is not None,
                 batch_size=batch_size,
-                max_work=WORK_PER_CALL * self.threads.n_threads,
+                max_work=WORK_PER_CALL * self.threads.n_threads if self.may_pause else 2**62,
+                notes_leaves=notes_leaves,
                 is_distributed=self.communicator.size > 1,
             ),
             counts=np.zeros(1, COUNTS),
@@ -125,7 +131,10 @@ class TreeGrower:
             waiting=np.empty(n_leaves, np.int64),
             pairs=np.zeros(2 * batch_size, SIBLINGS),
             rows=_deal_rows(
-                n_rows, n_nodes, max(1, min(self.threads.n_threads, n_rows // SUM_BLOCK)), params.subsample < 1
+                n_rows,
+                n_nodes,
+                max(1, min(self.threads.n_threads, n_rows // SUM_BLOCK)),
+                params.subsample < 1 and notes_leaves,
             ),
             histogram_pool=per_thread(n_histograms, (histogram_size,), np.float64),
             free_histograms=np.empty(n_histograms, np.int64),
@@ -159,19 +168,15 @@ class TreeGrower:
         n_partials = min(n_partials, HISTOGRAM_BYTES // (8 * features.histogram_size))
         candidates = (per_thread(2 * n_pairs, (n_groups * LANES,), np.float64) for _ in SplitCandidates._fields)
         branches = np.empty((self.tree.params.batch_size, features.n_bins.max() + 1), np.uint8)
-        row_limit = RowLimit(float(params.min_samples_leaf)) if self.counts_rows else NoRowLimit()
-        categories = (
-            CategorySets(LOG_FACTORIALS, row_limit) if bins.features["is_categorical"].any() else NoCategories()
-        )
+        categories = category_sets() if bins.features["is_categorical"].any() else NoCategories()
         partial_sums = per_thread(n_partials, (features.histogram_size,), np.float64)
-        row_step = RUN if len(features.groups.columns) <= RUN else 2 * RUN
-        block = per_thread(n_threads, (ROW_BLOCK * row_step,), bins.by_row.cells.dtype)
-        gatherer = Gatherer(block, frozen(block), per_thread(n_threads, (2 * ROW_BLOCK,), np.float32), row_step)
+        by_row = bins.by_row
+        copies = per_thread(n_threads * (by_row.column_step == 1), (ROW_BLOCK * MOST_COPIED,), by_row.cells.dtype)
         return Stages(
-            histograms=Histograms(bins.by_row, terms, features.sparse_rows(), gatherer, partial_sums),
-            splitter=Splitter(
-                bins, self._feature_rules(), params.directions, SplitCandidates(*candidates), categories, row_limit
+            histograms=Histograms(
+                bins.by_row, terms, features.sparse_rows(), partial_sums, copies, frozen(copies), PACKED_ROWS_PER_BIN
             ),
+            splitter=Splitter(bins, self._feature_rules(), params.directions, SplitCandidates(*candidates), categories),
             partitioner=Partitioner(bins.by_column, bins.features, branches, features.sparse_columns()),
             rare=features.rare_features(n_threads, self.tree, terms),
             bands_left=np.zeros(n_pairs, np.int64),
@@ -184,7 +189,8 @@ class TreeGrower:
             reg_alpha=params.reg_alpha / weight_unit,
             gamma=params.gamma / weight_unit,
             min_child_weight=params.min_child_weight / weight_unit,
-            min_samples_leaf=params.min_samples_leaf if params.min_samples_leaf > 1 and not self.counts_rows else 0,
+            min_samples_leaf=params.min_samples_leaf,
+            count_range=count_range(self.n_rows, params.min_samples_leaf) if self.counts_rows else 1.0,
             max_delta_step=params.max_delta_step,
             cat_smooth=params.cat_smooth,
             cat_penalty=params.cat_penalty,
@@ -192,28 +198,31 @@ class TreeGrower:
             is_plain=not params.reg_alpha and params.max_delta_step == math.inf and not np.any(params.directions),
             n_rows=self.n_rows,
             subsample=params.subsample,
-            may_pack=self.n_rows >= FEWEST_PACKED_ROWS and len(self.bins.edges) > 0,
+            may_pack=self.n_rows >= FEWEST_PACKED_ROWS and len(self.bins.edges) > 0 and not self.counts_rows,
             are_hessians_one=self.are_hessians_one,
         )
 
     def lines(self, schedule: Schedule) -> list[Line]:
         """The lines that grow a tree for the present derivatives."""
-        tree, lines, totals = self.tree, [], self.derivatives.totals
-        if len(self.features.drawn) < len(self.features.usable):
-            lines.append(Line(lambda c: self.features.draw(schedule.seed[schedule.now["number"][0], c])))
+        tree, lines, totals = self.tree, self.features.drawing(schedule), self.derivatives.totals
         if self.params.subsample < 1:
             lines.append(Line(deal_sample.bind(self.threads, self.stages.histograms.terms, tree.rows)))
         bound = grow.bind(self.threads, tree, self.stages, self.features.groups, self.penalties, totals, schedule)
+        routing = (
+            [] if tree.params.notes_leaves else [self.routing(self.threads, self.bins.by_column, tree.rows.leaves)]
+        )
         if self.communicator.size == 1:
-            return [*lines, Line(bound)]
-        return [*lines, Line(self._join_terms), Line(bound, on_pause=self._join_histograms), Line(self._join_counts)]
+            return [*lines, Line(bound), *routing]
+        growing = Line(bound, on_pause=self._join_histograms)
+        return [*lines, Line(self._join_terms), growing, *routing, Line(self._join_counts)]
 
     def routing(self, threads: Threads, bins: Matrix, leaves: Array) -> Line:
-        """The line that finds the leaves of other rows, from their column-major bytes."""
+        """The line that finds the leaves of rows, from their column-major bytes. The training rows are counted."""
         tree = self.tree
         tests = Tests(np.empty(len(tree.nodes), TEST), np.zeros((len(tree.nodes), BIT_TABLE), np.uint8))
         method = ByBlocks() if len(tree.nodes) <= MOST_BYTE_NODES else ByLevels()
-        router = Router(method, bins, self.bins.features, tests, leaves)
+        n_rows = per_thread(threads.n_threads * (leaves is tree.rows.leaves), (len(tree.nodes),), np.int64)
+        router = Router(method, bins, self.bins.features, tests, leaves, n_rows)
         return Line(find_leaves.bind(threads, tree.counts, tree.nodes, tree.category_sets, router))
 
     def _join_terms(self, _: int) -> None:

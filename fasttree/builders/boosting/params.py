@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -34,8 +35,8 @@ class BoostingParams:
     colsample_bylevel: float = 1.0
     colsample_bynode: float = 1.0
     base_score: float | None = None
-    directions: Array | None = None  # (columns,): the monotonic constraints
-    interactions: Array | None = None  # (sets, columns) booleans: a path's columns must share a set
+    directions: Any = None  # (columns,): the monotonic constraints
+    interactions: Any = None  # (sets, columns) booleans: a path's columns must share a set
     max_per_path: int = 2**31 - 1  # the distinct columns on a path
     has_vector_leaves: bool = False
     zeroes_light_categories: bool = False  # XGBoost orders those below `min_child_weight` as if their value were 0.

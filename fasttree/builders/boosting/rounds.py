@@ -11,8 +11,8 @@ from ...kernels.boosting.assembly import GrownTree, write_tree
 from ...kernels.boosting.gradients import TOTALS, Derivatives, differentiate
 from ...kernels.boosting.schedule import Schedule
 from ...kernels.boosting.updates import check_overshoot
-from ...kernels.jit import Array, Threads
-from ...kernels.jit.programs import Line, run_once
+from ...kernels.jit import SERIAL, Array, Threads
+from ...kernels.jit.programs import Line, Program, for_each_index, run_once
 from ...kernels.jit.steps import BoundStep
 from .eval_set import EvalSet
 from .grower import TreeGrower, count_most_nodes, leaf_type
@@ -24,6 +24,10 @@ from .scores import Scores
 from .store import Store
 from .updates import CLIP_LIMITS, Updates
 from .vector_leaves import VectorLeaves
+
+# The fewest cells for which threads share one tree: if it is a round's only one, and if they could take one each.
+SHARED_TREE_CELLS = 50_000
+SHARED_ROUND_CELLS = 2_000_000
 
 
 class Rounds:
@@ -61,13 +65,12 @@ class Rounds:
         self.values = np.empty((n_trees, most_nodes, n_values))
         self.totals = np.zeros(n_trees, TOTALS)
         self.totals["gradient_unit"] = self.totals["hessian_unit"] = 1.0
-        self.store = Store(n_trees, n_values, most_nodes, bins.features["is_categorical"].any())
+        self.store = Store(n_trees, n_values, most_nodes, bool(bins.features["is_categorical"].any()))
         self.writers: list[BoundStep] = []
         all_scores = [scores, *(eval_set.scores for eval_set in self.binned_sets)]
         self.updates = [Updates(own, self.values, leaf_type(most_nodes), objective.safe_value) for own in all_scores]
 
-        tree_lines = self._tree_lines(threads)
-        self.lines = [line._replace(argument=column) for column in range(n_trees) for line in tree_lines]
+        self.lines = self._all_tree_lines(threads)
         self.lines += self.evaluation
         if objective.safe_value < np.inf:
             check = check_overshoot.bind(schedule.now, train_loss, self.updates[0].undo.is_saved, len(CLIP_LIMITS))
@@ -80,14 +83,26 @@ class Rounds:
             for writer in self.writers:
                 writer.rebind(*writer.arguments[:-1], self.store.arrays)
 
-    def _tree_lines(self, threads: Threads) -> list[Line]:
+    def _all_tree_lines(self, threads: Threads) -> list[Line]:
+        """Threads share each tree of a large table. In a small one they take whole trees, if a round has several."""
+        n_trees, n_cells = len(self.values), self.bins.n_rows * len(self.bins.features)
+        is_small = threads.n_threads > 1 and n_cells < (SHARED_TREE_CELLS if n_trees == 1 else SHARED_ROUND_CELLS)
+        lines = self._tree_lines(SERIAL if is_small else threads, may_pause=not is_small)
+        if is_small and n_trees > 1 and Program(lines).is_compiled:
+            programs = [
+                Program(x) for x in (lines, *(self._tree_lines(SERIAL, False) for _ in range(1, threads.n_threads)))
+            ]
+            return [for_each_index(threads, programs, n_trees, self._check_overflow)]
+        return [line._replace(argument=column) for column in range(n_trees) for line in lines]
+
+    def _tree_lines(self, threads: Threads, may_pause: bool) -> list[Line]:
         """The lines of one tree, with a grower of their own. Their index is the tree's column."""
         scores, params = self.scores, self.params
         grad_hess, by_block = np.empty(2 * scores.n_padded, np.float32), np.zeros(scores.n_blocks, TOTALS)
         derivatives = Derivatives(grad_hess, by_block, self.totals, scores.communicator.size > 1)
         is_reweighted = params.subsample < 1 and params.sampling_method == "gradient_based"
         are_hessians_one = self.objective.are_hessians_one and not (self.vectors or is_reweighted)
-        grower = TreeGrower(threads, self.bins, params, scores, derivatives, are_hessians_one)
+        grower = TreeGrower(threads, self.bins, params, scores, derivatives, are_hessians_one, may_pause)
         tree, row_threads = grower.tree, min(threads, scores.threads)
 
         lines = self._differentiating(row_threads, derivatives)
@@ -136,9 +151,12 @@ class Rounds:
             return self.vectors.valuing(grower, self.values[0])
         return [Line(refit)] if self.objective.leaf_values else []
 
-    def _join(self, column: int) -> None:
+    def _check_overflow(self) -> None:
         if self.totals["has_overflowed"].any():
             raise self.objective.overflow_error()
+
+    def _join(self, column: int) -> None:
+        self._check_overflow()
         join_totals(self.totals[column], self.scores.communicator)
         self.totals["are_joined"][column] = 1
 

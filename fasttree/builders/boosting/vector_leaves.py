@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ...kernels.boosting.losses import GivenDerivatives
-from ...kernels.boosting.rounding import rounder_for
+from ...kernels.boosting.rounding import exact_step
 from ...kernels.boosting.schedule import BLOCK_ROUNDS, Schedule
 from ...kernels.boosting.vector_leaves import ColumnSums, Projection, project_gradients, set_vectors, sum_columns
 from ...kernels.jit import Array
@@ -31,9 +31,10 @@ class VectorLeaves:
 
     def draw_directions(self, block: int) -> None:
         if block != self.block:
-            seeds = self.schedule.seed[block * BLOCK_ROUNDS :, 0][:BLOCK_ROUNDS]
-            normals = np.array([np.random.default_rng(s).normal(size=self.objective.width) for s in seeds])
-            self.projection.directions[: len(seeds)] = self.objective.directions(normals)
+            normals = np.random.default_rng([int(self.schedule.seed), block]).standard_normal(
+                (BLOCK_ROUNDS, self.objective.width)
+            )
+            self.projection.directions[:] = self.objective.directions(normals)
             self.block = block
 
     def projecting(self) -> Line:
@@ -53,13 +54,13 @@ class VectorLeaves:
             return [Line(refit)]
         bound = self.gradients.bound
         columns = ColumnSums(
-            rounders=np.full((out.shape[1], 2), rounder_for((bound or 0) * scores.rows.total_weight)),
+            steps=np.full((out.shape[1], 2), exact_step((bound or 0) * scores.rows.total_weight)),
             sums=np.empty((out.shape[1], 2 * len(out))),
         )
 
-        def choose_rounders(_: int) -> None:
+        def choose_steps(_: int) -> None:
             totals = np.column_stack([np.abs(array).sum(axis=1) for array in self.projection.weighted])
-            columns.rounders[:] = np.vectorize(rounder_for)(scores.communicator.add(totals))
+            columns.steps[:] = np.vectorize(exact_step)(scores.communicator.add(totals))
 
         def add_across_ranks(_: int) -> None:
             used = columns.sums[:, : 2 * len(grower.nodes)]
@@ -67,7 +68,7 @@ class VectorLeaves:
 
         weighted, leaves = self.projection.weighted, tree.rows.leaves
         return [
-            *([] if bound else [Line(choose_rounders)]),
+            *([] if bound else [Line(choose_steps)]),
             Line(sum_columns.bind(scores.threads, weighted, leaves, tree.counts, tree.nodes, columns)),
             *([Line(add_across_ranks)] if scores.communicator.size > 1 else []),
             Line(set_vectors.bind(columns, grower.penalties, tree.counts, self.schedule.now, out)),

@@ -16,7 +16,7 @@ from ...builders.progress import Progress
 from ...kernels.jit import use_threads
 from ..base import Results
 from ..inputs import Rows
-from ..parameters import check_parameter, draw_seed, spread_seed
+from ..parameters import check_parameter, draw_seed
 from .eval_sets import read_metrics
 from .fitting import own_callbacks, read_boosting_dataset, translate
 from .gradient_boosting import GradientBoosting
@@ -64,8 +64,6 @@ def cv(
         dataset.bin(threads)
         parts = [dataset.take(kept) for kept, _ in folds]
         own_threads, shared_threads = divide_threads(threads, parts)
-        k = 1 if _.has_vector_leaves else objective.width
-        seed = spread_seed(seed, (model.n_estimators + 1) * k).reshape(-1, k)
         boosters = [
             Booster(
                 own_threads,

@@ -25,7 +25,6 @@ from ..base import adopt
 from ..checkpoints import Checkpoint
 from ..ensemble import check_continuation, earlier_model
 from ..inputs import Rows, read_dataset
-from ..parameters import spread_seed
 from .eval_sets import read_eval_set, read_metrics, with_offsets_and_queries
 from .translation import OWN_WAYS, Conventions, objective_for, params_for
 
@@ -117,9 +116,7 @@ def fit_dataset(
         if finished := checkpoint.finished_model():
             return finished
         start = checkpoint.saved or earlier_model(estimator)
-        k = 1 if params.has_vector_leaves else objective.width
-        seeds = spread_seed(checkpoint.seed, (estimator.n_estimators + 1) * k).reshape(-1, k)
-        booster = Booster(threads, dataset, objective, params, seeds, eval_sets, metrics, start)
+        booster = Booster(threads, dataset, objective, params, checkpoint.seed, eval_sets, metrics, start)
         if checkpoint.saved:
             booster.learning_rate = checkpoint.saved.records.get("learning_rate", params.learning_rate)
         stopping, own = own_callbacks(estimator, booster, functions)

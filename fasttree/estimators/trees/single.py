@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -43,7 +43,7 @@ class SingleTree(Estimator):
     n_jobs: int | None = None
     random_state: Any = None
 
-    _learn_schema = staticmethod(learn_schema)
+    _learn_schema: ClassVar[Any] = staticmethod(learn_schema)
 
     ccp_alpha_ = recorded("ccp_alpha", "pruning='cost_complexity'")
 

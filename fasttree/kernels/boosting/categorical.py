@@ -1,42 +1,59 @@
 """A boosted node's best split of a categorical feature: order the categories by leaf value, and cut that order.
 
-`histogram` is that of the feature's group, and `lane` its place there. Missing values count as one more category.
-Among m categories, the best set of k gains something even on noise: the more, the more such sets there are. So a
-split pays for the log of that number.
+`histogram` is that of the feature's group, and `sums` the same from the feature's lane on. Missing values count as one
+more category. Among m categories, the best set of k gains something even on noise: the more, the more such sets there
+are. So a split pays for the log of that number.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ..jit import Array, Record, inline, stack_array
-from ..jit.simd import last_lane, splat
+from ..jit import Array, Record, choose, count_below, inline, int64, stack_array, uint64
+from ..jit.simd import LANES, lane_numbers, largest, load, load_pairs, splat, store, where
 from ..nodes import BIT_SET, MISSING_LEFT, MISSING_RIGHT
-from ..sorting import sort_by
+from ..vector_math import maximum
 from .scoring import Scorer
 from .state import SET_WORDS
 from .summing import BIN_SIZE, GRADIENT, HESSIAN
 
-MAX_CATEGORIES = 257
-LOG_FACTORIALS = np.append(0.0, np.log(np.arange(1, MAX_CATEGORIES + 1)).cumsum())
+KEYS_AT_ONCE = 16  # are compared with one key
+ROOM = 256 + KEYS_AT_ONCE  # for a feature's categories
+LOG_FACTORIALS = np.append(0.0, np.log(np.arange(1, ROOM)).cumsum())
+
+
+@inline
+def _sort_key(value: float, bin_index: int) -> int:
+    """An unsigned number in the order of the values, with the bin in its last byte."""
+    bits = int64(np.float64(value + 0.0).view(np.int64))
+    return uint64(((bits ^ ((bits >> 63) | (-1 << 63))) & ~255) | bin_index)
 
 
 @inline
 def _order_categories(scorer: Scorer, node: Record, sums: Array, n_bins: int, order: Array) -> int:
-    """Sort the bins that hold rows into `order`, and count them. `sums` starts at the feature's lane."""
-    rank = stack_array(MAX_CATEGORIES, np.float64)
+    """Sort the bins that hold rows into `order`, and count them.
+
+    A bin's place is the number of smaller keys. For so few, counting them in vectors is quicker than any branch.
+    """
+    keys = stack_array(ROOM, np.uint64)
     prior_G = scorer.cat_smooth * node.sum_gradients / max(node.sum_hessians, 1e-100)
     n_present = 0
     for bin_index in range(n_bins):
-        G, H = sums[bin_index * BIN_SIZE + GRADIENT], sums[bin_index * BIN_SIZE + HESSIAN]
-        rank[bin_index] = (G + prior_G) / max(H + scorer.cat_smooth + scorer.reg_lambda, 1e-300)
-        if scorer.cat_min_hessian > H:
-            rank[bin_index] = 0.0
         order[n_present] = bin_index
-        n_present += (H != 0) | (G != 0)
-    sort_by(order[:n_present], rank)
+        n_present += (sums[bin_index * BIN_SIZE + HESSIAN] != 0) | (sums[bin_index * BIN_SIZE + GRADIENT] != 0)
+    for i in range(n_present):
+        G, H = sums[order[i] * BIN_SIZE + GRADIENT], sums[order[i] * BIN_SIZE + HESSIAN]
+        value = (G + prior_G) / max(H + scorer.cat_smooth + scorer.reg_lambda, 1e-300)
+        keys[i] = _sort_key(choose(scorer.cat_min_hessian > H, 0.0, value), order[i])
+    for i in range(KEYS_AT_ONCE):
+        keys[n_present + i] = uint64(-1)
+    for key in keys[:n_present]:
+        place = 0
+        for first in range(0, n_present, KEYS_AT_ONCE):
+            place += count_below(keys, first, KEYS_AT_ONCE, key)
+        order[place] = int64(key) & 255
     return n_present
 
 
@@ -44,7 +61,11 @@ class NoCategories(NamedTuple):
     """Stands in for `CategorySets` where all features are numeric, so that less is compiled."""
 
     @inline
-    def scan(self, scorer: Scorer, node: Record, column: Record, histogram: Array, lane: int) -> tuple[float, int]:
+    def write_bounds(self, scorer: Scorer, node: Record, histogram: Array, n_bins: int, bounds: Array) -> None:
+        pass
+
+    @inline
+    def scan(self, scorer: Scorer, node: Record, column: Record, sums: Array) -> tuple[float, int]:
         return 0.0, 0
 
     @inline
@@ -53,38 +74,39 @@ class NoCategories(NamedTuple):
 
 
 class CategorySets(NamedTuple):
-    log_factorials: Array
-    row_limit: Any  # see `row_limits`
+    log_factorials: Array  # (2, ROOM + LANES): ascending, and then descending from `ROOM - 1`
 
     @inline
-    def log_count_sets(self, m: int, k: int) -> float:
-        """The log of half the ways to choose k of m: 0 for two categories, which leave no choice."""
-        table = self.log_factorials
-        return table[m] - table[k] - table[m - k] - table[2]
+    def write_bounds(self, scorer: Scorer, node: Record, histogram: Array, n_bins: int, bounds: Array) -> None:
+        """For eight features, a score that no set can exceed: that of a branch for every category."""
+        total = splat(0.0)
+        for bin_index in range(n_bins):
+            G, H = load_pairs(histogram, bin_index * BIN_SIZE)
+            total += G * G / maximum(H, 1e-300)
+        store(bounds, 0, total * ((1 + 1e-12) * node.sum_hessians / (node.sum_hessians + scorer.reg_lambda)))
 
     @inline
-    def scan(self, scorer: Scorer, node: Record, column: Record, histogram: Array, lane: int) -> tuple[float, int]:
+    def scan(self, scorer: Scorer, node: Record, column: Record, sums: Array) -> tuple[float, int]:
         """The best score, less its cost, and how many of the ordered categories are on one side."""
-        sums = histogram[2 * lane :]
-        order = stack_array(MAX_CATEGORIES, np.int32)
-        n_present = _order_categories(scorer, node, sums, column.n_bins + column.has_missing, order)
-        n_rows = 0.0
-        for bin_index in order[:n_present]:
-            n_rows += self.row_limit.count_rows(histogram, lane, bin_index)
-        best_score = -np.inf
-        best_count = 0
-        G = H = n_left = 0.0
-        for j in range(n_present - 1):
-            G += sums[order[j] * BIN_SIZE + GRADIENT]
-            H += sums[order[j] * BIN_SIZE + HESSIAN]
-            n_left += self.row_limit.count_rows(histogram, lane, order[j])
-            if min(H, node.sum_hessians - H) >= node.min_hessian and self.row_limit.allows(n_left, n_rows - n_left):
-                score, divisor = scorer.score_split(node, splat(G), splat(H), splat(0.0))
-                cost = scorer.set_cost * self.log_count_sets(n_present, j + 1)
-                if last_lane(score) > (best_score + cost) * last_lane(divisor):
-                    best_score = last_lane(score) / last_lane(divisor) - cost
-                    best_count = j + 1
-        return best_score, best_count
+        order, ordered = stack_array(ROOM, np.int64), stack_array(ROOM, np.float64, 2)
+        m = _order_categories(scorer, node, sums, column.n_bins + column.has_missing, order)
+        G = H = 0.0
+        for i in range(m):
+            G += sums[order[i] * BIN_SIZE + GRADIENT]
+            H += sums[order[i] * BIN_SIZE + HESSIAN]
+            ordered[GRADIENT, i], ordered[HESSIAN, i] = G, H
+        table = self.log_factorials
+        best_score, best_count = splat(-np.inf), splat(0.0)
+        for first in range(0, m - 1, LANES):
+            counts, left_H = lane_numbers() + (first + 1), load(ordered, (HESSIAN, first))
+            score, divisor = scorer.score_split(node, load(ordered, (GRADIENT, first)), left_H, splat(0.0))
+            # The log of half the ways to choose k of m is 0 for two categories, which leave no choice.
+            log_sets = table[0, m] - load(table, (0, first + 1)) - load(table, (1, ROOM - m + first)) - table[0, 2]
+            score = score / divisor - scorer.set_cost * log_sets
+            is_better = (counts < m) & scorer.allows_split(node, left_H) & (score > best_score)
+            best_score, best_count = where(is_better, score, best_score), where(is_better, counts, best_count)
+        top = largest(best_score)
+        return top, -int64(largest(where(best_score >= top, 0.0 - best_count, -np.inf)))
 
     @inline
     def take_split(self, scorer: Scorer, node: Record, column: Record, sums: Array, count: int, words: Array) -> None:
@@ -92,7 +114,7 @@ class CategorySets(NamedTuple):
 
         The lighter side goes left, so that a category which the node did not see follows the heavier one.
         """
-        order = stack_array(MAX_CATEGORIES, np.int32)
+        order = stack_array(ROOM, np.int64)
         n_present = _order_categories(scorer, node, sums, column.n_bins + column.has_missing, order)
         first_hessians = 0.0
         for bin_index in order[:count]:
@@ -109,3 +131,7 @@ class CategorySets(NamedTuple):
                 node.missing = MISSING_LEFT
             else:
                 words[bin_index >> 5] |= 1 << (bin_index & 31)
+
+
+def category_sets() -> CategorySets:
+    return CategorySets(np.pad([LOG_FACTORIALS, LOG_FACTORIALS[::-1]], ((0, 0), (0, LANES))))

@@ -1,12 +1,17 @@
-"""Which features a boosted node may split on: interaction constraints, and the draws of levels and nodes."""
+"""Which features a boosted node may split on: interaction constraints, and the draws of trees, levels and nodes."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..jit import Array, inline
+from ..jit import Array, inline, step
+from ..jit.simd import LANES
 from ..random import Seed, draw_below, draw_bits
+from .schedule import Schedule
 from .state import NONE
+from .summing import BIN_SIZE
+
+TREE_DRAW = -(2**40)  # an index that no node or level draws with
 
 
 class FeatureRules(NamedTuple):
@@ -14,7 +19,7 @@ class FeatureRules(NamedTuple):
     n_per_node: int  # and each node of those
     max_per_path: int  # the distinct features on a path, if that is 1 or 2
     interactions: Array  # (sets, features) booleans: a path's features must share a set; may be empty
-    drawn: Array  # the features of the present tree, ascending
+    drawn: Array  # the features of the present tree, in the order of their groups
     is_allowed: Array  # (lines of a batch, features); it has no columns if all of those are allowed
 
     @inline
@@ -75,3 +80,18 @@ def _count_on_path(nodes: Array, index: int, feature: int) -> int:
             other = tested
         ancestor = nodes[ancestor].parent
     return 1 if other == NONE else 2
+
+
+@step
+def draw_features(column: int, schedule: Schedule, usable: Array, n_bins: Array, drawn: Array, starts: Array) -> None:
+    """Draw some of the `usable` features, in their order. Unless `starts` is empty, lay out their groups."""
+    seed, n_drawn = draw_bits(schedule.tree_seed(column), TREE_DRAW), 0
+    for place in range(len(usable)):
+        if n_drawn < len(drawn):  # Each is drawn with the chance that fills the remaining places.
+            drawn[n_drawn] = usable[place]
+            n_drawn += draw_below(seed, place, len(usable) - place) < len(drawn) - n_drawn
+    for group in range(len(starts) - 1):
+        width = 0
+        for feature in drawn[group * LANES : (group + 1) * LANES]:
+            width = max(width, n_bins[feature])
+        starts[group + 1] = starts[group] + BIN_SIZE * width

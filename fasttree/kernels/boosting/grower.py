@@ -19,9 +19,9 @@ from .partition import note_shallow_leaves
 from .rounding import Penalties
 from .schedule import Schedule
 from .scoring import Scorer
-from .splitting import can_split
 from .state import NONE, GrowerState, threads_for
 from .summing import BAND, BIN_SIZE, GRADIENT, HESSIAN, FeatureGroups
+from .waiting import add_waiting, move_best_to_end
 
 
 class Stages(NamedTuple):
@@ -48,8 +48,8 @@ def grow(
     It pauses now and then for Ctrl-C, and in a distributed fit whenever there are histograms to reduce.
     """
     counts = tree.counts[0]
-    penalties.choose_rounding(totals[column], stages.histograms.terms)
-    scorer = penalties.scorer(totals[column], stages.histograms.terms)
+    penalties.choose_rounding(totals[column], stages.histograms.terms.rounding[0])
+    scorer = penalties.scorer(totals[column], stages.histograms.terms.rounding[0])
     are_built = counts.n_pairs > 0  # A paused tree resumes with its histograms built.
     if not are_built:
         _init_root(tree, scorer, schedule.tree_seed(column))
@@ -62,11 +62,12 @@ def grow(
                 return True
         are_built = False
         _find_best_splits(threads, tree, stages, groups, scorer)
-        stages.rare.improve_splits(threads, tree, stages.splitter, groups, scorer)
+        stages.rare.improve_splits(threads, tree, stages.splitter, scorer)
         _queue_splits(tree)
         while counts.n_pairs == 0 and counts.n_waiting and counts.n_nodes < len(tree.nodes):
             _split_next_batch(threads, tree, stages, scorer)
-    parallel_for(threads_for(threads, len(tree.rows.leaves)), len(tree.rows.spans), note_shallow_leaves, (tree,))
+    n_shards = len(tree.rows.spans) * tree.params.notes_leaves
+    parallel_for(threads_for(threads, len(tree.rows.leaves)), n_shards, note_shallow_leaves, (tree,))
     return False
 
 
@@ -84,7 +85,6 @@ def _init_root(tree: GrowerState, scorer: Scorer, seed: Seed) -> None:
     root.n_rows = len(tree.rows.leaves)
     root.n_sampled = tree.count_rows(0, range(tree.rows.n_sampled_shards))
     root.lower_bound, root.upper_bound = -scorer.max_leaf_value, scorer.max_leaf_value
-    root.min_hessian = scorer.min_hessian
     tree.add_pair(0, NONE)
 
 
@@ -93,7 +93,7 @@ def _sum_root(tree: GrowerState, groups: FeatureGroups, scorer: Scorer) -> None:
     """Any feature's bins add up to the node's sums. Every other node gets them from its parent's split."""
     histogram = tree.histogram_pool[tree.nodes[0].histogram]
     G = H = 0.0
-    for i in range(0, groups.part_size(0), BIN_SIZE):
+    for i in range(0, groups.size_of(0), BIN_SIZE):
         G += histogram[i + GRADIENT]
         H += histogram[i + HESSIAN]
     scorer.set_sums(tree.nodes[0], G, H)
@@ -139,7 +139,7 @@ def _search_band(
     for group in band:  # Both children's sums of one group stay in the cache from the subtraction on.
         subtract_sibling(tree, tree.pairs[number], groups.starts[group], groups.starts[group + 1])
         for line in lines:
-            if can_split(tree.nodes[tree.node_at(line)]):
+            if tree.nodes[tree.node_at(line)].can_split:
                 best_scores[line & 1] = stages.splitter.scan_group(
                     tree, line, groups, group, scorer, best_scores[line & 1]
                 )
@@ -160,8 +160,7 @@ def _queue_splits(tree: GrowerState) -> None:
                 continue
             node = tree.nodes[index]
             if node.feature != NONE:
-                tree.waiting[counts.n_waiting] = index
-                counts.n_waiting += 1
+                add_waiting(tree, index)
             is_needed = node.feature != NONE and node.depth + 1 < tree.params.max_depth
             if not is_needed or counts.n_free_histograms < len(tree.pairs):
                 tree.release_histogram(node)
@@ -169,21 +168,10 @@ def _queue_splits(tree: GrowerState) -> None:
 
 
 @inline
-def _move_best_to_top(nodes: Array, waiting: Array) -> None:
-    """The highest gain; of equals, the earliest node."""
-    best = top = len(waiting) - 1
-    for i in range(top):
-        gain, best_gain = nodes[waiting[i]].gain, nodes[waiting[best]].gain
-        if gain > best_gain or (gain == best_gain and waiting[i] < waiting[best]):
-            best = i
-    waiting[best], waiting[top] = waiting[top], waiting[best]
-
-
-@inline
 def _split_next_batch(threads: Threads, tree: GrowerState, stages: Stages, scorer: Scorer) -> None:
     counts = tree.counts[0]
     if tree.params.is_best_first:
-        _move_best_to_top(tree.nodes, tree.waiting[: counts.n_waiting])
+        move_best_to_end(tree.nodes, tree.waiting[: counts.n_waiting])
     size = min(min(counts.n_waiting, tree.params.batch_size), (len(tree.nodes) - counts.n_nodes) // 2)
     counts.n_waiting -= size
     batch = tree.waiting[counts.n_waiting : counts.n_waiting + size]
@@ -205,7 +193,6 @@ def _add_children(tree: GrowerState, scorer: Scorer, index: int, direction: floa
         child.depth = node.depth + 1
         child.histogram = child.left = NONE
         child.lower_bound, child.upper_bound = node.lower_bound, node.upper_bound
-        child.min_hessian = node.min_hessian
     scorer.set_sums(left, node.left_gradients, node.left_hessians)
     scorer.set_sums(right, node.sum_gradients - node.left_gradients, node.sum_hessians - node.left_hessians)
     for branch in range(2):
@@ -224,7 +211,10 @@ def _pair_children(tree: GrowerState, node: Record) -> None:
     left.n_rows = left.n_sampled + tree.count_rows(node.left, range(tree.rows.n_sampled_shards, len(tree.rows.spans)))
     right.n_sampled = node.n_sampled - left.n_sampled
     right.n_rows = node.n_rows - left.n_rows
-    if node.histogram != NONE:
+    if not tree.needs_search(node):
+        if node.histogram != NONE:
+            tree.release_histogram(node)
+    elif node.histogram != NONE:
         # Processes must agree on the smaller child, and they share only its sums.
         is_right = (
             right.sum_hessians < left.sum_hessians if tree.params.is_distributed else right.n_sampled < left.n_sampled
@@ -232,6 +222,6 @@ def _pair_children(tree: GrowerState, node: Record) -> None:
         smaller_child, larger_child = node.left + is_right, node.left + 1 - is_right
         tree.nodes[larger_child].histogram = node.histogram
         tree.add_pair(smaller_child, larger_child)
-    elif left.depth < tree.params.max_depth:
+    else:
         tree.add_pair(node.left, NONE)
         tree.add_pair(node.left + 1, NONE)

@@ -7,20 +7,22 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ..jit import Array, Record, Threads, inline, int64, parallel_for
+import numpy as np
+
+from ..jit import Array, Record, Threads, inline, parallel_for, stack_array
 from ..jit.simd import LANES, load, store
 from ..matrix import Matrix
 from .state import NONE, START, STOP, GrowerState, line_for, threads_for
 from .summing import (
     BAND,
     BIN_SIZE,
-    GRADIENT,
-    PACKED_ROWS_PER_BIN,
+    BLOCK_TERMS,
+    MOST_COPIED,
     ROW_BLOCK,
+    RUN,
     Addition,
     Block,
     FeatureGroups,
-    Gatherer,
     Terms,
     add_as_floats,
     add_as_integers,
@@ -48,58 +50,59 @@ def band_of(number: int, n_bands: int, n_groups: int) -> Any:
     return range(min(n_groups, number * width), min(n_groups, (number + 1) * width))
 
 
-@inline
-def _are_a_run(rows: Array, n_rows: int) -> bool:
-    """Whether ascending rows are so many adjacent ones, from the start of a vector on."""
-    return 0 < len(rows) == n_rows and int64(rows[n_rows - 1]) - int64(rows[0]) == n_rows - 1 and rows[0] % LANES == 0
-
-
 class Histograms(NamedTuple):
     bins: Matrix  # the dense features, row-major if possible
     terms: Terms
     sparse: Any  # see `sparse`
-    gatherer: Gatherer
     partial_sums: Array  # (partials, size)
+    copies: Array  # (threads, ROW_BLOCK × MOST_COPIED); it has no lines where rows are read in place
+    copies_as_bins: Array  # the same memory, read-only as bins are
+    packed_rows_per_bin: int  # A block with fewer is summed as floats.
 
     @inline
-    def read_block(self, tree: GrowerState, index: int, span: Any, columns: Array, worker: int) -> Block:
-        """A range of a node's sampled rows, counted through its shards. Adjacent rows of a root are read in place."""
-        table, terms, gatherer = self.bins, self.terms, self.gatherer
-        are_adjacent = (columns[len(columns) - 1] - columns[0]) * table.column_step == len(columns) - 1
-        is_in_place = index == 0 and are_adjacent and table.row_step <= gatherer.row_step
+    def read_block(self, tree: GrowerState, index: int, span: Any, columns: Any, block: Block, worker: int) -> None:
+        """A range of a node's sampled rows, counted through its shards. `columns` is the range of those to copy."""
         indices, spans = tree.rows.indices[line_for(tree.nodes[index].depth)], tree.rows.spans
         n_before = n_gathered = 0
         for shard in range(tree.rows.n_sampled_shards):
             own = indices[spans[shard, index, START] : spans[shard, index, STOP]]
             rows = own[max(0, span.start - n_before) : max(0, span.stop - n_before)]
-            if is_in_place and _are_a_run(rows, span.stop - span.start):
-                first = int64(rows[0])
-                bins = table.cells[first * table.row_step + columns[0] * table.column_step :]
-                return Block(
-                    bins, table.row_step, Terms(terms.grad_hess[2 * first :], terms.rounders, terms.steps), len(rows)
-                )
-            gatherer.gather(worker, table, terms.grad_hess, rows, columns, n_gathered)
+            if columns.stop:
+                block.gather(n_gathered, rows, self.terms.grad_hess, self.bins, columns, self.copies[worker])
+            else:
+                block.point_at(n_gathered, rows, self.terms.grad_hess, self.bins.row_step)
             n_before += len(own)
             n_gathered += len(rows)
-        gathered = Terms(gatherer.grad_hess[worker], terms.rounders, terms.steps)
-        return Block(gatherer.read_only_bins[worker], gatherer.row_step, gathered, n_gathered)
+
+    @inline
+    def columns_to_copy(self, index: int, columns: Array) -> Any:
+        """None of the root's where those are narrow, since its rows lie in order."""
+        low = high = columns[0]
+        for column in columns:
+            low, high = min(low, column), max(high, column)
+        is_copied = (len(self.copies) > 0) & (high - low < MOST_COPIED) & ((index > 0) | (self.bins.row_step > 2 * RUN))
+        return range(low, (high + 1) * is_copied)
 
     @inline
     def sum_rows(
         self, tree: GrowerState, index: int, span: Any, groups: FeatureGroups, band: Any, histogram: Array, worker: int
     ) -> None:
         """Write the sums of such a range of rows, for a range of groups."""
-        for first_group in range(band.start, min(band.stop, -(-len(groups.columns) // LANES)), BAND):
-            columns = groups.columns[first_group * LANES : min(band.stop, first_group + BAND) * LANES]
-            fewest_packed = PACKED_ROWS_PER_BIN * groups.part_size(first_group) // BIN_SIZE
+        block = Block(stack_array(ROW_BLOCK, np.int64), stack_array(BLOCK_TERMS, np.float32))
+        n_dense_groups = min(band.stop, -(-len(groups.columns) // LANES))
+        for first_group in range(band.start, n_dense_groups, BAND):
+            stop_group = min(n_dense_groups, first_group + BAND)
+            copied = self.columns_to_copy(index, groups.columns[first_group * LANES : stop_group * LANES])
+            bins = Matrix(self.copies_as_bins[worker], 0, 1) if copied.stop else self.bins
+            fewest_packed = self.packed_rows_per_bin * groups.size_of(first_group) // BIN_SIZE
             for start in range(span.start, max(span.stop, span.start + 1), ROW_BLOCK):
-                block = self.read_block(tree, index, range(start, min(span.stop, start + ROW_BLOCK)), columns, worker)
-                for part in range(groups.n_parts):
-                    to = Addition(first_group, len(columns), part, start == span.start)
-                    if self.terms.steps[GRADIENT] and block.n_rows >= fewest_packed:
-                        add_as_integers(block, groups, to, histogram)
-                    else:
-                        add_as_floats(block, groups, to, histogram)
+                stop = min(span.stop, start + ROW_BLOCK)
+                self.read_block(tree, index, range(start, stop), copied, block, worker)
+                to = Addition(first_group, stop_group, stop - start, start == span.start)
+                if self.terms.rounding[0].is_packed and to.n_rows >= fewest_packed:
+                    add_as_integers(bins, self.terms, block, groups, to, histogram)
+                else:
+                    add_as_floats(bins, self.terms, block, groups, to, histogram)
         self.sparse.sum_rows(self.terms, tree, index, span, groups, histogram)
 
     @inline

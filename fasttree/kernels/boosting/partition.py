@@ -9,7 +9,7 @@ from ..matrix import Matrix
 from ..nodes import BIT_SET, bit_set_branch
 from .state import NONE, START, STOP, GrowerState, line_for, threads_for
 
-LOOKAHEAD = 32  # Rows' bins are fetched this far ahead, in nodes deep enough for their rows to be scattered.
+LOOKAHEAD = 256  # Rows' bins are fetched this far ahead, in nodes deep enough for their rows to be scattered.
 
 
 class Partitioner(NamedTuple):
@@ -29,7 +29,7 @@ class Partitioner(NamedTuple):
         n_rows = 0
         for place in range(len(batch)):
             node = tree.nodes[batch[place]]
-            n_rows += node.n_rows
+            n_rows += node.n_sampled * (tree.params.notes_leaves | tree.needs_search(node))
             _list_branches(
                 node, tree.category_sets[batch[place]], self.features[node.feature].n_bins, self.branches[place]
             )
@@ -50,6 +50,8 @@ def _partition_node(bins: Matrix, tree: GrowerState, index: int, spans: Array, b
     """One shard of one node. `bins` is the column of its feature, and `spans` the shard's (nodes, 2) array."""
     node, leaves = tree.nodes[index], tree.rows.leaves
     start, stop = spans[index, START], spans[index, STOP]
+    if not (tree.params.notes_leaves or tree.needs_search(node)):
+        stop = start
     rows = tree.rows.indices[line_for(node.depth), start:stop]
     target = tree.rows.indices[line_for(node.depth + 1)]
     column, row_step = bins.cells, bins.row_step

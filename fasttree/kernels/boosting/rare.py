@@ -12,20 +12,20 @@ import numpy as np
 
 from ..binning.layouts import Bins
 from ..jit import Array, Record, Threads, choose, inline, int64, parallel_for, prefetch
-from ..jit.simd import last_lane, splat
+from ..jit.simd import LANES, first_true, last_lane, splat
 from ..nodes import MISSING_LEFT, MISSING_RIGHT
 from ..sparse import Lines
 from .scoring import Scorer
-from .splitting import TIE, can_split, set_cut
+from .splitting import TIE, set_cut
 from .state import NONE, GrowerState
-from .summing import BIN_SIZE, FeatureGroups, Terms
+from .summing import Terms
 
 # One node's entries in the present column. They form a list, in the order of their bins.
 TALLY = np.dtype(
     [
         ("feature", np.int64),  # the column that the rest is about
         ("head", np.int64),
-        *((name, np.float64) for name in ("gradients", "hessians", "n_rows")),
+        *((name, np.float64) for name in ("gradients", "hessians")),
     ]
 )
 CANDIDATE = np.dtype(
@@ -40,9 +40,7 @@ class NoRareFeatures(NamedTuple):
     """Stands in for `RareFeatures`, so that it is not compiled."""
 
     @inline
-    def improve_splits(
-        self, threads: Threads, tree: GrowerState, splitter: Any, groups: FeatureGroups, scorer: Scorer
-    ) -> None:
+    def improve_splits(self, threads: Threads, tree: GrowerState, splitter: Any, scorer: Scorer) -> None:
         pass
 
 
@@ -55,26 +53,19 @@ class RareFeatures(NamedTuple):
     leaves: Array  # (rows,): each one's present node
     task_starts: Array  # The tasks divide `features` alike for any number of threads.
     lines: Array  # (nodes,): each node's line in the batch; NONE between uses
-    n_rows: Array  # (lines,): the counted rows of each
     candidates: Array  # (tasks, lines) CANDIDATE
     tallies: Array  # (threads, lines) TALLY
     touched: Array  # (threads, lines): the lines that have entries in the present column
     links: Array  # (threads, longest column): the entry after each
 
     @inline
-    def improve_splits(
-        self, threads: Threads, tree: GrowerState, splitter: Any, groups: FeatureGroups, scorer: Scorer
-    ) -> None:
+    def improve_splits(self, threads: Threads, tree: GrowerState, splitter: Any, scorer: Scorer) -> None:
         """Let the rare features contend with the split that each node of the batch has from its histogram."""
         n_lines = 2 * tree.counts[0].n_pairs
         for line in range(n_lines):
             index = tree.node_at(line)
-            if index != NONE and can_split(tree.nodes[index]):
+            if index != NONE and tree.nodes[index].can_split:
                 self.lines[index] = line
-                histogram = tree.histogram_pool[tree.nodes[index].histogram, : groups.starts[1]]
-                self.n_rows[line] = 0.0
-                for bin_index in range(groups.part_size(0) // BIN_SIZE):
-                    self.n_rows[line] += splitter.row_limit.count_rows(histogram, 0, bin_index)
         parallel_for(threads, len(self.candidates), _scan_columns, (self, tree, splitter, scorer))
         for line in range(n_lines):
             index = tree.node_at(line)
@@ -92,7 +83,7 @@ class RareFeatures(NamedTuple):
             prefetch(self.terms.grad_hess, 2 * int64(self.columns.indices[max(entry - 8, 0)]))
             row = int64(self.columns.indices[entry])
             line = self.lines[self.leaves[row]]
-            if line == NONE or not self.terms.presence(row):
+            if line == NONE or not self.terms.is_present(row):
                 continue
             tally = tallies[line]
             is_new = tally.feature != feature
@@ -104,12 +95,11 @@ class RareFeatures(NamedTuple):
             tally.head = entry
             tally.gradients = tally.gradients * (not is_new) + gradient
             tally.hessians = tally.hessians * (not is_new) + hessian
-            tally.n_rows = tally.n_rows * (not is_new) + 1.0
         return n_touched
 
     @inline
     def scan_entries(
-        self, splitter: Any, scorer: Scorer, node: Record, line: int, tally: Record, links: Array, best: Record
+        self, splitter: Any, scorer: Scorer, node: Record, tally: Record, links: Array, best: Record
     ) -> None:
         """Try every cut of one node's entries, with the missing values on the right, and then on the left."""
         feature = tally.feature
@@ -119,41 +109,35 @@ class RareFeatures(NamedTuple):
             int64(splitter.bins.sparse.default_bins[feature]),
         )
         default_G, default_H = node.sum_gradients - tally.gradients, node.sum_hessians - tally.hessians
-        default_n = self.n_rows[line] - tally.n_rows
         direction = splat(splitter.directions[feature])
-        G = H = n_left = 0.0
+        G = H = 0.0
         for missing_left in range(2):
             entry, cut = tally.head, NONE
             is_default_due = (default_G != 0) | (default_H != 0)
             while True:
                 stored_bin = missing_bin if entry == NONE else int64(self.columns.cells[entry])
                 next_bin = min(stored_bin, default_bin) if is_default_due else stored_bin
-                if scorer.may_exceed(node, G, H, best.score) and cut != NONE and next_bin != cut:
-                    has_rows = splitter.row_limit.allows(n_left, self.n_rows[line] - n_left)
-                    if has_rows and min(H, node.sum_hessians - H) >= node.min_hessian:
-                        score, divisor = scorer.score_split(node, splat(G), splat(H), direction)
-                        if _beats(last_lane(score) / last_lane(divisor), feature, best, node):
-                            best.score = last_lane(score) / last_lane(divisor)
-                            best.left_gradients, best.left_hessians = G, H
-                            best.feature, best.cut, best.next_bin = feature, cut, next_bin
-                            best.missing = MISSING_LEFT if missing_left else MISSING_RIGHT
+                is_cut = scorer.may_exceed(node, G, H, best.score) and cut != NONE and next_bin != cut
+                if is_cut and first_true(scorer.allows_split(node, splat(H))) < LANES:
+                    score, divisor = scorer.score_split(node, splat(G), splat(H), direction)
+                    if _beats(last_lane(score) / last_lane(divisor), feature, best, node):
+                        best.score = last_lane(score) / last_lane(divisor)
+                        best.left_gradients, best.left_hessians = G, H
+                        best.feature, best.cut, best.next_bin = feature, cut, next_bin
+                        best.missing = MISSING_LEFT if missing_left else MISSING_RIGHT
                 if next_bin == missing_bin:
                     break
                 cut = next_bin
                 if is_default_due and next_bin == default_bin:
-                    G, H, n_left = G + default_G, H + default_H, n_left + default_n
+                    G, H = G + default_G, H + default_H
                     is_default_due = False
                 else:
                     gradient, hessian = self.terms.of(int64(self.columns.indices[entry]))
-                    G, H, n_left = G + gradient, H + hessian, n_left + 1.0
+                    G, H = G + gradient, H + hessian
                     entry = links[entry - first]
             if missing_left:
                 return
-            G, H, n_left = (
-                node.sum_gradients - G,
-                node.sum_hessians - H,
-                self.n_rows[line] - n_left,
-            )  # the missing values'
+            G, H = node.sum_gradients - G, node.sum_hessians - H  # the missing values'
             if G == 0 and H == 0 and best.feature == feature:
                 best.missing = NONE
             if H <= 0:
@@ -179,8 +163,8 @@ def _scan_columns(task: int, worker: int, rare: RareFeatures, tree: GrowerState,
         for line in touched[: rare.deal_entries(feature, tallies, touched, links)]:
             node, tally = tree.nodes[tree.node_at(line)], tallies[line]
             # One side of any cut has only stored rows.
-            if tally.hessians >= node.min_hessian and splitter.feature_rules.allows(line, feature):
-                rare.scan_entries(splitter, scorer, node, line, tally, links, rare.candidates[task, line])
+            if tally.hessians >= scorer.min_hessian and splitter.feature_rules.allows(line, feature):
+                rare.scan_entries(splitter, scorer, node, tally, links, rare.candidates[task, line])
 
 
 @inline

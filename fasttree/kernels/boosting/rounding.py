@@ -7,13 +7,16 @@ from typing import NamedTuple
 
 from ..jit import Record, inline
 from .scoring import Scorer
-from .summing import GRADIENT, HESSIAN, PACKED_BITS, WHOLE, Terms
+from .summing import PACKED_BITS, WHOLE
 
 LARGEST_PENALTY = 1e100  # in the histograms' units; it already outweighs any sum, and its square is finite
 # Terms are rounded coarsely enough to be packed only where that cannot matter: if the largest term is at most so many
 # times the mean, and if a leaf's divisor is at least so many steps.
 MOST_PACKED_SPREAD = 256
 FEWEST_DIVISOR_STEPS = 256
+# Where rows are counted, a mean hessian keeps so many bits; with a very large `min_samples_leaf`, at least so many.
+HESSIAN_BITS = 17
+FEWEST_HESSIAN_BITS = 5
 
 
 @inline
@@ -29,10 +32,21 @@ def power_above(number: float) -> float:
 
 
 @inline
-def rounder_for(total: float) -> float:
-    """A number that rounds what is added to it so coarsely that sums up to `total` are exact."""
+def exact_step(total: float) -> float:
+    """A power of two so coarse that sums of its multiples up to `total` are exact."""
     # The odd factor keeps the rounding of a total, which differs between processes, from changing its exponent.
-    return 3 * power_above(1.1 * total)
+    return power_above(1.1 * total) * 2.0**-51
+
+
+def count_range(n_rows: int, min_samples_leaf: int) -> float:
+    """The power of two modulo which a sum of hessians counts its rows.
+
+    Counts are whole up to 131,071 rows. In a larger table a child may be refused if its count is just past a multiple
+    of this and its hessians are all tiny; none with too few rows is ever allowed.
+    """
+    spare_bits = 51 - n_rows.bit_length()  # for the count and for the digits of a mean hessian
+    wanted = max(min_samples_leaf.bit_length() + 4, spare_bits - HESSIAN_BITS)
+    return 2.0 ** min(n_rows.bit_length(), wanted, spare_bits - FEWEST_HESSIAN_BITS)
 
 
 class Penalties(NamedTuple):
@@ -42,7 +56,8 @@ class Penalties(NamedTuple):
     reg_alpha: float
     gamma: float
     min_child_weight: float
-    min_samples_leaf: int  # 0 unless the hessians count the rows
+    min_samples_leaf: int
+    count_range: float  # 1 if rows need no counting, or if the hessians are their count
     max_delta_step: float
     cat_smooth: float
     cat_penalty: float
@@ -58,8 +73,7 @@ class Penalties(NamedTuple):
         return 0 < top <= MOST_PACKED_SPREAD * to_ten_bits(total / (self.n_rows * self.subsample))
 
     @inline
-    def choose_rounding(self, totals: Record, terms: Terms) -> None:
-        """Write `terms.rounders` and `terms.steps`."""
+    def choose_rounding(self, totals: Record, rounding: Record) -> None:
         gradient_step = power_above(1.001 * totals.top_gradient) * 2.0**-PACKED_BITS
         hessian_step = power_above(1.001 * totals.top_hessian) * 2.0**-PACKED_BITS
         least_divisor = (self.reg_lambda + self.min_child_weight) / totals.hessian_unit
@@ -67,20 +81,20 @@ class Penalties(NamedTuple):
             totals.top_hessian, totals.hessians
         )
         is_precise = self.are_hessians_one | (least_divisor >= FEWEST_DIVISOR_STEPS * hessian_step)
-        if self.may_pack & is_even & is_precise:
-            terms.steps[GRADIENT], terms.steps[HESSIAN] = gradient_step, hessian_step
-            terms.rounders[GRADIENT], terms.rounders[HESSIAN] = WHOLE * gradient_step, WHOLE * hessian_step
-        else:
-            terms.steps[GRADIENT] = terms.steps[HESSIAN] = 0.0
-            terms.rounders[GRADIENT] = rounder_for(totals.gradients)
-            terms.rounders[HESSIAN] = rounder_for(totals.hessians)
+        rounding.is_packed = self.may_pack & is_even & is_precise
+        rounding.gradient_step = gradient_step if rounding.is_packed else exact_step(totals.gradients)
+        rounding.hessian_step = hessian_step if rounding.is_packed else exact_step(totals.hessians)
+        rounding.tick = rounding.hessian_step * (self.count_range > 1)
+        rounding.hessian_step *= self.count_range
 
     @inline
-    def scorer(self, totals: Record, terms: Terms) -> Scorer:
+    def scorer(self, totals: Record, rounding: Record) -> Scorer:
         """A child needs some hessian, however low `min_child_weight` is."""
         gradient_unit, hessian_unit = totals.gradient_unit, totals.hessian_unit
-        least_hessian = terms.rounders[HESSIAN] * 2.0**-54
-        if self.min_samples_leaf:
+        least_hessian, sure_hessian = 0.375 * rounding.hessian_step, 0.0
+        if rounding.tick:
+            sure_hessian = self.min_samples_leaf * (1.001 * totals.top_hessian + 2 * rounding.hessian_step)
+        elif self.min_samples_leaf > 1:
             least_hessian = self.min_samples_leaf / hessian_unit
         noise_gain = totals.squares / max(totals.hessians, 1e-100)  # of a split at random, on average
         min_hessian = min(self.min_child_weight / hessian_unit, LARGEST_PENALTY)
@@ -89,6 +103,9 @@ class Penalties(NamedTuple):
             reg_alpha=min(self.reg_alpha / gradient_unit, LARGEST_PENALTY),
             gamma=self.gamma / gradient_unit * hessian_unit / gradient_unit,
             min_hessian=max(min_hessian, least_hessian),
+            sure_hessian=sure_hessian,
+            per_step=1 / rounding.hessian_step,
+            min_count=self.min_samples_leaf / self.count_range,
             max_leaf_value=self.max_delta_step * hessian_unit / gradient_unit,
             cat_smooth=min(self.cat_smooth * to_ten_bits(totals.hessians / self.n_rows), LARGEST_PENALTY),
             cat_min_hessian=min_hessian if self.zeroes_light_categories else -math.inf,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..jit import Array, Record, Threads, choose, inline, int64, parallel_for, stack_array, step
+from ..jit import Array, Record, Threads, choose, inline, int64, parallel_for, prefetch, stack_array, step
 from ..jit.byte_blocks import BIT_TABLE, BYTE_BLOCK, copy_block, look_up_bits, route_block
 from ..matrix import Matrix
 from ..nodes import BIT_SET, MISSING_RIGHT
@@ -37,7 +37,7 @@ class Tests(NamedTuple):
         test, table = self.records[place], self.goes_right[place]
         test.start = node.feature * column_step
         test.node, test.left, test.right = index, node.left, node.left + 1
-        test.first, test.last = node.cut + 1, n_bins - 1 + (node.missing == MISSING_RIGHT)
+        test.first, test.last = node.cut + 1, min(n_bins - 1 + (node.missing == MISSING_RIGHT), 255)
         test.is_set = node.kind == BIT_SET
         if test.is_set:
             for k in range(BIT_TABLE):
@@ -61,6 +61,8 @@ class ByBlocks(NamedTuple):
         for place in range(n_tests):
             test = tests.records[place]
             source, start = cells, test.start
+            for line in range(0, BYTE_BLOCK, 64):  # There are too many columns for the CPU to follow by itself.
+                prefetch(cells, start + 2 * BYTE_BLOCK + line)
             if test.is_set:
                 for row in range(0, BYTE_BLOCK, BIT_TABLE):
                     look_up_bits(cells, start + row, tests.goes_right[place], bits, row)
@@ -104,6 +106,7 @@ class Router(NamedTuple):
     features: Array
     tests: Tests
     leaves: Array  # (rows,)
+    n_rows: Array  # (threads, nodes): zeros, for counting the rows of each leaf; it has no lines if that is not wanted
 
 
 @inline
@@ -113,13 +116,15 @@ def _route_shard(shard: int, worker: int, n_shards: int, router: Router, n_tests
         for row in range(first, min(n_rows, first + SUM_BLOCK), BYTE_BLOCK):
             start = min(row, n_rows - BYTE_BLOCK)  # The last block overlaps the one before it.
             router.method.route(router.tests, n_tests, router.bins.cells[start:], router.leaves[start:])
+        for leaf in router.leaves[first : first + SUM_BLOCK * (len(router.n_rows) > 0)]:
+            router.n_rows[shard, leaf] += 1
 
 
 @step
 def find_leaves(
     column: int, threads: Threads, counts: Array, nodes: Array, category_sets: Array, router: Router
 ) -> None:
-    """Write `router.leaves`. The arrays before it are those of a `GrowerState`."""
+    """Write `router.leaves`, and if wanted the nodes' `n_rows`. The arrays before it are those of a `GrowerState`."""
     n_tests = 0
     for index in range(counts[0].n_nodes):
         node = nodes[index]
@@ -131,3 +136,9 @@ def find_leaves(
             router.tests.records[n_tests].left = NONE
             n_tests += 1
     parallel_for(threads, threads.n_threads, _route_shard, (threads.n_threads, router, n_tests))
+    for index in range(counts[0].n_nodes * (len(router.n_rows) > 0) - 1, -1, -1):
+        node = nodes[index]
+        node.n_rows = 0 if node.left == NONE else nodes[node.left].n_rows + nodes[node.left + 1].n_rows
+        for shard in range(len(router.n_rows)):
+            node.n_rows += router.n_rows[shard, index]
+            router.n_rows[shard, index] = 0

@@ -76,15 +76,20 @@ def draw_by_size(column: int, threads: Threads, sizes: Sizes, schedule: Schedule
 @inline
 def _deal_shard(shard: int, worker: int, terms: Terms, rows: RowIndex) -> None:
     n_shards, indices = rows.n_sampled_shards, rows.indices[0]
-    sampled, others = rows.spans[shard, 0], rows.spans[n_shards + shard, 0]
+    keeps_others = len(rows.spans) > n_shards
+    sampled, others = rows.spans[shard, 0], rows.spans[n_shards * keeps_others + shard, 0]
     left, right = sampled[START], others[STOP] - 1
     for first in range(shard * SUM_BLOCK, len(indices), n_shards * SUM_BLOCK):
         for row in range(first, min(len(indices), first + SUM_BLOCK)):
-            is_sampled = int64(terms.presence(row))
-            indices[left] = indices[right] = row  # A row is written to both ends and kept at one.
+            is_sampled = int64(terms.is_present(row))
+            indices[left] = row  # A row is written to both ends and kept at one.
+            if keeps_others:
+                indices[right] = row
             left += is_sampled
             right -= 1 - is_sampled
-    sampled[STOP] = others[START] = left
+    sampled[STOP] = left
+    if keeps_others:
+        others[START] = left
 
 
 @step

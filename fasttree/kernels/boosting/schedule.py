@@ -8,7 +8,7 @@ import numpy as np
 
 from ..jit import Array, inline, stack_array, step, uint64
 from ..jit.simd import LANES, Vector, load
-from ..random import Seed, draw_share
+from ..random import Seed, draw_bits, draw_share
 
 ROUND = np.dtype(
     [
@@ -50,7 +50,7 @@ class Schedule(NamedTuple):
 
     @inline
     def seed_of(self, number: int, column: int) -> Seed:
-        return self.seed[number, column]
+        return draw_bits(draw_bits(self.seed, number), column)
 
     @inline
     def tree_seed(self, column: int) -> Seed:

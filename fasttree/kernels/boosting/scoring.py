@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..jit import Record, inline
-from ..jit.simd import LANES, Vector, first_true, last_lane, splat, where
+from ..jit.simd import LANES, Mask, Vector, first_true, last_lane, rounded, splat, where
 from ..monotone import is_in_order
 from ..vector_math import absolute, maximum, minimum
 
@@ -39,11 +39,28 @@ class Scorer(NamedTuple):
     reg_alpha: float
     gamma: float
     min_hessian: float  # of a child
+    sure_hessian: float  # A child with so much has enough rows. It is 0 unless they are counted; see `summing`.
+    per_step: float  # With this factor, the fraction in a sum of hessians is its count,
+    min_count: float  # and a child needs this one.
     max_leaf_value: float
     cat_smooth: float  # the hessian that draws each category towards its node, when categories are ordered
     cat_min_hessian: float  # A category with less is ordered as if its leaf value were 0.
     set_cost: float  # what a category split's score loses per unit of the log of the sets it could have chosen
     is_plain: bool  # There is no `reg_alpha`, and no bound on leaf values.
+
+    @inline
+    def has_rows(self, H: Vector, n_children: float) -> Mask:
+        """Whether a sum of hessians has the rows for so many children."""
+        fraction = H * self.per_step - rounded(H * self.per_step)
+        count = where(fraction < 0.0, fraction + 1.0, fraction)
+        return (n_children * self.sure_hessian <= H) | (count >= n_children * self.min_count)
+
+    @inline
+    def allows_split(self, node: Record, H: Vector) -> Mask:
+        """Given the left child's sum."""
+        right_H = node.sum_hessians - H
+        are_heavy = (self.min_hessian <= H) & (right_H >= self.min_hessian)
+        return are_heavy & self.has_rows(H, 1.0) & self.has_rows(right_H, 1.0)
 
     @inline
     def leaf_value(self, node: Record, G: Vector, H: Vector) -> Vector:
@@ -95,5 +112,6 @@ class Scorer(NamedTuple):
         value = self.leaf_value(node, splat(G), splat(H))
         node.sum_gradients = G
         node.sum_hessians = H
+        node.can_split = (2 * self.min_hessian <= H) & (first_true(self.has_rows(splat(H), 2.0)) < LANES)
         node.leaf_value = last_lane(value)
         node.score = last_lane(self.score(splat(G), splat(H), value))

@@ -13,8 +13,6 @@ from ..matrix import Matrix
 from .state import START, STOP, GrowerState, line_for
 from .summing import BIN_SIZE, GRADIENT, HESSIAN, FeatureGroups, Terms
 
-COUNT = 2  # The totals of some rows are their GRADIENT, their HESSIAN, and this.
-
 
 class NoSparseRows(NamedTuple):
     """Stands in for `SparseRows` where all features are dense, so that it is not compiled."""
@@ -33,7 +31,6 @@ class NoSparseRows(NamedTuple):
 class SparseRows(NamedTuple):
     starts: Array  # (rows + 1,)
     places: Array  # for each stored cell, row after row: where its bin is in a histogram
-    count_places: Array  # and where its count is; empty unless rows are counted
     default_bins: Array  # (features,)
 
     @inline
@@ -60,42 +57,34 @@ class SparseRows(NamedTuple):
     @inline
     def add_rows(self, terms: Terms, rows: Array, histogram: Array, totals: Array) -> None:
         """Add the rows' stored cells to the histogram, and the rows themselves to `totals`."""
-        G = H = n_rows = 0.0
+        G = H = 0.0
         for i in range(len(rows)):
             prefetch(self.places, self.starts[rows[min(i + 4, len(rows) - 1)]])
             row = int64(rows[i])
             gradient, hessian = terms.of(row)
-            count = terms.presence(row)
             for place in self.places[self.starts[row] : self.starts[row + 1]]:
                 add_pair(histogram, place, gradient, hessian)
-            for place in self.count_places[self.starts[row] : self.starts[row + 1]]:
-                histogram[place] += count
-            G, H, n_rows = G + gradient, H + hessian, n_rows + count
+            G, H = G + gradient, H + hessian
         totals[GRADIENT] += G
         totals[HESSIAN] += H
-        totals[COUNT] += n_rows
 
     @inline
     def fill_default_bins(self, groups: FeatureGroups, histogram: Array, totals: Array) -> None:
         """A default bin holds what the feature's other bins lack of the totals."""
         stored = stack_array(BIN_SIZE, np.float64)
         for group in range(len(groups.columns) // LANES, groups.n_groups()):
-            size = groups.part_size(group)
-            for part in range(groups.n_parts):
-                sums = histogram[groups.starts[group] + part * size :]
-                first_lanes = last_lanes = splat(0.0)
-                for i in range(0, size, BIN_SIZE):
-                    first_lanes += load(sums, i)
-                    last_lanes += load(sums, i + LANES)
-                store(stored, 0, first_lanes)
-                store(stored, LANES, last_lanes)
-                for place in range(
-                    max(group * LANES, len(groups.columns)), min((group + 1) * LANES, len(groups.features))
-                ):
-                    lane = 2 * (place - group * LANES)
-                    at = int64(self.default_bins[groups.features[place]]) * BIN_SIZE + lane
-                    sums[at + GRADIENT] = totals[GRADIENT] - stored[lane + GRADIENT]
-                    sums[at + HESSIAN] = totals[HESSIAN + part] - stored[lane + HESSIAN]
+            sums = histogram[groups.starts[group] : groups.starts[group + 1]]
+            first_lanes = last_lanes = splat(0.0)
+            for i in range(0, len(sums), BIN_SIZE):
+                first_lanes += load(sums, i)
+                last_lanes += load(sums, i + LANES)
+            store(stored, 0, first_lanes)
+            store(stored, LANES, last_lanes)
+            for place in range(max(group * LANES, len(groups.columns)), min((group + 1) * LANES, len(groups.features))):
+                lane = 2 * (place - group * LANES)
+                at = int64(self.default_bins[groups.features[place]]) * BIN_SIZE + lane
+                sums[at + GRADIENT] = totals[GRADIENT] - stored[lane + GRADIENT]
+                sums[at + HESSIAN] = totals[HESSIAN] - stored[lane + HESSIAN]
 
 
 class NoSparseColumns(NamedTuple):

@@ -35,6 +35,7 @@ class GroupRules(NamedTuple):
     directions: Vector
     missing_G: Vector
     missing_H: Vector
+    n_categories: Vector  # with the missing values
 
 
 class Splitter(NamedTuple):
@@ -45,23 +46,27 @@ class Splitter(NamedTuple):
     directions: Array  # (features,): the monotonic constraints
     candidates: SplitCandidates
     categories: Any  # see `categorical`
-    row_limit: Any  # see `row_limits`
 
     @inline
     def read_rules(self, line: int, features: Array, histogram: Array) -> GroupRules:
-        lanes = stack_array(LANES, np.float64, 4)
-        for k in range(4):
+        lanes = stack_array(LANES, np.float64, 5)
+        for k in range(5):
             store(lanes, (k, 0), 0.0)
         for lane in range(len(features)):
             column = self.bins.features[features[lane]]
-            if column.is_categorical or not self.feature_rules.allows(line, features[lane]):
+            if not self.feature_rules.allows(line, features[lane]):
+                continue
+            if column.is_categorical:
+                lanes[4, lane] = column.n_bins + column.has_missing
                 continue
             lanes[0, lane] = column.n_bins
             lanes[1, lane] = self.directions[features[lane]]
             if column.has_missing:
                 lanes[2, lane] = histogram[column.n_bins * BIN_SIZE + 2 * lane + GRADIENT]
                 lanes[3, lane] = histogram[column.n_bins * BIN_SIZE + 2 * lane + HESSIAN]
-        return GroupRules(load(lanes, (0, 0)), load(lanes, (1, 0)), load(lanes, (2, 0)), load(lanes, (3, 0)))
+        return GroupRules(
+            load(lanes, (0, 0)), load(lanes, (1, 0)), load(lanes, (2, 0)), load(lanes, (3, 0)), load(lanes, (4, 0))
+        )
 
     @inline
     def scan_group(
@@ -73,10 +78,13 @@ class Splitter(NamedTuple):
         histogram = tree.histogram_pool[node.histogram, groups.starts[group] : groups.starts[group + 1]]
         rules = self.read_rules(line, features, histogram)
         best_score = self.scan_cuts(scorer, node, histogram, rules, (line, first), best_score)
+        bounds = stack_array(LANES, np.float64)
+        self.categories.write_bounds(scorer, node, histogram, int64(largest(rules.n_categories)), bounds)
         for lane in range(len(features)):
             column = self.bins.features[features[lane]]
-            if column.is_categorical and self.feature_rules.allows(line, features[lane]):
-                score, count = self.categories.scan(scorer, node, column, histogram, lane)
+            is_open = column.is_categorical and self.feature_rules.allows(line, features[lane])
+            if is_open and bounds[lane] >= _lowest_contender(node, best_score):
+                score, count = self.categories.scan(scorer, node, column, histogram[2 * lane :])
                 self.candidates.score[line, first + lane] = score
                 self.candidates.cut[line, first + lane] = count
                 best_score = max(best_score, score)
@@ -97,14 +105,12 @@ class Splitter(NamedTuple):
         Few cuts pass the screen, and only those are scored.
         """
         n_bins = int64(largest(rules.n_cuts))
-        min_hessian, max_hessian = node.min_hessian, node.sum_hessians - node.min_hessian
         left_out = where(mixed(rules.n_cuts) > 0.0, 0.0, np.inf)
         screen = scorer.screen(node, _lowest_contender(node, to_reach))
         best_score = splat(-np.inf)
         best_cut = splat(0.0)  # counted on past `n_bins` in the second pass
         for missing_left in range(1 + (largest(rules.missing_H) > 0)):
             G_mixed, H_mixed = mixed(rules.missing_G) * missing_left, mixed(rules.missing_H) * missing_left
-            first_cut, stop_cut = self.row_limit.allowed_cuts(histogram, rules.n_cuts, missing_left)
             cut = -1
             while True:
                 cut, G_mixed, H_mixed = _skip_cuts(
@@ -114,7 +120,7 @@ class Splitter(NamedTuple):
                     break
                 G, H = mixed(G_mixed), mixed(H_mixed)
                 score, divisor = scorer.score_split(node, G, H, rules.directions)
-                is_allowed = (min_hessian <= H) & (max_hessian >= H) & (first_cut <= cut) & (cut < stop_cut)
+                is_allowed = scorer.allows_split(node, H) & (cut < rules.n_cuts)
                 is_better = is_allowed & (score / divisor > best_score)
                 best_score = where(is_better, score / divisor, best_score)
                 best_cut = where(is_better, cut + missing_left * n_bins, best_cut)
@@ -133,7 +139,7 @@ class Splitter(NamedTuple):
         node, scores = tree.nodes[index], self.candidates.score[line]
         node.feature = best = NONE
         node.gain = 0.0
-        if not can_split(node):
+        if not node.can_split:
             return
         highest = splat(node.score)
         for first in range(0, len(groups.features), LANES):
@@ -178,11 +184,6 @@ def _skip_cuts(
 def _lowest_contender(node: Record, best_score: float) -> float:
     """Well below any score that ties with the best."""
     return best_score - 4 * TIE * (best_score - node.score)
-
-
-@inline
-def can_split(node: Record) -> bool:
-    return 2 * node.min_hessian <= node.sum_hessians
 
 
 @inline

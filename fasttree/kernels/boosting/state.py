@@ -12,7 +12,7 @@ NODE = np.dtype(
     [
         ("sum_gradients", np.float64),
         ("sum_hessians", np.float64),
-        ("min_hessian", np.float64),  # the sum that each child needs
+        ("can_split", np.int64),  # It has the hessians and the rows for two children.
         ("leaf_value", np.float64),  # what the node would add as a leaf, before the learning rate
         ("lower_bound", np.float64),  # on `leaf_value`, here and below
         ("upper_bound", np.float64),
@@ -61,13 +61,15 @@ class GrowerParams(NamedTuple):
     is_best_first: bool
     batch_size: int  # the nodes that are split together
     max_work: int  # the cells between two pauses
+    notes_leaves: bool  # The grower finds each row's leaf. Else `routing` does, and only the sample is partitioned.
     is_distributed: bool  # Histograms are summed across processes before they are searched.
 
 
 class RowIndex(NamedTuple):
     """Which rows each node has. They are dealt into a shard per thread, and each shard is partitioned by itself.
 
-    Where rows are sampled, each shard is two: the first `n_sampled_shards` hold the sample, and the others the rest.
+    Where the leaves of rows outside a sample are noted, each shard is two. The first `n_sampled_shards` hold the
+    sample, and the others the rest.
     """
 
     indices: Array  # (3, rows): the root's, and those of the nodes at odd and at even depths
@@ -118,6 +120,12 @@ class GrowerState(NamedTuple):
         for shard in shards:
             n_rows += self.rows.spans[shard, index, STOP] - self.rows.spans[shard, index, START]
         return n_rows
+
+    @inline
+    def needs_search(self, node: Record) -> bool:
+        """Whether a child of a node that has just been split may be split in turn."""
+        has_room = (node.depth + 1 < self.params.max_depth) & (self.counts[0].n_nodes < len(self.nodes))
+        return has_room & ((self.nodes[node.left].can_split | self.nodes[node.left + 1].can_split) != 0)
 
     @inline
     def node_at(self, line: int) -> int:

@@ -14,7 +14,7 @@ from .gradients import SUM_BLOCK, ScoredRows
 from .losses import GivenDerivatives
 from .rounding import Penalties
 from .schedule import BLOCK_ROUNDS, RowSample, Schedule
-from .summing import GRADIENT, HESSIAN
+from .summing import GRADIENT, HESSIAN, WHOLE
 
 
 class Projection(NamedTuple):
@@ -55,14 +55,14 @@ def project_gradients(
 class ColumnSums(NamedTuple):
     """Each node's G and H in each column. They are exact, as those of histograms are."""
 
-    rounders: Array  # (columns, 2)
+    steps: Array  # (columns, 2): what gradients and hessians are rounded to multiples of
     sums: Array  # (columns, 2 × nodes)
 
 
 @inline
 def _sum_column(k: int, worker: int, weighted: GivenDerivatives, leaves: Array, nodes: Array, out: ColumnSums) -> None:
     gradients, hessians, own = weighted.gradients[k], weighted.hessians[k], out.sums[k]
-    for_gradient, for_hessian = out.rounders[k, GRADIENT], out.rounders[k, HESSIAN]
+    for_gradient, for_hessian = WHOLE * out.steps[k, GRADIENT], WHOLE * out.steps[k, HESSIAN]
     for i in range(2 * len(nodes)):
         own[i] = 0.0
     for row in range(len(leaves)):
@@ -93,5 +93,5 @@ def set_vectors(index: int, columns: ColumnSums, penalties: Penalties, counts: A
             G, H = columns.sums[k, 2 * node + GRADIENT], columns.sums[k, 2 * node + HESSIAN]
             if penalties.reg_alpha:
                 G = max(G - penalties.reg_alpha, 0.0) + min(G + penalties.reg_alpha, 0.0)
-            value = -G / max(H + penalties.reg_lambda, columns.rounders[k, HESSIAN] * 2.0**-52)
+            value = -G / max(H + penalties.reg_lambda, columns.steps[k, HESSIAN])
             out[node, k] = now[0].learning_rate * min(max(value, -penalties.max_delta_step), penalties.max_delta_step)

@@ -6,9 +6,12 @@ costs no dispatch on the arguments' types, which for large structs takes longer 
 
 from __future__ import annotations
 
+import hashlib
+import struct
 from collections.abc import Callable
 from typing import Any
 
+import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
@@ -18,9 +21,8 @@ from . import interpreted
 from .calls import compile_inline
 from .decorators import inline, kernel
 from .hooks import MODE
-from .llvm import I32, I64, call_address, load_as, pointer_from, store_at
+from .llvm import I32, I64, call_address, load_as, pointer_from
 
-FRAME_WORDS = 1024  # the room for a step's arguments
 DONE, PAUSED, OUT_OF_BOUNDS = range(3)  # how a call ends
 
 
@@ -43,18 +45,41 @@ def _define_entry(context: Any, module: Any, compiled: Any, kinds: list[Any], fr
     return entry
 
 
-@intrinsic
-def _write_frame(typing_context: Any, function: Any, frame: Any, arguments: Any) -> Any:
-    """Store a step's arguments at an address, and return the address of its entry."""
-    compiled = compile_inline(function.typing_key, (types.int64, *arguments))
+def _compile_entry(function: Callable[..., Any], kinds: Any) -> Callable[[], int]:
+    """A kernel that gives the address of a step's entry, for a tuple of types."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        context.add_linking_libs([compiled.library])
-        assert context.get_abi_sizeof(values[2].type) <= 8 * FRAME_WORDS
-        store_at(builder, pointer_from(builder, values[1]), values[2])
-        return builder.ptrtoint(_define_entry(context, builder.module, compiled, [*arguments], values[2].type), I64)
+    @intrinsic
+    def entry_address(typing_context: Any) -> Any:
+        compiled = compile_inline(function, (types.int64, *kinds))
 
-    return types.int64(function, types.int64, arguments), generate
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            context.add_linking_libs([compiled.library])
+            entry = _define_entry(context, builder.module, compiled, [*kinds], context.get_value_type(kinds))
+            return builder.ptrtoint(entry, I64)
+
+        return types.int64(), generate
+
+    def find() -> int:
+        return entry_address()
+
+    find.__module__ = function.__module__  # The cache names its files by these.
+    find.__name__ = find.__qualname__ = f"{function.__name__}_{hashlib.sha256(str(kinds).encode()).hexdigest()[:16]}"
+    return kernel(find)
+
+
+def _lay_out(value: Any) -> tuple[bytes, int]:
+    """A value as compiled code holds it, and its alignment. Numba's own conversion would have to be compiled."""
+    if isinstance(value, np.ndarray):
+        fields = 0, 0, value.size, value.itemsize, value.__array_interface__["data"][0], *value.shape, *value.strides
+        return struct.pack(f"{len(fields)}q", *fields), 8
+    if not isinstance(value, tuple):
+        number = np.int64(value) if type(value) is int else np.array(value)
+        return number.tobytes(), number.itemsize
+    whole, widest = b"", 1
+    for member, alignment in map(_lay_out, value):
+        whole += bytes(-len(whole) % alignment) + member
+        widest = max(widest, alignment)
+    return whole + bytes(-len(whole) % widest), widest
 
 
 @intrinsic
@@ -82,13 +107,13 @@ class Step:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = inline(function)
+        self.kernels: dict[Any, Callable[[], int]] = {}  # by the arguments' types
 
-        def write_frame(frame: int, arguments: tuple[Any, ...]) -> int:
-            return _write_frame(function, frame, arguments)
-
-        for name in "__module__", "__name__", "__qualname__":  # The cache names its files by these.
-            setattr(write_frame, name, getattr(function, name))
-        self.write_frame = kernel(write_frame)
+    def entry_for(self, arguments: tuple[Any, ...]) -> int:
+        kinds = numba.typeof(arguments)
+        if kinds not in self.kernels:  # Machine code lives as long as its kernel, so none is ever replaced.
+            self.kernels.setdefault(kinds, _compile_entry(self.function, kinds))
+        return self.kernels[kinds]()
 
     def bind(self, *arguments: Any) -> BoundStep:
         return BoundStep(self, arguments)
@@ -99,14 +124,15 @@ class BoundStep:
 
     def __init__(self, step: Step, arguments: tuple[Any, ...]) -> None:
         self.step = step
-        self.words = np.empty(FRAME_WORDS, np.int64)
+        self.arguments = arguments
+        self.words = np.frombuffer(_lay_out(arguments)[0], np.int64).copy()
         self.frame = self.words.__array_interface__["data"][0]
-        self.rebind(*arguments)
+        self.entry = 0 if MODE == "python" else step.entry_for(arguments)
 
     def rebind(self, *arguments: Any) -> None:
         """Take other arguments of the same types."""
         self.arguments = arguments
-        self.entry = 0 if MODE == "python" else self.step.write_frame(self.frame, arguments)
+        self.words[:] = np.frombuffer(_lay_out(arguments)[0], np.int64)
 
     def __call__(self, index: int = 0) -> bool:
         """Whether the step paused."""

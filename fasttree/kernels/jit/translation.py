@@ -156,7 +156,10 @@ class KernelCompiler(_Translator):
 @functools.cache
 def _typing_context() -> Any:
     """Numba's, but remembering each call's signature. Type inference asks for the same ones again and again."""
-    context, known = copy.copy(cpu_target.typing_context), {}
+    context = copy.copy(cpu_target.typing_context)
+    context.resolve_getattr = functools.cache(cpu_target.typing_context.resolve_getattr)
+    context.resolve_setitem = functools.cache(cpu_target.typing_context.resolve_setitem)
+    known = {}
 
     def resolve_function_type(function: Any, arguments: Any, keywords: Any) -> Any:
         if isinstance(function, str):  # Indexing by a constant passes the constant itself, which may be a slice.

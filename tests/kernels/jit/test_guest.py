@@ -61,7 +61,7 @@ def test_threads_forks_and_joblib_on_every_threading_layer(layer, tmp_path):
     (tmp_path / "host.py").write_text(HOST)
     settings = environment(NUMBA_THREADING_LAYER=layer, NUMBA_NUM_THREADS="3", LD_LIBRARY_PATH=str(libraries))
     done = subprocess.run(
-        [sys.executable, tmp_path / "host.py", layer], env=settings, capture_output=True, text=True, timeout=600
+        [sys.executable, tmp_path / "host.py", layer], env=settings, capture_output=True, text=True, timeout=300
     )
     assert "23 1" in done.stdout.splitlines(), done.stderr[-3000:]
 
@@ -160,11 +160,13 @@ except KeyboardInterrupt:
 def test_the_hosts_openmp_settings_stay():
     code = """
 import ctypes
+from probes import sharing_work
 from tables import learner, numeric
 runtime = ctypes.CDLL("libgomp.so.1")
 state = lambda: (runtime.omp_get_max_threads(), runtime.omp_get_nested(), runtime.omp_get_max_active_levels())
 before = state()
-learner("GradientBoosting", 2, n_jobs=3).fit(*numeric(20_000))
+with sharing_work():
+    learner("GradientBoosting", 2, n_jobs=3).fit(*numeric(20_000))
 print(state() == before)
 """
     require(sys.platform == "linux", "needs GNU OpenMP")
@@ -200,3 +202,24 @@ def test_a_containers_quota_limits_the_threads(membership, files, quota, tmp_pat
     assert cpus.read_quota(tmp_path / "cgroup", tmp_path) == quota
     monkeypatch.setattr(cpus, "_quota", lambda: 0.5)
     assert count_threads(None) == 1
+
+
+def test_a_child_that_is_forked_while_an_attribute_is_computed_can_compute_it():
+    code = """
+import os, signal, threading
+from fasttree.lazy import cached_property
+inside, parent = threading.Event(), os.getpid()
+class Slow:
+    @cached_property
+    def value(self):
+        inside.set()
+        return threading.Event().wait(60 * (os.getpid() == parent))
+threading.Thread(target=lambda: Slow().value, daemon=True).start()
+inside.wait()
+if not os.fork():
+    signal.alarm(5)
+    os._exit(Slow().value)
+print(os.wait()[1])
+"""
+    assert run_python(code) == "0\n"
+    assert not [path for path in (ROOT / "fasttree").rglob("*.py") if "functools.cached_property" in path.read_text()]

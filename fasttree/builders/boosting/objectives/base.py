@@ -94,7 +94,7 @@ class Objective:
 
     def directions(self, normals: Array) -> Array:
         """(rounds, columns): those along which trees with vector leaves grow, given standard normal numbers."""
-        return np.array([line / math.sqrt(line @ line) for line in normals])
+        return normals / np.linalg.norm(normals, axis=1, keepdims=True)
 
     def overflow_error(self) -> ValueError:
         remedy = "lower learning_rate, set max_delta_step, or rescale y, weights or offsets"

@@ -82,8 +82,7 @@ class Softmax(Objective):
 
     def directions(self, normals: Array) -> Array:
         """Softmax ignores a step that all classes share."""
-        centred = (line - line.mean() for line in normals)
-        return np.array([line / math.sqrt(2 * (line @ line) / self.width) for line in centred])
+        return super().directions(normals - normals.mean(axis=1, keepdims=True)) * math.sqrt(self.width / 2)
 
 
 def _weigh_second_class(target: Target, factor: float) -> Target:

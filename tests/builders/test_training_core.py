@@ -1,0 +1,142 @@
+"""The boosting core by itself: its loop, its stopping rule, its evaluation sets and a loss from outside."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from probes import sharing_work
+from scipy.special import log_softmax
+from sklearn.metrics import mean_squared_error
+from tables import labelled, learner, mixed, numeric, same_trees, sparse_counts
+
+import fasttree
+from fasttree.builders.boosting.callbacks import EarlyStopping
+from fasttree.builders.boosting.objectives.base import Objective
+from fasttree.builders.boosting.objectives.regression import REGRESSION
+from fasttree.kernels.jit import inline, programs
+from fasttree.kernels.jit.simd import splat
+
+
+def as_bytes(n, n_classes, seed):
+    X, y = numeric(n, n_classes, seed)
+    X = np.clip(X * 90 + 128, 0, 255).astype(np.uint8)
+    return (np.where(np.arange(n)[:, None] % 9, X, np.nan) if seed else X), y
+
+
+def log_loss(y, raw):
+    return -log_softmax(np.c_[0 * raw, raw] if raw.ndim == 1 else raw, axis=1)[np.arange(len(y)), y].mean()
+
+
+TABLES = {
+    "mixed": lambda n, n_classes, seed: mixed(n, n_classes, seed, gaps=0.1 * seed)[:2],
+    "wide": lambda n, n_classes, seed: labelled(n, n_classes, seed=seed),
+    "sparse": sparse_counts,
+    "bytes": as_bytes,
+}
+
+
+@pytest.mark.parametrize("table", TABLES)
+@pytest.mark.parametrize(
+    ("n_classes", "options"),
+    [
+        (0, {"subsample": 0.7}),
+        (2, {"max_depth": 10, "min_child_weight": 0}),
+        (2, {"learning_rate": 3.0, "reg_lambda": 0, "min_child_weight": 0}),
+        (3, {"learning_rate": 3.0, "reg_lambda": 0, "min_child_weight": 0, "max_leaf_nodes": 20}),
+    ],
+    ids=["sampled", "deep", "clipped", "clipped classes"],
+)
+def test_the_history_is_that_of_the_models_own_predictions(table, n_classes, options):
+    (X, y), sets = TABLES[table](1500, n_classes, 0), [TABLES[table](n, n_classes, 1) for n in (100, 700)]
+    model = learner("GradientBoosting", n_classes, **options).fit(X, y, eval_set=sets)
+    for (rows, truth), found in zip(sets, model.evals_result_.values(), strict=True):
+        stages = model.staged_decision_function(rows) if n_classes else model.staged_predict(rows)
+        expected = [log_loss(truth, x) if n_classes else mean_squared_error(truth, x) / 2 for x in stages]
+        assert found["loss"] == pytest.approx(expected, rel=1e-6)
+
+
+def count_compiled_calls(monkeypatch, job):
+    counts, run = [], programs.Runner.run
+    monkeypatch.setattr(programs.Runner, "run", lambda runner, n: (counts.append(n), run(runner, n)))
+    job()
+    return counts
+
+
+def test_rounds_run_in_few_calls_and_none_beyond_the_stop(monkeypatch):
+    X, y, _ = mixed(600, 2)
+    model = learner("GradientBoosting", 2, n_estimators=10**7, early_stopping_rounds=40, learning_rate=0.02)
+    counts = count_compiled_calls(monkeypatch, lambda: model.fit(X, y))
+    assert sum(counts) == len(model.validation_loss_) == model.best_iteration_ + 41 and len(counts) < sum(counts) / 8
+
+
+@pytest.mark.parametrize("options", [{}, {"multi_strategy": "multi_output_tree"}], ids=str)
+def test_the_size_of_the_calls_changes_nothing(options):
+    X, y, _ = mixed(400, 3)
+    options |= {"n_estimators": 140, "subsample": 0.7, "subsample_freq": 3, "colsample_bytree": 0.6, "max_depth": 2}
+    one_by_one = learner("GradientBoosting", 3, callbacks=[lambda state: None], **options).fit(X, y)
+    assert same_trees(learner("GradientBoosting", 3, **options).fit(X, y), one_by_one)
+    continued = learner("GradientBoosting", 3, warm_start=True, **options | {"n_estimators": 50}).fit(X, y)
+    assert same_trees(continued.set_params(n_estimators=140).fit(X, y), one_by_one)
+
+
+def test_threads_that_take_whole_folds_change_nothing():
+    X, y, weights = mixed(3000, 2)
+
+    def results(n_jobs):
+        model = learner("GradientBoosting", 2, eval_metric=["auc", "loss"], n_jobs=n_jobs)
+        return fasttree.cv(model, X, y, weights, cv=3), learner("AutoBoost", 2, effort="low", n_jobs=n_jobs).fit(X, y)
+
+    with sharing_work():
+        (folds, auto), (alone, auto_alone) = results(2), results(1)
+    assert all(np.array_equal(folds[name], alone[name]) for name in alone) and same_trees(auto, auto_alone)
+
+
+def stop_by_definition(values, patience, min_delta, tries_every_round):
+    """The number of values after which LightGBM, or scikit-learn, stops."""
+    best, best_round = math.inf, 0
+    for n, value in enumerate(values, 1):
+        if value < best - min_delta:
+            best, best_round = value, n
+        if tries_every_round:
+            if n > patience and min(values[n - patience : n]) >= values[n - patience - 1] - min_delta:
+                return n
+        elif n - best_round >= patience:
+            return n
+    return len(values)
+
+
+@pytest.mark.parametrize("tries_every_round", [False, True])
+def test_the_one_stopping_rule_is_that_of_the_other_libraries(tries_every_round):
+    for rng in map(np.random.default_rng, range(300)):
+        values = (rng.integers(-3, 3, 60).cumsum() / 4).tolist()
+        patience, min_delta, n_seen = int(rng.integers(1, 8)), rng.choice([0, 0.25, 0.6]), 0
+        rule = EarlyStopping(
+            patience, watched=lambda seen: seen, min_delta=min_delta, tries_every_round=tries_every_round
+        )
+        while n_seen < len(values) and (n_due := rule.rounds_until_due(values[:n_seen])) > 0:
+            n_seen = min(len(values), n_seen + n_due)
+        assert n_seen == stop_by_definition(values, patience, min_delta, tries_every_round)
+
+
+class DoubledLoss(NamedTuple):
+    @inline
+    def at(self, column, row, score, y):
+        return (score - y) * (score - y), 2.0 * (score - y), splat(2.0)
+
+
+class Doubled(Objective):
+    name = "huber"  # A name that the estimator accepts.
+
+    def loss(self):
+        return DoubledLoss()
+
+
+def test_a_new_loss_is_one_class_and_one_struct(monkeypatch):
+    monkeypatch.setitem(REGRESSION, "huber", Doubled)
+    X, y, weights = mixed(800, 0)
+    options = {"reg_lambda": 0, "min_child_weight": 0, "monotonic_cst": {"a": 1}, "early_stopping_rounds": 3}
+    doubled, plain = (learner("GradientBoosting", 0, loss=loss, **options) for loss in ("huber", "squared_error"))
+    assert doubled.fit(X, y, weights).predict(X) == pytest.approx(plain.fit(X, y, weights).predict(X))
+    found, expected = (fasttree.cv(model, X, y, cv=2)["test-loss-mean"] for model in (doubled, plain))
+    assert found == pytest.approx(2 * expected)
