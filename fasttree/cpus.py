@@ -8,28 +8,35 @@ from __future__ import annotations
 import functools
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 
-def read_quota(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> float:
-    """The CPUs' worth of time that Linux control groups allow, or infinity. A group's parents limit it too."""
-    quotas = [math.inf]
+def group_folders(membership: Path, root: Path, controller: str) -> Iterator[Path]:
+    """The folders of this process's Linux control group and of its parents, which limit it too.
+
+    In the first version controllers may share a folder, which lists them in any order; each has a link to it.
+    """
     for line in read_text(membership).splitlines():
-        _, controllers, group = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-        own = PurePosixPath(group.lstrip("/"))
-        for folder in (own, *own.parents):
-            numbers = " ".join(read_text(root / controllers / folder / name) for name in names).split()
-            if len(numbers) == 2 and all(map(str.isdigit, numbers)):  # No quota is written as "max" or -1.
-                quotas.append(int(numbers[0]) / int(numbers[1]))
+        _, listed, group = line.split(":", 2)
+        if not listed or controller in listed.split(","):
+            top, own = root / (listed if (root / listed).is_dir() else controller), PurePosixPath(group.lstrip("/"))
+            yield from (top / folder for folder in (own, *own.parents))
+
+
+def read_quota(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> float:
+    """The CPUs' worth of time that Linux control groups allow, or infinity."""
+    quotas = [math.inf]
+    for folder in group_folders(membership, root, "cpu"):
+        numbers = " ".join(read_text(folder / f"cpu.{x}") for x in ("max", "cfs_quota_us", "cfs_period_us")).split()
+        if len(numbers) == 2 and all(map(str.isdigit, numbers)):  # No quota is written as "max" or -1.
+            quotas.append(int(numbers[0]) / int(numbers[1]))
     return min(quotas)
 
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_text()
+        return os.fsdecode(path.read_bytes())
     except OSError:
         return ""
 

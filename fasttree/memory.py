@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 import re
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from .cpus import read_text
+from .cpus import group_folders, read_text
 
 UNCHECKED_BYTES = 1 << 26  # A smaller need is not worth reading the system's files for.
-# For the second and the first version of Linux control groups: the file of the limit, and the use that cannot be
+# For the second and the first version of Linux control groups: the file of the limit, and the uses that cannot be
 # evicted.
-GROUP_FILES = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}
+GROUP_FILES = {"memory.max": ("anon", "shmem"), "memory.limit_in_bytes": ("total_rss", "total_shmem")}
 
 
 def _figure(text: str, name: str, otherwise: float = math.inf) -> float:
@@ -28,15 +28,10 @@ def free_bytes(proc: Path = Path("/proc"), groups: Path = Path("/sys/fs/cgroup")
         _figure(limits, "Max address space") - _figure(status, "VmSize", 0),
         _figure(limits, "Max data size") - _figure(status, "VmData", 0),
     ]
-    for line in read_text(proc / "self/cgroup").splitlines():
-        _, controllers, group = line.split(":", 2)
-        if controllers in GROUP_FILES:
-            limit, used = GROUP_FILES[controllers]
-            own = PurePosixPath(group.lstrip("/"))
-            for folder in (groups / controllers / name for name in (own, *own.parents)):
-                amounts.append(
-                    _figure(read_text(folder / limit), "") - _figure(read_text(folder / "memory.stat"), used, 0)
-                )
+    for folder in group_folders(proc / "self/cgroup", groups, "memory"):
+        figures = read_text(folder / "memory.stat")
+        for limit, uses in GROUP_FILES.items():
+            amounts.append(_figure(read_text(folder / limit), "") - sum(_figure(figures, use, 0) for use in uses))
     return max(0, min(amounts))
 
 

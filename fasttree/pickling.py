@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-VERSION = 2
+VERSION = 3
 # Where each kind of object lives today. Estimators and `BinnedDataset` are found by their public names.
 _HOMES = {"Tree": "model.trees", "Results": "estimators.base"}
 

@@ -34,3 +34,8 @@ def run_python(code, *arguments, cwd=None, **changes):
     done = subprocess.run(command, env=environment(**changes), cwd=cwd, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stderr[-4000:]
     return done.stdout
+
+
+def seeds(n):
+    """For tests that draw their cases. FASTTREE_SEEDS=100 runs a hundred times as many."""
+    return pytest.mark.parametrize("seed", range(n * int(os.environ.get("FASTTREE_SEEDS", 1))))

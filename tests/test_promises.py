@@ -19,7 +19,7 @@ from fasttree.estimators.docstrings import MEANINGS
 
 RELEASED = ROOT / "tests/released"
 LAYERS = [
-    "cpus lazy memory notebooks optional pickling",
+    "cpus lazy memory notebooks optional pickling workers",
     "kernels",
     "data",
     "model",

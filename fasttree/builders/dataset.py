@@ -69,7 +69,7 @@ class Dataset:
 
     def bin(self, threads: Threads) -> Binned:
         """The rows' bins, which the first call chooses. Parts that are taken afterwards share them."""
-        self.binned = self.binned or bin_table(threads, self.table, self.schema, self.max_bins)
+        self.binned = self.binned or bin_table(threads, self.table, self.schema, self.max_bins, self.target.weights)
         return self.binned
 
     def boosting_features(self, threads: Threads, cat_encoding: str) -> tuple[Encoding, Bins]:
@@ -80,7 +80,7 @@ class Dataset:
                 features = derive_features(
                     self.examples, self.schema, cat_encoding, BOOSTING_LABEL_ROWS, self.seed, self.communicator
                 )
-            encoding = Encoding(self.bin(threads), features)
+            encoding = Encoding(self.bin(threads), self.schema.ordered, features)
             self._features = {cat_encoding: (encoding, bins_for_boosting(threads, encoding.binned, self.communicator))}
         return self._features[cat_encoding]
 
@@ -108,7 +108,20 @@ class Dataset:
             cv = cv.split(rows[:, None], self.whole.target.values, *([] if groups is None else [groups]))
         elif groups is not None:
             raise ValueError("groups cannot be used where cv lists the rows of each fold")
-        folds = [(np.flatnonzero(np.isin(kept, a)), np.flatnonzero(np.isin(kept, b))) for a, b in cv]
+        places = np.full(len(rows), -1)
+        places[kept] = np.arange(len(kept))
+        folds = [(_read_rows(a, places), _read_rows(b, places)) for a, b in cv]
         if not folds or not all(len(a) and len(b) for a, b in folds):
             raise ValueError("each fold of cv needs the indices of some rows to train on, and of some to test on")
         return folds
+
+
+def _read_rows(given: Any, places: Array) -> Array:
+    """The `places` that indices or a mask choose, except those of -1. A row that is listed twice counts twice."""
+    given = np.asarray(given)
+    is_whole = not given.size or (given.dtype.kind == "f" and not (given % 1).any())
+    try:
+        chosen = places[given.astype(np.intp) if is_whole else given].reshape(-1)
+    except IndexError as error:
+        raise ValueError(f"each fold of cv needs indices or masks of the {len(places)} rows: {error}") from None
+    return np.sort(chosen[chosen >= 0])

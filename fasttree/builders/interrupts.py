@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from ..kernels.jit import Array
+from ..workers import map_threads
 
 _inherited = threading.local()
 
@@ -24,9 +24,4 @@ def map_until_halted(function: Callable[[Any], Any], items: Iterable[Any], n_thr
         _inherited.flag = flag
         return function(item)
 
-    with ThreadPoolExecutor(n_threads) as threads:
-        try:
-            return [*threads.map(run, items)]
-        except BaseException:
-            flag[0] = 1
-            raise
+    return map_threads(run, items, n_threads, lambda: flag.fill(1))

@@ -6,6 +6,9 @@ import numpy as np
 
 from ..kernels.jit import Array
 from ..kernels.nodes import FIRST_NODE, FIRST_WORD, Nodes
+from ..memory import check_memory
+
+NODE_BYTES = 42  # without the values
 
 
 def enlarged(array: Array, length: int, n_used: int) -> Array:
@@ -19,6 +22,8 @@ def with_room(out: Nodes, used: Array, needed: Array, share_done: float, has_val
     if needed[FIRST_NODE] <= len(out.feature) and needed[FIRST_WORD] <= len(out.categories):
         return out
     n_nodes, n_words = (needed * (1.25 / max(share_done, 0.02) if share_done < 1 else 1)).astype(np.int64)
+    n_bytes = needed[FIRST_NODE] * (NODE_BYTES + 8 * out.value.shape[1] * has_values)
+    check_memory(n_bytes, f"storing {needed[FIRST_NODE]:,} nodes", "grow fewer or smaller trees")
     is_grown = [has_values or name != "value" for name in Nodes._fields]
     arrays = [
         enlarged(x, n_nodes, used[FIRST_NODE]) if grows else x for x, grows in zip(out[:-1], is_grown, strict=False)

@@ -50,7 +50,9 @@ def _count(text: str) -> int:
 
 
 def _add_data(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="a CSV, TSV, Parquet or SVMlight (.svm) file; text may be gzipped")
+    parser.add_argument(
+        "data", metavar="DATA", help="a CSV, TSV, Parquet, Feather or SVMlight (.svm) file; text may be gzipped"
+    )
     group = parser.add_argument_group("reading text files")
     group.add_argument("--encoding", default="utf-8", help="such as cp1252, utf-16 or gb18030 (default: utf-8)")
     group.add_argument("--sep", help="the separator, or 'tab' (default: the one that fits the first rows)")

@@ -5,8 +5,10 @@ from __future__ import annotations
 import argparse
 import ast
 import dataclasses
+import math
 import sys
 import time
+import warnings
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,7 @@ from .source import Source, arrow, compute, plain
 from .svmlight import read_svmlight
 
 ENDINGS = {"classification": "Classifier", "regression": "Regressor", "ranking": "Ranker"}
+FEWEST_SUMMED_ROWS = 10
 MOST_INFERRED_CLASSES = 20  # whole numbers with more values than this are a regression target
 
 
@@ -172,6 +175,19 @@ def _run_on_svmlight(arguments: argparse.Namespace) -> dict[str, Any]:
     return {"rows": len(y), "columns": X.shape[1], "stored_cells": X.nnz} | _fit(X, y, companions, {}, arguments)[1]
 
 
+def _warn_of_totals(table: Any) -> None:
+    """A first or last row that holds a column's sum, and is far from the column's other values."""
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if len(table) >= FEWEST_SUMMED_ROWS and (
+            arrow.types.is_integer(column.type) or arrow.types.is_floating(column.type)
+        ):
+            values = np.nan_to_num(column.to_numpy().astype(np.float64), posinf=0, neginf=0)
+            for place, total, others in ("first", values[0], values[1:]), ("last", values[-1], values[:-1]):
+                if abs(total) > 2 * np.abs(others).max() and math.isclose(total, others.sum(), rel_tol=1e-4):
+                    message = f"the {place} row holds the sum of {name!r}; if it is a row of totals, remove it"
+                    return warnings.warn(message, stacklevel=1)
+
+
 def _run_on_table(arguments: argparse.Namespace) -> dict[str, Any]:
     source = Source(arguments)
     cells = Cells(source, arguments)
@@ -187,6 +203,7 @@ def _run_on_table(arguments: argparse.Namespace) -> dict[str, Any]:
         raise ValueError(
             f"{source.path} has no {'rows with a' if not len(known) else 'column beside the'} target {target!r}"
         )
+    _warn_of_totals(known)
     X = known.drop_columns([target, *named.values()])
     companions = Companions.read(named, known)
     y = known[target].to_numpy()

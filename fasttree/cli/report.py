@@ -79,7 +79,7 @@ def as_json(value: Any) -> str:
 
 def _spell(value: Any) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{key.replace('_', ' ')} {_spell(item)}" for key, item in value.items())
+        return ", ".join(f"{printable(key)} {_spell(item)}" for key, item in value.items())
     if isinstance(value, list):
         return ", ".join(map(_spell, value[:MOST_PRINTED_ROWS])) + ", ..." * (len(value) > MOST_PRINTED_ROWS)
     return f"{value:.4g}" if isinstance(value, float) else printable(value)
@@ -106,6 +106,7 @@ def as_text(findings: dict[str, Any], is_json: bool) -> str:
                 "",
             ]
         elif value not in (None, [], {}):
+            value = {key.replace("_", " "): x for key, x in value.items()} if name == "score" else value
             lines.append(f"{name.replace('_', ' ')}: {_spell(value)}")
     return "\n".join(lines).replace("\n\n\n", "\n\n").strip("\n") + "\n"
 

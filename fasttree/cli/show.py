@@ -21,16 +21,14 @@ FORMATS = {".png": "picture", ".svg": "picture", ".pdf": "picture", ".dot": "dot
 
 def summary_of(estimator: Any) -> dict[str, Any]:
     model = estimator._model
-    schema = estimator._model.schema
+    schema, defaults = model.schema, defaults_of(type(estimator))
     columns: list[dict[str, Any]] = [{"column": schema.name_of(j), "kind": kind} for j, kind in enumerate(schema.kinds)]
     if not model.trees.is_compact:
         importances = estimator.feature_importances_
         columns = [columns[j] | {"importance": float(importances[j])} for j in (-importances).argsort(kind="stable")]
     return {
         "learner": type(estimator).__name__,
-        "parameters": {
-            name: x for name, x in estimator.get_params().items() if x != defaults_of(type(estimator))[name]
-        },
+        "parameters": {name: x for name, x in estimator.get_params().items() if repr(x) != repr(defaults[name])},
         "target": model.records.get("command_line", {}).get("target"),
         "classes": model.classes.tolist() if model.classes is not None and model.n_outputs == 1 else None,
         "trees": len(model.trees),

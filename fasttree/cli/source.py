@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import functools
 import io
 import os
 import re
+import time
+import weakref
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,6 +35,7 @@ BATCH_BYTES = 1 << 20
 COLUMN_BYTES = 1 << 13
 MOST_BATCH_BYTES = 1 << 25
 MAX_ROW_BYTES = 1 << 30
+RELEASE_SECONDS = 1.0
 _CSV_INDEX = re.compile(r"Unnamed: \d+")  # what pandas calls an index that it wrote and read back
 
 
@@ -71,13 +75,16 @@ class Source:
         os.stat(self.path)
         with self._naming_the_file():
             if self.path.suffix.lower() in (".parquet", ".pq"):
-                self.parquet = need("pyarrow.parquet", "cli").ParquetFile(self.path, pre_buffer=False)
-                self.names = list(self.parquet.schema_arrow.names)
-                stored = (self.parquet.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+                file = need("pyarrow.parquet", "cli").ParquetFile(self.path, pre_buffer=False)
+                schema, self._typed_batches = file.schema_arrow, lambda: file.iter_batches(BATCH_ROWS)
+            elif self.path.suffix.lower() in (".feather", ".arrow", ".ipc"):
+                file = arrow.ipc.open_file(arrow.OSFile(str(self.path)))
+                schema, self._typed_batches = file.schema, lambda: map(file.get_batch, range(file.num_record_batches))
             else:
                 self.dialect = find_dialect(self._first_lines(), arguments.sep, arguments.skip_rows, self._check_quotes)
-                self.names = self.dialect.names
-                stored = []
+                schema = arrow.schema([(name, arrow.string()) for name in self.dialect.names])
+            self.names = list(schema.names)
+            stored = (schema.pandas_metadata or {}).get("index_columns", [])
             for name, count in Counter(filter(None, self.names)).items():
                 if count > 1:
                     raise ValueError(f"{count} columns are named {name!r}; if that line is no header, pass --skip-rows")
@@ -141,26 +148,26 @@ class Source:
         hint = "; if those are not its header, pass --skip-rows or --sep" if self.dialect else ""
         raise ValueError(f"{self.path} has no column {name!r}, which {purpose}; it has {listed}{hint}")
 
-    def _parse(self, dialect: Dialect, block_size: int) -> Any:
+    def _parse(self, dialect: Dialect, block_size: int) -> Iterator[Any]:
+        """Arrow's own thread lets go of the handler. If Python were exiting by then, the process would abort."""
         csv = need("pyarrow.csv", "cli")
         names = [*map(str, range(len(self.names)))]
-        return csv.open_csv(
-            self._open(),
-            csv.ReadOptions(
-                use_threads=False,
-                block_size=block_size,
-                skip_rows=dialect.n_skipped,
-                column_names=names,
-                encoding=self.encoding,
-            ),
-            csv.ParseOptions(
-                delimiter=dialect.separator, newlines_in_values=True, invalid_row_handler=self._judge_odd_row
-            ),
-            csv.ConvertOptions(column_types=dict.fromkeys(names, arrow.string())),
-        )
-
-    def _judge_odd_row(self, row: Any) -> str:
-        return "error" if self.dialect and row.text.replace(self.dialect.separator, "").strip() else "skip"
+        handlers = [functools.partial(_judge_odd_row, dialect.separator)]
+        handler = weakref.ref(handlers[0])
+        layout = {"skip_rows": dialect.n_skipped, "column_names": names, "encoding": self.encoding}
+        try:
+            yield from csv.open_csv(
+                self._open(),
+                csv.ReadOptions(use_threads=False, block_size=block_size, **layout),
+                csv.ParseOptions(
+                    delimiter=dialect.separator, newlines_in_values=True, invalid_row_handler=handlers.pop()
+                ),
+                csv.ConvertOptions(column_types=dict.fromkeys(names, arrow.string())),
+            )
+        finally:
+            deadline = time.monotonic() + RELEASE_SECONDS
+            while handler() is not None and time.monotonic() < deadline:
+                time.sleep(0.001)
 
     def _records(self, dialect: Dialect) -> Iterator[Any]:
         """The rows below the header. A row that outgrows the reader's blocks restarts it with larger ones."""
@@ -203,7 +210,7 @@ class Source:
             if self.dialect:
                 batches = self._text_batches(self.dialect)
             else:
-                batches = (batch.columns for batch in self.parquet.iter_batches(BATCH_ROWS))
+                batches = (batch.columns for batch in self._typed_batches())
             yield from (columns for columns in batches if len(columns[0]))
 
     def whole(self) -> list[Any]:
@@ -211,6 +218,10 @@ class Source:
         if not columns:
             raise ValueError(f"{self.path} has a header but no rows")
         return columns
+
+
+def _judge_odd_row(separator: str, row: Any) -> str:
+    return "error" if row.text.replace(separator, "").strip() else "skip"
 
 
 def _has_line_breaks(cells: Any) -> bool:

@@ -130,7 +130,7 @@ def _compile_for_large_tables() -> None:
     """The launchers of threads, and the kernels that small tables do without."""
     with use_threads(2, math.inf, as_team=True) as threads:
         dense_bins(threads, BinnedDataset(np.zeros((THREAD_CELLS, 2)), n_jobs=1)._binned)
-    place_edges_by_counts(np.zeros(1), np.ones(1), 1, MAX_BINS, new_edges(1))
+    place_edges_by_counts(np.zeros(1), np.ones(1), 1.0, MAX_BINS, new_edges(1))
 
 
 def run(arguments: argparse.Namespace) -> None:

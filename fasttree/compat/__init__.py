@@ -5,8 +5,15 @@ docs/migration.md lists both kinds.
 """
 
 from .histogram import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from .lightgbm import LGBMClassifier, LGBMRanker, LGBMRegressor
-from .rounds import early_stopping, log_evaluation
+from .lightgbm import (
+    LGBMClassifier,
+    LGBMRanker,
+    LGBMRegressor,
+    early_stopping,
+    log_evaluation,
+    record_evaluation,
+    reset_parameter,
+)
 from .xgboost import XGBClassifier, XGBRanker, XGBRegressor
 
 __all__ = [
@@ -20,4 +27,6 @@ __all__ = [
     "XGBRegressor",
     "early_stopping",
     "log_evaluation",
+    "record_evaluation",
+    "reset_parameter",
 ]

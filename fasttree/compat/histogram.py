@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -11,11 +13,15 @@ from ..builders.boosting.callbacks import EarlyStopping
 from ..data.targets import read_classes
 from ..estimators.boosting.eval_sets import list_eval_sets
 from ..estimators.boosting.fitting import fit_rows
+from ..estimators.boosting.translation import Conventions
 from ..estimators.inputs import Rows
 from ..estimators.parameters import is_whole
 from ..kernels.jit import Array
 from ..optional import need
-from .ported import Ported, Settings, count_earlier, limit_shape, of_booster, with_hessians_times
+from .plans import count_earlier, new_booster
+from .ported import Ported, of_booster
+from .settings import Settings, limit_shape, with_hessians_times
+from .tables import learn_like, with_class_weight
 
 DEFAULTS = {
     "learning_rate": 0.1,
@@ -47,7 +53,8 @@ RENAMED = {name: (name, None) for name in SAME.split()} | {
 # What scikit-learn has built in.
 FIXED = {"min_child_weight": 1e-3, "gamma": 0.0, "max_delta_step": 0.0, "cat_encoding": "sets", "cat_penalty": 0.0}
 LOSSES = {"classifier": ["log_loss"], "regressor": ["squared_error", "absolute_error", "gamma", "poisson", "quantile"]}
-STOPPING = "warm_start early_stopping scoring validation_fraction n_iter_no_change tol"
+CONVENTIONS = Conventions(functools.partial(learn_like, "sklearn"), params={"rounds_columns": math.ceil})
+STOPPING = "class_weight warm_start early_stopping scoring validation_fraction n_iter_no_change tol"
 AUTO_STOPPING_ROWS = 10_000
 
 
@@ -61,14 +68,16 @@ class HistGradientBoosting(Ported):
     n_iter_no_change: int
     tol: float
 
+    def _settings(self) -> Settings:
+        return Settings(type(self).__name__, self._originals_parameters(), self._named)
+
     def _translate(self, y: Any) -> dict[str, Any]:
-        settings, task = Settings(self, {}), self._estimator_type
+        settings, task = self._settings(), self._estimator_type
         parameters = (
             settings.renamed(RENAMED) | FIXED | limit_shape(settings.take("max_depth"), settings.take("max_leaf_nodes"))
         )
         parameters["loss"] = settings.look_up("loss", settings.take("loss"), {name: name for name in LOSSES[task]})
         if task == "classifier":
-            parameters["class_weight"] = settings.take("class_weight")
             if len(read_classes(y, None)[0]) > 2:  # Our hessian is 2 p (1 − p), and scikit-learn's p (1 − p).
                 parameters = with_hessians_times(0.5, parameters)
         elif (level := settings.take("quantile")) or parameters["loss"] == "quantile":
@@ -82,7 +91,7 @@ class HistGradientBoosting(Ported):
         scoring = self.scoring or ("accuracy" if self._estimator_type == "classifier" else "r2")
         scorer = need("sklearn.metrics", "import").get_scorer(scoring)
         if not hasattr(scorer, "_score_func"):
-            Settings(self, {}).refuse("scoring", scoring, "it takes a name, or what make_scorer returns")
+            self._settings().refuse("scoring", scoring, "it takes a name, or what make_scorer returns")
         return scorer
 
     def fit(
@@ -99,6 +108,11 @@ class HistGradientBoosting(Ported):
         stops = n_rows > AUTO_STOPPING_ROWS if self.early_stopping == "auto" else bool(self.early_stopping)
         if X_val is not None and not stops:
             raise ValueError("X_val needs early_stopping=True")
+        class_weight = getattr(self, "class_weight", None)
+        sample_weight = with_class_weight(class_weight, y, sample_weight)
+        sample_weight_val = (
+            sample_weight_val if y_val is None else with_class_weight(class_weight, y_val, sample_weight_val)
+        )
         share = self.validation_fraction
         is_validated = stops and (X_val is not None or share is not None)
         if stops and not is_validated:
@@ -107,13 +121,14 @@ class HistGradientBoosting(Ported):
             parameters["validation_fraction"] = share / n_rows if is_whole(share) else share
         earlier = self if self.warm_start and self.__sklearn_is_fitted__() else None
         parameters["n_estimators"] -= earlier.n_iter_ if earlier else 0
+        parameters["eval_metric"] = self._scorer() if stops else "loss"
         sign = -1 if self.scoring == "loss" else 1
-        booster = self._new_booster(parameters | {"eval_metric": self._scorer() if stops else "loss"}, earlier)
+        booster = new_booster(self._estimator_type, parameters, earlier)
         stopping = EarlyStopping(
             self.n_iter_no_change, sign > 0, first=count_earlier(booster), min_delta=self.tol, tries_every_round=True
         )
         eval_rows = list_eval_sets(Rows(X_val, y_val, sample_weight_val), None, None, None)
-        fit_rows(booster, Rows(X, y, sample_weight), eval_rows, callbacks=[stopping] * stops)
+        fit_rows(booster, Rows(X, y, sample_weight), eval_rows, CONVENTIONS, callbacks=[stopping] * stops)
         watched = sign * booster.validation_loss_ if stops else np.empty(0)
         return self._keep(
             booster,

@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from ..builders.boosting.callbacks import EarlyStopping as Stopping
+import numpy as np
+
+from ..builders.boosting.booster import Booster
+from ..builders.boosting.callbacks import EarlyStopping
+from ..builders.boosting.metrics import Metric
+from ..builders.boosting.objectives.base import Objective
+from ..builders.boosting.scores import Scores
 from ..builders.boosting.training import Callback, Training
+from ..kernels.jit import Array
+from .settings import LEAST_RATE
+
+# A user's metric. It gives one or several results, each with its title, its value and whether it is maximised.
+OwnMeasure = Callable[[Scores, Objective], Iterable[tuple[str, float, bool]]]
 
 
 class Measure(NamedTuple):
     """One of the original's metrics."""
 
     title: str
-    metric: Any  # our `eval_metric`
-    is_maximised: bool = False
+    metric: Metric
     power: int = 1  # of our metric's value
 
 
@@ -28,73 +38,107 @@ class Result(NamedTuple):
     maximize: bool
 
     @property
-    def metric_std_dev(self) -> None:
+    def metric_std_dev(self) -> float | None:
         return None
 
     def is_cv_result(self) -> bool:
         return False
 
 
-@dataclass
-class EarlyStopping:
-    stopping_rounds: int
-    first_metric_only: bool = False
-    verbose: bool = True
-    min_delta: float = 0.0
+class Curve(NamedTuple):
+    """A metric on one set after each new round: the mean over the boosters, and the standard deviation."""
+
+    set_name: str
+    title: str
+    is_maximised: bool
+    values: list[float]
+    deviations: list[float]
+
+    def stopping(self, patience: int, min_delta: float, is_maximised: bool) -> EarlyStopping:
+        """Its rounds count from the first new one."""
+        return EarlyStopping(patience, is_maximised, lambda _: self.values, min_delta=min_delta)
 
 
-def early_stopping(
-    stopping_rounds: int, first_metric_only: bool = False, verbose: bool = True, min_delta: float = 0.0
-) -> Any:
-    """LightGBM's callback: stop when some metric on some validation set has not improved for so many rounds."""
-    return EarlyStopping(stopping_rounds, first_metric_only, verbose, min_delta)
+class Watcher(Callback):
+    """Keeps the history of the new rounds by the original's names. A subclass reacts to it as the original does."""
 
-
-def log_evaluation(period: int = 1, show_stdv: bool = True) -> Any:
-    """LightGBM's callback: print the metrics every so many rounds."""
-
-    def log(env: Any) -> None:
-        if period > 0 and env.evaluation_result_list and (env.iteration + 1) % period == 0:
-            values = (f"{name}'s {metric}: {value:g}" for name, metric, value, _ in env.evaluation_result_list)
-            print(f"[{env.iteration + 1}]", *values, sep="\t")
-
-    return log
-
-
-class Recorder(Callback):
-    """Keeps the history of the new rounds by the original's names. It goes before the callbacks that read it."""
-
-    def __init__(self, set_names: list[str], measures: list[Any], first_round: int) -> None:
-        self.set_names = set_names
+    def __init__(self, measures: list[Measure], own_measures: list[OwnMeasure], rate_factor: float) -> None:
         self.measures = measures
+        self.own_measures = own_measures
+        self.rate_factor = rate_factor  # our learning rate over the original's
+        self.stoppers: list[tuple[EarlyStopping, Curve]] = []
+        self.is_due_each_round = bool(own_measures)
+        self.n_rounds = 0  # the new ones so far
+        self.best_round: int | None = None  # among those
+        self._curves: dict[tuple[int, str], Curve] = {}
+        self.training: Training | None = None
+
+    def prepare(self, set_names: list[str], first_round: int, estimator: Any) -> None:
+        self.set_names = set_names
         self.first_round = first_round  # Earlier ones are those of a model that is continued.
-        self.n_rounds = 0
-        self.history: dict[str, dict[str, list[float]]] = {}
+        self.estimator = estimator
+        self.stop_round = estimator.n_estimators
+
+    @property
+    def history(self) -> list[Curve]:
+        return [*self._curves.values()]
+
+    def curves(self, as_type: Callable[[list[float]], Any] = np.array) -> dict[str, dict[str, Any]]:
+        found: dict[str, dict[str, Any]] = {}
+        for curve in self.history:
+            found.setdefault(curve.set_name, {})[curve.title] = as_type(curve.values)
+        return found
+
+    def set_rate(self, rate: float) -> None:
+        if not 0 <= rate < math.inf:
+            raise ValueError(f"a callback set learning_rate to {rate!r}")
+        assert self.training is not None
+        self.training.learning_rate = max(rate, LEAST_RATE) * self.rate_factor
 
     def rounds_until_due(self, training: Training) -> float:
-        return math.inf if self.n_rounds else 1  # A user's metric tells its name in the first round.
+        if self.training is None:
+            self.training = training
+            return 0 if self.begin() else 1  # The first round tells the titles.
+        if self.is_due_each_round:
+            return 1
+        return min((stopper.rounds_until_due(training) for stopper, _ in self.stoppers), default=math.inf)
 
     def __call__(self, training: Training) -> bool:
-        for name, columns in zip(self.set_names, training.history.metrics.values(), strict=True):
-            for measure, values in zip(self.measures, columns.values(), strict=False):
-                new = [value**measure.power for value in values[self.first_round + self.n_rounds :]]
-                self.history.setdefault(name, {}).setdefault(measure.title, []).extend(new)
-        self.n_rounds = training.n_rounds - self.first_round
+        new = range(self.n_rounds, training.n_rounds - self.first_round)
+        for k, set_name in enumerate(self.set_names):
+            for title, is_maximised, values in self._measure(training, k):
+                curve = self._curves.setdefault((k, title), Curve(set_name, title, is_maximised, [], []))
+                curve.values.extend(values[0] if len(values) == 1 else np.mean(values, axis=0).tolist())
+                curve.deviations.extend(np.std(values, axis=0).tolist() if len(values) > 1 else ())
+        self.n_rounds = new.stop
+        return self.react(new)
+
+    def _measure(self, training: Training, k: int) -> Iterable[tuple[str, bool, list[list[float]]]]:
+        """For each metric of a set, each booster's new values."""
+        first = self.first_round + self.n_rounds
+        by_booster = [[*booster.history.metrics[f"validation_{k}"].values()] for booster in training.boosters]
+        for j, (title, metric, power) in enumerate(self.measures):
+            yield title, metric.is_maximised, [[x**power for x in columns[j][first:]] for columns in by_booster]
+        for measure in self.own_measures:
+            for results in zip(*(_call(measure, booster, k) for booster in training.boosters), strict=True):
+                yield results[0][0], bool(results[0][2]), [[float(value)] for _, value, _ in results]
+
+    def begin(self) -> bool:
+        """Before the first round. True ends the training."""
         return False
 
-    def results(self, number: int) -> list[Result]:
-        """Those of one of the new rounds."""
-        return [
-            Result(name, measure.title, columns[measure.title][number], measure.is_maximised)
-            for name, columns in self.history.items()
-            for measure in self.measures
-        ]
-
-    def stopping(self, result: Result, patience: int, min_delta: float) -> Stopping:
-        """The rule for the set and the metric of a result. Its rounds count from the first new one."""
-        values = self.history[result.dataset_name][result.metric_name]
-        return Stopping(patience, result.maximize, lambda _: values, min_delta=min_delta)
+    def react(self, new: range) -> bool:
+        """To some of the new rounds, by their numbers among those. True ends the training."""
+        raise NotImplementedError
 
 
-def as_list(items: Any) -> list[Any]:
-    return [] if items is None else list(items) if isinstance(items, list | tuple) else [items]
+def _call(measure: OwnMeasure, booster: Booster, k: int) -> Iterable[tuple[str, float, bool]]:
+    return measure(booster.eval_sets[k].scores, booster.objective)
+
+
+def margins_of(scores: Scores) -> Array:
+    return scores.raw[:, 0].copy() if scores.raw.shape[1] == 1 else scores.raw.copy()
+
+
+def sizes_of(queries: Array | None) -> Array | None:
+    return None if queries is None else np.unique(queries, return_counts=True)[1].astype(np.int32)

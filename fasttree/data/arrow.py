@@ -71,7 +71,8 @@ def from_arrow(array: Any, name: str) -> Column:
     types = arrow.types
     is_declared = types.is_dictionary(array.type) and not types.is_nested(array.type.value_type)
     if is_declared:
-        return _from_dictionaries(getattr(array, "chunks", [array]), is_declared=True)
+        column = _from_dictionaries(getattr(array, "chunks", [array]), is_declared=True)
+        return column._replace(is_ordered=array.type.ordered)
     array = decoded(array)
     kind = array.type
     if kind in (arrow.string(), arrow.large_string()):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,7 @@ from ..kernels.binning.search_index import rounded_down
 from ..kernels.jit import Array, Threads
 from ..kernels.matrix import Matrix
 from ..memory import check_memory
+from ..workers import map_threads
 from .communicator import LOCAL, Communicator
 from .schema import Schema
 from .sparse import Rows, SparseMatrix, as_starts
@@ -29,6 +30,7 @@ from .tables import ALL, MatrixTable, Table
 SAMPLE_ROWS = 100_000
 SAMPLE_CELLS = 3_000_000  # gathered at a time
 THREAD_CELLS = 200_000  # sorted at a time by each thread
+WEIGHT_BITS = 22  # With 31 bits for the rows, a sum of weights is exact in float64.
 EDGE_BYTES = 10_000  # for one column of a dense table: its edges, its values and its search index
 
 
@@ -85,12 +87,32 @@ def _whole_numbers(n_bins: Array) -> Edges:
     return Edges(upper, np.tile(numbers, (len(n_bins), 1)))
 
 
-def _place_edges(sample: Array, max_bins: int) -> Edges:
+def as_counts(weights: Array | None, communicator: Communicator = LOCAL) -> Array | None:
+    """The rows' weights as whole numbers, whose sums do not depend on their order. None if all are equal."""
+    if weights is None:
+        return None
+    lows, highs = zip(*communicator.gather((weights.min(initial=np.inf), weights.max(initial=0))), strict=True)
+    if min(lows) == max(highs):
+        return None
+    return np.maximum(np.rint(np.ldexp(weights, WEIGHT_BITS - math.frexp(max(highs))[1])), weights > 0)
+
+
+def with_weights(parts: Iterable[Any], weights: Array | None) -> Iterator[tuple[Any, Array, Array]]:
+    """Each of consecutive parts, with its rows of positive weight and their weights."""
+    first = 0
+    for part in parts:
+        own = np.ones(part.shape[0]) if weights is None else weights[first : first + part.shape[0]]
+        first += part.shape[0]
+        yield part, np.flatnonzero(own), own[own > 0]
+
+
+def _place_edges(sample: Array, weights: Array | None, max_bins: int) -> Edges:
     """Bins for the columns of the (rows, features) sample."""
     ordered = np.array(sample.T, order="C")
+    in_order = np.empty((len(ordered), 0)) if weights is None else weights[ordered.argsort(axis=1)]
     ordered.sort(axis=1)
-    edges = new_edges(len(ordered))
-    edge_kernels.place_edges(ordered, max_bins, np.empty((2, len(sample))), edges)
+    edges, total = new_edges(len(ordered)), float(len(sample) if weights is None else weights.sum())
+    edge_kernels.place_edges(ordered, in_order, total, max_bins, np.empty((2, len(sample))), edges)
     return edges
 
 
@@ -106,22 +128,19 @@ def map_in_threads(threads: Threads, n_cells: int, function: Callable[[Any], Any
     """For work in NumPy, which gathers and sorts without the GIL."""
     if threads.n_threads == 1 or n_cells <= THREAD_CELLS:
         return [*map(function, items)]
-    executor = ThreadPoolExecutor(threads.n_threads)
-    try:
-        return [*executor.map(function, items)]
-    finally:
-        executor.shutdown(cancel_futures=True)
+    return map_threads(function, items, threads.n_threads)
 
 
-def choose_edges(threads: Threads, table: Table, schema: Schema, max_bins: int) -> Edges:
+def choose_edges(threads: Threads, table: Table, schema: Schema, max_bins: int, weights: Array | None = None) -> Edges:
     n_rows, n_features = table.shape
     rows = sample_rows(table.shape[0])
     width = max(1, SAMPLE_CELLS // min(n_rows, SAMPLE_ROWS))
+    place = functools.partial(_place_edges, weights=None if weights is None else weights[rows], max_bins=max_bins)
     parts = []
     for first in range(0, n_features, width):
         sample = table.cells(rows, slice(first, first + width) if width < n_features else ALL)
         bands = np.array_split(sample, -(-sample.size // THREAD_CELLS), axis=1)
-        parts += map_in_threads(threads, sample.size, functools.partial(_place_edges, max_bins=max_bins), bands)
+        parts += map_in_threads(threads, sample.size, place, bands)
     edges = Edges(*map(np.concatenate, zip(*parts, strict=True)))
     if categorical := list(schema.categories):
         n_codes = np.array([min(schema.n_codes(j), MAX_BINS) for j in categorical])
@@ -151,12 +170,19 @@ def bin_like(threads: Threads, table: Table, binned: Binned) -> Array:
     return out
 
 
+def _tally(values: Array, weights: Array) -> tuple[Array, Array]:
+    distinct = np.unique(values)
+    sums = np.bincount(np.searchsorted(distinct, values), weights, len(distinct))
+    return distinct.astype(np.float64), sums.astype(np.float64)
+
+
 def rebin_rare_values(
     edges: Edges,
     is_lossy: Array,
     max_bins: int,
     n_rows: int,
     read: Callable[[], Iterable[Table]],
+    weights: Array | None,
     communicator: Communicator,
 ) -> list[int]:
     """Place new edges, from all rows, in the columns whose rare values the sample missed, and return those columns.
@@ -166,14 +192,15 @@ def rebin_rare_values(
     columns = np.flatnonzero(is_lossy & (count_bins(edges) < max_bins) & (n_rows > SAMPLE_ROWS)).tolist()
     if not columns:
         return []
-    tallies = [[np.unique(table.column(j), return_counts=True) for j in columns] for table in read()]
+    tallies = [
+        [_tally(table.column(j)[rows], own) for j in columns] for table, rows, own in with_weights(read(), weights)
+    ]
     parts = [part for theirs in communicator.gather(tallies) for part in theirs]
     for j, own in zip(columns, zip(*parts, strict=True), strict=True):
         values, counts = map(np.concatenate, zip(*own, strict=True))
         is_known = ~np.isnan(values)
-        distinct, places = np.unique(values[is_known].astype(np.float64), return_inverse=True)
         new = new_edges(1)
-        edge_kernels.place_edges_by_counts(distinct, np.bincount(places, counts[is_known]), n_rows, max_bins, new)
+        edge_kernels.place_edges_by_counts(*_tally(values[is_known], counts[is_known]), counts.sum(), max_bins, new)
         edges.upper[j] = new.upper[0]
         edges.values[j] = new.values[0]
     return columns
@@ -196,11 +223,11 @@ def bin_bytes(matrix: Array, schema: Schema) -> Binned:
     return describe_bins(matrix, schema, _whole_numbers(matrix.max(axis=0) + np.int64(1)), never, never)
 
 
-def bin_dense(threads: Threads, table: Table, schema: Schema, max_bins: int) -> Binned:
+def bin_dense(threads: Threads, table: Table, schema: Schema, max_bins: int, weights: Array | None) -> Binned:
     matrix = new_bins(table.shape)
-    edges = choose_edges(threads, table, schema, max_bins)
+    edges = choose_edges(threads, table, schema, max_bins, weights)
     binner = assign_bins(threads, table, edges, matrix)
-    for j in rebin_rare_values(edges, binner.is_lossy, max_bins, len(matrix), lambda: [table], LOCAL):
+    for j in rebin_rare_values(edges, binner.is_lossy, max_bins, len(matrix), lambda: [table], weights, LOCAL):
         own_edges = Edges(edges.upper[j : j + 1], edges.values[j : j + 1])
         own_bins = np.empty((len(matrix), 1), np.uint8)
         own_binner = assign_bins(threads, MatrixTable(table.column(j)[:, None]), own_edges, own_bins)

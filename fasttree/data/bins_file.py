@@ -26,8 +26,17 @@ class BinsFile:
                 os.posix_fallocate(self.file.fileno(), 0, shape[0] * shape[1])
             self.matrix = np.memmap(self.file, np.uint8, "r+", shape=shape)
         except OSError:
-            os.unlink(path)
+            self.discard()
             raise
+
+    def discard(self) -> None:
+        """Windows deletes no file that is open or mapped, so it may have to stay until its map is collected."""
+        self.file.close()
+        mapping = getattr(vars(self).pop("matrix", None), "base", None)
+        try:
+            os.unlink(self.path)
+        except PermissionError:
+            weakref.finalize(mapping or self, os.unlink, self.path)
 
     def _checksum(self, block: int) -> int:
         return zlib.crc32(self.matrix[block * self.block_rows : (block + 1) * self.block_rows].data)

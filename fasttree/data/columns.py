@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import decimal
+import itertools
 import math
 import numbers
 from collections.abc import Iterable
@@ -43,6 +44,7 @@ class Labels(NamedTuple):
     codes: Array  # positions in `labels`; -1 is missing
     labels: list[Any]
     is_declared: bool = False  # the column's type lists the labels, so their order counts
+    is_ordered: bool = False  # and says that they ascend
 
 
 Column: TypeAlias = Numbers | SparseNumbers | Labels
@@ -86,7 +88,7 @@ def without_missing_labels(column: Labels) -> Labels:
     if is_known[:-1].all():
         return column._replace(labels=labels)
     codes = np.where(is_known, np.cumsum(is_known) - 1, -1)[column.codes]
-    return Labels(codes, [label for label, known in zip(labels, is_known, strict=False) if known], column.is_declared)
+    return column._replace(codes=codes, labels=list(itertools.compress(labels, is_known)))
 
 
 def merge_equal_labels(column: Labels) -> Labels:
@@ -95,7 +97,7 @@ def merge_equal_labels(column: Labels) -> Labels:
     codes = np.array([positions.setdefault(label, len(positions)) for label in column.labels] + [-1])
     if len(positions) == len(column.labels):
         return column
-    return Labels(codes[column.codes], list(positions), column.is_declared)
+    return column._replace(codes=codes[column.codes], labels=list(positions))
 
 
 def from_integers(values: Array, is_missing: Array, name: str) -> Numbers:
@@ -176,7 +178,7 @@ def as_labels(column: Column, name: str) -> Labels:
     """Numbers taken as category names. Whole ones become ints, so that 3.0 reads as 3."""
     if isinstance(column, Labels):
         return column
-    codes, labels, _ = column.exact or factorize(column.values, name)
+    codes, labels, *_ = column.exact or factorize(column.values, name)
     return merge_equal_labels(Labels(codes, [*map(_plainest_number, labels)]))
 
 

@@ -72,6 +72,7 @@ class BinnedDataset:
     Every `fit` and `predict` takes it in place of X, and rows can be indexed.
 
     Its own `max_bins` and `categorical_features` hold, not the estimator's. `max_bins=None` keeps every value.
+    Its bins are chosen before any fit, and so do not follow the weights.
     """
 
     _file: BinsFile | None = None
@@ -144,7 +145,7 @@ class BinnedDataset:
             dataset._file_rows = range(survey.n_rows)
             return dataset
         except BaseException:
-            os.unlink(path)
+            file.discard()
             raise
 
     @property
@@ -186,7 +187,7 @@ class BinnedDataset:
             fields = vars(state["_codes"])
             self._binned = binning.Binned(**fields | {"features": fields["features"].view(FEATURE)})
         else:
-            self._schema = Schema(**state["schema"])
+            self._schema = Schema.from_state(state["schema"])
             self._binned = binning.Binned(**{name: x for name, x in state.items() if name != "schema"})
             if isinstance(cells := state["matrix"], list):
                 self._binned.matrix = SparseMatrix(Lines._make(cells[:-1]), cells[-1])
@@ -212,7 +213,8 @@ def is_empty(X: Any) -> bool:
 
 def encode_input(schema: Schema, X: Any, owner: str) -> Table:
     if not isinstance(X, BinnedDataset):
-        return schema.encode(read_frame(X, schema.names or ()), owner)
+        lists_unused = bool(schema.dialect and schema.dialect.garbled)
+        return schema.encode(read_frame(X, schema.names or (), lists_unused), owner)
     own = X._schema if schema.pools else X._full_schema
     if own is not schema and not own.is_like(schema):
         raise ValueError("this BinnedDataset has other columns or categories than X had in fit; pass the table itself")

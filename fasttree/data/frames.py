@@ -40,6 +40,7 @@ class Frame(NamedTuple):
     matrix: Any  # a NumPy array, a SciPy sparse one, or None
     columns: list[Column | Exception]  # A column that cannot be read raises when it is needed.
     keys: list[str] | None = None  # names of other types, such as years, spelled as text
+    is_counted: Array | None = None  # (rows,): False where a row has no weight, and so adds no category
 
     @property
     def is_sparse(self) -> bool:
@@ -93,7 +94,7 @@ def is_sparse(value: Any) -> bool:
 def _from_pandas(series: Any, name: str) -> Column:
     dtype = series.dtype
     if dtype.name == "category":
-        return without_missing_labels(Labels(series.array.codes, dtype.categories.tolist(), is_declared=True))
+        return without_missing_labels(Labels(series.array.codes, dtype.categories.tolist(), True, bool(dtype.ordered)))
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return from_array(series.to_numpy(), name)
     if dtype.name.startswith("Sparse") and dtype.kind in "fiub":
@@ -176,6 +177,13 @@ def as_array(values: Any, name: str) -> Array:
     return np.array(values, object) if is_changed else array
 
 
+def collected(X: Any) -> Any:
+    """The table that a lazy one stands for."""
+    if is_instance(X, "dask.dataframe", "DataFrame"):
+        return X.compute()
+    return X.collect() if is_instance(X, "polars", "LazyFrame") else X
+
+
 def named_columns(X: Any) -> list[tuple[Any, Any]] | None:
     if is_instance(X, "pandas", "DataFrame"):
         return list(X.items())
@@ -185,6 +193,8 @@ def named_columns(X: Any) -> list[tuple[Any, Any]] | None:
         return list(zip(X.schema.names, X.columns, strict=True))
     if isinstance(X, np.ndarray) and X.dtype.names and X.ndim == 1:
         return [(name, X[name]) for name in X.dtype.names]
+    if hasattr(type(X), "columns") and hasattr(X, "__array__"):  # another library's frame
+        return [(name, X[name]) for name in X.columns]
     return None
 
 
@@ -202,9 +212,23 @@ def _check_shape(shape: tuple[int, ...]) -> None:
         raise ValueError(f"X has {shape[0]:,} rows, and the limit is {MAX_ROWS:,}")
 
 
+def _without_unused_labels(values: Any) -> Any:
+    """A few rows are read without the many other categories of their type."""
+    if is_instance(values, "pandas", "Series") and values.dtype.name == "category":
+        if len(values) < len(values.dtype.categories):
+            used, codes = np.unique(values.array.codes, return_inverse=True)
+            labels = [None] * int(used[0] < 0) + values.dtype.categories.take(used[used >= 0]).tolist()
+            return without_missing_labels(Labels(codes, labels, is_declared=True))
+    elif is_instance(values, "polars", "Series") and isinstance(values.dtype, sys.modules["polars"].Enum):
+        return values.cast(str) if len(values) < len(values.dtype.categories) else values
+    elif is_instance(values, "pyarrow", "ChunkedArray") and hasattr(values.type, "ordered") and values.num_chunks:
+        return decoded(values) if len(values) < len(values.chunk(0).dictionary) else values
+    return values
+
+
 def _try_column(values: Any, title: str) -> Column | Exception:
     try:
-        return read_column(values, title)
+        return values if isinstance(values, Labels) else read_column(values, title)
     except (ValueError, TypeError) as error:
         return error
 
@@ -222,15 +246,22 @@ def _from_named_columns(named: list[tuple[Any, Any]], n_rows: int) -> Frame:
     return Frame((n_rows, len(named)), names, None, columns, keys)
 
 
-def read_frame(X: Any, needed: Collection[str] = ()) -> Frame:
-    """An unnamed pandas index that an Arrow table stores is left out, unless it is `needed`."""
+def read_frame(X: Any, needed: Collection[str] = (), lists_unused: bool = True) -> Frame:
+    """An unnamed pandas index that an Arrow table stores is left out, unless it is `needed`.
+
+    Without `lists_unused`, a column may lack those categories of its type that no row has.
+    """
+    if type(X) is Frame:
+        return X
     if type(X) in (np.ndarray, np.memmap) and X.dtype.kind in "fiu":
         _check_shape(X.shape)
         return Frame(X.shape, None, X, [])
+    X = collected(X)
     named = named_columns(X)
     if named is not None:
         is_arrow = is_instance(X, "pyarrow", "Table", "RecordBatch")
         kept = [(name, x) for name, x in named if not (is_arrow and STORED_INDEX.fullmatch(name)) or name in needed]
+        kept = kept if lists_unused or not len(X) else [(name, _without_unused_labels(x)) for name, x in kept]
         return _from_named_columns(kept, len(X))
     if is_sparse(X):
         _check_shape(X.shape)
@@ -238,6 +269,8 @@ def read_frame(X: Any, needed: Collection[str] = ()) -> Frame:
         check_memory(SPARSE_COLUMN_BYTES * X.shape[1], f"a table of {X.shape[1]:,} columns", "drop the empty ones")
         return Frame(X.shape, None, X, [])
     array = as_array(X, "X")
+    if array.ndim == 0 and array.dtype == object:
+        raise ValueError(f"X must be a 2D table of rows by columns, but is a {type(X).__name__}")
     _check_shape(array.shape)
     if array.dtype.kind in "fiub":
         return Frame(array.shape, None, array.view(np.uint8) if array.dtype == bool else array, [])

@@ -8,9 +8,13 @@ import numpy as np
 
 
 class RowReader:
-    """It remembers the names and the categories that it saw last, since rows of one table share them."""
+    """It remembers the names and the categories that it saw last, since rows of one table share them.
 
-    def __init__(self, names: list[str] | None) -> None:
+    If `typed` is given, it reads only rows in which just those columns have a categorical type.
+    """
+
+    def __init__(self, names: list[str] | None, typed: frozenset[int] | None = None) -> None:
+        self.typed = typed
         self.names = names
         self.known_columns: Any = None
         self.known_labels: dict[int, tuple[Any, list[Any]]] = {}
@@ -28,13 +32,17 @@ class RowReader:
             return None
         self.known_columns = columns
         cells: list[Any] = [None] * len(columns)
+        typed = set()
         for block in blocks:
             values, places = block.values, block.mgr_locs.as_array.tolist()
             if type(values) is np.ndarray and values.dtype.kind in "fiubO":
                 for j, (cell,) in zip(places, values.tolist(), strict=True):
                     cells[j] = cell
+            elif values.dtype.name == "category":
+                cells[places[0]] = self._label(places[0], values)
+                typed.add(places[0])
             elif values.ndim == 1:
-                cells[places[0]] = self._label(places[0], values) if values.dtype.name == "category" else values[0]
+                cells[places[0]] = values[0]
             else:
                 return None
-        return cells
+        return cells if self.typed is None or (typed and typed == self.typed) else None

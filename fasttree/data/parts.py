@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.binning.edges import Edges
+from ..kernels.binning.edges import MAX_BINS, Edges
 from ..kernels.jit import Array, Threads
 from . import binning
 from .columns import Labels, as_labels, in_order, kind_of
@@ -33,6 +34,7 @@ class Survey:
     kinds: list[str]
     counts: dict[int, Counter[Any]]
     declared: set[int]
+    orders: dict[int, list[Any]]  # the labels of each column that has one order in all the rows
     empty: set[int]  # The kind of a column that is missing in every row gives way to that in other rows.
     n_stored: int  # cells
     fills: Array | None  # what the first sparse part omits
@@ -48,13 +50,14 @@ class Survey:
             kinds=list(schema.kinds),
             counts={},
             declared=set(),
+            orders={j: schema.categories[j] for j in schema.ordered},
             empty=set(schema.empty),
             n_stored=table.n_stored if table else frame.shape[0] * frame.shape[1],
             fills=table.matrix.fills.astype(np.float64) if isinstance(table, SparseTable) else None,
         )
         for j in schema.categories:
             column = frame.column(j)
-            survey.counts[j] = Counter(count_labels(as_labels(column, column_title(frame.names, j))))
+            survey.counts[j] = Counter(count_labels(as_labels(column, column_title(frame.names, j)), frame.is_counted))
             if isinstance(column, Labels) and column.is_declared:
                 survey.declared.add(j)
         return survey
@@ -71,6 +74,7 @@ class Survey:
         )
         for j, theirs in enumerate(() if are_numbers else order or range(len(self.kinds))):
             if theirs not in other.empty:
+                self._take_order(j, other.orders.get(theirs))
                 self._take_kind(j, other.kinds[theirs], other.counts.get(theirs, Counter()))
             if theirs in other.counts:
                 self.counts.setdefault(j, Counter()).update(other.counts[theirs])
@@ -81,6 +85,13 @@ class Survey:
         if self.fills is None and other.fills is not None:
             self.fills = other.fills[order or ALL]
         return self
+
+    def _take_order(self, j: int, labels: list[Any] | None) -> None:
+        """Parts may differ in which booleans they hold, but not in their ordered types."""
+        if j in self.empty and labels:
+            self.orders[j] = labels
+        elif j in self.orders and labels != self.orders[j] and not (labels and j not in self.declared):
+            del self.orders[j]
 
     def _take_kind(self, j: int, kind: str, labels: Iterable[Any]) -> None:
         title = column_title(self.names, j)
@@ -99,7 +110,8 @@ class Survey:
             if self.kinds[j] == "category":
                 labels = list(counts) if j in self.declared else in_order(counts)
                 categories[j] = arrange_categories(labels, counts.copy, column_title(self.names, j), pools=True)
-        return Schema(self.names, self.kinds, categories, True, self.keys, frozenset(self.empty))
+        ordered = frozenset(j for j in self.orders if 0 < len(categories.get(j, ())) <= MAX_BINS)
+        return Schema(self.names, self.kinds, categories, True, self.keys, frozenset(self.empty), ordered=ordered)
 
 
 def merge_surveys(surveys: Iterable[Survey]) -> Survey:
@@ -111,27 +123,32 @@ def merge_surveys(surveys: Iterable[Survey]) -> Survey:
 
 @dataclass
 class Parts:
-    """This process's rows, from `first_row` on among `n_rows` in all. `read` yields them, again and again."""
+    """This process's rows. `read` yields them, again and again.
+
+    Those of positive weight are the ones from `first_row` on, among `n_rows` such rows in all.
+    """
 
     read: Callable[[], Iterable[Table]]
     schema: Schema
     first_row: int
     n_rows: int
     communicator: Communicator
+    weights: Array | None = None  # from `as_counts`
 
-    def sample(self) -> Table:
-        """The very rows that the table in one piece would choose its bins from."""
+    def sample(self) -> tuple[Table, Array | None]:
+        """The very rows that the table in one piece would choose its bins from, and their weights."""
         wanted = binning.sample_rows(self.n_rows)
         first = self.first_row
         found = []
         wanted = np.arange(self.n_rows) if isinstance(wanted, slice) else wanted
-        for table in self.read():
-            low, high = np.searchsorted(wanted, [first, first + table.shape[0]])
-            found.append(table.take(wanted[low:high] - first).in_memory())
-            first += table.shape[0]
+        for table, rows, weights in binning.with_weights(self.read(), self.weights):
+            chosen = wanted[slice(*np.searchsorted(wanted, [first, first + len(rows)]))] - first
+            found.append((table.take(rows[chosen]).in_memory(), weights[chosen]))
+            first += len(rows)
         if self.communicator.size == 1:
             _check_rows(self.n_rows, first)
-        return join_tables([table for theirs in self.communicator.gather(found) for table in theirs])
+        tables, lines = zip(*itertools.chain(*self.communicator.gather(found)), strict=True)
+        return join_tables(list(tables)), None if self.weights is None else np.concatenate(lines)
 
     def assign(self, threads: Threads, edges: Edges, out: Array) -> Array:
         """Write the bins. Returns which columns have missing values, and which lose detail."""
@@ -157,15 +174,20 @@ class Parts:
             yield SparseMatrix.from_dense(np.empty((0, len(fills))), fills)
             yield from (table.as_sparse(fills) for table in self.read())
 
-        sample = self.sample().as_sparse(fills)
-        binned = bin_sparse(threads, read, sample, self.n_rows, self.schema, max_bins, self.communicator)
+        table, weights = self.sample()
+        sample = table.as_sparse(fills), weights
+        binned = bin_sparse(threads, read, self.weights, sample, self.n_rows, self.schema, max_bins, self.communicator)
         _check_rows(n_own, len(binned.matrix))
         return self._with_codes(binned)
 
     def bin_into(self, threads: Threads, max_bins: int, out: Array) -> binning.Binned:
-        edges = binning.choose_edges(threads, self.sample(), self.schema, max_bins)
+        sample, weights = self.sample()
+        edges = binning.choose_edges(threads, sample, self.schema, max_bins, weights)
+        del sample
         has_missing, is_lossy = self.assign(threads, edges, out)
-        if binning.rebin_rare_values(edges, is_lossy, max_bins, self.n_rows, self.read, self.communicator):
+        if binning.rebin_rare_values(
+            edges, is_lossy, max_bins, self.n_rows, self.read, self.weights, self.communicator
+        ):
             has_missing, is_lossy = self.assign(threads, edges, out)
         return self._with_codes(binning.describe_bins(out, self.schema, edges, has_missing, is_lossy))
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import numbers
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +16,13 @@ from ..kernels.binning.edges import MAX_BINS
 from ..kernels.jit import Array
 from ..lazy import cached_property
 from .columns import Column, Labels, SparseNumbers, as_labels, as_numbers, first_row, in_order, is_all_missing, kind_of
+from .dialects import Dialect
 from .frames import Frame, column_title, find_order, spell_key
 from .sparse import SparseMatrix
 from .tables import ColumnTable, MatrixTable, SparseTable, Table, float_type, sparse_table
 
 MAX_CATEGORIES = 65_535  # in exact mode; a binned fit takes any number
+FEWEST_SUSPECT_ROWS = 20
 _WORDS = {"number": "numbers", "date": "dates", "duration": "durations", "boolean": "booleans", "text": "text"}
 
 
@@ -31,10 +35,17 @@ class Schema:
     keys: list[str] | None = None  # names that were not text, such as years
     empty: frozenset[int] = frozenset()  # the columns that were missing in every training row
     omits_missing: bool = False  # What a SciPy matrix omits is a missing value, as in XGBoost, and not 0.
+    ordered: frozenset[int] = frozenset()  # the categorical columns whose codes ascend in meaning
+    dialect: Dialect | None = None  # of a model that takes tables as another library does
 
     def state(self) -> dict[str, Any]:
-        """The arguments that make it again."""
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        """Plain values, for pickles."""
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return fields | {"dialect": self.dialect and tuple(self.dialect)}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Schema:
+        return dataclasses.replace(cls(**state), dialect=Dialect(*state["dialect"]) if state.get("dialect") else None)
 
     @property
     def n_features(self) -> int:
@@ -87,6 +98,7 @@ class Schema:
     def encode(self, frame: Frame, owner: str = "the model") -> Table:
         """The frame's columns in this schema's order, with its categories' codes."""
         order = self._match(frame, owner)
+        frame = self.dialect.rounded(frame) if self.dialect else frame
         if isinstance(frame.matrix, np.ndarray) and self.is_plain:
             return MatrixTable(frame.matrix)
         if frame.matrix is not None and self.is_plain:
@@ -94,9 +106,10 @@ class Schema:
             matrix = SparseMatrix.from_scipy(frame.matrix, float_type(dtype), np.nan if self.omits_missing else 0.0)
             return SparseTable(matrix, dtype in (np.uint8, bool) and not self.omits_missing)
         encoded: list[tuple[Any, Array | None]] = []
-        for j, source in enumerate(order):
+        read = self._reader(frame, order)
+        for j in range(self.n_features):
             try:
-                encoded.append(self._encode_column(j, frame.column(source)))
+                encoded.append(self._encode_column(j, read(j)))
             except (ValueError, TypeError):
                 if j not in self.empty:  # No tree tests an empty column, so it may hold anything.
                     raise
@@ -104,6 +117,20 @@ class Schema:
         if any(isinstance(values, SparseNumbers) for values, _ in encoded):
             return sparse_table([x if lookup is None else lookup.take(x) for x, lookup in encoded], frame.shape[0])
         return ColumnTable([values for values, _ in encoded], [lookup for _, lookup in encoded])
+
+    def _reader(self, frame: Frame, order: Sequence[int]) -> Callable[[int], Column]:
+        return self.dialect.reader(frame, order, self.categories) if self.dialect else lambda j: frame.column(order[j])
+
+    def warn_of_new_labels(self, frame: Frame) -> None:
+        """For a model that grows further on this frame."""
+        read = self._reader(frame, self._match(frame, "the model"))
+        for j, codes in self._codes.items():
+            counts = count_labels(as_labels(read(j), title := column_title(self.names, j)), frame.is_counted)
+            if new := [label for label, count in counts.items() if count and label not in codes]:
+                message = (
+                    f"{title} has categories that the model to continue lacks, which count as missing: {_list(new)}"
+                )
+                warnings.warn(f"{message}. A categorical type can list them from the first fit on.", stacklevel=2)
 
     def after_training_on(self, table: Table) -> Schema:
         """The schema of a model that grows further on this table, whose values may fill an empty column."""
@@ -136,6 +163,7 @@ class Schema:
             lookup = np.array([codes.get(label, np.nan) for label in column.labels] + [np.nan], code_type)
             if np.isnan(lookup).all():
                 _check_same_kinds(title, self.categories[j], column)
+                _warn_of_unknown(title, self.categories[j], column)
             return column.codes, lookup
         if isinstance(column, SparseNumbers) and kind == "number":
             return column, None
@@ -171,6 +199,13 @@ def _check_same_kinds(title: str, known: list[Any], column: Labels) -> None:
         )
 
 
+def _warn_of_unknown(title: str, known: list[Any], column: Labels) -> None:
+    """For a column without one known label. That is ordinary for a few rows, or for labels that do not repeat."""
+    if known and np.count_nonzero(column.codes >= 0) >= max(FEWEST_SUSPECT_ROWS, 2 * len(column.labels)):
+        message = f"{title} has none of its categories in fit, such as {known[0]!r}, but {_list(column.labels[:3])}"
+        warnings.warn(f"{message}; they count as missing", stacklevel=2)
+
+
 def find_column(names: list[str] | None, n_features: int, item: Any, parameter: str) -> int:
     """The position of a column that a parameter gives by name or by index."""
     if isinstance(item, str) and names and item in names:
@@ -182,7 +217,7 @@ def find_column(names: list[str] | None, n_features: int, item: Any, parameter: 
     raise ValueError(f"{parameter} names {item!r}, which is not among the {n_features} columns of X")
 
 
-def _chosen_columns(frame: Frame, choice: Any) -> set[int]:
+def chosen_columns(frame: Frame, choice: Any) -> set[int]:
     n_features = frame.shape[1]
     if isinstance(choice, str) or choice is None:
         return set(range(n_features)) if choice == "all" else set()
@@ -194,7 +229,11 @@ def _chosen_columns(frame: Frame, choice: Any) -> set[int]:
     return {find_column(frame.names or frame.keys, n_features, item, "categorical_features") for item in items}
 
 
-def count_labels(column: Labels) -> dict[Any, int]:
+def count_labels(column: Labels, is_counted: Array | None = None) -> dict[Any, int]:
+    """A label that occurs only in rows that are not counted is left out, unless the column's type lists it."""
+    if is_counted is not None:
+        before, now = count_labels(column), count_labels(column._replace(codes=column.codes[is_counted]))
+        return {label: count for label, count in now.items() if count or column.is_declared or not before[label]}
     counts = np.bincount(column.codes.astype(np.intp) + 1, minlength=len(column.labels) + 1)[1:]
     return dict(zip(column.labels, counts.tolist(), strict=True))
 
@@ -213,17 +252,27 @@ def arrange_categories(labels: list[Any], count: Callable[[], dict[Any, int]], t
     return labels
 
 
-def _learn_categories(column: Labels, title: str, pools: bool) -> list[Any]:
-    labels = column.labels if column.is_declared else in_order(column.labels)
-    return arrange_categories(labels, lambda: count_labels(column), title, pools)
+def _learn_categories(column: Labels, is_counted: Array | None, title: str, pools: bool) -> list[Any]:
+    count = functools.cache(lambda: count_labels(column, is_counted))
+    labels = column.labels if is_counted is None else list(count())
+    return arrange_categories(labels if column.is_declared else in_order(labels), count, title, pools)
 
 
-def learn_schema(frame: Frame, categorical_features: Any, pools: bool, omits_missing: bool = False) -> Schema:
-    """Text is always categorical. Other labelled columns are under "auto", and numbers only when chosen."""
-    chosen = _chosen_columns(frame, categorical_features)
+def _has_order(column: Column) -> bool:
+    if not isinstance(column, Labels) or not 0 < len(column.labels) <= MAX_BINS:
+        return False
+    return column.is_ordered or (not column.is_declared and all(isinstance(label, bool) for label in column.labels))
+
+
+def learn_schema(frame: Frame, categorical_features: Any, pools: bool) -> Schema:
+    """Text is always categorical. Other labelled columns are under "auto", and numbers only when chosen.
+
+    Booleans and ordered categoricals keep their order, unless they are chosen by name.
+    """
+    chosen = chosen_columns(frame, categorical_features)
     is_auto = isinstance(categorical_features, str)
     kinds = ["number"] * frame.shape[1]
-    categories = {}
+    categories, ordered = {}, set()
     for j in range(frame.shape[1]) if frame.matrix is None else sorted(chosen):
         column = frame.column(j)
         title = column_title(frame.names, j)
@@ -236,7 +285,8 @@ def learn_schema(frame: Frame, categorical_features: Any, pools: bool, omits_mis
             column = column if is_auto else as_numbers(column) or column
         if isinstance(column, Labels) or j in chosen:
             kinds[j] = "category"
-            categories[j] = _learn_categories(as_labels(column, title), title, pools)
+            categories[j] = _learn_categories(as_labels(column, title), frame.is_counted, title, pools)
+            ordered |= {j} if _has_order(column) and (is_auto or j not in chosen) else set()
         else:
             kinds[j] = column.kind
-    return Schema(frame.names, kinds, categories, pools, frame.keys, frame.empty_columns(), omits_missing)
+    return Schema(frame.names, kinds, categories, pools, frame.keys, frame.empty_columns(), ordered=frozenset(ordered))

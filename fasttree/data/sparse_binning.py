@@ -12,7 +12,7 @@ from ..kernels.binning.edges import MAX_BINS, Edges, place_sparse_edges
 from ..kernels.binning.sparse import BinTables, assign_sparse_bins
 from ..kernels.jit import Array, Threads, frozen
 from ..kernels.sparse import Lines
-from .binning import SAMPLE_ROWS, THREAD_CELLS, Binned, describe_columns, map_in_threads
+from .binning import SAMPLE_ROWS, THREAD_CELLS, Binned, describe_columns, map_in_threads, with_weights
 from .communicator import LOCAL, Communicator
 from .schema import Schema
 from .sparse import SparseMatrix, as_starts, look_up, transposed
@@ -21,7 +21,9 @@ BAND_COLUMNS = 1 << 16  # NumPy sorts numbers of 16 bits by radix.
 NO_LIMIT = 1 << 40
 
 
-def _place_band(stored: Lines, fills: Array, n_rows: Array, max_bins: int, band: slice) -> tuple[Array, ...]:
+def _place_band(
+    stored: Lines, weights: Array | None, fills: Array, totals: Array, max_bins: int, band: slice
+) -> tuple[Array, ...]:
     """Some columns' counts of bins, and which are crowded: those with more values than bins.
 
     Then the values and the edges of the crowded columns' bins, and the values of the others'.
@@ -32,9 +34,9 @@ def _place_band(stored: Lines, fills: Array, n_rows: Array, max_bins: int, band:
     order = order[np.argsort(np.repeat(np.arange(len(lengths), dtype=np.uint16), lengths)[order], kind="stable")]
     edges = Edges(np.full(len(cells) + len(lengths), np.inf), np.empty(len(cells) + len(lengths)))
     counts, work = np.empty((2, len(lengths)), np.int64), np.empty((2, lengths.max() + 1))
-    place_sparse_edges(
-        starts - starts[0], cells[order].astype(np.float64), fills[band], n_rows[band], max_bins, work, edges, counts
-    )
+    in_order = np.empty(0) if weights is None else weights[stored.indices[starts[0] : starts[-1]][order]]
+    ordered = cells[order].astype(np.float64)
+    place_sparse_edges(starts - starts[0], ordered, in_order, fills[band], totals[band], max_bins, work, edges, counts)
     n_bins, is_crowded = counts[0], counts[1] > max_bins
     has_edge = np.repeat(is_crowded, n_bins)
     upper, values = (array[: len(has_edge)] for array in edges)
@@ -42,13 +44,14 @@ def _place_band(stored: Lines, fills: Array, n_rows: Array, max_bins: int, band:
 
 
 def _choose_bins(
-    threads: Threads, sample: SparseMatrix, n_rows: Array, schema: Schema, max_bins: int | None
+    threads: Threads, sample: SparseMatrix, weights: Array | None, totals: Array, schema: Schema, max_bins: int | None
 ) -> BinTables:
-    """`n_rows` says for each column how many rows its stored values come from."""
-    stored = transposed(sample.rows, schema.n_features, has_indices=False)
+    """`totals` has for each column the weight, or the number, of the rows that its stored values come from."""
+    stored = transposed(sample.rows, schema.n_features, has_indices=weights is not None)
     by_entries = np.searchsorted(stored.starts, np.arange(0, sample.size, THREAD_CELLS // 4))
     bounds = np.unique([*by_entries, *range(0, schema.n_features, BAND_COLUMNS), schema.n_features]).tolist()
-    place = functools.partial(_place_band, stored, sample.fills.astype(np.float64), n_rows, max_bins or NO_LIMIT)
+    fills = sample.fills.astype(np.float64)
+    place = functools.partial(_place_band, stored, weights, fills, totals, max_bins or NO_LIMIT)
     bands = itertools.starmap(slice, itertools.pairwise(bounds))
     counts, crowded, *tables = zip(*map_in_threads(threads, sample.size, place, bands), strict=True)
     del stored, place
@@ -92,7 +95,8 @@ def _assign(threads: Threads, tables: BinTables, matrix: SparseMatrix) -> Sparse
 def bin_sparse(
     threads: Threads,
     read: Callable[[], Iterable[SparseMatrix]],
-    sample: SparseMatrix,
+    weights: Array | None,
+    sample: tuple[SparseMatrix, Array | None],
     n_rows: int,
     schema: Schema,
     max_bins: int | None,
@@ -101,7 +105,7 @@ def bin_sparse(
 ) -> Binned:
     """`read` yields this process's part of the `n_rows`, as at least one matrix.
 
-    In exact mode `sample` has them all.
+    `sample` is some rows with their weights; in exact mode, all.
     """
     n_whole = schema.code_counts if max_bins is None else schema.code_counts.clip(max=MAX_BINS)
     if are_bytes:
@@ -109,19 +113,23 @@ def bin_sparse(
         for part in read():
             np.maximum.at(n_whole, part.rows.indices, part.rows.cells.astype(np.int64) + 1)
 
-    def bin_by(values: SparseMatrix, lengths: Array) -> Binned:
-        tables = _with_whole_numbers(_choose_bins(threads, values, lengths, schema, max_bins), n_whole)
+    def bin_by(values: SparseMatrix, own_weights: Array | None, totals: Array) -> Binned:
+        tables = _with_whole_numbers(_choose_bins(threads, values, own_weights, totals, schema, max_bins), n_whole)
         matrix = SparseMatrix.stack([_assign(threads, tables, part) for part in read()])
         for flag in "has_missing", "is_lossy":
             tables.features[flag] = communicator.add(tables.features[flag].astype(np.float64)) > 0
         return Binned(matrix, *tables)
 
-    binned = bin_by(sample, np.full(schema.n_features, len(sample)))
+    drawn, drawn_weights = sample
+    total = float(len(drawn) if drawn_weights is None else drawn_weights.sum())
+    binned = bin_by(drawn, drawn_weights, np.full(schema.n_features, total))
     # As in `rebin_rare_values`, a column whose rare values the sample missed gets its edges from all rows.
     is_missed = binned.features["is_lossy"] & (binned.features["n_bins"] < (max_bins or 0)) & (n_rows > SAMPLE_ROWS)
     if is_missed.any():
         del binned
-        own = [part.keep(look_up(is_missed, part.rows.indices)) for part in read()]
-        parts = [sample.keep(~look_up(is_missed, sample.rows.indices)), *itertools.chain(*communicator.gather(own))]
-        binned = bin_by(SparseMatrix.stack(parts), np.where(is_missed, n_rows, len(sample)))
+        own = [(x.keep(look_up(is_missed, x.rows.indices))[rows], w) for x, rows, w in with_weights(read(), weights)]
+        parts, lines = zip(*itertools.chain(*communicator.gather(own)), strict=True)
+        values = SparseMatrix.stack([drawn.keep(~look_up(is_missed, drawn.rows.indices)), *parts])
+        all_weights = None if drawn_weights is None else np.concatenate([drawn_weights, *lines])
+        binned = bin_by(values, all_weights, np.where(is_missed, sum(map(np.sum, lines)), total))
     return binned

@@ -13,7 +13,7 @@ from ..builders.examples import Examples, Target
 from ..data import binning
 from ..data.communicator import Communicator
 from ..data.dataset import BinnedDataset, bin_centers, is_empty
-from ..data.frames import read_frame
+from ..data.frames import Frame, read_frame
 from ..data.parts import Parts, Survey, merge_surveys
 from ..data.schema import Schema
 from ..data.sparse import SparseMatrix
@@ -62,9 +62,14 @@ def _check_same_bins(X: Any, communicator: Communicator) -> None:
 
 
 def _bin(
-    estimator: Any, X: Any, schema: Schema | None, communicator: Communicator
+    estimator: Any,
+    X: Any,
+    frames: list[Frame],
+    weights: Array | None,
+    schema: Schema | None,
+    communicator: Communicator,
 ) -> tuple[Schema, Table, binning.Binned]:
-    _check_same_bins(X, communicator)
+    """`frames` holds X as it was read, unless that is binned or empty."""
     if isinstance(X, BinnedDataset):
         own = X._schema if schema and schema.pools else X._full_schema
         if schema and not schema.is_like(own):
@@ -73,18 +78,22 @@ def _bin(
         return own, bin_centers(binned), binned
     if estimator.max_bins is None:
         raise ValueError("max_bins=None is not supported across ranks, which agree on at most 255 bins")
-    frames = communicator.together(lambda: [] if is_empty(X) else [read_frame(X, (schema and schema.names) or ())])
+    n_own = n_counted = sum(frame.shape[0] for frame in frames)
+    if weights is not None and (n_counted := int(np.count_nonzero(weights))) < n_own:
+        frames = [frame._replace(is_counted=weights > 0) for frame in frames]
     surveys = communicator.gather(
         communicator.together(lambda: [Survey.of(frame, estimator.categorical_features) for frame in frames])
     )
-    sizes = [sum(survey.n_rows for survey in theirs) for theirs in surveys]
+    sizes, counts = communicator.gather(n_counted), binning.as_counts(weights, communicator)
     whole = merge_surveys(survey for theirs in surveys for survey in theirs)
     agreed = schema or whole.schema().unpooled()
     tables = communicator.together(lambda: [agreed.encode(frame) for frame in frames])
-    parts = Parts(lambda: tables, agreed, sum(sizes[: communicator.rank]), sum(sizes), communicator)
+    for frame in frames if schema else ():
+        agreed.warn_of_new_labels(frame)
+    parts = Parts(lambda: tables, agreed, sum(sizes[: communicator.rank]), sum(sizes), communicator, counts)
     max_bins = MAX_BINS if estimator.max_bins == "auto" else estimator.max_bins
     with use_threads(estimator.n_jobs, sum(table.n_stored for table in tables)) as threads:
-        binned = parts.bin(threads, max_bins, whole, sizes[communicator.rank])
+        binned = parts.bin(threads, max_bins, whole, n_own)
     return agreed, tables[0] if tables else bin_centers(binned), binned
 
 
@@ -163,10 +172,17 @@ def _add_offsets_and_queries(booster: Any, target: Target, rows: Rows, communica
 def read_shard(estimator: Any, rows: Rows, communicator: Communicator) -> Dataset:
     X, y, sample_weight, *_ = rows
     earlier = earlier_model(estimator)
-    schema, table, binned = _bin(estimator, X, earlier.schema if earlier else None, communicator)
-    if not any(communicator.gather(table.shape[0])):
+    known = earlier.schema if earlier else None
+    _check_same_bins(X, communicator)
+    is_binned = isinstance(X, BinnedDataset)
+    frames = communicator.together(
+        lambda: [] if is_binned or is_empty(X) else [read_frame(X, (known and known.names) or ())]
+    )
+    n_rows = len(X) if is_binned else sum(frame.shape[0] for frame in frames)
+    if not any(communicator.gather(n_rows)):
         raise ValueError("X has no rows on any rank")
-    target, classes, factors = _read_target(estimator, y, sample_weight, table.shape[0], communicator)
+    target, classes, factors = _read_target(estimator, y, sample_weight, n_rows, communicator)
+    schema, table, binned = _bin(estimator, X, frames, target.weights, known, communicator)
     check_storable_fit(estimator, schema, classes)
     if estimator._is_boosted:
         target = _add_offsets_and_queries(estimator, target, rows, communicator)

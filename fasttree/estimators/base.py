@@ -5,11 +5,11 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-import inspect
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
 
+from ..builders.examples import Target
 from ..data.dataset import encode_input
 from ..data.frames import is_instance
 from ..data.tables import ALL, Table
@@ -24,6 +24,7 @@ from ..pickling import reduction
 from .explanations import as_explanation
 from .parameters import Allowed, check_parameter, defaults_of
 from .peer_names import advise
+from .routing import Routing
 from .storage import write_estimator
 
 Class = TypeVar("Class", bound=type)
@@ -79,7 +80,7 @@ def recorded(name: str, needs: str, title: str = "") -> Any:
 
 
 @with_parameters
-class Estimator:
+class Estimator(Routing):
     _own_rules: ClassVar[dict[str, Allowed]] = {}  # where a parameter's range depends on the learner
     _estimator_type: ClassVar[str]
     _takes_outputs: ClassVar[bool] = False  # whether y may have several columns
@@ -133,33 +134,6 @@ class Estimator:
             regressor_tags=utils.RegressorTags() if self._estimator_type == "regressor" else None,
             input_tags=utils.InputTags(allow_nan=True, sparse=True),
         )
-
-    def get_metadata_routing(self) -> Any:
-        """Which arguments beside X and y a scikit-learn meta-estimator should pass on."""
-        from sklearn.utils import metadata_routing
-
-        if "_metadata_request" in vars(self):  # scikit-learn's `clone` copies the attribute of this name
-            return metadata_routing.get_routing_for_object(vars(self)["_metadata_request"])
-        requests = metadata_routing.MetadataRequest(owner=type(self).__name__)
-        for method in ("fit", "score"):
-            for name in list(inspect.signature(getattr(self, method)).parameters)[2:]:
-                getattr(requests, method).add_request(param=name, alias=None)
-        return requests
-
-    def _set_request(self, method: str, aliases: dict[str, Any]) -> Self:
-        requests = self.get_metadata_routing()
-        for name, alias in aliases.items():
-            if name not in list(inspect.signature(getattr(self, method)).parameters)[2:]:
-                raise TypeError(f"{method} has no argument {name!r} to request")
-            getattr(requests, method).add_request(param=name, alias=alias)
-        vars(self)["_metadata_request"] = requests
-        return self
-
-    def set_fit_request(self, **aliases: bool | str | None) -> Self:
-        return self._set_request("fit", aliases)
-
-    def set_score_request(self, **aliases: bool | str | None) -> Self:
-        return self._set_request("score", aliases)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted" in vars(self)
@@ -283,8 +257,8 @@ def n_jobs_of(estimator: Estimator) -> int | None:
     return estimator.n_jobs
 
 
-def is_voting(estimator: Estimator, model: Model | None = None) -> bool:
-    """Whether the trees' votes are counted, and not their probabilities averaged."""
+def is_voting(estimator: Estimator, model: Model | Target | None = None) -> bool:
+    """Whether the trees' votes are counted, and not their probabilities averaged. A fit passes its own model."""
     voting = getattr(estimator, "voting", "soft")
     if voting == "soft":
         return False

@@ -18,7 +18,9 @@ MISSING_LABEL = "missing"
 def as_explanation(model: Model, table: Table, values: Array, base: Array) -> Any:
     """`values` is (rows, features, outputs), and `base` what they are measured from."""
     has_classes = isinstance(model.classes, np.ndarray) and len(model.classes) == len(base)
-    outputs: Any = -1 if len(base) == 1 or (has_classes and len(base) == 2 and model.base is None) else ALL
+    if has_classes and len(base) == 2 and model.base is not None:  # The log odds, as from `decision_function`.
+        values, base = np.diff(values), np.diff(base)
+    outputs: Any = -1 if len(base) == 1 or (has_classes and len(base) == 2) else ALL
     cells = np.array(table.cells(ALL), np.float64)
     return need("shap", "explain").Explanation(
         values=values[..., outputs],

@@ -123,6 +123,8 @@ def read_dataset(
     frame = read_frame(X, (schema and schema.names) or ())
     target, classes, factors = read_target(estimator, rows.y, rows.sample_weight, frame.shape[0])
     n_rows = frame.shape[0] if target.weights is None else int(np.count_nonzero(target.weights))
+    if target.weights is not None and n_rows < frame.shape[0]:
+        frame = frame._replace(is_counted=target.weights > 0)
     max_bins: Any = count_bins(n_rows) if count_bins else getattr(estimator, "max_bins", None)
     if max_bins == "auto":
         max_bins = None if n_rows <= EXACT_ROWS else MAX_BINS
@@ -136,6 +138,8 @@ def read_dataset(
             raise ValueError("with warm_start, max_bins cannot change between exact and binned splitting")
         table = schema.encode(frame, owner)
         schema = schema.after_training_on(table)
+        if getattr(estimator, "warm_start", False):
+            schema.warn_of_new_labels(frame)
     return Dataset(schema, classes, Examples(table, target), max_bins, None, factors)
 
 

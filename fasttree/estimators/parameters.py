@@ -216,9 +216,12 @@ def read_directions(monotonic_cst: Any, schema: Schema) -> Array | None:
         directions[:] = monotonic_cst
     else:
         raise ValueError(f"monotonic_cst has {len(monotonic_cst)} entries, but X has {schema.n_features} columns")
-    for j in schema.categories:
+    for j in schema.categories.keys() - schema.ordered:
         if directions[j]:
-            raise ValueError(f"monotonic_cst constrains {schema.name_of(j)!r}, which is categorical and has no order")
+            raise ValueError(
+                f"monotonic_cst constrains {schema.name_of(j)!r}, which is categorical and has no order; "
+                "it takes booleans, and ordered categoricals of up to 255 labels"
+            )
     return directions if directions.any() else None
 
 

@@ -142,6 +142,9 @@ def to_onnx(model: Any, *, dtype: Any = np.float64, gaps: str = "exact") -> Any:
     graph = Graph(need("onnx", "onnx"))
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(f"dtype must be float32 or float64, but is {dtype!r}")
+    for j in fitted.schema.categories:
+        if ((numbers := category_numbers(fitted.schema, j)[0]).astype(dtype) != numbers).any():
+            raise ValueError(f"float32 cannot hold the categories of {fitted.schema.name_of(j)!r}; use dtype=float64")
     check_size(_least_size(fitted))
     X = graph.cast(graph.input("X", dtype, [None, fitted.schema.n_features]), np.float64)
     X = _as_codes(graph, X, fitted.schema)

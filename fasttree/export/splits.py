@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..builders.categories.encoding import Encoding
 from ..builders.dataset import Dataset
 from ..builders.examples import Target
 from ..builders.measures import Contingency, gini_of
@@ -55,9 +56,18 @@ def _grow_stump(dataset: Dataset, params: TreeParams, j: int, x: Array, target: 
     categories = dataset.schema.categories
     own = {0: categories[j]} if j in categories else {}
     schema = Schema([whole_schema.name_of(j)], [whole_schema.kinds[j]], own, whole_schema.pools)
-    bins = dense_bins(SERIAL, bin_table(SERIAL, MatrixTable(x[:, None]), schema, None))
-    trees = grow_trees(SERIAL, bins, target, params, np.zeros(1, np.uint64))
+    ordered = frozenset([0] if j in params.ordered else [])
+    encoding = Encoding(bin_table(SERIAL, MatrixTable(x[:, None]), schema, None), ordered)
+    bins = dense_bins(SERIAL, encoding.binned)
+    trees = encoding.decode(grow_trees(SERIAL, bins, target, params, np.zeros(1, np.uint64)))
     return Model(schema, trees, dataset.classes, {"has_gaps": bins.features["has_missing"]})
+
+
+def _without_penalty(params: TreeParams, x: Array, target: Target) -> TreeParams:
+    """The rules that find C4.5's best cut even if its gain is below its penalty."""
+    known = np.sum(~np.isnan(x) * target.weights)
+    least = multiway.min_side_weight(known, target.n_classes, params.min_branch_weight)
+    return dataclasses.replace(params, splitter="textbook", min_branch_weight=least)
 
 
 def _cut_penalty(x: Array, target: Target, min_weight: float) -> float:
@@ -125,8 +135,10 @@ def explain_split(model: Any, X: Any, y: Any, node: int = 0, *, sample_weight: A
     table = SplitTable()
     above = Reading(model).reach(node)
     for j, x in enumerate(cells.T):
-        grown = adopt(type(model)(), _grow_stump(dataset, params, j, x, target))
-        stump = Reading(grown, at_root={0: above.get(j, EVERYTHING)})
+        grown = _grow_stump(dataset, params, j, x, target)
+        if params.splitter == "release8" and j not in schema.categories and grown.first_tree.node_count == 1:
+            grown = _grow_stump(dataset, _without_penalty(params, x, target), j, x, target)
+        stump = Reading(adopt(type(model)(), grown), at_root={0: above.get(j, EVERYTHING)})
         is_chosen = bool(tree.feature[node] == j and tree.kind[node] != OBLIQUE)
         table.append({"feature": schema.name_of(j)} | _measure(stump, x, target, params) | {"chosen": is_chosen})
     return table

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from ..data.dialects import Dialect
 from ..data.schema import Schema
 from ..estimators.base import adopt_checked
 from ..estimators.boosting.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
@@ -30,7 +31,7 @@ class Description(NamedTuple):
     categories: dict[int, list[Any] | None]  # each categorical column's labels; None if its codes are the input
     classes: Any = None  # by default 0, 1, ...
     scale: float = 1.0  # a factor on the raw scores
-    omits_missing: bool = False
+    dialect: Dialect | None = None
 
 
 def read_tree(source: Any, number: int, rounds_input: bool) -> ForeignTree:
@@ -83,8 +84,8 @@ def _schema(n_features: int, trees: list[ForeignTree], about: Description) -> Sc
         for j in sorted(highest.keys() | about.categories.keys())
     }
     kinds = ["category" if j in categories else "number" for j in range(n_features)]
-    schema = Schema(about.names, kinds, categories, True, omits_missing=about.omits_missing)
-    return schema.unpooled()
+    omits_missing = about.dialect is not None and about.dialect.library == "xgboost"
+    return Schema(about.names, kinds, categories, True, omits_missing=omits_missing, dialect=about.dialect).unpooled()
 
 
 def _in_turns(source: Any, trees: list[ForeignTree]) -> list[ForeignTree]:
@@ -128,6 +129,14 @@ def adopted(estimator: Any, model: Model) -> Any:
     """The estimator with a model that has passed the checks of a model file."""
     check_storable_fit(estimator, model.schema, model.classes)
     return adopt_checked(estimator, unpack_model(*pack_model(model)))
+
+
+def check_task(estimator: Any, is_classifier: bool) -> Any:
+    """`is_classifier` is whether the original predicts classes. Its objective may be one for the other task."""
+    if is_classifier != (estimator._estimator_type == "classifier"):
+        theirs, ours = ("classifier", "numbers") if is_classifier else ("regressor or ranker", "classes")
+        raise ValueError(f"it is a {theirs} with an objective for {ours}; pass its Booster, and get a model of {ours}")
+    return estimator
 
 
 def refuse(what: str) -> NoReturn:

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from ..data.dialects import Dialect
 from ..optional import need
-from .boosters import Description, as_booster, read_tree, refuse
+from .boosters import Description, as_booster, check_task, read_tree, refuse
 from .trees import ForeignTree
 
 LOSSES = {
@@ -29,12 +30,12 @@ def _field(text: str, start: str) -> str:
     return found[1] if found else ""
 
 
-def _categories(text: str) -> dict[int, list[Any] | None]:
-    columns = [int(j) for j in re.findall(r"\d+", _field(text, "[categorical_feature: "))]
-    labels = json.loads(_field(text, "pandas_categorical:") or "null") or [None] * len(columns)
-    if len(labels) != len(columns):  # The text does not say which columns the labels belong to.
-        refuse("an ordered pandas category, or a categorical_feature other than the pandas categories,")
-    return dict(zip(sorted(columns), labels, strict=True))
+def _categories(text: str) -> tuple[dict[int, list[Any] | None], Dialect]:
+    """The text does not say which columns its labels belong to. If they are as many, it is the categorical ones."""
+    columns = sorted(int(j) for j in re.findall(r"\d+", _field(text, "[categorical_feature: ")))
+    lists = json.loads(_field(text, "pandas_categorical:") or "null") or []
+    labels = dict(zip(columns, lists, strict=True)) if len(lists) == len(columns) else {}
+    return {j: labels.get(j) for j in columns}, Dialect("lightgbm", frozenset(labels), lists)
 
 
 def _around_zero(tree: ForeignTree) -> ForeignTree:
@@ -62,9 +63,11 @@ def from_text(text: str, classes: Any = None) -> Any:
     names: Any = _field(text, "feature_names=").split(" ")
     names = None if all(re.fullmatch(r"(Column_)?\d+", name) for name in names) else names
     scale = float(dict(option.split(":") for option in options).get("sigmoid", 1))
-    return as_booster(source, trees, Description(LOSSES[objective], names, _categories(text), classes, scale))
+    categories, dialect = _categories(text)
+    return as_booster(source, trees, Description(LOSSES[objective], names, categories, classes, scale, dialect))
 
 
 def from_lightgbm(model: Any) -> Any:
     """After early stopping, LightGBM writes only the rounds up to the best."""
-    return from_text(getattr(model, "booster_", model).model_to_string(), getattr(model, "classes_", None))
+    estimator = from_text(getattr(model, "booster_", model).model_to_string(), getattr(model, "classes_", None))
+    return check_task(estimator, hasattr(model, "classes_")) if hasattr(model, "booster_") else estimator

@@ -67,7 +67,8 @@ def _describe(model: Any, categories: dict[int, Any]) -> Description:
 def _from_booster(model: Any) -> Any:
     if model.init is not None:
         refuse(f"init={model.init!r}")
-    source = need("treelite.sklearn", "import").import_model(model)
+    grown = copy.copy(model).set_params(n_estimators=len(model.estimators_))  # Treelite reads that many rounds.
+    source = need("treelite.sklearn", "import").import_model(grown)
     return as_booster(
         source, [read_tree(source, t, rounds_input=True) for t in range(source.num_tree)], _describe(model, {})
     )

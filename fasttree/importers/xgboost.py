@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 from typing import Any
 
 import numpy as np
 
 from ..data.columns import is_missing
+from ..data.dialects import Dialect, cut_labels
 from ..estimators.boosting.predicting import with_rounds
 from ..optional import need
-from .boosters import Description, as_booster, read_tree, refuse
+from .boosters import Description, as_booster, check_task, read_tree, refuse
 
 LOSSES = {
     **dict.fromkeys(["binary:logistic", "multi:softprob", "multi:softmax"], "log_loss"),
@@ -31,7 +31,7 @@ def _labels(encoding: dict[str, Any]) -> list[Any]:
     if "offsets" not in encoding:
         return encoding["values"]
     text = np.array(encoding["values"], np.int64).astype(np.uint8).tobytes()
-    return [text[first:stop].decode() for first, stop in itertools.pairwise(encoding["offsets"])]
+    return cut_labels(text, encoding["offsets"])
 
 
 def from_document(document: dict[str, Any]) -> Any:
@@ -48,8 +48,13 @@ def from_document(document: dict[str, Any]) -> Any:
     trees = [read_tree(source, t, rounds_input=True) for t in range(source.num_tree)]
     names = learner.get("feature_names") or None
     names = None if names and all(map(str.isdigit, names)) else names  # those that it gives to numbered columns
-    estimator = as_booster(source, trees, Description(LOSSES[objective], names, categories, omits_missing=True))
+    coded = frozenset(categories if encodings else ())
+    garbled = frozenset(j for j in coded if "offsets" in encodings[j] and any(x & 128 for x in encodings[j]["values"]))
+    dialect = Dialect("xgboost", coded, garbled=garbled)
+    estimator = as_booster(source, trees, Description(LOSSES[objective], names, categories, dialect=dialect))
     attributes = learner.get("attributes", {})
+    if task := json.loads(attributes.get("scikit_learn", "{}")).get("_estimator_type"):
+        check_task(estimator, task == "classifier")
     if "scikit_learn" not in attributes or "best_iteration" not in attributes:
         return estimator
     n_rounds = len(booster.get("gbtree", booster)["model"]["iteration_indptr"]) - 1
@@ -61,7 +66,8 @@ def from_xgboost(model: Any) -> Any:
     booster = model.copy() if not hasattr(model, "get_booster") else model.get_booster().copy()
     if hasattr(model, "get_booster") and not is_missing(model.missing):
         refuse(f"missing={model.missing!r}")
-    booster.set_attr(scikit_learn="{}" if hasattr(model, "get_booster") else None)
+    task = "classifier" if hasattr(model, "predict_proba") else "regressor"
+    booster.set_attr(scikit_learn=json.dumps({"_estimator_type": task}) if hasattr(model, "get_booster") else None)
     return from_document(json.loads(booster.save_raw("json")))
 
 

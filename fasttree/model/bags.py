@@ -17,10 +17,18 @@ class Bags(NamedTuple):
     n_draws: int  # 0 if every tree saw every row once
     n_rows: int
     kept: Array | None = None  # the rows of positive weight, if there are others
+    row_weights: Array | None = None  # of those, if the draws or the groups of categories depend on them
+    draws_by_weight: bool | None = None
+
+    @property
+    def chances(self) -> Array | None:
+        return np.cumsum(self.row_weights) if self.draws_by_weight and self.row_weights is not None else None
 
     def times_drawn(self, tree: int) -> Array:
         times = np.empty(self.n_rows if self.kept is None else len(self.kept), np.uint32)
-        count_draws(self.seeds[tree], self.n_draws, times)
+        count_draws(
+            self.seeds[tree], self.n_draws, np.empty(0) if (chances := self.chances) is None else chances, times
+        )
         if self.kept is None:
             return times
         everyone = np.zeros(self.n_rows, np.uint32)

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from ..data.dialects import LIBRARIES, Dialect
 from ..data.frames import MAX_ROWS
 from ..data.schema import Schema
+from ..kernels.binning.edges import MAX_BINS
 from ..kernels.jit import Array, frozen
 from ..kernels.nodes import MISSING_BLEND, Nodes, empty_nodes
 from ..kernels.predict.verify import find_fault
@@ -36,8 +38,16 @@ def pack_schema(schema: Schema) -> dict[str, Any]:
 
 
 def _pack_input_rules(schema: Schema) -> dict[str, Any]:
-    """What governs only how later input is matched. Files may lack it."""
-    return {"keys": schema.keys, "empty": sorted(schema.empty), "omits_missing": schema.omits_missing}
+    """What governs only how later input is matched or trained on. Files may lack it."""
+    rules: dict[str, Any] = {"keys": schema.keys, "empty": sorted(schema.empty), "omits_missing": schema.omits_missing}
+    if dialect := schema.dialect:
+        rules["dialect"] = [
+            dialect.library,
+            sorted(dialect.coded),
+            to_plain([*dialect.label_lists]),
+            sorted(dialect.garbled),
+        ]
+    return rules | {"ordered": sorted(schema.ordered)}
 
 
 def unpack_schema(header: dict[str, Any]) -> Schema:
@@ -57,7 +67,17 @@ def unpack_schema(header: dict[str, Any]) -> Schema:
         is_distinct = isinstance(labels, list) and len(set(labels)) == len(labels)
         require(is_distinct if kind == "category" else labels is None, "a column's categories are inconsistent")
     by_column = {j: labels for j, labels in enumerate(categories) if labels is not None}
-    return Schema(names, kinds, by_column, header["pools"], keys, empty, header.get("omits_missing") is True)
+    ordered, dialect = frozenset(header.get("ordered", ())), header.get("dialect")
+    require(all(type(j) is int and 0 < len(by_column[j]) <= MAX_BINS for j in ordered), "a column cannot be ordered")
+    if dialect is not None:
+        library, coded, lists, garbled = dialect
+        dialect = Dialect(library, frozenset(coded), [[*labels] for labels in from_plain(lists)], frozenset(garbled))
+        require(
+            dialect.library in LIBRARIES and dialect.coded | dialect.garbled <= by_column.keys(),
+            "the dialect is unknown",
+        )
+    omits_missing = header.get("omits_missing") is True
+    return Schema(names, kinds, by_column, header["pools"], keys, empty, omits_missing, ordered, dialect)
 
 
 def pack_model(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -145,12 +165,16 @@ def _unpack_trees(arrays: dict[str, Array], schema: Schema) -> Trees:
 
 
 def _check_bags(bags: Bags, n_trees: int) -> None:
-    seeds, n_draws, n_rows, kept = bags
+    seeds, n_draws, n_rows, kept, weights, _ = bags
     require(getattr(seeds, "dtype", None) == np.uint64 and np.shape(seeds) == (n_trees,), "seeds are missing")
     are_counts = type(n_draws) is type(n_rows) is int
     require(are_counts and 0 <= n_draws <= MAX_ROWS and 0 < n_rows <= MAX_ROWS, "the sample sizes are impossible")
     is_inside = kept is None or (kept.dtype == np.int64 and kept.ndim == 1 and 0 <= kept.min() <= kept.max() < n_rows)
     require(is_inside, "a training row is out of range")
+    fits_rows = weights is None or (
+        weights.dtype == np.float64 and weights.shape == (n_rows if kept is None else len(kept),)
+    )
+    require(fits_rows, "the rows' weights do not fit the rows")
 
 
 def _check_samples(samples: LeafSamples, n_nodes: int) -> None:

@@ -16,9 +16,11 @@ from ..kernels.predict import traversal
 from ..kernels.rows import Arrays
 from ..lazy import cached_property
 from .bags import Bags, LeafSamples
-from .predictor import Predictor
+from .predictor import Predictor, check_outputs
 from .rows import PinnedModel, gather_arrays
 from .trees import Tree, Trees
+
+LINK_COPIES = 3  # of the raw scores, at most, while a link is applied
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +71,7 @@ class Model:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Model:
         return cls.from_stored(
-            **state | {"schema": Schema(**state["schema"]), "trees": Trees.from_state(state["trees"])}
+            **state | {"schema": Schema.from_state(state["schema"]), "trees": Trees.from_state(state["trees"])}
         )
 
     @cached_property
@@ -147,6 +149,7 @@ class Model:
 
     def raw_outputs(self, table: Table, n_jobs: int | None, votes: bool = False, offsets: Array | None = None) -> Array:
         """A booster starts from its base, or from `offsets`. It may have no trees yet, and the table no rows."""
+        check_outputs(table.shape[0], self.width, 1 if self.link == "identity" else LINK_COPIES)
         sums = np.zeros((table.shape[0], self.width))
         if self.base is not None:
             sums += self.base if offsets is None else offsets

@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..data.schema import Schema
+from ..data.sparse import as_starts
 from ..data.tables import Derived
 from ..kernels.jit import Array
-from ..kernels.nodes import BIT_SET, FIRST_NODE, GROUP_SET, GROUP_SET_WORDS, MAX_GROUPS, THRESHOLD
+from ..kernels.nodes import BIT_SET, FIRST_NODE, FIRST_WORD, GROUP_SET, GROUP_SET_WORDS, MAX_GROUPS, THRESHOLD
 from .trees import Trees
 
 # Line g is the set of the groups up to g.
@@ -21,7 +22,7 @@ _SETS_UP_TO = np.packbits(np.tri(256, dtype=np.uint8), axis=1, bitorder="little"
 
 
 def _read_sets(trees: Trees, chosen: Array, n_bins: Array) -> Array:
-    """(nodes, 8): the words of what goes left. A threshold must be on a column of groups."""
+    """(nodes, 8): the words of what goes left. A threshold must be on a column of groups or of codes."""
     nodes = trees.nodes
     is_cut = nodes.kind[chosen] == THRESHOLD
     sets = np.empty((len(chosen), GROUP_SET_WORDS - 1), np.uint32)
@@ -70,6 +71,24 @@ def fold_groups(trees: Trees, sources: Array, n_bins: Array, tables: dict[int, A
         categories=np.concatenate([*shared, words]),
     )
     return Trees(folded, np.column_stack([trees.starts[:, FIRST_NODE], offsets[firsts]]), trees.shares)
+
+
+def cuts_as_sets(trees: Trees, n_codes: dict[int, int]) -> Trees:
+    """The same trees with a set of categories for each threshold on one of the given columns."""
+    nodes = trees.nodes
+    if not n_codes or not len(chosen := np.flatnonzero(np.isin(nodes.feature, [*n_codes]) & (nodes.kind == THRESHOLD))):
+        return trees
+    counts = np.bincount([*n_codes], [*n_codes.values()]).astype(np.int64)[nodes.feature[chosen]]
+    is_kept = 32 * np.arange(GROUP_SET_WORDS - 1) < counts[:, None]
+    added = as_starts(is_kept.sum(axis=1))
+    firsts = np.searchsorted(chosen, trees.starts[:, FIRST_NODE])
+    owners = np.repeat(np.arange(len(trees)), np.diff(firsts))
+    ends = trees.starts[owners + 1, FIRST_WORD]  # The new sets follow their tree's others.
+    starts = np.column_stack([trees.starts[:, FIRST_NODE], trees.starts[:, FIRST_WORD] + added[firsts]])
+    words = np.insert(nodes.categories, ends.repeat(np.diff(added)), _read_sets(trees, chosen, counts)[is_kept])
+    threshold, kind = nodes.threshold.copy(), nodes.kind.copy()
+    threshold[chosen], kind[chosen] = ends + added[:-1] - starts[owners, FIRST_WORD], BIT_SET
+    return Trees(nodes._replace(threshold=threshold, kind=kind, categories=words), starts, trees.shares)
 
 
 class Unfolded(NamedTuple):

@@ -14,6 +14,7 @@ from ..kernels.nodes import BIT_SET, GROUP_SET, MISSING_BLEND
 from ..kernels.predict import traversal
 from ..kernels.predict.sparse import WORD_ROWS, SparseBatch, walk_sparse_rows
 from ..lazy import cached_property
+from ..memory import check_memory, is_short_of
 from .groups import unfold_groups
 from .layouts import MAX_COLUMNS, WALKS_PER_CALL, PackedForest, Quantizer, ShallowForest, are_bytes, chunk_rows
 from .trees import Trees
@@ -53,6 +54,11 @@ def walk_table(threads: Threads, trees: Trees, table: Table, recorder_for: Any, 
         n_rows = rows.stop - rows.start
         batch = traversal.Batch(block, n_rows, chunk_rows(threads, n_rows), skipped, rows.start)
         traversal.walk_trees(threads, trees.routes, batch, recorder_for(rows))
+
+
+def check_outputs(n_rows: int, width: int, n_copies: int = 1) -> None:
+    if is_short_of(n_bytes := 8 * n_rows * width * n_copies):
+        check_memory(n_bytes, f"predicting {width:,} number(s) for each of {n_rows:,} rows", "take fewer rows at once")
 
 
 def is_very_sparse(table: Table) -> bool:
@@ -135,6 +141,7 @@ class Predictor:
 
         A missing value that goes down every branch is followed down the heaviest.
         """
+        check_outputs(table.shape[0], len(self.trees))
         out = np.empty((table.shape[0], len(self.trees)), np.int64)
         with use_threads(n_jobs, table.shape[0] * self.steps_per_row) as threads:
             walk_table(threads, self.trees, table, lambda rows: traversal.RecordLeaves(out[rows]))

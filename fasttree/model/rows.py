@@ -59,7 +59,7 @@ def gather_arrays(schema: Schema, trees: Trees, base: Array | None, link: str, v
     settings[rows.VOTES] = votes
     settings[rows.DIVISOR] = len(trees) if base is None else 1
     base = np.zeros(trees.n_values) if base is None else base
-    settings[rows.N_OUTPUTS] = len(base) * (2 if link == "logistic" else 1)
+    settings[rows.N_OUTPUTS] = 2 if link == "logistic" and len(base) == 1 else len(base)
     arrays = rows.Arrays(
         **trees.routes._asdict(),
         value=trees.values.table,
@@ -80,25 +80,31 @@ class PinnedModel:
 
     def __init__(self, schema: Schema, arrays: rows.Arrays) -> None:
         self.arrays = arrays
+        self.dialect = dialect = schema.dialect
         self.pins = np.zeros(PINNED_WORDS, np.int64)
         self.address = self.pins.__array_interface__["data"][0]
         single_row.pin(self.address, self.arrays)
-        self.reader = RowReader(schema.names)
+        self.reader = RowReader(schema.names, dialect.coded if dialect and dialect.label_lists else None)
         self.shape = (1, schema.n_features)
-        self.out_shape = (1, int(self.arrays.settings[rows.N_OUTPUTS]))
+        self.out_shape = (1, len(arrays.base) * (2 if arrays.settings[rows.LINK] == rows.LOGISTIC_LINK else 1))
         self.has_dates = not set(schema.kinds) <= {"number", "category"}
         self.takes_numbers = not self.has_dates and all(map(_stand_for_themselves, schema.categories.values()))
         self.lookups = [
             (j, dict(zip(labels, category_numbers(schema, j)[0].tolist(), strict=True)))
             for j, labels in schema.categories.items()
         ]
+        self.numbers = {j: category_numbers(schema, j)[0].tolist() for j in (dialect.coded if dialect else ())}
 
     def predict(self, X: Any) -> tuple[Array, int] | None:
         """For an array or a DataFrame: the outputs and the place of the largest. None if it needs the full checks."""
         if X.shape != self.shape:
             return None
+        if type(X) is not np.ndarray and self.dialect and self.dialect.garbled:
+            return None
         if type(X) is not np.ndarray:
             cells = self._encode(self.reader.read(X))
+        elif self.dialect and (self.lookups or X.dtype.kind != "f"):
+            cells = self._decode(X.tolist()[0]) if X.dtype.kind == "f" and not self.has_dates else None
         elif X.dtype.kind in "fiu" and self.takes_numbers:
             cells = X.astype(np.float64, "C")
         else:
@@ -107,6 +113,18 @@ class PinnedModel:
             return None
         out = np.empty(self.out_shape)
         return out, single_row.predict_pinned(self.address, cells, out)
+
+    def _decode(self, cells: list[float]) -> Array | None:
+        """For a row of another library's codes."""
+        for j, lookup in self.lookups:
+            code = int(cells[j]) if math.isfinite(cells[j]) else -1
+            if j in self.numbers:
+                cells[j] = self.numbers[j][code] if 0 <= code < len(lookup) else math.nan
+            elif code in lookup or math.isnan(cells[j]):
+                cells[j] = lookup.get(code, math.nan)
+            else:
+                return None
+        return np.array([cells])
 
     def _encode(self, cells: list[Any] | None) -> Array | None:
         if cells is None or self.has_dates:

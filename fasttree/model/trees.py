@@ -186,13 +186,15 @@ class Trees:
             parts = [part.listed() for part in parts]
         if len({part.nodes.terms.shape[1] for part in parts}) > 1:
             raise ValueError("trees with and without split_axis='oblique' cannot be in one model")
-        shared = {part.shared_words.tobytes(): part.shared_words for part in parts}  # Equal tables are kept once.
-        *shifts, n_shared = itertools.accumulate(map(len, shared.values()), initial=0)
-        shift_of = dict(zip(shared, shifts, strict=True))
-        words = [part._own_words(shift_of[part.shared_words.tobytes()]) for part in parts]
+        shared, words = b"", []
+        for part in parts:  # Tables that are there already are kept once.
+            own = part.shared_words.tobytes()
+            if (place := shared.find(own)) % 4:
+                place, shared = len(shared), shared + own
+            words.append(part._own_words(place // 4))
         arrays = map(np.concatenate, zip(*(part.nodes[:-1] for part in parts), strict=True))
-        sizes = np.concatenate([np.array([[0, n_shared]]), *(np.diff(part.starts, axis=0) for part in parts)])
-        nodes = Nodes._make([*arrays, np.concatenate([*shared.values(), *words])])
+        sizes = np.concatenate([np.array([[0, len(shared) // 4]]), *(np.diff(part.starts, axis=0) for part in parts)])
+        nodes = Nodes._make([*arrays, np.concatenate([np.frombuffer(shared, np.uint32), *words])])
         return Trees(nodes, sizes.cumsum(axis=0), join_shares([part.shares for part in parts]))
 
     @cached_property
@@ -209,7 +211,8 @@ class Trees:
         first = self[0]
         if self.is_compact:
             return math.log2(first.n_leaves)
-        return float(np.clip(first.n_rows[first.feature >= 0].sum() / max(1, first.n_rows[0]), 0, first.node_count))
+        sizes = first.n_rows if first.n_rows[0] else first.weight  # XGBoost's models do not count rows.
+        return float(np.clip(sizes[first.feature >= 0].sum() / (sizes[0] or 1), 0, first.node_count))
 
     def sum_gains(self, n_features: int) -> Array:
         """(trees, features): the fall in weight × impurity at each feature's splits."""

@@ -140,3 +140,16 @@ def test_a_new_loss_is_one_class_and_one_struct(monkeypatch):
     assert doubled.fit(X, y, weights).predict(X) == pytest.approx(plain.fit(X, y, weights).predict(X))
     found, expected = (fasttree.cv(model, X, y, cv=2)["test-loss-mean"] for model in (doubled, plain))
     assert found == pytest.approx(2 * expected)
+
+
+def test_a_custom_losss_measure_and_the_forms_of_eval_set_and_iteration_range():
+    X, y = numeric(300, 0)
+    built_in, custom = (
+        fasttree.GradientBoostingRegressor(4, loss=loss).fit(X, y, eval_set=(X, y))
+        for loss in ("squared_error", lambda y, raw: (raw - y, np.ones(len(y))))
+    )
+    assert np.diff(custom.validation_loss_) == pytest.approx(np.diff(built_in.validation_loss_), rel=1e-4)
+    with pytest.raises(ValueError, match="pair of ints"):
+        custom.predict(X, iteration_range=(0, 1, 2))
+    with pytest.raises(ValueError, match="other outputs"):
+        fasttree.merge([fasttree.RandomForestRegressor(2).fit(X, target) for target in (y, X[:, :2])])

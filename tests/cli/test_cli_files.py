@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import json
+import sys
 
 import numpy as np
 import pandas as pd
@@ -154,3 +155,25 @@ def test_patterns_are_matched_per_block_and_not_per_column(monkeypatch):
     monkeypatch.setattr(source_module.compute, "match_substring_regex", lambda *x: calls.append(x) or match(*x))
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 1000))).add_prefix("x")
     assert read(table.to_csv(index=False)) == table.to_dict("list") and len(calls) < 20
+
+
+def test_arrow_has_let_go_of_the_row_handler_when_the_reading_ends(monkeypatch):
+    judge = source_module._judge_odd_row
+    before = sys.getrefcount(judge)
+    for _ in range(50):
+        assert read("x,y\n1,2\n,,,\n3,4\n") == {"x": [1, 3], "y": [2, 4]}
+        assert sys.getrefcount(judge) == before
+
+
+@pytest.mark.filterwarnings("always::UserWarning")
+def test_feather_files_rows_of_totals_and_the_spelling_of_parameters(capsys):
+    table = pd.DataFrame({"floor_area": np.arange(30), "price": np.arange(30) // 15})
+    table.to_feather("d.feather")
+    settings = ["--set", "class_weight={0: 1, 1: 2}", "--set", "monotonic_cst={'floor_area': 1}"]
+    assert main(["fit", "d.feather", "--target", "price", "--model", "cart", *settings, "-o", "m"]) == 0
+    assert main(["show", "m"]) == 0
+    out, error = capsys.readouterr()
+    assert "monotonic_cst floor_area 1" in out and "class_weight 0 1, 1 2" in out and not error
+    pd.concat([table, table.sum().to_frame().T]).to_csv("d.csv", index=False)
+    assert main(["fit", "d.csv", "--target", "price", "--model", "cart", "-o", "m"]) == 0
+    assert "the last row holds the sum of 'floor_area'" in capsys.readouterr().err

@@ -6,7 +6,9 @@ import pickle
 import lightgbm
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
+import sklearn
 import xgboost
 from conftest import run_python
 from scipy import sparse
@@ -214,3 +216,42 @@ def test_native_estimators_name_our_parameter_and_warn_of_unreachable_leaves():
         fasttree.RandomForestRegressor().set_params(min_child_samples=3)
     with pytest.warns(UserWarning, match="max_depth=6 allows only 64 of max_leaf_nodes=255"):
         learner("GradientBoosting", 2, max_leaf_nodes=255).fit(*coarse(2))
+
+
+@pytest.mark.parametrize("name", ["LGBMRegressor", "XGBRegressor", "HistGradientBoostingRegressor"])
+def test_subclasses_and_metadata_routing(name):
+    class Capped(getattr(compat, name)):
+        def __init__(self, cap=1.0, **kwargs):
+            super().__init__(**kwargs)
+            self.cap = cap
+
+    twin = base.clone(Capped(cap=5.0, max_depth=2)).set_params(cap=6.0)
+    assert (twin.cap, twin.max_depth) == (6.0, 2)
+    (X, y), rows = coarse(0), np.arange(2000)
+    with sklearn.config_context(enable_metadata_routing=True):
+        twin.set_fit_request(sample_weight=True).set_score_request(sample_weight=False)
+        found = model_selection.cross_validate(twin, X, y, cv=[(rows, rows)], params={"sample_weight": y})
+    assert found["test_score"][0] == twin.fit(X, y, sample_weight=y).score(X, y)
+
+
+def test_lightgbms_stopping_exception_shares_of_columns_and_booster():
+    def stop(env):
+        if env.iteration == 4:
+            raise lightgbm.callback.EarlyStopException(2, env.evaluation_result_list)
+
+    X, y = coarse(2)
+    ours, theirs = (x.fit(X, y, eval_set=[(X[:99], y[:99])], callbacks=[stop]) for x in both("LGBMClassifier"))
+    assert ours.best_iteration_ == ours.n_estimators_ == theirs.best_iteration_ == 3
+    with pytest.warns(UserWarning, match="gives classes"):
+        ours.booster_.predict(X)
+    for model in both("LGBMRegressor", n_estimators=1, colsample_bytree=0.6):
+        assert np.count_nonzero(model.fit(X, X.sum(axis=1)).feature_importances_) == 4
+
+
+def test_xgboosts_missing_keeps_names_and_error_takes_a_threshold():
+    X, y = coarse(2)
+    table = pl.DataFrame(np.where(X > 2, -99.9, X).astype(np.float32), [*"abcdef"])
+    models = both("XGBClassifier", n_estimators=3, max_depth=2, missing=-99.9, eval_metric="error@0.7")
+    ours, theirs = (model.fit(table, y, eval_set=[(table, y)], verbose=False) for model in models)
+    assert np.array_equal(ours.predict(table[table.columns[::-1]]), theirs.predict(table))
+    assert ours.evals_result()["validation_0"]["error@0.7"] == theirs.evals_result()["validation_0"]["error@0.7"]

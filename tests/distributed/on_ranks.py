@@ -48,9 +48,11 @@ for family, n_classes, parameters in [
     ("GradientBoosting", 3, {"multi_strategy": "multi_output_tree", "min_samples_leaf": 30, "subsample": 0.7}),
 ]:
     X, y, weights = table(n_classes)
-    expected = learner(family, n_classes, **parameters | {"checkpoint": None}).fit(X, y, weights)
-    for shard in X[own], fasttree.BinnedDataset(X)[own]:
-        model = fasttree.mpi.fit(learner(family, n_classes, **parameters), shard, y[own], sample_weight=weights[own])
+    weights[::7] = 0
+    for whole in fasttree.BinnedDataset(X), X:
+        expected = learner(family, n_classes, **parameters | {"checkpoint": None}).fit(whole, y, weights)
+        model = learner(family, n_classes, **parameters | ({} if whole is X else {"checkpoint": None}))
+        model = fasttree.mpi.fit(model, whole[own], y[own], sample_weight=weights[own])
         assert outputs(model, X) == pytest.approx(outputs(expected, X), abs=1e-7)
     assert getattr(model, "oob_score_", 0) == getattr(expected, "oob_score_", 0)
     passed("same as one process", model)

@@ -28,13 +28,13 @@ def test_bins_keep_a_heavy_tail_apart():
 
 def test_members_grow_on_their_samples_and_are_averaged():
     X, y, weights = mixed(n_classes=3)
-    forest = learner("RandomForest", 3, max_samples=0.5).fit(X, y, weights)
+    forest = learner("RandomForest", 3).fit(X, y, weights)
     shares = np.array([tree.predict_proba(X) for tree in forest.estimators_])
     assert forest.predict_proba(X) == pytest.approx(shares.mean(axis=0))
     assert np.array_equal(forest.apply(X)[:, 2], forest[2].apply(X))
     assert forest.decision_path(X)[0].sum() == sum(tree.decision_path(X).sum() for tree in forest)
     for tree, rows in zip(forest.estimators_, forest.estimators_samples_, strict=True):
-        assert len(rows) == 150 and tree.tree_.n_node_samples[0] == len(set(rows))
+        assert len(rows) == 300 and tree.tree_.n_node_samples[0] == len(set(rows))
         assert tree.tree_.value[0] * tree.tree_.weight[0] == pytest.approx(np.bincount(y[rows], weights[rows]))
         assert np.shares_memory(tree.tree_.threshold, forest._model.trees.nodes.threshold)
     assert forest.set_params(voting="hard").predict_proba(X) == pytest.approx(

@@ -17,7 +17,7 @@ from ..examples import Target
 from ..folds import Split, deal_folds, hold_out
 from .averaging import average, calibrate
 from .recipes import USUAL_DEPTH, Effort, Recipe
-from .trials import Fold, Problem, Trial
+from .trials import Fold, Problem, Trial, check_folds
 
 QUICK_RATE = 0.25
 MOST_QUICK_ROUNDS = 200
@@ -143,6 +143,7 @@ class Search:
     def _validate(self, folds: list[Fold], deadline: float) -> Trial:
         effort = self.effort
         start = Recipe(USUAL_DEPTH, QUICK_RATE, effort.encodings[0], effort.feature_shares[0])
+        check_folds(folds, start)
         if len(effort.depths) == 1:
             return self._try(folds, start._replace(learning_rate=effort.rates[0]), effort.most_rounds, deadline)
         quick = self._choose(self._quick_folds(folds), start, min(deadline, self._time_at(SEARCH_SHARE)))

@@ -12,7 +12,7 @@ import numpy as np
 from ...kernels.jit import Array, Threads
 from ...model.fitted import Model
 from ...model.trees import Trees
-from ..boosting.booster import Booster
+from ..boosting.booster import Booster, check_room
 from ..boosting.callbacks import EarlyStopping, Every, time_limit
 from ..boosting.metrics import named_metric
 from ..boosting.objectives.base import Objective
@@ -40,15 +40,20 @@ class Fold:
         self.kept = kept
         self.held = held
         self.dataset = problem.dataset.take(kept, seed)
+        self.eval_sets = [] if held is None else [problem.dataset.examples.take(held)]
 
     def booster(self, threads: Threads, recipe: Recipe) -> Booster:
         whole, objective, start = self.problem
         encoding, _ = self.dataset.boosting_features(threads, recipe.cat_encoding)
         params = params_for(recipe, len(encoding.sources), whole.target.n_classes)
-        eval_sets = [] if self.held is None else [whole.examples.take(self.held)]
-        return Booster(
-            threads, self.dataset, objective, params, self.dataset.seed, eval_sets, [named_metric("loss")], start
-        )
+        metrics = [named_metric("loss")]
+        return Booster(threads, self.dataset, objective, params, self.dataset.seed, self.eval_sets, metrics, start)
+
+
+def check_folds(folds: list[Fold], recipe: Recipe) -> None:
+    whole, objective, _ = folds[0].problem
+    params = params_for(recipe, whole.schema.n_features, whole.target.n_classes)
+    check_room([x.dataset for x in folds], [held for x in folds for held in x.eval_sets], objective.width, params)
 
 
 class Trial:

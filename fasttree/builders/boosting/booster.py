@@ -19,6 +19,7 @@ from ...model.trees import Trees
 from ..dataset import Dataset
 from ..examples import Examples
 from .eval_set import EvalSet
+from .grower import count_most_nodes
 from .metrics import Metric
 from .objectives.base import Objective
 from .params import BoostingParams
@@ -62,6 +63,16 @@ def start_model(dataset: Dataset, objective: Objective, params: BoostingParams) 
     return empty_booster(dataset.schema, dataset.classes, base, objective.link, params.has_vector_leaves)
 
 
+def check_room(datasets: Sequence[Dataset], eval_sets: Sequence[Examples], width: int, params: BoostingParams) -> None:
+    """For boosters that are held at once, one on each dataset."""
+    n_rows, n_held = sum(dataset.n_rows for dataset in datasets), sum(x.table.shape[0] for x in eval_sets)
+    n_nodes = sum(count_most_nodes(params, dataset.n_rows) for dataset in datasets)
+    n_bytes = SCORE_BYTES * width * (n_rows * (1 + params.has_vector_leaves) + n_held + 2 * n_nodes)
+    n_bytes += 2 * sum(x.table.n_stored for x in eval_sets)
+    job = f"boosting {width:,} score(s) for each of {n_rows + n_held:,} rows and {n_nodes:,} nodes"
+    check_memory(n_bytes, job, "use fewer rows, folds, classes or leaves, or a forest")
+
+
 class Booster:
     """`train` grows it, from `start` on if that is given. Every process holds all rows of the evaluation sets."""
 
@@ -81,12 +92,13 @@ class Booster:
         self.metrics = metrics
         self.communicator = communicator = dataset.communicator
         self.start = dataclasses.replace(start or start_model(dataset, objective, params), schema=dataset.schema)
-        communicator.together(lambda: self._check_memory(params, eval_sets))
+        communicator.together(lambda: check_room([dataset], eval_sets, objective.width, params))
         self.encoding, bins = dataset.boosting_features(threads, params.cat_encoding)
 
         target = objective.weigh(dataset.target)
         as_trained, table = self.encoding.as_trained(self.start, dataset.table)
-        scores = Scores(threads, target, as_trained.raw_outputs(table, 1, offsets=target.offsets), communicator)
+        raw = as_trained.raw_outputs(table, 1, offsets=target.offsets)
+        self.scores = scores = Scores(threads, target, raw, communicator)
         self.eval_sets = communicator.together(
             lambda: [EvalSet(threads, x, self.start, self.encoding) for x in eval_sets]
         )
@@ -111,15 +123,6 @@ class Booster:
         n_trees, most_nodes, _ = self.rounds.values.shape
         n_cells = max(1, *(n_cells for _, n_cells in sizes))
         self.rounds_per_call = max(1, min(CELLS_PER_CALL // n_cells, NODES_PER_CALL // most_nodes) // n_trees)
-
-    def _check_memory(self, params: BoostingParams, eval_sets: Sequence[Examples]) -> None:
-        n_rows, width = self.dataset.n_rows, self.objective.width
-        n_bytes = SCORE_BYTES * n_rows * width * (1 + params.has_vector_leaves)
-        check_memory(
-            n_bytes,
-            f"boosting {width:,} score(s) for each of {n_rows:,} rows",
-            "use fewer rows or classes, or a forest",
-        )
 
     def _measure_earlier_rounds(self) -> list[Line]:
         """The rows or the metrics may have changed since. Returns the lines that measure after a round."""

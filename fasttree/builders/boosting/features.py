@@ -17,6 +17,7 @@ from ...kernels.boosting.summing import BIN_SIZE, FeatureGroups, Terms
 from ...kernels.jit import Array, frozen, per_thread
 from ...kernels.jit.programs import Line
 from ...kernels.jit.simd import LANES
+from .params import BoostingParams
 
 RARE_CELLS_PER_BIN = 4  # With fewer stored cells, clearing and scanning a feature's bins costs more than its column.
 RARE_TASK_CELLS = 30_000
@@ -26,7 +27,7 @@ NEAR_COLUMNS = 64  # one cache line
 class Features:
     """`usable` are those that can split. `groups` holds those of the present tree that have a histogram."""
 
-    def __init__(self, bins: Bins, colsample_bytree: float, communicator: Communicator) -> None:
+    def __init__(self, bins: Bins, params: BoostingParams, communicator: Communicator) -> None:
         self.bins = bins
         self.communicator = communicator
         self.is_dense = isinstance(bins.sparse, AllDense)
@@ -34,7 +35,7 @@ class Features:
         usable = np.flatnonzero(self.n_bins > 1) if self.n_bins.max() > 1 else np.zeros(1, np.int64)
         # A group is as wide as its widest feature, so those of like width go together, but stay near in a row's bins.
         self.usable = usable[np.lexsort((-self.n_bins[usable], np.arange(len(usable)) // NEAR_COLUMNS))]
-        self.drawn = self.usable[: max(1, int(colsample_bytree * len(self.usable)))].copy()
+        self.drawn = self.usable[: params.count_columns(params.colsample_bytree, len(self.usable))].copy()
         self.rare = self.usable[:0]
         if self.is_dense:
             self.groups = self._group(self.drawn, self.drawn)

@@ -82,7 +82,7 @@ class TreeGrower:
         self.are_hessians_one = are_hessians_one and scores.weights is None
         self.counts_rows = params.min_samples_leaf > 1 and not self.are_hessians_one  # Else their sums count the rows.
         self.n_rows = sum(self.communicator.gather(bins.n_rows))  # of all processes
-        self.features = Features(bins, params.colsample_bytree, self.communicator)
+        self.features = Features(bins, params, self.communicator)
         self.tree = self._new_state(self.features.histogram_size)
         self.stages = self._new_stages(Terms(derivatives.grad_hess, np.zeros(1, ROUNDING)))
         self.penalties = self._penalties(scores.weight_unit)
@@ -149,10 +149,10 @@ class TreeGrower:
             or len(params.interactions) > 0
             or params.max_per_path <= 2
         )
-        n_per_level = max(1, int(params.colsample_bylevel * len(features.drawn)))
+        n_per_level = params.count_columns(params.colsample_bylevel, len(features.drawn))
         return FeatureRules(
             n_per_level=n_per_level,
-            n_per_node=max(1, int(params.colsample_bynode * n_per_level)),
+            n_per_node=params.count_columns(params.colsample_bynode, n_per_level),
             max_per_path=params.max_per_path,
             interactions=params.interactions,
             drawn=features.drawn,

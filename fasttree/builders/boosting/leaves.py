@@ -7,7 +7,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ...kernels.boosting.state import NONE
 from ...kernels.jit import Array
+from .grower import TreeGrower
 from .objectives.base import Objective
 from .scores import Scores
 
@@ -30,20 +32,35 @@ def _leaf_values(
             yield leaf, objective.leaf_values(residuals[:, start:stop], own_weights, columns)
 
 
-def refit_leaves(objective: Objective, nodes: Array, leaves: Array, scores: Scores, column: int, totals: Array) -> None:
-    """Set each leaf's value to that of the least loss, in the units of the column's `totals`."""
-    for leaf, (value,) in _leaf_values(objective, leaves, len(nodes), scores, slice(column, column + 1)):
-        node = nodes[leaf]
-        value *= totals["hessian_unit"] / totals["gradient_unit"]
-        node["leaf_value"] = min(max(value, node["lower_bound"]), node["upper_bound"])
+def refit_values(objective: Objective, grower: TreeGrower, scores: Scores, columns: slice) -> Array:
+    """(nodes, columns): each leaf's value of the least loss that the limits allow. An inner node has their mean."""
+    nodes, limit, directions = grower.nodes, grower.params.max_delta_step, grower.params.directions
+    values = np.zeros((len(nodes), len(range(objective.width)[columns])))
+    for leaf, own in _leaf_values(objective, grower.tree.rows.leaves, len(nodes), scores, columns):
+        values[leaf] = own.clip(-limit, limit)
+    _average_upwards(nodes, values)
+    if directions is not None:
+        _keep_directions(nodes, directions, values[:, 0])
+        _average_upwards(nodes, values)
+    return values
 
 
-def refit_vectors(objective: Objective, nodes: Array, leaves: Array, scores: Scores) -> Array:
-    """(nodes, columns): the same for every column at once. An inner node has the mean of its leaves."""
-    sums = np.zeros((len(nodes), objective.width))
-    sizes = nodes["sum_hessians"].clip(1e-100)
-    for leaf, values in _leaf_values(objective, leaves, len(nodes), scores, slice(None)):
-        sums[leaf] = values * sizes[leaf]
-    for index, parent in list(enumerate(nodes["parent"].tolist()))[:0:-1]:
-        sums[parent] += sums[index]
-    return sums / sizes[:, None]
+def _average_upwards(nodes: Array, values: Array) -> None:
+    sizes = nodes["sum_hessians"].clip(1e-100).tolist()
+    for index, left in reversed([*enumerate(nodes["left"].tolist())]):
+        if left != NONE:
+            share = sizes[left] / (sizes[left] + sizes[left + 1])
+            values[index] = share * values[left] + (1 - share) * values[left + 1]
+
+
+def _keep_directions(nodes: Array, directions: Array, values: Array) -> None:
+    """The grower's bounds are on Newton's steps, which have another unit. So these are found from the root down."""
+    bounds = np.tile([-np.inf, np.inf], (len(nodes), 1))
+    for index, (left, feature) in enumerate(nodes[["left", "feature"]].tolist()):
+        values[index] = values[index].clip(*bounds[index])
+        if left != NONE:
+            bounds[left : left + 2] = bounds[index]
+            if directions[feature]:
+                low, high = (left, left + 1) if directions[feature] > 0 else (left + 1, left)
+                middle = (values[low] + values[high]) / 2 if values[low] <= values[high] else values[index]
+                bounds[low, 1] = bounds[high, 0] = middle.clip(*bounds[index])

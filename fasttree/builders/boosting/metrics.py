@@ -62,11 +62,11 @@ def _area(name: str) -> Metric:
     return function_metric(name, area, is_maximised=True)
 
 
-def _of_queries(name: str) -> Metric:
+def query_metric(name: str, credits_order: bool = False) -> Metric:
     kind, _, cutoff = name.partition("@")
 
     def lines(scores: Scores, objective: Objective, out: Array) -> list[Line]:
-        ranking = Ranking(scores.target)
+        ranking = Ranking(scores.target, credits_order=credits_order)
         mean = ranking.ndcg if kind == "ndcg" else ranking.mean_average_precision
         return function_metric(name, lambda *_: mean(scores.raw[:, 0], float(cutoff or "inf"))).lines(
             scores, objective, out
@@ -124,7 +124,7 @@ def named_metric(name: str, quantile_alpha: Any = 0.5, tweedie_variance_power: f
     if name.startswith("auc"):
         return _area(name)
     if name.partition("@")[0] in ("ndcg", "map"):
-        return _of_queries(name)
+        return query_metric(name)
     residuals = {
         "rmse": (kernels.SQUARED, 0.0),
         "mae": (kernels.ABSOLUTE, 0.0),

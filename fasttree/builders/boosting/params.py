@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,6 +41,10 @@ class BoostingParams:
     max_per_path: int = 2**31 - 1  # the distinct columns on a path
     has_vector_leaves: bool = False
     zeroes_light_categories: bool = False  # XGBoost orders those below `min_child_weight` as if their value were 0.
+    rounds_columns: Callable[[float], int] = int  # from a share of the columns to their number
+
+    def count_columns(self, share: float, n_columns: int) -> int:
+        return max(1, self.rounds_columns(share * n_columns))
 
     def for_features(self, sources: Array) -> BoostingParams:
         """The constraints on the user's columns, passed on to the features that come from them."""

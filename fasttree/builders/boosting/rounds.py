@@ -16,7 +16,7 @@ from ...kernels.jit.programs import Line, Program, for_each_index, run_once
 from ...kernels.jit.steps import BoundStep
 from .eval_set import EvalSet
 from .grower import TreeGrower, count_most_nodes, leaf_type
-from .leaves import refit_leaves
+from .leaves import refit_values
 from .objectives.base import Objective
 from .params import BoostingParams
 from .sampling import join_totals, sampling_by_gradients
@@ -143,9 +143,9 @@ class Rounds:
         """The lines that replace Newton's step on the histograms' sums, if any do."""
 
         def refit(column: int) -> None:
-            refit_leaves(
-                self.objective, grower.nodes, grower.tree.rows.leaves, self.scores, column, self.totals[column]
-            )
+            values = refit_values(self.objective, grower, self.scores, slice(column, column + 1))[:, 0]
+            units = self.totals[column]
+            grower.nodes["leaf_value"] = values * (units["hessian_unit"] / units["gradient_unit"])
 
         if self.vectors:
             return self.vectors.valuing(grower, self.values[0])

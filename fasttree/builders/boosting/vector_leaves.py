@@ -11,7 +11,7 @@ from ...kernels.boosting.vector_leaves import ColumnSums, Projection, project_gr
 from ...kernels.jit import Array
 from ...kernels.jit.programs import Line
 from .grower import TreeGrower
-from .leaves import refit_vectors
+from .leaves import refit_values
 from .objectives.base import Gradients, Objective
 from .scores import Scores
 
@@ -44,10 +44,10 @@ class VectorLeaves:
 
     def valuing(self, grower: TreeGrower, out: Array) -> list[Line]:
         """The lines that write a grown tree's (nodes, columns) values."""
-        scores, tree, limit = self.scores, grower.tree, grower.params.max_delta_step
+        scores, tree = self.scores, grower.tree
 
         def refit(_: int) -> None:
-            steps = refit_vectors(self.objective, grower.nodes, tree.rows.leaves, scores).clip(-limit, limit)
+            steps = refit_values(self.objective, grower, scores, slice(None))
             out[: len(steps)] = self.schedule.now["learning_rate"] * steps
 
         if self.objective.leaf_values:

@@ -16,7 +16,7 @@ from ...data.tables import ALL, Derived, DerivedTable, Table, as_codes
 from ...kernels.jit import Array
 from ...kernels.nodes import MAX_GROUPS
 from ...model.fitted import Model
-from ...model.groups import fold_groups, unfold_groups
+from ...model.groups import cuts_as_sets, fold_groups, unfold_groups
 from ...model.trees import Trees
 from ..examples import Examples
 from .groups import Grouping, TargetMeans, find_common, group_by_count, group_by_label
@@ -64,7 +64,7 @@ def derive_features(
     features = []
     for j in range(schema.n_features):
         n_codes = schema.n_codes(j)
-        if n_codes <= most_plain_codes:
+        if n_codes <= most_plain_codes or j in schema.ordered:
             features.append(Feature(j))
             continue
         codes = as_codes(examples.table.column(j)) % (n_codes + 1)
@@ -77,9 +77,16 @@ def derive_features(
 
 
 class Encoding:
-    """`binned` has a column for each of the features, and `sources` says which of the user's each comes from."""
+    """`binned` has a column for each of the features, and `sources` says which of the user's each comes from.
 
-    def __init__(self, binned: Binned, features: list[Feature] | None = None) -> None:
+    The growers take the codes of the `ordered` columns for numbers.
+    """
+
+    def __init__(self, binned: Binned, ordered: frozenset[int], features: list[Feature] | None = None) -> None:
+        self.ordered = {j: int(binned.features["n_bins"][j]) for j in ordered}
+        if ordered:
+            binned = dataclasses.replace(binned, features=binned.features.copy())
+            binned.features["is_categorical"][[*ordered]] = False
         n_columns = binned.matrix.shape[1]
         self.features = features or []
         self.sources = np.array([feature.source for feature in features]) if features else np.arange(n_columns)
@@ -105,9 +112,9 @@ class Encoding:
 
     def decode(self, trees: Trees) -> Trees:
         """Trees that were grown on `binned`, as trees on the user's columns."""
-        return (
-            trees if self.is_plain else fold_groups(trees, self.sources, self.binned.features["n_bins"], self._tables)
-        )
+        if not self.is_plain:
+            trees = fold_groups(trees, self.sources, self.binned.features["n_bins"], self._tables)
+        return cuts_as_sets(trees, self.ordered)
 
     @property
     def _tables(self) -> dict[int, Array]:

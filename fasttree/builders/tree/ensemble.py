@@ -21,13 +21,13 @@ from .params import TreeParams
 
 
 def forest_encoding(threads: Threads, dataset: Dataset, is_oblique: bool) -> Encoding:
-    binned = dataset.bin(threads)
+    binned, ordered = dataset.bin(threads), frozenset() if is_oblique else dataset.schema.ordered
     if binned.is_exact or not dataset.schema.wide_columns:
-        return Encoding(binned)
+        return Encoding(binned, ordered)
     features = derive_features(dataset.examples, dataset.schema, "auto", FOREST_LABEL_ROWS)
     if is_oblique:  # Groups must stay out of the weighted sums.
         features = [Feature(j, grouping and grouping._replace(is_ordered=False)) for j, grouping in features]
-    return Encoding(binned, features)
+    return Encoding(binned, ordered, features)
 
 
 class ForestGrower:
@@ -43,6 +43,7 @@ class ForestGrower:
     ) -> None:
         self.threads = threads
         self.dataset = dataset
+        self.target = dataset.target if params.chances is None else dataset.target._replace(weights=None)
         self.ccp_alpha = ccp_alpha
         self.encoding = encoding = forest_encoding(threads, dataset, params.oblique_cells is not None)
         self.params = params
@@ -73,9 +74,7 @@ class ForestGrower:
         def grow_own(seeds: Array) -> list[Trees]:
             if not len(seeds):
                 return []
-            return [
-                self._finished(grow_trees(self.threads, self.bins, self.dataset.target, self.params, seeds, report))
-            ]
+            return [self._finished(grow_trees(self.threads, self.bins, self.target, self.params, seeds, report))]
 
         # Processes can save only where they meet, so with a checkpoint they meet after every batch.
         stride = sum(communicator.gather(self.threads.n_threads)) if save and communicator.size > 1 else len(seeds)

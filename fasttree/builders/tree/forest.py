@@ -83,6 +83,7 @@ class ForestBuilder:
             target=frozen(target.values if target.values.ndim == 1 else np.zeros(bins.n_rows)),
             weight=weights,
             n_draws=params.n_draws,
+            chances=np.empty(0) if params.chances is None else params.chances,
             times_drawn=np.empty(
                 (n_threads, bins.n_rows), np.uint16 if has_few_draws(params, bins.n_rows) else np.uint32
             ),

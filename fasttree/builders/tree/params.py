@@ -24,6 +24,8 @@ class TreeParams:
     max_leaf_nodes: int | None = None
     max_features: int = 2**31 - 1
     n_draws: int = 0  # the size of a bootstrap sample; 0 takes every row once
+    chances: Array | None = None  # see `Bootstrap`; they take the place of the weights
+    ordered: frozenset[int] = frozenset()  # the categorical columns that are cut by their order
     draws_break_ties: bool = False
     balances: bool = False  # each tree balances the classes of its own sample
     missing: str = "learn"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import time
+import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from ...builders.auto.trials import Problem
 from ...builders.boosting.objectives.classification import class_objective
 from ...builders.boosting.objectives.regression import SquaredError
 from ...builders.dataset import Dataset
-from ...builders.examples import Examples
+from ...builders.examples import Examples, Target
 from ...builders.folds import Split
 from ...builders.progress import Progress
 from ...kernels.jit import Threads, use_threads
@@ -25,6 +26,11 @@ from ..docstrings import AUTO, documented
 from ..inputs import Rows, read_dataset
 from ..parameters import ALLOWED, NONE, Allowed, draw_seed, is_whole
 from .predicting import Boosted, BoostedClassifier, BoostedRegressor
+
+LEAST_WEIGHT_SHARE = 1e-30  # of the largest; a smaller one would be 0 in float32
+FEW_ROWS = 3  # at most, and one for each so many:
+FEWEST_JUDGED_ROWS = 100
+DOMINANT_SHARE = 0.9
 
 
 @with_parameters
@@ -54,6 +60,7 @@ class AutoBoost(Boosted):
         seed = draw_seed(self.random_state)
         effort = EFFORTS[self.effort]
         splits = self._splits(dataset, groups, effort, seed)
+        _warn_of_dominance(dataset.target, [] if groups is None or hasattr(self.cv, "split") else splits)
         is_given = self.cv is not None and not is_whole(self.cv)
         refits = is_given and len(np.unique(np.concatenate([kept for kept, _ in splits]))) < dataset.n_rows
         with (
@@ -87,11 +94,28 @@ class AutoBoost(Boosted):
         return loss if self._estimator_type == "classifier" else math.sqrt(2 * loss)
 
 
+def _warn_of_dominance(target: Target, group_splits: list[Split]) -> None:
+    """Validation cannot choose where a few rows decide the loss, or where one group leaves little to train on."""
+    n_rows = len(target.values)
+    amounts = {"their weight": target.weights}
+    if not target.n_classes:
+        distances = np.abs(target.values - np.median(target.values))
+        is_varied = np.count_nonzero(distances) > n_rows / 2
+        amounts["their target, as outliers"] = (distances / distances.max()) ** 2 if is_varied else None
+    n_few = min(n_rows // FEWEST_JUDGED_ROWS, FEW_ROWS)
+    for cause, terms in amounts.items():
+        if n_few and terms is not None and np.partition(terms, -n_few)[-n_few:].sum() > DOMINANT_SHARE * terms.sum():
+            message = f"a few rows, such as row {terms.argmax()}, decide the validation loss by {cause}"
+            warnings.warn(f"{message}, so the model may stay near a constant; check them, or clip them", stacklevel=3)
+    if any(len(held) > DOMINANT_SHARE * n_rows for _, held in group_splits):
+        warnings.warn("one group holds nearly all rows, so its fold has little to train on; check groups", stacklevel=3)
+
+
 def _pose(threads: Threads, dataset: Dataset) -> Problem:
     """Weights get a mean of 1, which the recipes' penalties assume."""
     target = dataset.target
     if target.weights is not None:
-        shares = target.weights / target.weights.max()
+        shares = np.maximum(target.weights / target.weights.max(), LEAST_WEIGHT_SHARE)
         target = target._replace(weights=shares / shares.mean())
     objective = class_objective(target) if target.n_classes else SquaredError()
     base = objective.start(target, None, dataset.communicator)

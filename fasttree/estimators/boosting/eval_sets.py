@@ -54,12 +54,12 @@ def with_offsets_and_queries(target: Target, rows: Rows, objective: Objective) -
     )
 
 
-def read_eval_set(dataset: Dataset, rows: Rows, objective: Objective) -> Examples:
+def read_eval_set(dataset: Dataset, rows: Rows, objective: Objective, needs_like_offsets: bool = True) -> Examples:
     try:
         examples = read_validation(dataset, *rows[:3])
         if examples is None:
             raise ValueError("X_val and y_val are None")
-        if (rows.base_margin is None) != (dataset.target.offsets is None):
+        if needs_like_offsets and (rows.base_margin is None) != (dataset.target.offsets is None):
             raise ValueError("base_margin needs eval_set with base_margin_eval_set, and the other way round")
         y = examples.target.values
         if y.min() < 0 < examples.target.n_classes:
@@ -76,7 +76,7 @@ def read_eval_set(dataset: Dataset, rows: Rows, objective: Objective) -> Example
 
 
 def metrics_of(words: str, test: Callable[[str], Any]) -> Allowed:
-    """The rule for `eval_metric`, rows that for its names."""
+    """The rule for `eval_metric`, given that for its names."""
     one = Allowed(words, lambda value: isinstance(value, str) and bool(test(value))) | FUNCTION
     return one | Allowed("a list of those", lambda x: isinstance(x, list | tuple) and bool(x) and all(map(one.test, x)))
 
@@ -95,7 +95,7 @@ class KnownPredictions:
 
 
 def predictions_of(scores: Scores, objective: Objective) -> Array:
-    """What a metric function is rows: values or probabilities, and of two classes only the second's."""
+    """What a metric function is given: values or probabilities, and of two classes only the second's."""
     outputs = apply_link(objective.link, scores.raw.copy())
     outputs = outputs[:, 1::2] if objective.link == "logistic" else outputs
     return outputs[:, -1] if outputs.shape[1] == 1 or 0 < scores.target.n_classes <= 2 else outputs

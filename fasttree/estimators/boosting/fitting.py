@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from ...builders.boosting.advice import warn_of_start
 from ...builders.boosting.booster import Booster
 from ...builders.boosting.callbacks import EarlyStopping, Every, calling, showing
 from ...builders.boosting.metrics import Metric
@@ -18,7 +19,6 @@ from ...builders.boosting.training import Callback, Training, train
 from ...builders.dataset import Dataset
 from ...builders.examples import Examples
 from ...builders.progress import Progress
-from ...data.schema import learn_schema
 from ...kernels.jit import use_threads
 from ...model.fitted import Model
 from ..base import adopt
@@ -37,8 +37,7 @@ def held_out_share(estimator: Any) -> float | None:
 
 def read_boosting_dataset(estimator: Any, rows: Rows, conventions: Conventions = OWN_WAYS) -> Dataset:
     earlier = earlier_model(estimator)
-    learn = functools.partial(learn_schema, omits_missing=conventions.omits_missing)
-    dataset = read_dataset(estimator, rows, earlier.schema if earlier else None, learn=learn)
+    dataset = read_dataset(estimator, rows, earlier.schema if earlier else None, learn=conventions.learn)
     target = with_offsets_and_queries(dataset.whole.target, rows, objective_for(estimator, dataset.target))
     return dataclasses.replace(dataset, whole=dataset.whole._replace(target=target))
 
@@ -47,7 +46,7 @@ def translate(
     estimator: Any, dataset: Dataset, conventions: Conventions = OWN_WAYS
 ) -> tuple[Objective, BoostingParams]:
     """The estimator's parameters as the builders take them, once the dataset is known to suit them."""
-    objective = objective_for(estimator, dataset.target)
+    objective = conventions.objective(objective_for(estimator, dataset.target))
     params = params_for(estimator, dataset, objective, conventions)
     dataset.communicator.together(lambda: objective.check_targets(dataset.whole.target.values))
     if earlier := earlier_model(estimator):
@@ -125,6 +124,8 @@ def fit_dataset(
         is_shown = estimator.verbose * (dataset.communicator.rank == 0)
         with Progress(is_shown, estimator.n_estimators, "round", booster.n_rounds) as progress:
             train([booster], estimator.n_estimators, [showing(progress), *callbacks, *own])
+    if conventions is OWN_WAYS:
+        warn_of_start(booster, params.base_score)
     model = booster.model(stopping.best_round + 1 if estimator.early_stopping_rounds else None)
     model.records["seed"] = checkpoint.seed
     if eval_sets:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import inspect
 import math
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +18,8 @@ from ...builders.boosting.objectives.regression import REGRESSION
 from ...builders.boosting.params import BoostingParams
 from ...builders.dataset import Dataset
 from ...builders.examples import Target
-from ...data.schema import Schema, find_column
+from ...data.frames import Frame
+from ...data.schema import Schema, find_column, learn_schema
 from ...kernels.jit import Array
 from ...kernels.nodes import MAX_BIT_SET
 from ..parameters import LARGEST, count_rows, read_directions
@@ -25,8 +28,9 @@ from ..parameters import LARGEST, count_rows, read_directions
 class Conventions(NamedTuple):
     """Where other libraries differ from us in ways that no parameter names. `compat` follows theirs."""
 
-    omits_missing: bool = False  # see `Schema`
-    zeroes_light_categories: bool = False  # see `BoostingParams`
+    learn: Callable[[Frame, Any, bool], Schema] = learn_schema
+    objective: Callable[[Objective], Objective] = lambda ours: ours
+    params: Mapping[str, Any] = MappingProxyType({})  # fields of `BoostingParams`
 
 
 OWN_WAYS = Conventions()
@@ -68,16 +72,17 @@ def params_for(
         raise ValueError("sampling_method='gradient_based' is not supported in ranking, which samples whole queries")
     numbers = "learning_rate reg_lambda reg_alpha gamma min_child_weight cat_penalty cat_smooth subsample"
     numbers += " colsample_bytree colsample_bylevel colsample_bynode"
+    floats: dict[str, Any] = {name: float(getattr(estimator, name)) for name in numbers.split()}
     is_named = isinstance(estimator.interaction_cst, str)
     return BoostingParams(
-        **{name: float(getattr(estimator, name)) for name in numbers.split()},
+        **floats,
         min_samples_leaf=min(
             count_rows(estimator.min_samples_leaf, sum(dataset.communicator.gather(dataset.n_rows))), LARGEST
         ),
         cat_encoding=estimator.cat_encoding,
         base_score=estimator.base_score,
         has_vector_leaves=has_vector_leaves,
-        zeroes_light_categories=conventions.zeroes_light_categories,
+        **conventions.params,
         subsample_freq=int(estimator.subsample_freq),
         sampling_method=estimator.sampling_method,
         max_depth=int(min(estimator.max_depth or LARGEST, LARGEST)),

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ...builders.dataset import Dataset
 from ...builders.progress import Progress
+from ...builders.tree.bagging import check_room
 from ...builders.tree.ensemble import ForestGrower
 from ...kernels.jit import use_threads
 from ...model.bags import Bags
 from ...model.fitted import Model
 from ...model.quantiles import keep_samples
 from ...model.trees import Trees
+from ..base import is_voting
 from ..checkpoints import Checkpoint
 from ..ensemble import check_continuation, earlier_model
 from ..parameters import LARGEST, count_features, is_whole, spread_seed
@@ -34,6 +36,15 @@ def _count_draws(forest: Any, n_rows: int) -> int:
     return int(amount) if is_whole(amount) else max(1, int(amount * n_rows))
 
 
+def _draw_bags(forest: Any, dataset: Dataset, seed: int) -> Bags:
+    """With `max_samples`, rows are drawn by weight, since a small sample would miss the few heavy ones."""
+    weights = dataset.target.weights
+    by_weight = forest.max_samples is not None and weights is not None and bool(np.ptp(weights))
+    stored = weights if by_weight or dataset.schema.wide_columns else None
+    seeds, n_draws = spread_seed(seed, forest.n_estimators), _count_draws(forest, dataset.n_rows)
+    return Bags(seeds, n_draws, dataset.whole.table.shape[0], dataset.kept, stored, by_weight or None)
+
+
 def _continue_bags(forest: Any, earlier: Model, bags: Bags) -> Bags | None:
     """The bags of the earlier trees and the new, if one table gives them all."""
     if earlier.bags and all(map(np.array_equal, earlier.bags[1:], bags[1:])):  # type: ignore[arg-type]
@@ -45,13 +56,18 @@ def _continue_bags(forest: Any, earlier: Model, bags: Bags) -> Bags | None:
 
 def fit_forest(forest: Any, dataset: Dataset, checkpoint: Checkpoint) -> Model:
     earlier, communicator = earlier_model(forest), dataset.communicator
-    seeds, n_draws = spread_seed(checkpoint.seed, forest.n_estimators), _count_draws(forest, dataset.n_rows)
-    bags: Any = Bags(seeds, n_draws, dataset.whole.table.shape[0], dataset.kept)
+    is_voting(forest, dataset.target)
+    if forest.oob_score:
+        check_room(dataset.whole.table.shape[0], dataset.target.n_values)
+    own = _draw_bags(forest, dataset, checkpoint.seed)
+    seeds, bags = own.seeds, cast("Bags | None", own)
     if earlier:
         check_continuation(forest, dataset, len(earlier.trees), dataset.target.n_outputs)
-        bags = _continue_bags(forest, earlier, bags)
+        bags = _continue_bags(forest, earlier, own)
     balances = getattr(forest, "class_weight", None) == "balanced_subsample"
-    params = cart_params(forest, dataset, n_draws=n_draws, draws_break_ties=True, balances=balances)
+    params = cart_params(
+        forest, dataset, n_draws=own.n_draws, chances=own.chances, draws_break_ties=True, balances=balances
+    )
     start = checkpoint.saved or earlier
     n_done = len(start.trees) if start else 0
 

@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from ...data.schema import Schema
 from ...data.targets import match_classes, unite_classes
 from ...kernels.jit import Array
+from ...kernels.nodes import GROUP_SET
 from ...model.fitted import Model
 from ...model.trees import Trees
 from ..base import adopt, fitted_model
@@ -29,17 +31,34 @@ def _with_classes(model: Model, classes: Array) -> Trees:
     return Trees(nodes, trees.starts, shares._replace(classes=places.astype(np.uint16)[shares.classes]))
 
 
+def _with_codes_of(schema: Schema, model: Model) -> Model:
+    """A wide column lists its rare categories last, and so in another order for other rows."""
+    trees, categories = model.trees, dict(model.schema.categories)
+    words = trees.nodes.categories.copy()
+    for j in model.schema.wide_columns:
+        codes, wanted = {label: code for code, label in enumerate(categories[j])}, schema.categories.get(j, [])
+        tests = np.flatnonzero(trees.nodes.feature == j)
+        if codes.keys() == set(wanted) and (trees.nodes.kind[tests] == GROUP_SET).all():
+            categories[j], order = wanted, [codes[label] for label in wanted]
+            for first in np.unique(words[trees.locate_sets(tests)]).tolist():
+                words[first:].view(np.uint8)[: len(order)] = trees.groups_at(first, len(order))[order]
+    trees = trees.with_nodes(trees.nodes._replace(categories=words))
+    return dataclasses.replace(model, schema=dataclasses.replace(model.schema, categories=categories), trees=trees)
+
+
 def merge(forests: Iterable[Any]) -> Any:
     """One forest of all the trees of forests that were trained apart, on like columns."""
     forests = list(forests)
     if not forests or not all(isinstance(forest, Forest) for forest in forests):
         raise TypeError("merge takes one or more fitted random forests or extra trees")
     models = [fitted_model(forest) for forest in forests]
+    for model in models:
+        model.trees.check_whole("merge")
+    models = [_with_codes_of(models[0].schema, model) for model in models]
     classes = models[0].classes
     trees = [model.trees for model in models]
     is_one_class = all(isinstance(model.classes, np.ndarray) for model in models)
     for i, model in enumerate(models):
-        model.trees.check_whole("merge")
         if not model.schema.is_like(models[0].schema):
             raise ValueError(
                 f"forest {i} has other columns or categories than forest 0. "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import warnings
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...builders.dataset import Dataset
+from ...builders.examples import Examples
 from ...builders.tree.bagging import predict_out_of_bag
 from ...builders.tree.ensemble import forest_encoding
 from ...data.tables import DerivedTable, Shuffled, Table
@@ -68,6 +70,13 @@ def permutation_importance(forest: Any, X: Any, y: Any, n_repeats: int, random_s
         raise ValueError(f"out-of-bag importance needs the {bags.n_rows} rows that the forest was fitted on")
     columns = [[j] for j in range(model.schema.n_features)]
     if model.trees.has_groups:
+        if bags.row_weights is not None:
+            weights = np.bincount(
+                np.arange(bags.n_rows) if bags.kept is None else bags.kept, bags.row_weights, bags.n_rows
+            )
+            dataset = dataclasses.replace(
+                dataset, whole=Examples(table, dataset.whole.target._replace(weights=weights))
+            )
         encoding = forest_encoding(SERIAL, dataset, forest.split_axis == "oblique")
         model, table = encoding.as_trained(model, table, dataset.kept)
         assert isinstance(table, DerivedTable)

@@ -59,6 +59,7 @@ def cart_params(estimator: Any, dataset: Dataset, **others: Any) -> TreeParams:
         missing=estimator.missing,
         has_medians=_has_medians(estimator, dataset),
         directions=_directions(estimator, dataset),
+        ordered=frozenset() if is_oblique else dataset.schema.ordered,
         oblique_cells=as_matrix(dataset.table.cells(ALL)) if is_oblique else None,
         **others,
     )
@@ -76,6 +77,8 @@ def _has_medians(estimator: Any, dataset: Dataset) -> bool:
 
 def _directions(estimator: Any, dataset: Dataset) -> Array | None:
     directions = read_directions(estimator.monotonic_cst, dataset.schema)
+    if directions is not None and estimator.split_axis == "oblique" and directions[[*dataset.schema.ordered]].any():
+        raise ValueError("with split_axis='oblique', monotonic_cst takes no categorical column")
     if directions is not None and (dataset.target.n_outputs > 1 or dataset.target.n_classes > 2):
         raise ValueError("monotonic_cst is not supported with several outputs, or with more than two classes")
     return None if dataset.target.n_classes == 1 else directions

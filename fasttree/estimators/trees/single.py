@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from ...builders.categories.encoding import Encoding
 from ...builders.dataset import Dataset
 from ...builders.examples import Examples
 from ...builders.pruning import methods as pruning
@@ -81,8 +82,9 @@ class SingleTree(Estimator):
     def _grow(self, dataset: Dataset, seed: int, n_jobs: int | None) -> Tree:
         params = self._tree_params(dataset)
         with use_threads(n_jobs, dataset.n_cells, as_team=True) as threads:
-            bins = bins_for_trees(threads, dataset.bin(threads), params.may_be_sparse)
-            return grow_trees(threads, bins, dataset.target, params, spread_seed(seed, 1))[0]
+            encoding = Encoding(dataset.bin(threads), params.ordered)
+            bins = bins_for_trees(threads, encoding.binned, params.may_be_sparse)
+            return encoding.decode(grow_trees(threads, bins, dataset.target, params, spread_seed(seed, 1)))[0]
 
     def _check_pruning(self, dataset: Dataset, has_validation: bool) -> None:
         if self.pruning in ("entropy", "error_based") and dataset.classes is None:

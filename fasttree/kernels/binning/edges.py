@@ -36,17 +36,21 @@ def midpoint(low: float, high: float) -> float:
 
 
 @inline
-def _count_distinct(column: Array, distinct: Array, counts: Array) -> int:
-    """Run-length encode a sorted column, up to the NaNs at its end. Returns the number of runs."""
+def _count_distinct(column: Array, weights: Array, distinct: Array, counts: Array) -> int:
+    """Run-length encode a sorted column, up to the NaNs at its end. Returns the number of runs.
+
+    A value counts by its weight, unless `weights` is empty.
+    """
     n_distinct = 0
-    for value in column:
+    for i in range(len(column)):
+        value = column[i]
         if value != value:
             break
         if n_distinct == 0 or value != distinct[n_distinct - 1]:
             distinct[n_distinct] = value
             counts[n_distinct] = 0.0
             n_distinct += 1
-        counts[n_distinct - 1] += 1.0
+        counts[n_distinct - 1] += weights[i] if len(weights) else 1.0
     return n_distinct
 
 
@@ -56,14 +60,14 @@ def _spacing(distinct: Array, i: int, widest: float) -> float:
 
 
 @inline
-def _weigh_boundaries(distinct: Array, mass: Array, n_rows: int, max_bins: int) -> None:
+def _weigh_boundaries(distinct: Array, mass: Array, total: float, max_bins: int) -> None:
     """Replace each value's count in `mass` by how much the boundary above it deserves an edge. The sum is 2.
 
     Half follows the rows, as quantiles do. Half follows the square root of the distance between the neighbours, which
     keeps a heavy tail apart. Both are capped, so that neither a very common value nor an outlier takes all the bins.
     """
     n = len(distinct)
-    most_rows = n_rows / max_bins
+    most_rows = total / max_bins
     bulk = 0.5 * distinct[n - 2 - n // 100] - 0.5 * distinct[1 + n // 100]
     widest = 4.0 * bulk if 0.0 < bulk < 1e300 else 1.0
     total_rows = 0.0
@@ -79,14 +83,14 @@ def _weigh_boundaries(distinct: Array, mass: Array, n_rows: int, max_bins: int) 
 
 
 @inline
-def _place_edges(distinct: Array, mass: Array, n_rows: int, max_bins: int, upper: Array, values: Array) -> int:
+def _place_edges(distinct: Array, mass: Array, total: float, max_bins: int, upper: Array, values: Array) -> int:
     """Write and count one feature's bins, given its ascending distinct values.
 
     Their counts, `mass`, are overwritten.
     """
     n = len(distinct)
     if n > max_bins:
-        _weigh_boundaries(distinct, mass, n_rows, max_bins)
+        _weigh_boundaries(distinct, mass, total, max_bins)
     n_closed = 0
     first = 0  # the first value of the open bin
     in_bin = 0.0
@@ -106,15 +110,18 @@ def _place_edges(distinct: Array, mass: Array, n_rows: int, max_bins: int, upper
 
 
 @kernel
-def place_edges(sample: Array, max_bins: int, work: Array, edges: Edges) -> None:
-    """Fill new `edges` from the (features, rows) `sample`, whose lines are sorted. `work` is (2, rows)."""
+def place_edges(sample: Array, weights: Array, total: float, max_bins: int, work: Array, edges: Edges) -> None:
+    """Fill new `edges` from the (features, rows) `sample`, whose lines are sorted. `work` is (2, rows).
+
+    `weights` are in the same places, or have no columns. `total` is the weight of a line.
+    """
     for feature in range(len(sample)):
-        n = _count_distinct(sample[feature], work[0], work[1])
-        _place_edges(work[0, :n], work[1, :n], sample.shape[1], max_bins, edges.upper[feature], edges.values[feature])
+        n = _count_distinct(sample[feature], weights[feature], work[0], work[1])
+        _place_edges(work[0, :n], work[1, :n], total, max_bins, edges.upper[feature], edges.values[feature])
 
 
 @inline
-def _insert_fill(distinct: Array, counts: Array, n: int, fill: float, count: int) -> int:
+def _insert_fill(distinct: Array, counts: Array, n: int, fill: float, count: float) -> int:
     """Add the cells that a sparse column omits to its `n` distinct values. Returns their new number."""
     if count == 0 or fill != fill:
         return n
@@ -132,24 +139,36 @@ def _insert_fill(distinct: Array, counts: Array, n: int, fill: float, count: int
 
 @kernel
 def place_sparse_edges(
-    starts: Array, ordered: Array, fills: Array, n_rows: Array, max_bins: int, work: Array, edges: Edges, n_bins: Array
+    starts: Array,
+    ordered: Array,
+    weights: Array,
+    fills: Array,
+    totals: Array,
+    max_bins: int,
+    work: Array,
+    edges: Edges,
+    n_bins: Array,
 ) -> None:
     """For columns whose stored values are sorted in `ordered`. Their bins follow one another in the flat `edges`.
 
-    `n_rows` is each column's length. `n_bins` is (2, columns), and gets the bins and the distinct values.
+    `totals` is each column's weight, or length. `n_bins` is (2, columns), and gets the bins and the distinct values.
     """
     first = 0
     for column in range(len(fills)):
         stored = ordered[starts[column] : starts[column + 1]]
-        n = _count_distinct(stored, work[0], work[1])
-        n = _insert_fill(work[0], work[1], n, fills[column], n_rows[column] - len(stored))
+        own_weights = weights[min(starts[column], len(weights)) : min(starts[column + 1], len(weights))]
+        omitted = totals[column] - (0 if len(weights) else len(stored))
+        for weight in own_weights:
+            omitted -= weight
+        n = _count_distinct(stored, own_weights, work[0], work[1])
+        n = _insert_fill(work[0], work[1], n, fills[column], omitted)
         upper, values = edges.upper[first:], edges.values[first:]
-        n_bins[0, column] = _place_edges(work[0, :n], work[1, :n], n_rows[column], max_bins, upper, values)
+        n_bins[0, column] = _place_edges(work[0, :n], work[1, :n], totals[column], max_bins, upper, values)
         n_bins[1, column] = n
         first += n_bins[0, column]
 
 
 @kernel
-def place_edges_by_counts(distinct: Array, counts: Array, n_rows: int, max_bins: int, edges: Edges) -> None:
+def place_edges_by_counts(distinct: Array, counts: Array, total: float, max_bins: int, edges: Edges) -> None:
     """The same for one feature, given its ascending distinct values and their counts, which are overwritten."""
-    _place_edges(distinct, counts, n_rows, max_bins, edges.upper[0], edges.values[0])
+    _place_edges(distinct, counts, total, max_bins, edges.upper[0], edges.values[0])

@@ -72,6 +72,20 @@ def _add_pairs(room: Array, discounts: Array, n: int) -> float:
 
 
 @inline
+def _dcg(room: Array, discounts: Array, n: int) -> float:
+    """Rows with equal scores share their gains."""
+    dcg = gains = run_discounts = 0.0
+    first = 0
+    for i in range(n):
+        gains += room[GAIN, i]
+        run_discounts += discounts[i] * (i < TOP)
+        if i == n - 1 or room[SCORE, i + 1] != room[SCORE, i]:
+            dcg += gains * run_discounts / (i + 1 - first)
+            gains, run_discounts, first = 0.0, 0.0, i + 1
+    return dcg
+
+
+@inline
 def _differentiate_query(
     queries: Queries, query: int, scores: Array, is_drawn: bool, room: Array, out: GivenDerivatives
 ) -> float:
@@ -79,11 +93,10 @@ def _differentiate_query(
     _sort_query(queries, query, scores, room[SCORE])
     start, stop, ideal = queries.starts[query], queries.starts[query + 1], queries.ideals[query]
     rows, order, n = queries.rows[start:stop], queries.order[start:stop], stop - start
-    dcg = 0.0
     for i in range(n):
         room[SCORE, i] = scores[rows[order[i]]]
         room[GAIN, i] = queries.gains[rows[order[i]]]
-        dcg += room[GAIN, i] * queries.discounts[i] * (i < TOP)
+    dcg = _dcg(room, queries.discounts, n)
     store(room, (SCORE, n), room[SCORE, n - 1])  # The lanes past the end need harmless numbers.
     for i in range(0, n + LANES, LANES):
         store(room, (ODDS, i), exp(maximum(load(room, (SCORE, i)) - room[SCORE, 0], -300.0)))

@@ -67,7 +67,7 @@ class ByBlocks(NamedTuple):
                 for row in range(0, BYTE_BLOCK, BIT_TABLE):
                     look_up_bits(cells, start + row, tests.goes_right[place], bits, row)
                 source, start = bits, 0
-            route = test.node, test.right, np.uint8(test.left)
+            route: Any = test.node, test.right, np.uint8(test.left)
             route_block(source, start, test.first, test.last - test.first, places, route)
         copy_block(leaves, places, 255)
 

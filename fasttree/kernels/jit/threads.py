@@ -24,6 +24,7 @@ from numba import prange, types
 from numba.core import cgutils
 
 from ...cpus import count_allowed
+from ...workers import running
 from . import team
 from .calls import cast_arguments, compile_inline
 from .decorators import Array, kernel
@@ -197,13 +198,8 @@ def _team(threads: Threads) -> Iterator[Threads]:
         helpers.adopt_in_this_thread()
         _serve(helpers, board)
 
-    thread = threading.Thread(target=serve, name="fasttree", daemon=True)
-    try:
-        thread.start()
+    with running(serve, 1, lambda: board.put(team.IS_OVER, 1)):
         yield Threads(threads.n_threads, _address_of(team.post), board.__array_interface__["data"][0])
-    finally:
-        board[team.IS_OVER] = 1
-        thread.join()
 
 
 def _gnu_openmp_is_loaded() -> bool:

@@ -95,10 +95,14 @@ def _descend_together(model: Arrays, first: int, X: Row, ends: Array) -> None:
 
 
 @inline
-def _apply_link(link: int, out: Array) -> None:
+def _apply_link(link: int, n_scores: int, out: Array) -> None:
     if link == EXP_LINK:
         for k in range(len(out)):
             out[k] = math.exp(min(out[k], 700.0))
+    elif link == LOGISTIC_LINK and len(out) == n_scores:
+        for k in range(len(out)):
+            odds = math.exp(min(out[k], 700.0))
+            out[k] = odds * (1.0 / (1.0 + odds))
     elif link == LOGISTIC_LINK:
         for k in range(len(out) // 2 - 1, -1, -1):
             odds = math.exp(min(out[k], 700.0))
@@ -143,7 +147,7 @@ def _predict(model: Arrays, row: Array, out: Array) -> None:
             column = column + width if column + width < len(model.base) else 0
     for k in range(len(model.base)):
         out[k] /= model.settings[DIVISOR]
-    _apply_link(model.settings[LINK], out)
+    _apply_link(model.settings[LINK], len(model.base), out)
 
 
 @kernel
@@ -151,7 +155,8 @@ def predict_row(arrays: Arrays, row: Array, out: Array) -> None:
     """Write one row's class probabilities or values into `out`. It allocates nothing, and is thread-safe."""
     if len(row) != len(arrays.label_starts) - 1:
         raise ValueError("row must have one number for each of the model's columns")
-    if len(out) != arrays.settings[N_OUTPUTS]:
+    is_in_pairs = arrays.settings[LINK] == LOGISTIC_LINK and len(out) == 2 * len(arrays.base)  # of 0 and of 1
+    if len(out) != arrays.settings[N_OUTPUTS] and not is_in_pairs:
         raise ValueError("out must have one cell for each of the model's classes or outputs")
     _predict(arrays, row, out)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from ..jit import Array, Threads, inline, int64, kernel, parallel_for
-from ..random import draw_below, draw_bits
+from ..random import draw_below, draw_bits, draw_share
 from .pool import NO_NODE, Pool
 from .search import Rules
 
@@ -16,6 +16,7 @@ class Bootstrap(NamedTuple):
     target: Array  # (rows,)
     weight: Array  # (rows,); empty if all are 1
     n_draws: int  # the size of a bootstrap sample; 0 takes every row once
+    chances: Array  # (rows,): the running sum of the rows' chances in a draw; empty if they are equal
     times_drawn: Array  # (threads, rows)
     seeds: Array  # (trees,)
     samples_per_tree: int  # the room that each root has in the pool
@@ -23,17 +24,23 @@ class Bootstrap(NamedTuple):
 
 
 @inline
-def _draw_rows(seed: int, n_draws: int, times_drawn: Array) -> None:
+def _draw_rows(seed: int, n_draws: int, chances: Array, times_drawn: Array) -> None:
     for i in range(len(times_drawn)):
         times_drawn[i] = n_draws == 0
     for draw in range(n_draws):
-        times_drawn[draw_below(seed, draw, len(times_drawn))] += 1
+        row = draw_below(seed, draw, len(times_drawn))
+        if len(chances):
+            point, row, last = draw_share(seed, draw) * chances[len(chances) - 1], 0, len(chances) - 1
+            while row < last:
+                middle = (row + last) >> 1
+                row, last = (middle + 1, last) if chances[middle] <= point else (row, middle)
+        times_drawn[row] += 1
 
 
 @kernel
-def count_draws(seed: int, n_draws: int, times_drawn: Array) -> None:
+def count_draws(seed: int, n_draws: int, chances: Array, times_drawn: Array) -> None:
     """Write how often the tree of this seed drew each row."""
-    _draw_rows(seed, n_draws, times_drawn)
+    _draw_rows(seed, n_draws, chances, times_drawn)
 
 
 @inline
@@ -71,7 +78,7 @@ def _init_root(
     tree: int, worker: int, bootstrap: Bootstrap, pool: Pool, rules: Rules, leaves: Any, spares: Array
 ) -> None:
     times_drawn = bootstrap.times_drawn[worker]
-    _draw_rows(bootstrap.seeds[tree], bootstrap.n_draws, times_drawn)
+    _draw_rows(bootstrap.seeds[tree], bootstrap.n_draws, bootstrap.chances, times_drawn)
     samples = pool.samples[tree * bootstrap.samples_per_tree :]
     size = 0
     for row in range(len(times_drawn)):  # An undrawn row is written too, and overwritten, so nothing branches.

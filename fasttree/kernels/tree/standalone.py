@@ -42,7 +42,7 @@ def _bin_table(X: Array) -> Bins:
     for feature in range(n_features):
         ordered[feature].sort()
     edges = new_edges(n_features)
-    place_edges(ordered, MAX_BINS, np.empty((2, n_rows)), edges)
+    place_edges(ordered, np.empty((n_features, 0)), float(n_rows), MAX_BINS, np.empty((2, n_rows)), edges)
     binner = new_binner(edges)
     matrix = Matrix(np.empty(X.size, np.uint8), n_features, 1)
     assign_bins(SERIAL, Matrix(columns.reshape(-1), 1, n_rows), n_rows, binner, matrix)
@@ -80,6 +80,7 @@ def _grow(grower: Grower, seed: int, n_draws: int) -> None:
         target=np.zeros(n_rows),
         weight=np.zeros(0),
         n_draws=n_draws,
+        chances=np.empty(0),
         times_drawn=np.zeros((1, n_rows), np.uint32),
         seeds=seeds,
         samples_per_tree=n_rows + 1,

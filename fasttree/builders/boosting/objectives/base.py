@@ -41,6 +41,7 @@ class Objective:
     safe_value = math.inf  # A round with a larger leaf is checked for a rise in the loss.
     are_hessians_one = False
     needs_queries = False
+    fits_mean = True  # whether the best prediction is the targets' mean
     prefers_vector_leaves = False
     # Where leaves do not take Newton's step: from the (columns, rows) residuals of a leaf, its rows' weights and the
     # columns' numbers, the leaf's (columns,) values.
@@ -60,6 +61,10 @@ class Objective:
 
     def check_targets(self, y: Array) -> None:
         """Raise a ValueError for a y that the loss is not defined on."""
+
+    def doubt(self, residuals: Array) -> str | None:
+        """A warning, if the settings cannot suit targets that lie so far from their first scores."""
+        return None
 
     def weigh(self, target: Target) -> Target:
         """The target as it is trained on."""

@@ -19,15 +19,20 @@ from .base import Gradients, Objective
 
 
 class Custom(Objective):
-    """Its targets, its link and its start are those of a built-in objective."""
+    """Its targets, its link and its start are those of a built-in objective.
+
+    With `takes_target`, the function goes from (raw scores, `Target`) to derivatives that it has weighted itself.
+    """
 
     name = "custom"
+    fits_mean = False
 
-    def __init__(self, function: Callable[[Array, Array], Any], standard: Objective) -> None:
+    def __init__(self, function: Callable[..., Any], standard: Objective, takes_target: bool = False) -> None:
         super().__init__(standard.width)
         self.function = function
+        self.takes_target = takes_target
         self._standard = standard
-        self.link = standard.link
+        self.link, self.needs_queries = standard.link, standard.needs_queries
         self.failure: Exception | None = None  # what the function raised on held-out rows
 
     @property
@@ -46,10 +51,11 @@ class Custom(Objective):
     def directions(self, normals: Array) -> Array:
         return self.standard.directions(normals)
 
-    def call(self, y: Array, raw: Array) -> tuple[Array, Array]:
+    def call(self, target: Target, raw: Array) -> tuple[Array, Array]:
         """The function's derivatives, checked. They are (rows, columns), as `raw` is."""
         scores = raw[:, 0].copy() if self.width == 1 else raw.copy()
-        answer = self.function(y.astype(np.int64 if y.dtype.kind in "iu" else np.float64), scores)
+        y = target.values.astype(np.int64 if target.values.dtype.kind in "iu" else np.float64)
+        answer = self.function(scores, target) if self.takes_target else self.function(y, scores)
         if not isinstance(answer, tuple | list) or len(answer) != 2:
             raise ValueError(
                 f"the loss function must return (gradients, hessians), but returned a {type(answer).__name__}"
@@ -62,14 +68,15 @@ class Custom(Objective):
                 raise ValueError(f"the loss function's {name} contain NaN or infinity")
         if (hessians < 0).any():
             raise ValueError("the loss function's hessians must not be negative")
-        return gradients.reshape(raw.shape), hessians.reshape(raw.shape)
+        weights = target.weights[:, None] if self.takes_target and target.weights is not None else 1.0
+        return gradients.reshape(raw.shape) / weights, hessians.reshape(raw.shape) / weights
 
     def gradients(self, scores: Scores, schedule: Schedule, out: Array) -> Gradients:
         """The training loss is NaN."""
         given = GivenDerivatives(*np.zeros((2, self.width, scores.n_padded)))
 
         def call(_: int) -> None:
-            found = scores.communicator.together(lambda: self.call(scores.target.values, scores.raw))
+            found = scores.communicator.together(lambda: self.call(scores.target, scores.raw))
             for array, values in zip(given, found, strict=True):
                 array[:, : len(values)] = values.T
             out[0] = math.nan
@@ -88,7 +95,7 @@ class Custom(Objective):
             step, change = scores.raw - before, np.zeros(len(before))
             try:
                 for point, mass in zip(*np.polynomial.legendre.leggauss(3), strict=True):
-                    gradients, _hessians = self.call(scores.target.values, before + (point + 1) / 2 * step)
+                    gradients, _hessians = self.call(scores.target, before + (point + 1) / 2 * step)
                     change += mass / 2 * (gradients * step).sum(axis=1)
             except Exception as error:
                 self.failure, change[:] = error, math.nan

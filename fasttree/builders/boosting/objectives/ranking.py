@@ -23,6 +23,7 @@ class LambdaRank(Objective):
     name = "lambdarank"
     default_metric = "ndcg@10"
     needs_queries = True
+    fits_mean = False
 
     def check_targets(self, y: Array) -> None:
         check_domain(y, (y >= 0) & (y <= MAX_RELEVANCE), f"ranking needs relevances from 0 to {MAX_RELEVANCE}")

@@ -13,6 +13,8 @@ from ....kernels.jit import Array
 from ...quantiles import weighted_quantile, weighted_quantiles
 from .base import Objective, check_domain, mean_by_column
 
+MOST_SLOPES = 30  # in a typical residual, for which Huber's loss still learns at the usual settings
+
 
 def _quantile_by_column(y: Array, weights: Array, levels: Array, communicator: Communicator) -> Array:
     """One y may serve all levels."""
@@ -31,6 +33,7 @@ class SquaredError(Objective):
 
 class Huber(Objective):
     name = "huber"
+    fits_mean = False
 
     def __init__(self, width: int, huber_slope: float) -> None:
         super().__init__(width)
@@ -38,6 +41,14 @@ class Huber(Objective):
 
     def loss(self) -> Any:
         return losses.HuberLoss(self.slope)
+
+    def doubt(self, residuals: Array) -> str | None:
+        if (distance := np.median(np.abs(residuals))) <= MOST_SLOPES * self.slope:
+            return None
+        return (
+            f"huber_slope={self.slope:g} is in the unit of y, which typically lies {distance:.3g} from the start, "
+            "so the trees learn little; set it to the size of an ordinary error"
+        )
 
     def best_scores(self, y: Array, weights: Array, communicator: Communicator) -> Array:
         return _quantile_by_column(y, weights, np.full(self.width, 0.5), communicator)
@@ -47,6 +58,7 @@ class Quantile(Objective):
     """Of one level for each target, or of ascending levels for one target."""
 
     name = "quantile"
+    fits_mean = False
     are_hessians_one = True
     factor = 1.0
 

@@ -56,6 +56,30 @@ ALIASES = {
     "extra_trees": "extra_tree",
     "linear_tree": "linear_trees",
 }
+# LightGBM's own name of each parameter that its estimators call otherwise. It wins over every other spelling.
+FIRST_NAMES = {
+    "boosting_type": "boosting",
+    "n_estimators": "num_iterations",
+    "subsample_for_bin": "bin_construct_sample_cnt",
+    "min_split_gain": "min_gain_to_split",
+    "min_child_weight": "min_sum_hessian_in_leaf",
+    "min_child_samples": "min_data_in_leaf",
+    "subsample": "bagging_fraction",
+    "subsample_freq": "bagging_freq",
+    "colsample_bytree": "feature_fraction",
+    "reg_alpha": "lambda_l1",
+    "reg_lambda": "lambda_l2",
+    "random_state": "seed",
+    "n_jobs": "num_threads",
+}
+
+
+def choose_spelling(name: str, spellings: list[str]) -> str:
+    """After that the shortest wins. The estimators' `n_estimators`, `n_jobs` and `objective` give way to any."""
+    gives_way = ("n_estimators", "n_jobs", "objective")
+    return min(spellings, key=lambda x: (x in gives_way, x != FIRST_NAMES.get(name, name), len(x), x))
+
+
 # Our name, and LightGBM's default.
 RENAMED: dict[str, tuple[str, Any]] = {
     **{
@@ -84,6 +108,7 @@ ONLY = {
     "min_data_per_group": (100,),
     "lambdarank_truncation_level": (30,),
     "class_weight": (None,),
+    "is_unbalance": (False,),
     **dict.fromkeys(["sigmoid", "scale_pos_weight", "pos_bagging_fraction", "neg_bagging_fraction"], (1,)),
     **dict.fromkeys(["boost_from_average", "use_missing", "lambdarank_norm"], (True,)),
     **dict.fromkeys(["extra_trees", "linear_tree", "zero_as_missing", "use_quantized_grad", "reg_sqrt"], (False,)),
@@ -111,10 +136,10 @@ OBJECTIVES = {
     ),
     "ranker": {"lambdarank": ("", "ndcg")},
 }
-# The title of its results, our metric, whether it is maximised, and the power of ours.
+# The title of its results, our metric, and the power of ours if that is not 1.
 METRICS = _spellings(
     {
-        "l2 mse mean_squared_error regression_l2 regression": ("l2", "rmse", False, 2),
+        "l2 mse mean_squared_error regression_l2 regression": ("l2", "rmse", 2),
         "rmse root_mean_squared_error l2_root": ("rmse", "rmse"),
         "l1 mae mean_absolute_error regression_l1": ("l1", "mae"),
         "quantile": ("quantile", "pinball"),
@@ -122,10 +147,10 @@ METRICS = _spellings(
         "multi_logloss multiclass softmax": ("multi_logloss", "logloss"),
         "binary_error": ("binary_error", "error"),
         "multi_error": ("multi_error", "error"),
-        "auc": ("auc", "auc", True),
-        "average_precision": ("average_precision", "aucpr", True),
-        "ndcg lambdarank": ("ndcg", "ndcg", True),
-        "map mean_average_precision": ("map", "map", True),
+        "auc": ("auc", "auc"),
+        "average_precision": ("average_precision", "aucpr"),
+        "ndcg lambdarank": ("ndcg", "ndcg"),
+        "map mean_average_precision": ("map", "map"),
         **{f"{name}-deviance": (f"{name}-deviance",) * 2 for name in ("poisson", "gamma", "tweedie")},
     }
 )

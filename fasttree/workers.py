@@ -1,0 +1,76 @@
+"""Python threads for work that releases the GIL.
+
+`concurrent.futures` will not do: it takes no work once the main thread has ended.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+
+@contextlib.contextmanager
+def running(work: Callable[[], None], n_threads: int, stop: Callable[[], None]) -> Iterator[None]:
+    """Threads do `work` meanwhile. On leaving, `stop` is called, and then none works or will.
+
+    That holds also after Ctrl-C, which can leave a thread about to start, or make `join` return too soon.
+    """
+    locks, is_over = [threading.Lock() for _ in range(n_threads)], threading.Event()
+
+    def run(lock: threading.Lock) -> None:
+        with lock:
+            if not is_over.is_set():
+                work()
+
+    threads = [threading.Thread(target=run, args=(lock,), name="fasttree", daemon=True) for lock in locks]
+    try:
+        for thread in threads:
+            thread.start()
+        yield
+    finally:
+        stop()
+        is_over.set()
+        for thread, lock in zip(threads, locks, strict=True):
+            with lock:
+                is_started = thread.is_alive()
+            if is_started:
+                thread.join()
+
+
+def map_threads(
+    function: Callable[[Any], Any], items: Iterable[Any], n_threads: int, halt: Callable[[], None] = lambda: None
+) -> list[Any]:
+    """This thread only waits, and so hears Ctrl-C. After that or an error, `halt` ends the running calls."""
+    waiting = [*enumerate(items)][::-1]
+    results: list[Any] = [None] * len(waiting)
+    errors: list[BaseException] = []
+    ended, n_threads = threading.Semaphore(0), min(n_threads, len(waiting))
+    is_whole = False
+
+    def take() -> tuple[int, Any] | None:
+        with contextlib.suppress(IndexError):
+            return waiting.pop()
+        return None
+
+    def work() -> None:
+        try:
+            for place, item in iter(take, None):
+                results[place] = function(item)
+        except BaseException as error:
+            errors.append(error)
+        ended.release()
+
+    def stop() -> None:
+        waiting.clear()
+        if not is_whole:
+            halt()
+
+    with running(work, n_threads, stop):
+        for _ in range(n_threads):
+            ended.acquire()
+            if errors:
+                raise errors[0]
+        is_whole = True
+    return results
