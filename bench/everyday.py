@@ -4,12 +4,14 @@ python -m bench everyday                  # every table
 python -m bench everyday adult wine --repeats 5
 
 Each fit has 300 rounds at the rate 0.03, 80% of the rows, 70% of the columns and one evaluation set. Binning counts.
+The peer "forests" is the faster of oneDAL's and scikit-learn's random forests; all three have their defaults.
 """
 
 from __future__ import annotations
 
 import argparse
 import importlib
+import importlib.util
 import sys
 import warnings
 from functools import partial
@@ -18,10 +20,12 @@ from typing import Any
 
 import numpy as np
 
+import fasttree
 from fasttree import compat
 
 from . import report
 from .accuracy import as_input, open_suite
+from .libraries import as_codes, as_codes_without_missing
 from .repeat import alternate
 from .tables import SHARED
 
@@ -36,8 +40,9 @@ PEERS: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tables", nargs="*", help="default: all")
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--peers", nargs="+", choices=[*PEERS, "forests"], default=[*PEERS, "forests"])
     parser.add_argument("--rounds", type=int, default=300)
+    parser.add_argument("--trees", type=int, default=100, help="of a forest")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=3, help="turns of each library; the best time counts")
     parser.add_argument("--suite", type=Path, default=SHARED, help="the folder of suite.py")
@@ -45,8 +50,30 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def race_forests(suite: Any, split: Any, arguments: argparse.Namespace) -> list[float]:
+    has_classes = split.task == "classification"
+    name = "RandomForest" + ("Classifier" if has_classes else "Regressor")
+    libraries = [(fasttree, lambda X: X), (importlib.import_module("sklearn.ensemble"), as_codes)]
+    if importlib.util.find_spec("sklearnex"):
+        libraries.append((importlib.import_module("sklearnex.ensemble"), as_codes_without_missing))
+    models = [getattr(x, name)(arguments.trees, n_jobs=arguments.threads, random_state=0) for x, _ in libraries]
+    fits = [partial(model.fit, form(split.X), split.y) for model, (_, form) in zip(models, libraries, strict=True)]
+    fits[0]()
+    times = list(alternate(dict(enumerate(fits)), arguments.repeats).values())
+    fastest = 1 + int(np.argmin(times[1:]))
+    ours, theirs = (
+        suite.loss(
+            split, getattr(models[k], "predict_proba" if has_classes else "predict")(libraries[k][1](split.X_test))
+        )
+        for k in (0, fastest)
+    )
+    return [times[fastest], times[0], times[fastest] / times[0], ours / theirs]
+
+
 def race(peer: str, suite: Any, split: Any, arguments: argparse.Namespace) -> list[float]:
     """The peer's seconds, ours, our lead, and our test loss over the peer's."""
+    if peer == "forests":
+        return race_forests(suite, split, arguments)
     stem, settings, options = PEERS[peer]
     has_classes = split.task == "classification"
     X, X_test = (as_input(peer, rows)[0] for rows in (split.X, split.X_test))

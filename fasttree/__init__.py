@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from .cpus import register_with_threadpoolctl
+from .lazy import without_garbage_collection
 from .notebooks import DRAWERS
 from .pickling import unpickle
 
@@ -116,7 +117,7 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f".{name}", __name__)
     for home, names in _HOMES.items():
         if name in names:
-            globals()[name] = getattr(importlib.import_module(f".{home}", __name__), name)
+            globals()[name] = getattr(without_garbage_collection(importlib.import_module)(f".{home}", __name__), name)
             return globals()[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -19,3 +20,18 @@ class cached_property(Generic[Value]):
         if instance is None:
             return self  # type: ignore[return-value]
         return vars(instance).setdefault(self.compute.__name__, self.compute(instance))
+
+
+def without_garbage_collection(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Importing and compiling make millions of objects that all stay alive, so collecting meanwhile only costs time."""
+
+    def run(*arguments: Any) -> Any:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            return function(*arguments)
+        finally:
+            if was_enabled:
+                gc.enable()
+
+    return run

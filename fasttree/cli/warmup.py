@@ -78,8 +78,8 @@ def _predict_every_way(model: Any, X: Array) -> None:
     model.predict(X)
     model.apply(X)
     model._model.predictor.steps_taken = math.inf  # From here on, derived layouts are due.
-    model.predict(X)
-    model.predict(np.nan_to_num(X))
+    for rows in X[:1], X[:400], X:
+        model.predict(rows)
 
 
 def _use_tools(model: Any, X: Array) -> None:

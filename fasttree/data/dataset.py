@@ -23,7 +23,7 @@ from .layouts import bin_table
 from .parts import Parts, Survey, merge_surveys
 from .schema import Schema, learn_schema
 from .sparse import Rows, SparseMatrix
-from .tables import ALL, SparseTable, Table
+from .tables import ALL, MatrixTable, SparseTable, Table
 
 
 class BinCenters(Table):
@@ -212,6 +212,9 @@ def is_empty(X: Any) -> bool:
 
 
 def encode_input(schema: Schema, X: Any, owner: str) -> Table:
+    is_floats = type(X) is np.ndarray and X.dtype.kind == "f" and X.ndim == 2
+    if is_floats and schema.is_plain and X.shape[1] == schema.n_features and 0 < len(X) <= MAX_ROWS:
+        return MatrixTable(X)  # the short way, for serving
     if not isinstance(X, BinnedDataset):
         lists_unused = bool(schema.dialect and schema.dialect.garbled)
         return schema.encode(read_frame(X, schema.names or (), lists_unused), owner)

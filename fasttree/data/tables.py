@@ -25,6 +25,7 @@ BLOCK_CELLS = 1 << 19
 MOST_BLOCK_CELLS = 1 << 23  # A wide table has larger blocks, so that they have some rows.
 
 
+@functools.lru_cache(64)
 def float_type(*dtypes: Any) -> np.dtype[Any]:
     """float32 if it holds every value of these types, else float64."""
     return np.dtype(np.float32 if all(np.can_cast(dtype, np.float32) for dtype in set(dtypes)) else np.float64)
@@ -70,7 +71,9 @@ class Table(ABC):
     def block_rows(self) -> int:
         return max(min(1024, MOST_BLOCK_CELLS // self.shape[1]), BLOCK_CELLS // self.shape[1], 1)
 
-    def blocks(self, most_rows: int = 1 << 62, rows: slice = ALL) -> Iterator[tuple[slice, Matrix]]:
+    def blocks(
+        self, most_rows: int = 1 << 62, rows: slice = ALL, keeps_bytes: bool = False
+    ) -> Iterator[tuple[slice, Matrix]]:
         step = max(1, min(most_rows, self.block_rows()))
         first, stop, _ = rows.indices(self.shape[0])
         for start in range(first, stop, step):
@@ -92,6 +95,14 @@ class MatrixTable(Table):
         if isinstance(rows, np.ndarray) and columns == ALL and self.matrix.flags.c_contiguous:
             return self.matrix.take(rows, axis=0).astype(self.dtype, copy=False)  # quicker than indexing
         return self.matrix[rows, columns].astype(self.dtype, copy=False)
+
+    def blocks(
+        self, most_rows: int = 1 << 62, rows: slice = ALL, keeps_bytes: bool = False
+    ) -> Iterator[tuple[slice, Matrix]]:
+        is_ready = self.matrix.dtype == self.dtype or (keeps_bytes and self.matrix.dtype == np.uint8)
+        if is_ready and rows is ALL and 0 < self.shape[0] <= most_rows and self.matrix.flags.forc:
+            return iter([(slice(0, self.shape[0]), as_matrix(self.matrix))])
+        return super().blocks(most_rows, rows)
 
     def block_rows(self) -> int:
         return super().block_rows() * (64 if self.matrix.dtype == self.dtype else 1)  # views cost nothing

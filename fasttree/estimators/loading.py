@@ -2,40 +2,34 @@
 
 from __future__ import annotations
 
+import importlib
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..model.archive import PathLike
-from .boosting.auto_boost import AutoBoostClassifier, AutoBoostRegressor
-from .boosting.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
-from .boosting.ranker import GradientBoostingRanker
-from .forests.random_forest import (
-    ExtraTreesClassifier,
-    ExtraTreesRegressor,
-    RandomForestClassifier,
-    RandomForestRegressor,
-)
 from .reading import read_estimator
-from .trees.cart import DecisionTreeClassifier, DecisionTreeRegressor
-from .trees.classic import C45Classifier, ID3Classifier
 
-LEARNERS: dict[str, Any] = {
-    learner.__name__: learner
-    for learner in (
-        DecisionTreeClassifier,
-        DecisionTreeRegressor,
-        RandomForestClassifier,
-        RandomForestRegressor,
-        ExtraTreesClassifier,
-        ExtraTreesRegressor,
-        GradientBoostingClassifier,
-        GradientBoostingRegressor,
-        GradientBoostingRanker,
-        AutoBoostClassifier,
-        AutoBoostRegressor,
-        ID3Classifier,
-        C45Classifier,
-    )
-}
+_FAMILIES = ("DecisionTree", "RandomForest", "ExtraTrees", "GradientBoosting", "AutoBoost")
+_NAMES = [family + task for family in _FAMILIES for task in ("Classifier", "Regressor")]
+_NAMES += ["GradientBoostingRanker", "ID3Classifier", "C45Classifier"]
+
+
+class _Learners(Mapping[str, Any]):
+    """The classes by name. A process that only serves one model imports no other learner."""
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in _NAMES:
+            raise KeyError(name)
+        return getattr(importlib.import_module("fasttree"), name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_NAMES)
+
+    def __len__(self) -> int:
+        return len(_NAMES)
+
+
+LEARNERS = _Learners()
 
 
 def load(path: PathLike, mmap: bool = False) -> Any:

@@ -32,6 +32,11 @@ class LeafValues(NamedTuple):
         return self.table.shape[1]
 
     @inline
+    def is_one_number(self) -> bool:
+        """Whether a leaf's value is `table[node, 0]`."""
+        return self.table.shape[1] == 1 and len(self.lines) == 0
+
+    @inline
     def line_of(self, node: int) -> int:
         return int64(self.lines[node]) if len(self.lines) else int64(node)
 

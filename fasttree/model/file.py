@@ -12,7 +12,6 @@ from ..data.schema import Schema
 from ..kernels.binning.edges import MAX_BINS
 from ..kernels.jit import Array, frozen
 from ..kernels.nodes import MISSING_BLEND, Nodes, empty_nodes
-from ..kernels.predict.verify import find_fault
 from ..kernels.values import NO_SHARES
 from .archive import ModelFileError
 from .bags import Bags, LeafSamples
@@ -20,6 +19,7 @@ from .fitted import Model
 from .plain import from_plain, to_plain
 from .rows import LINKS
 from .trees import Trees
+from .verify import are_sound
 
 _KINDS = ("number", "date", "duration", "category")
 MAX_VALUES = 1 << 24  # of a node
@@ -159,8 +159,7 @@ def _unpack_trees(arrays: dict[str, Array], schema: Schema) -> Trees:
     require(is_inside and is_term[nodes.terms].all(), "an oblique term is out of range")
     if not len(nodes.right):
         nodes = nodes._replace(right=frozen(nodes.left + (nodes.feature >= 0)))
-    node = find_fault(nodes, trees.starts, n_codes, np.zeros(len(nodes.feature), bool))
-    require(node < 0, f"node {node} has an index out of range or an impossible test")
+    require(are_sound(nodes, trees.starts, n_codes), "a node has an index out of range or an impossible test")
     return trees
 
 

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from ..data.schema import Schema
+from ..data.sparse import as_starts
 from ..data.tables import MatrixTable, Table, as_matrix
 from ..kernels.binning.search_index import count_levels, make_search_index, rounded_down
 from ..kernels.jit import Array, Threads, frozen, per_thread
-from ..kernels.jit.byte_blocks import BIT_TABLE, BYTE_BLOCK
+from ..kernels.jit.steps import BoundStep
 from ..kernels.matrix import Matrix
-from ..kernels.nodes import BIT_SET
-from ..kernels.predict import packed, quantize, shallow
+from ..kernels.nodes import BIT_SET, FIRST_NODE
+from ..kernels.predict import packed, quantize, sliced
 from .trees import Trees
 
 TEST_TABLE_SIZES = (1 << 15, 1 << 18, 1 << 21)  # tried in turn; a model with more tests is walked as it is
 MAX_COLUMNS = 1 << 15
-MOST_SHALLOW_VALUES = 64  # That layout adds every column of a leaf, so with many classes the other is quicker.
 # Rows × trees per kernel call and thread: a few tenths of a second, so that Ctrl-C gets through.
 WALKS_PER_CALL = 4_000_000
 # Rows that one task takes through all trees. More reuse a tree's cached nodes; fewer keep their own cells cached.
@@ -47,9 +47,8 @@ class Quantizer:
         self.tests = tests
         self.features = features.astype(np.int64)
         self.most_cuts = int(counts.max(initial=0))
-        self.most_finite_cuts = int(
-            np.bincount(tests["feature"][cells], tests["threshold"][cells] < np.inf).max(initial=0)
-        )
+        is_categorical = np.isin(features, [*schema.categories])
+        self.n_keys = np.where(is_categorical, schema.code_counts[features], counts + 1)
         self.columns = np.zeros(schema.n_features, np.int64)
         self.columns[features] = np.arange(len(features))
         self._cuts = np.split(tests["threshold"][cells], firsts[1:])
@@ -101,6 +100,7 @@ class PackedForest:
         sizes = np.diff(trees.starts[:, 0])
         n_codes = schema.code_counts
         self.has_sets = len(nodes.categories) > 0
+        self.tester = packed.ThresholdAndSetTests() if self.has_sets else packed.ThresholdTests()
         if self.has_sets:
             sets = np.flatnonzero(nodes.kind == BIT_SET)
             room = np.append(0, np.cumsum((n_codes[nodes.feature[sets]] + 64) >> 6))
@@ -127,17 +127,21 @@ class PackedForest:
         for start in range(0, n_rows, step):
             rows = slice(start, min(start + step, n_rows))
             keys, has_missing = self._keys(threads, table, rows)
-            tester = packed.ThresholdAndSetTests() if self.has_sets else packed.ThresholdTests()
             reader = packed.DoubledKeys() if has_missing else packed.SingleKeys()
             walk = packed.Walk(
                 as_matrix(keys),
                 len(keys),
                 chunk_rows(threads, len(keys)),
-                self.trees.starts,
                 self.trees.values,
                 out[rows],
             )
-            packed.sum_packed_leaves(threads, reader, tester, self.packed, walk)
+            packed.sum_packed_leaves(threads, reader, self.tester, self.packed, walk)
+
+    def bind(self, X: Array, out: Array) -> BoundStep:
+        assert self.quantizer is not None
+        width = 2 * len(self.quantizer.features)
+        keys, indexes = Matrix(np.empty(len(X) * width, np.uint16), width, 2), self.quantizer.indexes(X.dtype)
+        return packed.sum_few_leaves.bind(self.tester, self.packed, indexes, as_matrix(X), keys, self.trees.values, out)
 
     def _keys(self, threads: Threads, table: Table, rows: slice) -> tuple[Array, bool]:
         if self.quantizer is None:
@@ -157,50 +161,60 @@ class PackedForest:
 
 def _steps_per_round(trees: Trees) -> int:
     """Shallow trees end in one round. In deep ones, longer rounds waste steps at leaves, shorter ones on checks."""
-    return max(1, math.ceil(trees.mean_depth - 1e-6)) if trees.mean_depth <= 8 else 5
+    return max(1, math.ceil(trees.mean_depth - 1e-6)) if trees.mean_depth <= 12 else 5
 
 
-class ShallowForest:
-    """Small binary trees in `kernels.predict.shallow`'s layout. Without a `quantizer`, they take bytes as keys."""
+class SlicedForest:
+    """Binary trees in `kernels.predict.sliced`'s layout."""
 
-    def __init__(self, trees: Trees, schema: Schema, quantizer: Quantizer | None) -> None:
-        self.trees = trees
+    def __init__(self, trees: Trees, schema: Schema, quantizer: Quantizer) -> None:
         self.quantizer = quantizer
-        nodes = trees.nodes
-        inner = np.flatnonzero(nodes.feature >= 0)
-        self.value = frozen(np.ascontiguousarray(trees.dense_value().T))
-        tables = np.zeros((np.count_nonzero(nodes.kind == BIT_SET), BIT_TABLE), np.uint8)
-        self.program = shallow.Program(
-            np.zeros(len(inner), shallow.TEST), np.searchsorted(inner, trees.starts[:, 0]), tables
+        nodes, sizes = trees.nodes, np.diff(trees.starts[:, FIRST_NODE])
+        n_steps, sets = (len(nodes.feature) - len(trees)) // 2, nodes.feature[nodes.kind == BIT_SET]
+        leaves = np.empty(n_steps + len(trees), np.int64)
+        self.program = program = sliced.Program(
+            steps=np.empty((2, n_steps), sliced.STEP),
+            starts=np.zeros((len(trees) + 1, 3), np.int64),
+            firsts=as_starts(quantizer.n_keys + 1),
+            members=np.empty((schema.code_counts[sets] // 2 + 4).sum(), np.uint16),
+            values=np.full((trees.n_values, len(leaves) + 1), -0.0),
         )
-        self.program.tests["column"] = quantizer.columns[nodes.feature[inner]] if quantizer else nodes.feature[inner]
-        n_codes = schema.code_counts
-        shallow.write_program(
-            trees.routes, quantizer.tests if quantizer else np.empty(0, quantize.DISTINCT_TEST), n_codes, self.program
-        )
+        work = np.empty((2, sizes.max()), np.int64)
+        sliced.write_program(trees.routes, quantizer.tests, quantizer.columns, work, program, leaves)
+        program.values[:, :-1] = trees.dense_value().take(leaves, axis=0).T
+        self.n_lines = self.count_lines(trees, quantizer)
+        self.n_trees = len(trees)
 
     @staticmethod
-    def suits(trees: Trees, schema: Schema, quantizer: Quantizer | None) -> bool:
-        most_codes = max(map(schema.n_codes, quantizer.features.tolist())) if quantizer else 0
-        has_byte_keys = quantizer is None or max(quantizer.most_finite_cuts + 1, most_codes) <= shallow.MISSING_KEY
-        return (
-            has_byte_keys
-            and trees.n_values <= MOST_SHALLOW_VALUES
-            and 1 < np.diff(trees.starts[:, 0]).max() <= shallow.MAX_NODES
-        )
+    def count_lines(trees: Trees, quantizer: Quantizer) -> int:
+        most_leaves = np.diff(trees.starts[:, FIRST_NODE]).max() // 2 + 1
+        return int(2 * (quantizer.n_keys + 1).sum() + most_leaves + sliced.UNROLLED)
+
+    def _new_room(self, n_threads: int, width: int) -> tuple[Array, Array]:
+        room = per_thread(n_threads, (2, self.n_lines * sliced.BYTES), np.uint8)
+        return room, per_thread(n_threads, (width, sliced.BLOCK_ROWS), np.float64)
 
     def add_values(self, threads: Threads, table: Table, out: Array) -> None:
-        width = len(self.quantizer.features) if self.quantizer else table.shape[1]
-        most_rows = threads.n_threads * 20 * WALKS_PER_CALL // len(self.trees)
-        keys = per_thread(threads.n_threads, (width * BYTE_BLOCK,), np.uint8)
-        sums = per_thread(threads.n_threads, (out.shape[1], BYTE_BLOCK), np.float64)
-        if self.quantizer is None:
-            assert isinstance(table, MatrixTable)
-            parts = [slice(first, min(len(out), first + most_rows)) for first in range(0, len(out), most_rows)]
-            blocks: Any = ((rows, as_matrix(table.matrix[rows])) for rows in parts)
-        else:
-            blocks = table.blocks(most_rows)
-        for rows, block in blocks:
-            indexes = self.quantizer.indexes(block.cells.dtype) if self.quantizer else shallow.Bytes(width)
-            batch = shallow.ShallowBatch(block, indexes, keys, sums, out[rows])
-            shallow.sum_shallow_leaves(threads, self.program, self.trees.starts, self.value, batch)
+        room = self._new_room(threads.n_threads, out.shape[1])
+        indexes = self.quantizer.indexes(table.dtype)
+        step = threads.n_threads * max(sliced.BLOCK_ROWS, 20 * WALKS_PER_CALL // self.n_trees)
+        for rows, block in table.blocks(step, keeps_bytes=True):
+            sliced.sum_sliced_leaves(threads, self.program, indexes, block, *room, out[rows])
+
+    def bind(self, X: Array, out: Array) -> BoundStep:
+        indexes = self.quantizer.indexes(X.dtype)
+        return sliced.sum_one_block.bind(self.program, indexes, as_matrix(X), *self._new_room(1, out.shape[1]), out)
+
+
+class SmallCall:
+    """A layout's kernel, bound to room for a few rows. Copying them costs less than passing the layout's arrays."""
+
+    def __init__(self, layout: PackedForest | SlicedForest, shape: tuple[int, int], dtype: Any, width: int) -> None:
+        self.X, self.out = np.empty(shape, dtype), np.empty((shape[0], width))
+        self.step = layout.bind(self.X, self.out)
+
+    def add_values(self, X: Array, out: Array) -> None:
+        n_rows = len(X)
+        self.X[:n_rows], self.out[:n_rows] = X, out
+        self.step(n_rows)
+        out[:] = self.out[:n_rows]

@@ -2,29 +2,50 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from ..data.schema import Schema
 from ..data.sparse import SparseMatrix, read_only
-from ..data.tables import Derived, DerivedTable, SparseTable, Table, select_columns
-from ..kernels.jit import Array, Threads, frozen, per_thread, use_threads
+from ..data.tables import ALL, Derived, DerivedTable, SparseTable, Table, select_columns
+from ..kernels.jit import SERIAL, Array, Threads, frozen, per_thread, use_threads
 from ..kernels.nodes import BIT_SET, GROUP_SET, MISSING_BLEND
 from ..kernels.predict import traversal
+from ..kernels.predict.sliced import BLOCK_ROWS, MOST_LINES
 from ..kernels.predict.sparse import WORD_ROWS, SparseBatch, walk_sparse_rows
 from ..lazy import cached_property
 from ..memory import check_memory, is_short_of
 from .groups import unfold_groups
-from .layouts import MAX_COLUMNS, WALKS_PER_CALL, PackedForest, Quantizer, ShallowForest, are_bytes, chunk_rows
+from .layouts import (
+    MAX_COLUMNS,
+    WALKS_PER_CALL,
+    PackedForest,
+    Quantizer,
+    SlicedForest,
+    SmallCall,
+    are_bytes,
+    chunk_rows,
+)
 from .trees import Trees
 
 NO_SKIPS = np.empty((0, 0), np.uint8)
-# Costs in steps through the flat arrays. Small jobs never repay loading or compiling further kernels.
-STEPS_TO_PACK_NODE = 4
+# Measured costs, in steps of a row through a packed tree. Small jobs never repay loading or compiling further kernels.
 STEPS_TO_PREPARE = 500_000
-STEPS_TO_RANK_CELL = 1
-FEWEST_PACKED_ROWS = 32
+STEPS_TO_PACK_NODE = 4
+STEPS_TO_WALK_STEP = 3
+STEPS_TO_END_WALK = 4
+STEPS_TO_CALL = 20_000
+STEPS_TO_WALK_FEW = 0.9
+STEPS_TO_RANK_CELL = 2
+STEPS_TO_SLICE_TREE = 100
+STEPS_TO_ADD_VALUE = 0.5
+FEWEST_UNFOLDED_ROWS = 32
+FEW_ROWS = 256
+MOST_SERIAL_STEPS = 100_000
+MOST_COPIED_COLUMNS = 4096
+MANY_ROWS = 4096  # More change no choice.
 # A table is walked by its stored cells if it stores less than this share, and is large enough to repay the kernel.
 SPARSE_SHARE = 1 / 8
 FEWEST_CELLS = 100_000
@@ -78,7 +99,12 @@ class Predictor:
         self.tests_groups = last_kind == GROUP_SET
         self.steps_per_row = len(trees) * (1 + trees.mean_depth)
         self.steps_taken = 0.0
-        self._packed: dict[bool, PackedForest | ShallowForest] = {}
+        self.steps_to_prepare = STEPS_TO_PREPARE + STEPS_TO_PACK_NODE * len(trees.nodes.feature)
+        self.is_small = len(trees.nodes.feature) < BLOCK_ROWS * self.steps_per_row  # or else slicing cannot pay
+        self.is_narrow = schema.n_features <= MOST_COPIED_COLUMNS
+        self.layouts: dict[str, PackedForest | SlicedForest] = {}
+        self._choices: dict[tuple[int, bool], str] = {}
+        self._calls: dict[Any, list[SmallCall]] = {}
 
     @cached_property
     def quantizer(self) -> Quantizer | None:
@@ -91,24 +117,64 @@ class Predictor:
         predictor.steps_taken = self.steps_taken
         return predictor, columns
 
-    def _is_layout_due(self, table: Table) -> bool:
-        """Whether the rows so far would have paid for a derived layout."""
-        self.steps_taken += table.shape[0] * self.steps_per_row
-        is_due = self.steps_taken > STEPS_TO_PREPARE + STEPS_TO_PACK_NODE * len(self.trees.nodes.feature)
-        return is_due and table.shape[0] >= FEWEST_PACKED_ROWS
+    @cached_property
+    def _sliced_costs(self) -> tuple[float, float]:
+        """In steps of `packed`: that of a block, and that of each of its rows."""
+        trees, quantizer = self.trees, self.quantizer
+        if quantizer is None or SlicedForest.count_lines(trees, quantizer) > MOST_LINES:
+            return math.inf, math.inf
+        n_members = self.schema.code_counts[trees.nodes.feature[trees.nodes.kind == BIT_SET]].sum() / 4
+        per_block = len(trees.nodes.feature) + n_members + 2 * quantizer.n_keys.sum() + STEPS_TO_SLICE_TREE * len(trees)
+        return float(per_block), STEPS_TO_ADD_VALUE * len(trees) * trees.n_values + len(quantizer.features)
 
-    def _layout_for(self, threads: Threads, table: Table) -> PackedForest | ShallowForest | None:
-        quantizer = None
-        if not (are_bytes(table) and table.shape[1] <= MAX_COLUMNS):
-            quantizer = self.quantizer
-            if quantizer is None or STEPS_TO_RANK_CELL * len(quantizer.features) > self.steps_per_row:
-                return None
-        if (quantizer is None) not in self._packed:
-            parts = self.trees, self.schema, quantizer
-            self._packed[quantizer is None] = (
-                ShallowForest(*parts) if ShallowForest.suits(*parts) else PackedForest(threads, *parts)
+    def _quickest(self, n_rows: int, has_bytes: bool) -> str:
+        """The one place that chooses among the predictors."""
+        if self.tests_groups:
+            return "unfolded" if n_rows >= FEWEST_UNFOLDED_ROWS else "walk"
+        costs = {"walk": n_rows * self.steps_per_row * STEPS_TO_WALK_STEP + STEPS_TO_CALL}
+        packed = n_rows * (self.steps_per_row + STEPS_TO_END_WALK * len(self.trees))
+        if self.is_binary and has_bytes:
+            costs["bytes"] = packed + STEPS_TO_CALL
+        if self.is_binary and (self.is_small or not has_bytes) and self.quantizer:
+            ranking = n_rows * STEPS_TO_RANK_CELL * len(self.quantizer.features)
+            per_block, per_row = self._sliced_costs
+            costs["packed"] = packed + ranking + STEPS_TO_CALL
+            costs["sliced"] = -(-n_rows // BLOCK_ROWS) * per_block + n_rows * per_row + ranking
+            if n_rows <= FEW_ROWS and n_rows * self.steps_per_row < MOST_SERIAL_STEPS and self.is_narrow:
+                costs["few"] = n_rows * self.steps_per_row * STEPS_TO_WALK_FEW + ranking
+        return min(costs, key=costs.__getitem__)
+
+    def _choose(self, table: Table) -> str:
+        """A derived layout is made only once the rows so far would have paid for it."""
+        n_rows = table.shape[0]
+        self.steps_taken += n_rows * self.steps_per_row + STEPS_TO_CALL
+        if self.steps_taken <= self.steps_to_prepare or is_very_sparse(table):
+            return "walk"
+        case = min(n_rows, MANY_ROWS), are_bytes(table) and table.shape[1] <= MAX_COLUMNS
+        if case not in self._choices:
+            self._choices[case] = self._quickest(*case)
+        return self._choices[case]
+
+    def _add_few(self, name: str, X: Array, out: Array) -> None:
+        """Threads that call at once each take their own `SmallCall`."""
+        idle = self._calls.setdefault((name, X.dtype, out.shape[1]), [])
+        try:
+            call = idle.pop()
+        except IndexError:
+            layout, n_rows = (
+                self._layout(name.replace("few", "packed"), SERIAL),
+                FEW_ROWS if name == "few" else BLOCK_ROWS,
             )
-        return self._packed[quantizer is None]
+            call = SmallCall(layout, (n_rows, X.shape[1]), X.dtype, out.shape[1])
+        call.add_values(X, out)
+        idle.append(call)
+
+    def _layout(self, name: str, threads: Threads) -> PackedForest | SlicedForest:
+        if name not in self.layouts:
+            quantizer: Any = None if name == "bytes" else self.quantizer
+            parts = self.trees, self.schema, quantizer
+            self.layouts[name] = SlicedForest(*parts) if name == "sliced" else PackedForest(threads, *parts)
+        return self.layouts[name]
 
     def add_values(
         self, table: Table, n_jobs: int | None, out: Array, votes: bool = False, skipped: Array = NO_SKIPS
@@ -117,24 +183,22 @@ class Predictor:
 
         Trees with fewer values than `out` has columns take turns at them.
         """
-        values = self.trees.values
+        name = "walk" if votes or len(skipped) or self.blends else self._choose(table)
+        if name == "unfolded":
+            predictor, columns = self._unfolded
+            return predictor.add_values(DerivedTable(table, columns), n_jobs, out)
+        if name == "few" or (name == "sliced" and table.shape[0] <= BLOCK_ROWS and self.is_narrow):
+            return self._add_few(name, table.cells(ALL), out)
 
         def recorder_for(rows: slice) -> Any:
             if votes or self.blends:
-                return traversal.SumBlends(values, out[rows], votes, np.zeros_like(out[rows]))
-            return traversal.SumValues(values, out[rows])
+                return traversal.SumBlends(self.trees.values, out[rows], votes, np.zeros_like(out[rows]))
+            return traversal.SumValues(self.trees.values, out[rows])
 
-        is_due = not (votes or len(skipped) or self.blends or is_very_sparse(table)) and self._is_layout_due(table)
-        if is_due and self.tests_groups:
-            predictor, columns = self._unfolded
-            predictor.add_values(DerivedTable(table, columns), n_jobs, out)
-            return
         with use_threads(n_jobs, table.shape[0] * self.steps_per_row) as threads:
-            layout = self._layout_for(threads, table) if is_due and self.is_binary else None
-            if layout is None:
-                walk_table(threads, self.trees, table, recorder_for, skipped)
-            else:
-                layout.add_values(threads, table, out)
+            if name == "walk":
+                return walk_table(threads, self.trees, table, recorder_for, skipped)
+            self._layout(name, threads).add_values(threads, table, out)
 
     def find_leaves(self, table: Table, n_jobs: int | None) -> Array:
         """(rows, trees): the leaf reached.

@@ -13,7 +13,6 @@ from ..data.schema import Schema
 from ..data.sparse import as_starts
 from ..kernels import rows
 from ..kernels.jit import Array, frozen
-from ..kernels.jit.pointers import PINNED_WORDS
 from ..kernels.nodes import MISSING_BLEND
 from ..kernels.predict import single_row
 from .trees import Trees
@@ -81,9 +80,8 @@ class PinnedModel:
     def __init__(self, schema: Schema, arrays: rows.Arrays) -> None:
         self.arrays = arrays
         self.dialect = dialect = schema.dialect
-        self.pins = np.zeros(PINNED_WORDS, np.int64)
+        self.pins = single_row.pin(arrays)
         self.address = self.pins.__array_interface__["data"][0]
-        single_row.pin(self.address, self.arrays)
         self.reader = RowReader(schema.names, dialect.coded if dialect and dialect.label_lists else None)
         self.shape = (1, schema.n_features)
         self.out_shape = (1, len(arrays.base) * (2 if arrays.settings[rows.LINK] == rows.LOGISTIC_LINK else 1))

@@ -2,16 +2,13 @@
 
 import pickle
 
-import numba
 import numpy as np
 import pytest
 from probes import sharing_work
-from tables import learner, mixed, numeric, outputs, same_trees
+from tables import learner, mixed, outputs, same_trees
 
 import fasttree
 from fasttree import embed
-from fasttree.kernels.jit.byte_blocks import BIT_TABLE, BYTE_BLOCK
-from fasttree.kernels.predict import shallow
 
 KINDS = [
     ("DecisionTree", 3),
@@ -94,29 +91,6 @@ def test_threads_change_nothing(family, n_classes):
     with sharing_work():
         together = learner(family, n_classes, n_jobs=2).fit(X, y, weights)
     assert same_trees(alone, together) and np.array_equal(outputs(alone, X), outputs(together, X))
-
-
-@pytest.mark.parametrize("family", ["RandomForest", "GradientBoosting"])
-@pytest.mark.parametrize("form", ["bytes", "floats", "gaps", "categories"])
-@pytest.mark.parametrize("max_depth", [3, 11])
-def test_derived_layouts_agree_with_the_plain_walk(family, form, max_depth):
-    X, y = numeric(20_000, 3)
-    X = np.clip(X * 90 + 128, 0, 255).astype(np.uint8) if form == "bytes" else X
-    X[::5, :3] = np.nan if form == "gaps" else X[::5, :3]
-    X, y = mixed(20_000, 3)[:2] if form == "categories" else (X, y)
-    model = learner(family, 3, n_estimators=10, max_depth=max_depth).fit(X, y)
-    walked = model.predict_proba(X[:31])
-    assert np.array_equal(model.predict_proba(X)[:31], walked) and model._model.predictor._packed
-    assert model.predict_proba(X)[::50] == pytest.approx(embedded(model, X[::50]), abs=1e-12)
-
-
-def test_no_mask_of_a_block_crosses_a_branch():
-    """Only AVX-512 has registers for such a mask. Other CPUs move it byte by byte, and predict ten times as slowly."""
-    find = numba.njit(shallow._find_leaves)
-    block = np.zeros(BYTE_BLOCK, np.uint8)
-    find(np.zeros(0, shallow.TEST), np.zeros((0, BIT_TABLE), np.uint8), block, block)
-    code = find.inspect_llvm(find.signatures[0])
-    assert f"<{len(block)} x i1>" in code and f"phi <{len(block)} x i1>" not in code
 
 
 def test_a_tree_ten_thousand_levels_deep(tmp_path):

@@ -16,9 +16,9 @@ from ...model.fitted import Model, apply_link
 from ...model.predictor import Predictor
 from ..base import adopt, as_shares, encode_rows, fitted_model, n_jobs_of, predict_outputs
 from ..ensemble import ManyTrees
+from ..loading import LEARNERS
 from ..parameters import check_parameter, is_whole
 from ..tasks import Classifier, Regressor, label_outputs, score_outputs
-from ..trees.cart import DecisionTreeRegressor
 
 
 def with_rounds(booster: Any, iteration_range: Any) -> Any:
@@ -99,7 +99,9 @@ class Boosted(ManyTrees):
     @property
     def estimators_(self) -> Array:
         """(rounds, trees per round): regression trees whose values are what they add to the raw score."""
-        members = (adopt(DecisionTreeRegressor(n_jobs=self.n_jobs), member) for member in self._model.members)
+        members = (
+            adopt(LEARNERS["DecisionTreeRegressor"](n_jobs=self.n_jobs), member) for member in self._model.members
+        )
         return np.fromiter(members, object).reshape(-1, self._model.trees_per_round)
 
     def get_score(self, importance_type: str = "weight") -> dict[str, float]:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import gc
 import hashlib
 import os
 import pickle
@@ -53,25 +52,11 @@ def _announce_compiling() -> None:
         print("fasttree: compiling kernels for this machine; this happens once.", file=sys.stderr)
 
 
-def without_garbage_collection(compile_kernel: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """Compiling makes millions of objects that all stay alive, so collecting meanwhile only costs time."""
-
-    def run(signature: Any) -> Any:
-        was_enabled = gc.isenabled()
-        gc.disable()
-        try:
-            return compile_kernel(signature)
-        finally:
-            if was_enabled:
-                gc.enable()
-
-    return run
-
-
 class KernelCache(NullCache):
     """The cache of one kernel, with the interface that Numba's dispatcher expects."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], allocates: bool) -> None:
+        self._allocates = allocates
         self._name = f"{function.__module__.partition('.kernels.')[2]}.{function.__name__}"
 
     def _paths(self, signature: Any, codegen: Any) -> list[Path]:
@@ -79,7 +64,8 @@ class KernelCache(NullCache):
         return [folder / _build_stamp() / f"{self._name}-{key}.kernel" for folder in folders()]
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
-        target_context.refresh()
+        if self._allocates:  # The others need none of Numba's run-time library, which is slow to load.
+            target_context.refresh()
         for path in self._paths(signature, target_context.codegen()):
             try:
                 stored = path.read_bytes()
@@ -89,6 +75,7 @@ class KernelCache(NullCache):
             if hashlib.sha256(payload).digest() == checksum:  # a crash can leave a file short
                 return CompileResult._rebuild(target_context, *pickle.loads(payload))
         _announce_compiling()
+        target_context.refresh()
         return None
 
     def save_overload(self, signature: Any, result: Any) -> None:

@@ -9,6 +9,7 @@ import numba
 import numpy as np
 from numba.extending import register_jitable
 
+from ...lazy import without_garbage_collection
 from . import calls, interpreted
 from .hooks import MODE
 
@@ -29,13 +30,13 @@ def kernel(function: Function, **options: Any) -> Function:
     settings: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     if MODE == "njit":
         return numba.njit(**settings | options)(function)
-    from .cache import KernelCache, without_garbage_collection
+    from .cache import KernelCache
     from .translation import KernelCompiler
 
     if not options.get("_nrt"):
         settings |= {"_nrt": False, "pipeline_class": KernelCompiler}
     dispatcher = numba.njit(**settings | options)(function)
-    dispatcher._cache = KernelCache(function)
+    dispatcher._cache = KernelCache(function, allocates=bool(options.get("_nrt")))
     dispatcher.compile = without_garbage_collection(dispatcher.compile)
     return dispatcher
 

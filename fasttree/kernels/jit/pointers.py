@@ -7,12 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from numba import types
 
+from .decorators import Array
 from .hooks import MODE
-from .llvm import compiled_as, load_as, pointer_from, store_at
-
-PINNED_WORDS = 256  # the room that a pinned struct may take
+from .llvm import compiled_as, load_as, pointer_from
+from .steps import lay_out
 
 as_array = numba.carray  # (pointer, length) in a kernel
 
@@ -20,7 +21,7 @@ as_array = numba.carray  # (pointer, length) in a kernel
 def make_pinning(
     struct_class: type, members: dict[str, tuple[str, int]]
 ) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """The intrinsics `write(address, struct)` and `read(address)`, for a struct of read-only C-ordered arrays.
+    """`pin(struct)`, which gives words, and the intrinsic `read(their address)`, for read-only C-ordered arrays.
 
     `members` gives each array's dtype and number of axes. The caller keeps the arrays alive.
     """
@@ -28,28 +29,24 @@ def make_pinning(
     struct_type = types.NamedTuple(arrays, struct_class)
     pinned: dict[int, Any] = {}
 
-    def define_write(typing_context: Any, address: Any, struct: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-            assert context.get_abi_sizeof(arguments[1].type) <= 8 * PINNED_WORDS
-            store_at(builder, pointer_from(builder, arguments[0]), arguments[1])
-
-        return types.void(types.int64, struct_type), generate
-
     def define_read(typing_context: Any, address: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             return load_as(builder, pointer_from(builder, arguments[0]), context.get_value_type(struct_type))
 
         return struct_type(types.int64), generate
 
-    @compiled_as(define_write)
-    def write(address: int, struct: Any) -> None:
-        pinned[address] = struct
+    def pin(struct: Any) -> Array:
+        assert [*map(numba.typeof, struct)] == arrays
+        words = np.frombuffer(lay_out(struct)[0], np.int64).copy()
+        if MODE == "python":
+            pinned[words.ctypes.data] = struct
+        return words
 
     @compiled_as(define_read)
     def read(address: int) -> Any:
         return pinned[address]
 
-    return write, read
+    return pin, read
 
 
 def as_c_function(function: Callable[..., None], address: int) -> Any:

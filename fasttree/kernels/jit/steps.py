@@ -67,7 +67,7 @@ def _compile_entry(function: Callable[..., Any], kinds: Any) -> Callable[[], int
     return kernel(find)
 
 
-def _lay_out(value: Any) -> tuple[bytes, int]:
+def lay_out(value: Any) -> tuple[bytes, int]:
     """A value as compiled code holds it, and its alignment. Numba's own conversion would have to be compiled."""
     if isinstance(value, np.ndarray):
         fields = 0, 0, value.size, value.itemsize, value.__array_interface__["data"][0], *value.shape, *value.strides
@@ -76,7 +76,7 @@ def _lay_out(value: Any) -> tuple[bytes, int]:
         number = np.int64(value) if type(value) is int else np.array(value)
         return number.tobytes(), number.itemsize
     whole, widest = b"", 1
-    for member, alignment in map(_lay_out, value):
+    for member, alignment in map(lay_out, value):
         whole += bytes(-len(whole) % alignment) + member
         widest = max(widest, alignment)
     return whole + bytes(-len(whole) % widest), widest
@@ -125,14 +125,14 @@ class BoundStep:
     def __init__(self, step: Step, arguments: tuple[Any, ...]) -> None:
         self.step = step
         self.arguments = arguments
-        self.words = np.frombuffer(_lay_out(arguments)[0], np.int64).copy()
+        self.words = np.frombuffer(lay_out(arguments)[0], np.int64).copy()
         self.frame = self.words.__array_interface__["data"][0]
         self.entry = 0 if MODE == "python" else step.entry_for(arguments)
 
     def rebind(self, *arguments: Any) -> None:
         """Take other arguments of the same types."""
         self.arguments = arguments
-        self.words[:] = np.frombuffer(_lay_out(arguments)[0], np.int64)
+        self.words[:] = np.frombuffer(lay_out(arguments)[0], np.int64)
 
     def __call__(self, index: int = 0) -> bool:
         """Whether the step paused."""

@@ -1,6 +1,6 @@
-"""Deep binary trees in eight bytes a node, for large batches. This layout is derived, and never saved.
+"""Binary trees in eight bytes a node, for deep trees and for few rows. This layout is derived, and never saved.
 
-A leaf is its own child, so eight rows take several steps together with no test for the end.
+A leaf is its own child, so eight rows, or one row in eight trees, take several steps with no test for the end.
 A category set lies just before its node's children, and arrives in the same cache line.
 """
 
@@ -10,11 +10,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..jit import Array, Record, Threads, choose, inline, int64, kernel, parallel_for, prefetch, stack_array, uint64
+from ..jit import (
+    Array,
+    Record,
+    Threads,
+    choose,
+    inline,
+    int64,
+    kernel,
+    parallel_for,
+    prefetch,
+    stack_array,
+    step,
+    uint64,
+)
 from ..matrix import Matrix
 from ..nodes import BIT_SET, FIRST_NODE, FIRST_WORD, MISSING_RIGHT, Routes, bit_set_branch
 from ..values import LeafValues
-from .quantize import find_test
+from .quantize import SearchIndexes, find_test
 
 # Keys of `bound` or more go right. `column` is twice the column of keys, plus 1 if missing values go right: rows with
 # missing values have each key twice, the lowest and the highest standing for a missing value. A set is a bit per key.
@@ -27,6 +40,7 @@ DOUBLING_TASKS = 64  # enough to keep any threads evenly busy
 MARGIN = 1  # nodes before the first tree
 
 INTERLEAVED = 8  # rows whose nodes stay in registers
+LATER_STEPS = 3  # between checks, once a row has taken the usual number
 ROWS_IN_FLIGHT = 256  # rows under way at once; a round through them outlasts a miss to memory
 FLIGHT_ROOM = ROWS_IN_FLIGHT + INTERLEAVED
 
@@ -35,8 +49,12 @@ class Packed(NamedTuple):
     nodes: Array  # PACKED
     words: Array  # the same memory, as uint64
     firsts: Array  # per tree, where its root is
-    origins: Array  # per packed node, its number in its tree; empty if there are no sets, and they agree
+    origins: Array  # per packed node, its number in the flat arrays; empty if there are no sets to shift them
     n_steps: int  # taken between two checks for leaves
+
+    @inline
+    def origin(self, node: int) -> int:
+        return int64(self.origins[node]) if len(self.origins) else int64(node) - MARGIN
 
 
 class Packing(NamedTuple):
@@ -91,18 +109,18 @@ def _pack(tree: int, worker: int, routes: Routes, packing: Packing, packed: Pack
         feature = routes.feature[node]
         threshold = routes.threshold[node]
         if has_sets:
-            packed.origins[root + place] = node - first
+            packed.origins[root + place] = node
         if feature < 0:
-            out.left = place
+            out.left = root + place
             out.column = 0
             out.bound = LEAF_BOUND + 1 + _pure_column(packing.values, node)
             continue
-        out.left = places[routes.left[node]] if has_sets else routes.left[node]
+        out.left = root + (places[routes.left[node]] if has_sets else routes.left[node])
         out.column = 2 * packing.columns[feature] + (routes.gap[node] == MISSING_RIGHT)
         if routes.kind[node] == BIT_SET:
             out.bound = SET_BOUND
             start = routes.starts[tree, FIRST_WORD] + int64(threshold)
-            _pack_set(routes, start, packing.n_categories[feature], routes.gap[node], packed.words, root + out.left)
+            _pack_set(routes, start, packing.n_categories[feature], routes.gap[node], packed.words, int64(out.left))
         elif len(packing.tests):
             out.bound = packing.tests[find_test(packing.tests, feature, threshold)].bound
         else:
@@ -127,7 +145,7 @@ class ThresholdAndSetTests(NamedTuple):
     @inline
     def branch(self, node: Record, key: int, words: Array) -> int:
         is_set = node.bound == SET_BOUND
-        word = words[uint64(node.left) - choose(is_set, uint64(key) >> uint64(6), uint64(0))]
+        word = words[uint64(node.left) - uint64(1) - choose(is_set, uint64(key) >> uint64(6), uint64(0))]
         return choose(is_set, (word >> (uint64(key) & uint64(63))) & uint64(1), uint64(key >= node.bound))
 
 
@@ -148,12 +166,9 @@ class DoubledKeys(NamedTuple):
 
 
 @inline
-def _advance(
-    reader: Any, tester: Any, packed: Packed, tree: int, keys: Matrix, rows: Array, reached: Array, n: int
-) -> None:
+def _advance(reader: Any, tester: Any, packed: Packed, keys: Matrix, rows: Array, reached: Array, n: int) -> None:
     """Take the first `n` rows `n_steps` further down. `reader` finds a node's key, and `tester` its branch."""
-    nodes = packed.nodes[packed.firsts[tree] :]
-    words = packed.words[packed.firsts[tree] - MARGIN :]
+    nodes, words = packed.nodes, packed.words
     at = stack_array(INTERLEAVED, np.uint64)
     starts = stack_array(INTERLEAVED, np.uint64)
     for k in range(0, n, INTERLEAVED):
@@ -173,10 +188,13 @@ def _advance(
 @inline
 def _add_leaves(packed: Packed, tree: int, walk: Walk, rows: Array, leaves: Array, n: int) -> None:
     """Add the values of the leaves that `n` rows have reached to their lines of `out`. Overwrites both lists."""
-    nodes = packed.nodes[packed.firsts[tree] :]
-    values, out, first = walk.values, walk.out, walk.starts[tree, FIRST_NODE]
+    nodes, values, out = packed.nodes, walk.values, walk.out
     n_mixed = 0
     column = tree * values.width() % out.shape[1]
+    if values.is_one_number():
+        for k in range(n):
+            out[rows[k], column] += values.table[packed.origin(leaves[k]), 0]
+        return
     for k in range(n):
         row = rows[k]
         leaf = leaves[k]
@@ -185,18 +203,17 @@ def _add_leaves(packed: Packed, tree: int, walk: Walk, rows: Array, leaves: Arra
             out[row, column + pure] += 1.0
             continue
         rows[n_mixed] = row
-        leaves[n_mixed] = packed.origins[packed.firsts[tree] + leaf] if len(packed.origins) else leaf
-        values.fetch(first + leaves[n_mixed])
+        leaves[n_mixed] = packed.origin(leaf)
+        values.fetch(leaves[n_mixed])
         n_mixed += 1
     for k in range(n_mixed):
-        values.add(first + leaves[k], 1.0, out[rows[k]], column)
+        values.add(leaves[k], 1.0, out[rows[k]], column)
 
 
 class Walk(NamedTuple):
     keys: Matrix  # row-major
     n_rows: int
     chunk: int  # rows per task
-    starts: Array  # as in `Routes`
     values: LeafValues
     out: Array
 
@@ -208,7 +225,6 @@ def _sum_chunk(chunk: int, worker: int, reader: Any, tester: Any, packed: Packed
     ended = stack_array(FLIGHT_ROOM, np.uint32)
     leaves = stack_array(FLIGHT_ROOM, np.uint32)
     for tree in range(len(packed.firsts)):
-        nodes = packed.nodes[packed.firsts[tree] :]
         row = chunk * walk.chunk
         stop = min(walk.n_rows, (chunk + 1) * walk.chunk)
         n_live = 0
@@ -216,9 +232,9 @@ def _sum_chunk(chunk: int, worker: int, reader: Any, tester: Any, packed: Packed
             n_new = min(ROWS_IN_FLIGHT - n_live, stop - row)
             for k in range(n_new + INTERLEAVED):  # the last few only fill up the lanes
                 rows[n_live + k] = min(row + k, stop - 1)
-                reached[n_live + k] = 0
+                reached[n_live + k] = packed.firsts[tree]
             row, n_live = row + n_new, n_live + n_new
-            _advance(reader, tester, packed, tree, walk.keys, rows, reached, n_live)
+            _advance(reader, tester, packed, walk.keys, rows, reached, n_live)
             n_ended = 0
             for k in range(n_live):
                 walker = rows[k]
@@ -227,7 +243,7 @@ def _sum_chunk(chunk: int, worker: int, reader: Any, tester: Any, packed: Packed
                 reached[k - n_ended] = node
                 ended[n_ended] = walker
                 leaves[n_ended] = node
-                n_ended += nodes[node].bound >= LEAF_BOUND
+                n_ended += packed.nodes[node].bound >= LEAF_BOUND
             n_live -= n_ended
             _add_leaves(packed, tree, walk, ended, leaves, n_ended)
 
@@ -236,6 +252,58 @@ def _sum_chunk(chunk: int, worker: int, reader: Any, tester: Any, packed: Packed
 def sum_packed_leaves(threads: Threads, reader: Any, tester: Any, packed: Packed, walk: Walk) -> None:
     """Add each tree's leaf value to the row's line of `walk.out`."""
     parallel_for(threads, -(-walk.n_rows // walk.chunk), _sum_chunk, (reader, tester, packed, walk))
+
+
+@inline
+def _find_leaves(tester: Any, packed: Packed, first: int, keys: Array, leaves: Array) -> None:
+    """Take one row, by its doubled keys, through the trees from `first` on."""
+    at = stack_array(INTERLEAVED, np.uint64)
+    for lane in range(INTERLEAVED):
+        at[lane] = packed.firsts[min(first + lane, len(packed.firsts) - 1)]
+    n_steps, lowest = packed.n_steps, 0
+    while lowest < LEAF_BOUND:
+        for _ in range(n_steps):
+            for lane in range(INTERLEAVED):
+                node = packed.nodes[at[lane]]
+                at[lane] = node.left + tester.branch(node, keys[node.column], packed.words)
+        n_steps, lowest = LATER_STEPS, 0xFFFF
+        for lane in range(INTERLEAVED):
+            lowest &= packed.nodes[at[lane]].bound
+    for lane in range(INTERLEAVED):
+        leaves[lane] = at[lane]
+
+
+@step
+def sum_few_leaves(
+    n_rows: int,
+    tester: Any,
+    packed: Packed,
+    indexes: SearchIndexes,
+    X: Matrix,
+    keys: Matrix,
+    values: LeafValues,
+    out: Array,
+) -> None:
+    """As `sum_packed_leaves`, with trees in the lanes. `keys` is room for the rows' doubled keys."""
+    indexes.quantize_block(0, X, n_rows, keys, 0)
+    for cell in range(0, n_rows * keys.row_step, 2):
+        keys.cells[cell + 1] = keys.cells[cell]
+        keys.cells[cell] = choose(keys.cells[cell] == 0xFFFF, 0, int64(keys.cells[cell]))
+    leaves, width = stack_array(INTERLEAVED, np.uint64), values.width()
+    for first in range(0, len(packed.firsts), INTERLEAVED):
+        n_trees, first_column = min(INTERLEAVED, len(packed.firsts) - first), first * width % out.shape[1]
+        for row in range(n_rows):
+            _find_leaves(tester, packed, first, keys.cells[row * keys.row_step :], leaves)
+            if values.is_one_number() and out.shape[1] == 1:
+                total = out[row, 0]
+                for leaf in leaves[:n_trees]:
+                    total += values.table[packed.origin(leaf), 0]
+                out[row, 0] = total
+                continue
+            column = first_column
+            for leaf in leaves[:n_trees]:
+                values.add(packed.origin(leaf), 1.0, out[row], column)
+                column = column + width if column + width < out.shape[1] else 0
 
 
 @inline

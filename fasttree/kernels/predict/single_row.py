@@ -52,7 +52,8 @@ _MEMBERS = {
     "classes": ("uint16", 1),
     "shares": ("float64", 1),
 }
-_write_pinned, _read_pinned = make_pinning(Arrays, _MEMBERS)
+# Passing the address of the pinned descriptors costs a call far less than passing twenty arrays.
+pin, _read_pinned = make_pinning(Arrays, _MEMBERS)
 
 
 class Row(NamedTuple):
@@ -159,12 +160,6 @@ def predict_row(arrays: Arrays, row: Array, out: Array) -> None:
     if len(out) != arrays.settings[N_OUTPUTS] and not is_in_pairs:
         raise ValueError("out must have one cell for each of the model's classes or outputs")
     _predict(arrays, row, out)
-
-
-@kernel
-def pin(address: int, model: Arrays) -> None:
-    """Keep the arrays' descriptors at an address. Passing that costs a call far less than passing sixteen arrays."""
-    _write_pinned(address, model)
 
 
 @kernel

@@ -38,7 +38,7 @@ for model in learner("GradientBoosting", 0, n_estimators=2), pruned:
 X, y = numeric(300, 0)
 deep = learner("ExtraTrees", 0, n_estimators=1).fit(X[:, :2], y)
 deep._model.predictor.steps_taken = 1e9
-assert deep.predict(X[:, :2]) == pytest.approx(y, abs=3) and deep._model.predictor._packed
+assert deep.predict(X[:, :2]) == pytest.approx(y, abs=3) and deep._model.predictor.layouts
 embed.predict_row(embed.grow_tree(X[:20], y[:20]), X[0], out := np.empty(1))
 assert out[0] == y[0]
 for options in {"split_axis": "oblique"}, {"criterion": "absolute_error"}, {"max_leaf_nodes": 4}:
