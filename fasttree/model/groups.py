@@ -27,9 +27,10 @@ def _read_sets(trees: Trees, chosen: Array, n_bins: Array) -> Array:
     is_cut = nodes.kind[chosen] == THRESHOLD
     sets = np.empty((len(chosen), GROUP_SET_WORDS - 1), np.uint32)
     sets[is_cut] = _SETS_UP_TO[nodes.threshold[chosen[is_cut]].clip(0, 255).astype(np.intp)]
-    places = trees.locate_sets(chosen[~is_cut])[:, None] + np.arange(sets.shape[1])
-    sets[~is_cut] = nodes.categories.take(places, mode="clip")
-    return sets & _SETS_UP_TO[n_bins - 1]
+    words = np.append(nodes.categories, np.zeros(sets.shape[1], np.uint32))
+    sets[~is_cut] = np.lib.stride_tricks.sliding_window_view(words, sets.shape[1])[trees.locate_sets(chosen[~is_cut])]
+    sets &= _SETS_UP_TO.take(n_bins - 1, axis=0)
+    return sets
 
 
 def fold_groups(trees: Trees, sources: Array, n_bins: Array, tables: dict[int, Array]) -> Trees:
@@ -51,9 +52,10 @@ def fold_groups(trees: Trees, sources: Array, n_bins: Array, tables: dict[int, A
     features = nodes.feature[chosen]
     is_grouped = table_starts[features] >= 0
     sets = _read_sets(trees, chosen, n_bins[features])
-    is_kept = np.column_stack([is_grouped, is_grouped[:, None] | (32 * np.arange(8) < n_bins[features, None])])
-    words = np.column_stack([table_starts[features].astype(np.uint32), sets])[is_kept]
-    offsets = n_shared + np.append(0, is_kept.sum(axis=1).cumsum())
+    has_table = table_starts[:-1, None] >= 0
+    kept_words = np.column_stack([has_table, has_table | (32 * np.arange(8) < n_bins[:, None])])  # by feature
+    words = np.column_stack([table_starts[features].astype(np.uint32), sets])[kept_words.take(features, axis=0)]
+    offsets = n_shared + np.append(0, kept_words.sum(axis=1)[features].cumsum())
     firsts = np.searchsorted(chosen, trees.starts[:, FIRST_NODE])
 
     threshold, kind, gap = nodes.threshold.copy(), nodes.kind.copy(), nodes.gap.copy()

@@ -151,11 +151,19 @@ class Workspace:
             lowest_wins=draws and not params.draws_break_ties,
             counts_rows=self.counts_rows,
             counts_apart=self.counts_rows and not self.packs_rows,
+            allows_any_cut=self._allows_any_cut(),
             halt=halt_flag(),
             max_work=WORK_AT_ONCE // slowness,
             work_per_row=work_per_row,
             most_node_work=most_node_work,
         )
+
+    def _allows_any_cut(self) -> bool:
+        """Very uneven weights forbid some, and so does the Poisson deviance."""
+        params, weights = self.params, self.target.weights
+        has_limits = params.min_samples_leaf > 1 or params.min_weight_fraction_leaf > 0 or params.directions is not None
+        are_even = weights is None or weights.max() < 1e3 * weights.min()
+        return bool(are_even and not (has_limits or self.is_fractional or params.criterion == "poisson"))
 
     def _cells_per_row(self) -> float:
         return 1 + len(self.bins.sparse.by_row.cells) / self.bins.n_rows

@@ -112,6 +112,7 @@ class CategorySubsets(NamedTuple):
     @inline
     def offer_subsets(self, search: Search, feature: int, n: int, total: int) -> None:
         if n < 2:
+            search.note_constant(feature)
             return
         n_known = n - (search.bins.features[feature].has_missing and self.has_missing(search, feature, n))
         # One ordering by mean holds the optimum for regression and for two classes (Breiman et al., 1984).

@@ -151,6 +151,7 @@ def _open_children(rules: Rules, leaves: Any, params: GrowerParams, pool: Pool, 
         child = pool.nodes[node.left + branch]
         child.depth = node.depth + 1
         child.root = node.root
+        child.constants = node.constants
         child.seed = draw_bits(node.seed, -1 - branch)
         init_leaf(rules, leaves, pool, node.left + branch, spare)
         child.is_open = may_split(params, child)

@@ -61,7 +61,7 @@ def build_histograms_by_rank(search: Search, offsets: Array, n_slots: int) -> No
     """For at most `FEW_ROWS` rows. Notes each position's bin in `scratch.bin_at`."""
     samples = search.samples
     few_bins, bin_at = search.scratch.few_bins, search.scratch.bin_at
-    for i in range(GROUP * FEW_ROWS):
+    for i in range(n_slots * FEW_ROWS):
         few_bins[i] = -1  # This wraps to the highest bin, which is below none.
     for i in range(len(samples)):
         start = int64(samples[i].row) * search.matrix.row_step

@@ -29,6 +29,7 @@ NODE = np.dtype(
         ("cut", np.int32),  # the last bin that goes left, or the size of a category set
         ("left", np.int32),
         ("n_children", np.int32),  # 0 at a leaf
+        ("constants", np.uint32),  # a bit for each of the first features that is known to be constant in the node
         ("kind", np.uint8),
         ("missing", np.uint8),  # where missing values go
         ("is_open", np.bool_),  # Its rows are still needed.
@@ -36,6 +37,7 @@ NODE = np.dtype(
     align=True,
 )
 NO_NODE = -1
+REMEMBERED = 32  # the features that have a bit in `constants`
 
 # Columns of `Pool.extras`. An oblique test is `MAX_TERMS` features and then as many coefficients.
 MEDIAN, LOWER_BOUND, UPPER_BOUND, TERMS = range(4)

@@ -105,10 +105,10 @@ class RandomSplitter(NamedTuple):
         self.score_cuts(search, offsets, cuts, len(features), gains)
         for lane in range(len(features)):
             feature = features[lane]
+            if lows[lane] == highs[lane]:
+                continue
             if search.bins.features[feature].is_categorical:
                 self.categorical.examine_at_random(search, feature)
-            elif lows[lane] == highs[lane]:
-                continue
             elif cuts[lane] < 0:
                 self.examine_alone(search, feature)
             elif search.is_contender(gains[lane], feature):

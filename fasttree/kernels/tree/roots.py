@@ -93,7 +93,7 @@ def _init_root(
     root = pool.nodes[tree]
     root.start = tree * bootstrap.samples_per_tree
     root.size = root.count = size
-    root.depth = 0
+    root.depth = root.constants = 0
     root.root = tree
     root.seed = draw_bits(bootstrap.seeds[tree], -1)
     init_leaf(rules.of(worker), leaves.of(worker), pool, tree, spares[worker])

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..binning.layouts import Bins
-from ..jit import Array, Record, inline, read_shared, stack_array
+from ..jit import Array, Record, inline, int64, read_shared, stack_array
 from ..jit.simd import (
     LANES,
     Vector,
@@ -24,6 +24,7 @@ from ..jit.simd import (
 from ..matrix import Matrix
 from ..vector_math import maximum
 from .criteria import Cuts
+from .pool import REMEMBERED
 from .workspace import KNOWN, MISSING, NOTHING, ROWS, SLOT, SWEPT, TARGETS, TOTAL, WEIGHT, Accumulators, Scratch
 
 # A side lighter than this share of its node cannot be told from rounding.
@@ -51,6 +52,7 @@ class GrowerParams(NamedTuple):
     lowest_wins: bool  # A later feature wins a tie if its index is lower.
     counts_rows: bool  # `min_rows_leaf` needs the ROWS channel.
     counts_apart: bool  # That channel needs `Accumulators.counts`.
+    allows_any_cut: bool  # No limit or constraint forbids a cut that has rows on both sides.
     halt: Array  # one cell; once it is set, searches end early and their results are worthless
     max_work: int  # rows × features that a thread examines before it looks at `halt`, or returns to Python
     work_per_row: float  # what a node's search is reckoned to cost for each row,
@@ -236,6 +238,16 @@ class Search(NamedTuple):
         node.kind = kind
         node.cut = cut
         node.missing = missing
+
+    @inline
+    def is_constant(self, feature: int) -> bool:
+        return feature < REMEMBERED and (int64(self.node.constants) >> feature) & 1 == 1
+
+    @inline
+    def note_constant(self, feature: int) -> None:
+        """For a feature without an allowed cut. The node's descendants skip it."""
+        if feature < REMEMBERED and self.params.allows_any_cut:
+            self.node.constants |= 1 << feature
 
     @inline
     def is_halted(self) -> bool:

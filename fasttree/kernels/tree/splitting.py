@@ -17,10 +17,11 @@ from ..jit import Array, Record, count_below, inline, stack_array, with_methods
 from ..nodes import MISSING_LEFT, MISSING_RIGHT, THRESHOLD
 from .draws import MOST_SHUFFLED, draw_stride, shuffle, unshuffle
 from .histogram import build_histograms_by_bin, build_histograms_by_rank, build_window, start_sorted_sweep
-from .search import MISSING_UNSEEN, Search
+from .screening import FEWEST_SCREENED, SCREENED_ROWS, screen
+from .search import MISSING_UNSEEN, NARROW, Search
 from .workspace import FEW_ROWS, GROUP, IDENTITY, KNOWN, MISSING, SLOT, SPARE, TOTAL, WINDOW
 
-SINGLY_ROWS = 4  # A node this small examines its features one by one, since the first may already part it purely.
+SINGLY_ROWS = 2  # A node this small examines its features one by one, since the first may already part it purely.
 
 
 @inline
@@ -53,15 +54,16 @@ def search_drawn_features(splitter: Any, search: Search) -> None:
 
 
 @inline
-def offer_cuts(search: Search, feature: int, slot: int, n: int, bin_slot: int, has_missing: bool) -> None:
+def offer_cuts(search: Search, feature: int, slot: int, n: int, bin_slot: int, has_missing: bool) -> bool:
     """Sweep a slot's `n` positions, and let their cuts contend with the missing values on either side, or left out.
 
-    `bin_slot` is the slot of `scratch.bin_at` that gives the positions' bins.
+    `bin_slot` is the slot of `scratch.bin_at` that gives the positions' bins. Returns whether any cut is allowed.
     """
     is_fractional = search.rules.missing.is_fractional()
     search.rules.constraints.select_feature(feature)
     gain = search.sweep(slot, n, KNOWN if has_missing and is_fractional else TOTAL)
     missing = MISSING_RIGHT if has_missing else MISSING_UNSEEN
+    has_cut = gain > -np.inf
     while True:
         if search.is_contender(gain, feature):
             cut = search.scratch.bin_at[bin_slot * SLOT + search.first_best(n, gain)]
@@ -71,17 +73,18 @@ def offer_cuts(search: Search, feature: int, slot: int, n: int, bin_slot: int, h
         gain = search.score(n, MISSING, TOTAL)
         missing = MISSING_LEFT
     search.rules.constraints.select_feature(len(search.bins.features))
+    return has_cut
 
 
 @inline
-def scan_histogram(search: Search, feature: int, slot: int, n: int, bin_slot: int) -> None:
+def scan_histogram(search: Search, feature: int, slot: int, n: int, bin_slot: int) -> bool:
     """As `offer_cuts`, for a slot whose position `n` holds the missing values."""
     has_missing = search.bins.features[feature].has_missing
     if has_missing:
         search.unload_vector(slot * SLOT + n, search.accumulators.left, 0)
         has_missing = search.take_missing(0)
     search.start_sweep()
-    offer_cuts(search, feature, slot, n, bin_slot, has_missing)
+    return offer_cuts(search, feature, slot, n, bin_slot, has_missing)
 
 
 @inline
@@ -101,7 +104,20 @@ class BestSplitter(NamedTuple):
 
     @inline
     def examine(self, search: Search, features: Array) -> None:
-        """Build the histograms of at most `GROUP` features together, and scan each."""
+        """Of at most `GROUP` features, leave out those that are constant, and those that a screen rules out."""
+        kept, n_kept = stack_array(GROUP, np.int32), 0
+        for feature in features:
+            kept[n_kept] = feature
+            n_kept += not search.is_constant(feature)
+        is_tiny = len(search.samples) <= SCREENED_ROWS and search.n_channels == NARROW
+        if search.params.allows_any_cut and is_tiny and n_kept >= FEWEST_SCREENED:
+            n_kept = screen(search, kept[:n_kept], kept)
+        if n_kept:
+            self.examine_fully(search, kept[:n_kept])
+
+    @inline
+    def examine_fully(self, search: Search, features: Array) -> None:
+        """Build their histograms together, and scan each."""
         columns = search.bins.features
         n_rows = len(search.samples)
         is_small = n_rows <= FEW_ROWS
@@ -135,7 +151,8 @@ class BestSplitter(NamedTuple):
             return
         if is_by_rank and column.has_missing:
             n_positions = count_below(search.scratch.few_bins, slot * FEW_ROWS, FEW_ROWS, column.n_bins)
-        scan_histogram(search, feature, slot, n_positions, bin_slot)
+        if not scan_histogram(search, feature, slot, n_positions, bin_slot):
+            search.note_constant(feature)
 
     @inline
     def threshold(self, search: Search, next_bin: int) -> float:

@@ -166,6 +166,7 @@ def grow_tree(
         lowest_wins=False,
         counts_rows=min_samples_leaf > 1,
         counts_apart=min_samples_leaf > 1,
+        allows_any_cut=False,
         halt=np.zeros(1, np.int64),
         max_work=2**62,
         work_per_row=0.0,
