@@ -33,6 +33,8 @@ STUDIES = {
     "sparse": sizes.sparse_tables,
     "classes": sizes.classes,
     "ported": ported.on_the_suite,
+    "settings": ported.settings_on_the_suite,
+    "tuning": ported.tuning,
     "imported": ported.imported_speed,
     "rows": scaling.rows,
     "shapes": scaling.shapes,

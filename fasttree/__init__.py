@@ -34,12 +34,14 @@ if TYPE_CHECKING:
     from .estimators.trees.cart import DecisionTreeClassifier, DecisionTreeRegressor
     from .estimators.trees.classic import C45Classifier, ID3Classifier
     from .export.charts import plot_importances, plot_loss, plot_pruning
+    from .export.lightgbm import to_lightgbm
     from .export.onnx import to_onnx
     from .export.picture import plot_tree
     from .export.rules import export_rules
     from .export.splits import explain_split
     from .export.text import export_graphviz, export_text
     from .export.treelite import to_treelite
+    from .export.xgboost import to_xgboost
     from .importers.models import from_model
     from .model.archive import ModelFileError
 
@@ -63,6 +65,8 @@ _HOMES = {
     "estimators.boosting.ranker": ["GradientBoostingRanker"],
     "estimators.trees.cart": ["DecisionTreeClassifier", "DecisionTreeRegressor"],
     "export.charts": ["plot_importances", "plot_loss", "plot_pruning"],
+    "export.lightgbm": ["to_lightgbm"],
+    "export.xgboost": ["to_xgboost"],
     "export.onnx": ["to_onnx"],
     "export.picture": ["plot_tree"],
     "export.rules": ["export_rules"],
@@ -106,8 +110,10 @@ __all__ = [
     "plot_loss",
     "plot_pruning",
     "plot_tree",
+    "to_lightgbm",
     "to_onnx",
     "to_treelite",
+    "to_xgboost",
     "unpickle",
 ]
 

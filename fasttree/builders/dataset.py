@@ -10,9 +10,11 @@ import numpy as np
 
 from ..data.binning import Binned
 from ..data.communicator import LOCAL, Communicator
+from ..data.fine_bins import bin_finely
 from ..data.layouts import bin_table, bins_for_boosting
 from ..data.schema import Schema
 from ..data.targets import read_ids
+from ..kernels.binning.edges import MAX_BINS
 from ..kernels.binning.layouts import Bins
 from ..kernels.jit import Array, Threads
 from .categories.encoding import BOOSTING_LABEL_ROWS, Encoding, derive_features
@@ -69,7 +71,8 @@ class Dataset:
 
     def bin(self, threads: Threads) -> Binned:
         """The rows' bins, which the first call chooses. Parts that are taken afterwards share them."""
-        self.binned = self.binned or bin_table(threads, self.table, self.schema, self.max_bins, self.target.weights)
+        max_bins = self.max_bins and min(self.max_bins, MAX_BINS)
+        self.binned = self.binned or bin_table(threads, self.table, self.schema, max_bins, self.target.weights)
         return self.binned
 
     def boosting_features(self, threads: Threads, cat_encoding: str) -> tuple[Encoding, Bins]:
@@ -80,7 +83,11 @@ class Dataset:
                 features = derive_features(
                     self.examples, self.schema, cat_encoding, BOOSTING_LABEL_ROWS, self.seed, self.communicator
                 )
-            encoding = Encoding(self.bin(threads), self.schema.ordered, features)
+            binned, fine = self.bin(threads), None
+            if (self.max_bins or 0) > MAX_BINS:
+                rows = self.table, self.target.weights, self.schema, self.communicator
+                fine = bin_finely(threads, binned, self.max_bins or 0, *rows)
+            encoding = Encoding(binned, self.schema.ordered, features, fine)
             self._features = {cat_encoding: (encoding, bins_for_boosting(threads, encoding.binned, self.communicator))}
         return self._features[cat_encoding]
 

@@ -26,7 +26,7 @@ EXAMPLES = {
     "predict": ["predict churn.model new.csv --proba --keep id -o scores.csv"],
     "evaluate": ["evaluate churn.model test.csv --json"],
     "show": ["show churn.model", "show tree.model --format rules", "show churn.model --tree 0 -o tree.png"],
-    "export": ["export churn.model -o churn.onnx"],
+    "export": ["export churn.model -o churn.onnx", "export churn.model -o lightgbm.txt"],
     "import": ["import xgboost.json -o churn.model", "import lightgbm.txt -o churn.model"],
     "warmup": ["warmup forest boosting"],
     "demo": ["demo --rows 5000000"],
@@ -125,9 +125,13 @@ def make_parser() -> argparse.ArgumentParser:
     show.add_argument("--max-depth", type=_count, metavar="N", help="levels to show")
     show.add_argument("-o", "--output", metavar="OUT", help="a file to write; .png, .svg and .pdf give a picture")
 
-    export = command("export", "convert a model to ONNX, to Treelite, or to C source")
-    export.add_argument("-o", "--output", required=True, metavar="OUT", help=".onnx, .treelite, or .zip for C source")
-    export.add_argument("--format", choices=["onnx", "treelite", "c"], help="default: by the name of OUT")
+    export = command("export", "convert a model for ONNX, LightGBM, XGBoost or Treelite, or to C source")
+    export.add_argument("-o", "--output", required=True, metavar="OUT", help=".onnx, .txt, .json, .treelite or .zip")
+    export.add_argument(
+        "--format", choices=["onnx", "lightgbm", "xgboost", "treelite", "c"], help="default: by the name of OUT"
+    )
+    export.add_argument("--opset", type=_count, metavar="N", help="ONNX's operator set, from 15 (default: 21)")
+    export.add_argument("--named-inputs", action="store_true", help="give ONNX an input for each column")
     export.add_argument(
         "--gaps", choices=["exact", "nan"], default="exact", help="nan: fractional missing values predict NaN"
     )

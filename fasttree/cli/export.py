@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from ..estimators.loading import load
+from ..export.lightgbm import lightgbm_text
 from ..export.onnx import to_onnx
 from ..export.treelite import to_treelite
+from ..export.xgboost import as_json, xgboost_document
 from ..model.archive import replacing
 from ..optional import need
 from .report import as_text, check_output
 
-FORMATS = {".onnx": "onnx", ".treelite": "treelite", ".zip": "c"}
+FORMATS = {".onnx": "onnx", ".treelite": "treelite", ".zip": "c", ".txt": "lightgbm", ".json": "xgboost"}
 
 
 def _zipped_source(model: Any) -> bytes:
@@ -30,7 +32,10 @@ def run(arguments: argparse.Namespace) -> None:
         raise ValueError(f"pass --format, or end the output's name in one of {', '.join(FORMATS)}")
     estimator = load(arguments.model, mmap=True)
     if form == "onnx":
-        content = to_onnx(estimator, gaps=arguments.gaps).SerializeToString()
+        options = {"target_opset": arguments.opset, "named_inputs": arguments.named_inputs}
+        content = to_onnx(estimator, gaps=arguments.gaps, **options).SerializeToString()
+    elif form in ("lightgbm", "xgboost"):
+        content = lightgbm_text(estimator).encode() if form == "lightgbm" else as_json(xgboost_document(estimator))
     else:
         model = to_treelite(estimator, gaps=arguments.gaps)
         content = _zipped_source(model) if form == "c" else model.serialize_bytes()

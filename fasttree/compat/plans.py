@@ -5,10 +5,14 @@ from __future__ import annotations
 import dataclasses
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..builders.boosting.booster import start_model
 from ..builders.boosting.metrics import Metric
 from ..builders.examples import Examples
+from ..builders.folds import Split
 from ..estimators.base import Estimator, adopt, fitted_model
+from ..estimators.boosting.cross_validation import fold_estimators, train_folds
 from ..estimators.boosting.eval_sets import read_eval_set
 from ..estimators.boosting.fitting import fit_dataset, read_boosting_dataset, translate
 from ..estimators.boosting.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
@@ -16,7 +20,9 @@ from ..estimators.boosting.ranker import GradientBoostingRanker
 from ..estimators.boosting.translation import Conventions
 from ..estimators.checkpoints import Checkpoint
 from ..estimators.inputs import Rows
+from ..estimators.parameters import draw_seed
 from ..importers.models import from_model
+from ..kernels.jit import Array
 from .rounds import Watcher
 
 BOOSTERS = {
@@ -69,3 +75,17 @@ class Plan(NamedTuple):
         if watcher.history:
             records["evals_result"] = watcher.curves()
         return adopt(booster, dataclasses.replace(model, records=records))
+
+    def cross_validate(self, folds: Any, set_names: list[str]) -> list[Any]:
+        """Two names measure the training rows too. Returns each fold's fitted booster."""
+        booster, seed = self.booster, draw_seed(self.booster.random_state)
+        dataset = read_boosting_dataset(booster, self.rows, self.conventions)
+        self.watcher.prepare(set_names, count_earlier(booster), booster, is_cv=True)
+        given = dataset.read_folds(list(folds), seed), seed, self.metrics, self.conventions, [self.watcher]
+        return fold_estimators(booster, train_folds(booster, dataset, *given, len(set_names) > 1)[0], seed)
+
+
+def deal_evenly(units: Array, n_folds: int, shuffles: bool, seed: int) -> list[Split]:
+    """The originals' plain folds, given each row's number or its query's."""
+    order = np.random.RandomState(seed).permutation(units[-1] + 1) if shuffles else np.arange(units[-1] + 1)
+    return [(~is_held, is_held) for is_held in (np.isin(units, part) for part in np.array_split(order, n_folds))]

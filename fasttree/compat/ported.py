@@ -95,6 +95,10 @@ class Ported(Routing):
             raise not_fitted(f"This {type(self).__name__} is not fitted yet; call fit first.")
         return vars(self)["_booster"]
 
+    def _predicting(self) -> Any:
+        """The booster with the rounds that `predict` uses."""
+        return self._native
+
     n_features_in_ = of_booster("n_features_in_")
     feature_names_in_ = of_booster("feature_names_in_")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from ..builders.boosting.metrics import Metric
 from ..builders.boosting.objectives.base import Objective
 from ..builders.boosting.scores import Scores
 from ..builders.boosting.training import Callback, Training
+from ..builders.examples import Target
+from ..estimators.inputs import Rows
 from ..kernels.jit import Array
 from .settings import LEAST_RATE
 
@@ -45,6 +48,17 @@ class Result(NamedTuple):
         return False
 
 
+class FoldsResult(NamedTuple):
+    dataset_name: str
+    metric_name: str
+    metric_value: float
+    maximize: bool
+    metric_std_dev: float
+
+    def is_cv_result(self) -> bool:
+        return True
+
+
 class Curve(NamedTuple):
     """A metric on one set after each new round: the mean over the boosters, and the standard deviation."""
 
@@ -73,7 +87,8 @@ class Watcher(Callback):
         self._curves: dict[tuple[int, str], Curve] = {}
         self.training: Training | None = None
 
-    def prepare(self, set_names: list[str], first_round: int, estimator: Any) -> None:
+    def prepare(self, set_names: list[str], first_round: int, estimator: Any, is_cv: bool = False) -> None:
+        self.is_cv = is_cv
         self.set_names = set_names
         self.first_round = first_round  # Earlier ones are those of a model that is continued.
         self.estimator = estimator
@@ -109,7 +124,7 @@ class Watcher(Callback):
             for title, is_maximised, values in self._measure(training, k):
                 curve = self._curves.setdefault((k, title), Curve(set_name, title, is_maximised, [], []))
                 curve.values.extend(values[0] if len(values) == 1 else np.mean(values, axis=0).tolist())
-                curve.deviations.extend(np.std(values, axis=0).tolist() if len(values) > 1 else ())
+                curve.deviations.extend(np.std(values, axis=0).tolist() if self.is_cv else ())
         self.n_rounds = new.stop
         return self.react(new)
 
@@ -142,3 +157,41 @@ def margins_of(scores: Scores) -> Array:
 
 def sizes_of(queries: Array | None) -> Array | None:
     return None if queries is None else np.unique(queries, return_counts=True)[1].astype(np.int32)
+
+
+@dataclass
+class Labelled:
+    """What the user's objective or metric gets for a `Dataset` or `DMatrix`, of which a fold is only a part.
+
+    Other attributes are those of the given one with the same labels.
+    """
+
+    _sets: list[tuple[Any, Rows]]
+    _nothing: Any
+    _target: Target
+
+    def get_label(self) -> Array:
+        return self._target.values.astype(np.float32)
+
+    def get_weight(self) -> Any:
+        return self._nothing if self._target.weights is None else self._target.weights.astype(np.float32)
+
+    def get_group(self) -> Any:
+        queries = self._target.queries
+        return self._whole().get_group() if queries is None else sizes_of(queries)
+
+    def num_data(self) -> int:
+        return len(self._target.values)
+
+    def _whole(self) -> Any:
+        for given, rows in self._sets:
+            if np.array_equal(getattr(rows.y, "codes", rows.y), self._target.values):
+                return given
+        raise AttributeError("a part of a dataset offers only get_label, get_weight and, in ranking, get_group")
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._whole(), name)
+
+    num_row = num_data
+    label = property(get_label)
+    weight = property(get_weight)

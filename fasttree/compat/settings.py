@@ -74,6 +74,7 @@ def limit_shape(max_depth: int | None, max_leaves: int | None) -> dict[str, int 
 def with_hessians_times(factor: float, parameters: dict[str, Any]) -> dict[str, Any]:
     """The parameters that give the trees which hessians so many times ours would give."""
     divided = {name: parameters[name] / factor for name in ("learning_rate", "reg_lambda", "min_child_weight")}
+    divided["cat_l2"] = parameters.get("cat_l2", 0.0) / factor
     return parameters | divided | {name: parameters[name] * factor for name in ("gamma", "max_delta_step")}
 
 

@@ -106,12 +106,13 @@ def with_weights(parts: Iterable[Any], weights: Array | None) -> Iterator[tuple[
         yield part, np.flatnonzero(own), own[own > 0]
 
 
-def _place_edges(sample: Array, weights: Array | None, max_bins: int) -> Edges:
+def place_edges(sample: Array, weights: Array | None, max_bins: int) -> Edges:
     """Bins for the columns of the (rows, features) sample."""
     ordered = np.array(sample.T, order="C")
     in_order = np.empty((len(ordered), 0)) if weights is None else weights[ordered.argsort(axis=1)]
     ordered.sort(axis=1)
-    edges, total = new_edges(len(ordered)), float(len(sample) if weights is None else weights.sum())
+    edges = new_edges(len(ordered), max(256, max_bins))
+    total = float(len(sample) if weights is None else weights.sum())
     edge_kernels.place_edges(ordered, in_order, total, max_bins, np.empty((2, len(sample))), edges)
     return edges
 
@@ -135,7 +136,7 @@ def choose_edges(threads: Threads, table: Table, schema: Schema, max_bins: int, 
     n_rows, n_features = table.shape
     rows = sample_rows(table.shape[0])
     width = max(1, SAMPLE_CELLS // min(n_rows, SAMPLE_ROWS))
-    place = functools.partial(_place_edges, weights=None if weights is None else weights[rows], max_bins=max_bins)
+    place = functools.partial(place_edges, weights=None if weights is None else weights[rows], max_bins=max_bins)
     parts = []
     for first in range(0, n_features, width):
         sample = table.cells(rows, slice(first, first + width) if width < n_features else ALL)

@@ -111,7 +111,8 @@ class Survey:
                 labels = list(counts) if j in self.declared else in_order(counts)
                 categories[j] = arrange_categories(labels, counts.copy, column_title(self.names, j), pools=True)
         ordered = frozenset(j for j in self.orders if 0 < len(categories.get(j, ())) <= MAX_BINS)
-        return Schema(self.names, self.kinds, categories, True, self.keys, frozenset(self.empty), ordered=ordered)
+        found: Any = {"ordered": ordered, "declared": frozenset(self.declared & categories.keys())}
+        return Schema(self.names, self.kinds, categories, True, self.keys, frozenset(self.empty), **found)
 
 
 def merge_surveys(surveys: Iterable[Survey]) -> Survey:

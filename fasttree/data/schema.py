@@ -37,6 +37,7 @@ class Schema:
     omits_missing: bool = False  # What a SciPy matrix omits is a missing value, as in XGBoost, and not 0.
     ordered: frozenset[int] = frozenset()  # the categorical columns whose codes ascend in meaning
     dialect: Dialect | None = None  # of a model that takes tables as another library does
+    declared: frozenset[int] = frozenset()  # the categorical columns whose type listed their labels
 
     def state(self) -> dict[str, Any]:
         """Plain values, for pickles."""
@@ -99,6 +100,8 @@ class Schema:
         """The frame's columns in this schema's order, with its categories' codes."""
         order = self._match(frame, owner)
         frame = self.dialect.rounded(frame) if self.dialect else frame
+        if frame.matrix is not None and order != range(self.n_features):  # a matrix with names
+            frame, order = frame._replace(matrix=frame.matrix[:, order]), range(self.n_features)
         if isinstance(frame.matrix, np.ndarray) and self.is_plain:
             return MatrixTable(frame.matrix)
         if frame.matrix is not None and self.is_plain:
@@ -272,7 +275,7 @@ def learn_schema(frame: Frame, categorical_features: Any, pools: bool) -> Schema
     chosen = chosen_columns(frame, categorical_features)
     is_auto = isinstance(categorical_features, str)
     kinds = ["number"] * frame.shape[1]
-    categories, ordered = {}, set()
+    categories, ordered, declared = {}, set(), set()
     for j in range(frame.shape[1]) if frame.matrix is None else sorted(chosen):
         column = frame.column(j)
         title = column_title(frame.names, j)
@@ -287,6 +290,8 @@ def learn_schema(frame: Frame, categorical_features: Any, pools: bool) -> Schema
             kinds[j] = "category"
             categories[j] = _learn_categories(as_labels(column, title), frame.is_counted, title, pools)
             ordered |= {j} if _has_order(column) and (is_auto or j not in chosen) else set()
+            declared |= {j} if isinstance(column, Labels) and column.is_declared else set()
         else:
             kinds[j] = column.kind
-    return Schema(frame.names, kinds, categories, pools, frame.keys, frame.empty_columns(), ordered=frozenset(ordered))
+    found: Any = {"ordered": frozenset(ordered), "declared": frozenset(declared)}
+    return Schema(frame.names, kinds, categories, pools, frame.keys, frame.empty_columns(), **found)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -125,8 +126,33 @@ def _small_whole_classes(labels: Array) -> tuple[Array, Array] | None:
     return np.flatnonzero(is_used).astype(labels.dtype), codes
 
 
+@dataclass
+class KnownClasses:
+    """A y whose classes are given, so that some may have no row."""
+
+    classes: Array
+    codes: Array
+    ndim = 1
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+
+def known_classes(y: Any, n_classes: int) -> KnownClasses:
+    """For labels that are numbered from 0."""
+    codes = read_numbers(y, None, "label")
+    if n_classes > MAX_CLASSES:
+        raise ValueError(f"num_class is {n_classes:,}, and the limit is {MAX_CLASSES:,}")
+    if not (is_class := (codes >= 0) & (codes < n_classes) & (codes % 1 == 0)).all():
+        fault = f"row {is_class.argmin()} has {codes[is_class.argmin()]:g}"
+        raise ValueError(f"with {n_classes} classes a label must be a whole number below that, but {fault}")
+    return KnownClasses(np.arange(n_classes), codes.astype(np.uint16))
+
+
 def read_classes(y: Any, n_rows: int | None, name: str = "y") -> tuple[Array, Array]:
     """The sorted classes, and each row's position among them."""
+    if isinstance(y, KnownClasses):
+        return y.classes, read_vector(y.codes, n_rows, name)
     labels = read_vector(y, n_rows, name)
     if found := _small_whole_classes(labels):
         classes, codes = found

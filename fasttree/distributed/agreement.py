@@ -91,7 +91,7 @@ def _bin(
     for frame in frames if schema else ():
         agreed.warn_of_new_labels(frame)
     parts = Parts(lambda: tables, agreed, sum(sizes[: communicator.rank]), sum(sizes), communicator, counts)
-    max_bins = MAX_BINS if estimator.max_bins == "auto" else estimator.max_bins
+    max_bins = MAX_BINS if estimator.max_bins == "auto" else min(estimator.max_bins, MAX_BINS)
     with use_threads(estimator.n_jobs, sum(table.n_stored for table in tables)) as threads:
         binned = parts.bin(threads, max_bins, whole, n_own)
     return agreed, tables[0] if tables else bin_centers(binned), binned
@@ -189,7 +189,8 @@ def read_shard(estimator: Any, rows: Rows, communicator: Communicator) -> Datase
     if earlier:
         still_empty = frozenset.intersection(*communicator.gather(earlier.schema.after_training_on(table).empty))
         schema = dataclasses.replace(earlier.schema, empty=still_empty)
-    return Dataset(schema, classes, Examples(table, target), None, binned, factors, communicator)
+    max_bins = None if is_binned or estimator.max_bins == "auto" else estimator.max_bins
+    return Dataset(schema, classes, Examples(table, target), max_bins, binned, factors, communicator)
 
 
 def join_datasets(dataset: Dataset) -> Dataset:

@@ -30,14 +30,14 @@ class Test(NamedTuple):
     no: int
 
 
-def exportable(estimator: Any, format_name: str, gaps: str) -> tuple[Model, Array]:
+def exportable(estimator: Any, format_name: str, gaps: str, takes_labels: bool = False) -> tuple[Model, Array]:
     """The model, and what each node adds to the sum."""
     model = fitted_model(estimator)
     model.trees.check_whole(f"export to {format_name}")
     check_parameter("gaps", gaps, one_of("exact", "nan"))
     if model.trees.is_oblique:
         raise ValueError(f"{format_name} cannot express oblique splits (split_axis='oblique')")
-    if isinstance(model.classes, list):
+    if isinstance(model.classes, list) and not (takes_labels and model.base is not None):
         raise ValueError(f"{format_name} export does not cover classifiers with several outputs")
     if not is_voting(estimator):
         return model, model.trees.dense_value()

@@ -11,10 +11,10 @@ from ..kernels.nodes import GROUP_SET, MISSING_BLEND
 from ..model.fitted import Model
 from ..optional import need
 from .binary import UNANSWERED, Binariser, exportable
+from .boosters import MOST_LISTED
 
 LARGEST_CATEGORY = 2**24
-MOST_LISTED = 200_000_000  # tests of groups × their columns' categories
-POSTPROCESSORS = {"identity": "identity", "exp": "exponential", "logistic": "sigmoid", "softmax": "softmax"}
+POSTPROCESSORS = {"exp": "exponential", "logistic": "sigmoid"}  # The other links have the same names there.
 
 
 def _check_expressible(model: Model, binariser: Binariser, gaps: str) -> None:
@@ -61,7 +61,7 @@ def _start(building: Any, model: Model) -> Any:
         leaf_output_type="float64",
         metadata=building.Metadata(*shape),
         tree_annotation=building.TreeAnnotation(n_trees, targets, classes),
-        postprocessor=building.PostProcessorFunc(POSTPROCESSORS[model.link]),
+        postprocessor=building.PostProcessorFunc(POSTPROCESSORS.get(model.link, model.link)),
         base_scores=[0.0] * width if model.base is None else model.base.tolist(),
     )
 

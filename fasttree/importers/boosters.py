@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from ..builders.boosting.objectives.regression import REGRESSION
 from ..data.dialects import Dialect
 from ..data.schema import Schema
 from ..estimators.base import adopt_checked
@@ -26,7 +27,7 @@ LESS_THAN = 2
 class Description(NamedTuple):
     """What Treelite does not keep of a model."""
 
-    loss: str  # our name for it: "log_loss", "ranking", or one of a regressor's
+    loss: str  # our name for it: "log_loss", "labels", "ranking", or one of a regressor's
     names: list[str] | None
     categories: dict[int, list[Any] | None]  # each categorical column's labels; None if its codes are the input
     classes: Any = None  # by default 0, 1, ...
@@ -109,10 +110,10 @@ def as_booster(source: Any, trees: list[ForeignTree], about: Description) -> Any
     )
     n_rounds = len(flat) * flat.n_values // len(base)
     classes: Any = None
-    link = "exp" if about.loss in ("poisson", "gamma", "tweedie") else "identity"
-    if about.loss == "log_loss":
+    link = REGRESSION[about.loss].link if about.loss in REGRESSION else "identity"
+    if about.loss in ("log_loss", "labels"):
         estimator: Any = GradientBoostingClassifier(n_rounds)
-        link = "softmax" if header.get_field("num_class").max() > 1 else "logistic"
+        link = "softmax" if header.get_field("num_class").max() > 1 and about.loss != "labels" else "logistic"
         classes = np.arange(max(2, len(base))) if about.classes is None else np.array(about.classes)
         classes = [np.arange(2)] * len(base) if link == "logistic" and len(base) > 1 else classes
     else:

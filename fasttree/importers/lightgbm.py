@@ -18,10 +18,12 @@ from .trees import ForeignTree
 LOSSES = {
     **dict.fromkeys(["binary", "multiclass", "cross_entropy"], "log_loss"),
     **dict.fromkeys(["lambdarank", "rank_xendcg"], "ranking"),
-    **dict.fromkeys(["regression", "fair", "mape"], "squared_error"),
+    **dict.fromkeys(["regression", "fair"], "squared_error"),
     "regression_l1": "absolute_error",
-    **{name: name for name in ("huber", "quantile", "poisson", "gamma", "tweedie")},
+    **{name: name for name in ("huber", "mape", "quantile", "poisson", "gamma", "tweedie")},
 }
+# What these stand for in a text that `to_lightgbm` wrote.
+EXPORTED = {"custom": "squared_error", "cross_entropy": "cross_entropy", "multiclassova": "labels"}
 ZERO = float(np.float32(1e-35))  # LightGBM takes numbers up to this size for 0.
 
 
@@ -49,13 +51,18 @@ def from_text(text: str, classes: Any = None) -> Any:
     if "\nend of parameters" not in text:  # Treelite would take the trees so far, without their categories' labels.
         raise ValueError("it is cut short, for it lacks the line 'end of parameters'")
     objective, *options = _field(text, "objective=").split() or ["custom"]
-    if objective not in LOSSES:
+    losses = LOSSES | EXPORTED if _field(text, "[data: ") == "fasttree" else LOSSES
+    if objective not in losses:
         refuse(f"objective={objective!r}")
     for name, is_used in ("reg_sqrt", "sqrt" in options), ("linear_tree", "\nis_linear=1" in text):
         if is_used:
             refuse(name)
     if _field(text, "[zero_as_missing: ") == "1":
         refuse("zero_as_missing")
+    if objective == "custom":  # Treelite reads several outputs only as classes.
+        width = int(_field(text, "num_class="))
+        stand_in = f"multiclass num_class:{width}" if width > 1 else "regression"
+        text = text.replace("\nfeature_names=", f"\nobjective={stand_in}\nfeature_names=", 1)
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder) / "model.txt").write_text(text, "utf-8")
         source = need("treelite.frontend", "import").load_lightgbm_model(path)
@@ -64,7 +71,7 @@ def from_text(text: str, classes: Any = None) -> Any:
     names = None if all(re.fullmatch(r"(Column_)?\d+", name) for name in names) else names
     scale = float(dict(option.split(":") for option in options).get("sigmoid", 1))
     categories, dialect = _categories(text)
-    return as_booster(source, trees, Description(LOSSES[objective], names, categories, classes, scale, dialect))
+    return as_booster(source, trees, Description(losses[objective], names, categories, classes, scale, dialect))
 
 
 def from_lightgbm(model: Any) -> Any:

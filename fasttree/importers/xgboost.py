@@ -16,9 +16,11 @@ from .boosters import Description, as_booster, check_task, read_tree, refuse
 LOSSES = {
     **dict.fromkeys(["binary:logistic", "multi:softprob", "multi:softmax"], "log_loss"),
     **dict.fromkeys(["rank:ndcg", "rank:pairwise", "rank:map"], "ranking"),
-    **dict.fromkeys(["reg:squarederror", "reg:squaredlogerror"], "squared_error"),
+    "reg:squarederror": "squared_error",
+    "reg:squaredlogerror": "squared_log_error",
+    "reg:logistic": "cross_entropy",
     "reg:absoluteerror": "absolute_error",
-    "reg:pseudohubererror": "huber",
+    "reg:pseudohubererror": "pseudo_huber",
     "reg:quantileerror": "quantile",
     "count:poisson": "poisson",
     "reg:gamma": "gamma",
@@ -44,11 +46,12 @@ def from_document(document: dict[str, Any]) -> Any:
     encodings = booster.get("gbtree", booster)["model"].pop("cats", {}).get("enc", [])  # Treelite refuses these.
     kinds = learner.get("feature_types", [])
     categories = {j: _labels(encodings[j]) if encodings else None for j, kind in enumerate(kinds) if kind == "c"}
+    learner["objective"] = {"name": objective}
     source = need("treelite.frontend", "import").from_xgboost_json(json.dumps(document))
     trees = [read_tree(source, t, rounds_input=True) for t in range(source.num_tree)]
     names = learner.get("feature_names") or None
     names = None if names and all(map(str.isdigit, names)) else names  # those that it gives to numbered columns
-    coded = frozenset(categories if encodings else ())
+    coded = frozenset(j for j, labels in categories.items() if labels)
     garbled = frozenset(j for j in coded if "offsets" in encodings[j] and any(x & 128 for x in encodings[j]["values"]))
     dialect = Dialect("xgboost", coded, garbled=garbled)
     estimator = as_booster(source, trees, Description(LOSSES[objective], names, categories, dialect=dialect))

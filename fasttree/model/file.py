@@ -47,7 +47,7 @@ def _pack_input_rules(schema: Schema) -> dict[str, Any]:
             to_plain([*dialect.label_lists]),
             sorted(dialect.garbled),
         ]
-    return rules | {"ordered": sorted(schema.ordered)}
+    return rules | {"ordered": sorted(schema.ordered), "declared": sorted(schema.declared)}
 
 
 def unpack_schema(header: dict[str, Any]) -> Schema:
@@ -77,7 +77,8 @@ def unpack_schema(header: dict[str, Any]) -> Schema:
             "the dialect is unknown",
         )
     omits_missing = header.get("omits_missing") is True
-    return Schema(names, kinds, by_column, header["pools"], keys, empty, omits_missing, ordered, dialect)
+    declared = frozenset(by_column.keys() & header.get("declared", ()))
+    return Schema(names, kinds, by_column, header["pools"], keys, empty, omits_missing, ordered, dialect, declared)
 
 
 def pack_model(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:

@@ -111,7 +111,7 @@ class Model:
 
     @cached_property
     def pinned(self) -> PinnedModel:
-        return PinnedModel(self.schema, self.row_arrays(votes=False))
+        return PinnedModel(self.schema, self.row_arrays(votes=False), has_pairs=self.link == "logistic")
 
     def row_arrays(self, votes: bool) -> Arrays:
         return gather_arrays(self.schema, self.trees, self.base, self.link, votes)
@@ -180,6 +180,8 @@ def apply_link(link: str, raw: Array) -> Array:
         np.divide(1.0, 1.0 + odds, out=both[:, ::2])
         np.multiply(odds, both[:, ::2], out=both[:, 1::2])
         return both
+    if link == "sigmoid":
+        return apply_link("logistic", raw)[:, 1::2].copy()
     if link == "sorted":
         return np.sort(raw, axis=1)
     shares = np.exp(raw - raw.max(axis=1, keepdims=True))

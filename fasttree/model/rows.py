@@ -21,13 +21,14 @@ LINKS = {
     "identity": rows.IDENTITY_LINK,
     "exp": rows.EXP_LINK,
     "logistic": rows.LOGISTIC_LINK,
+    "sigmoid": rows.LOGISTIC_LINK,  # a fraction, where "logistic" gives the probabilities of two classes
     "softmax": rows.SOFTMAX_LINK,
     "sorted": rows.SORTED_LINK,  # Quantiles are put in order, so that they never cross.
 }
 _PLAIN_NUMBERS = {float, int, np.float64, np.float32, np.int64}
 
 
-def _stand_for_themselves(labels: list[Any]) -> bool:
+def stand_for_themselves(labels: list[Any]) -> bool:
     return all(
         kind_of(label) in ("number", "boolean") and abs(label) < 2**53 and float(label) == label for label in labels
     )
@@ -39,7 +40,7 @@ def category_numbers(schema: Schema, j: int) -> tuple[Array, Array]:
     Categories that are all numbers stand for themselves; otherwise each one's position stands for it.
     """
     labels = schema.categories[j]
-    numbers = np.array(labels if _stand_for_themselves(labels) else range(len(labels)), np.float64)
+    numbers = np.array(labels if stand_for_themselves(labels) else range(len(labels)), np.float64)
     return numbers, np.minimum(np.arange(len(labels)), schema.n_codes(j) - 1)
 
 
@@ -77,16 +78,16 @@ def gather_arrays(schema: Schema, trees: Trees, base: Array | None, link: str, v
 class PinnedModel:
     """`address` is valid for as long as this object lives."""
 
-    def __init__(self, schema: Schema, arrays: rows.Arrays) -> None:
+    def __init__(self, schema: Schema, arrays: rows.Arrays, has_pairs: bool = False) -> None:
         self.arrays = arrays
         self.dialect = dialect = schema.dialect
         self.pins = single_row.pin(arrays)
         self.address = self.pins.__array_interface__["data"][0]
         self.reader = RowReader(schema.names, dialect.coded if dialect and dialect.label_lists else None)
         self.shape = (1, schema.n_features)
-        self.out_shape = (1, len(arrays.base) * (2 if arrays.settings[rows.LINK] == rows.LOGISTIC_LINK else 1))
+        self.out_shape = (1, len(arrays.base) * (1 + has_pairs))
         self.has_dates = not set(schema.kinds) <= {"number", "category"}
-        self.takes_numbers = not self.has_dates and all(map(_stand_for_themselves, schema.categories.values()))
+        self.takes_numbers = not self.has_dates and all(map(stand_for_themselves, schema.categories.values()))
         self.lookups = [
             (j, dict(zip(labels, category_numbers(schema, j)[0].tolist(), strict=True)))
             for j, labels in schema.categories.items()

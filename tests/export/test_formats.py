@@ -52,6 +52,21 @@ def test_both_formats_reproduce_predictions(case):
         assert found[is_answered] == pytest.approx(expected[is_answered, -found.shape[1] :], abs=1e-7)
 
 
+@pytest.mark.parametrize("opset", [15, 17, {"": 18, "ai.onnx.ml": 4}, 23], ids=str)
+@pytest.mark.parametrize("case", [VARIETY[k] for k in (0, 2, 8, 11, 12)], ids=str)
+def test_older_opsets_with_an_input_for_each_column(case, opset):
+    model, X = fitted(*case)
+    X = on_thresholds(model, X).astype(dict.fromkeys("abc", np.float32))
+    proto = to_onnx(model, dtype=np.float32, target_opset=opset, named_inputs=True)
+    onnx.checker.check_model(proto, full_check=True)
+    assert proto.opset_import[0].version == (18 if isinstance(opset, dict) else min(opset, 21))
+    inputs = {name: (X[[name]] if name in "abc" else X[[name]].fillna("")).to_numpy() for name in X}
+    found = onnxruntime.InferenceSession(proto.SerializeToString()).run(None, inputs)
+    assert found[-1] == pytest.approx(outputs(model, X), abs=1e-5)
+    with pytest.raises(ValueError, match="target_opset must be"):
+        to_onnx(model, target_opset=12)
+
+
 @pytest.mark.parametrize("family", ["RandomForest", "GradientBoosting"])
 def test_pooled_numeric_categories_and_float32_rows(family):
     rng = np.random.default_rng(0)

@@ -18,6 +18,7 @@ from ...model.fitted import Model, empty_booster
 from ...model.trees import Trees
 from ..dataset import Dataset
 from ..examples import Examples
+from .dropout import Dropout
 from .eval_set import EvalSet
 from .grower import count_most_nodes
 from .metrics import Metric
@@ -113,11 +114,12 @@ class Booster:
         schedule = new_schedule(seed, share, params.subsample_freq, first_row)
         self.now = schedule.now
         self.learning_rate = params.learning_rate
-        params = params.for_features(self.encoding.sources)
+        params = params.for_features(self.encoding.sources, self.encoding.leaders)
         self.rounds = Rounds(threads, bins, scores, objective, params, schedule, self.eval_sets, self.latest[:1])
 
         ending = Line(end_round.bind(self.now, self.latest, self.block))
-        self.program = Program([*self.rounds.lines, *self._failing_together(measuring), ending])
+        self.dropout = Dropout(self.start, dataset.table, self.encoding, self.rounds, self.eval_sets, threads)
+        self.program = Program([*self.dropout.around(self.rounds.lines), *self._failing_together(measuring), ending])
         self.now["number"] = self.start.n_rounds - 1
         run_once([*self.rounds.evaluation, ending])
         n_trees, most_nodes, _ = self.rounds.values.shape
@@ -174,7 +176,7 @@ class Booster:
         own = self.rounds.store.trees(0, n_rounds - self.start.n_rounds)
         if not (np.isfinite(own.nodes.value).all() and np.isfinite(own.nodes.impurity).all()):
             raise self.objective.overflow_error()
-        return Trees.join([self.start.trees, self.encoding.decode(own)])
+        return self.dropout.weighted(Trees.join([self.start.trees, self.encoding.decode(own)]))
 
     def model(self, n_rounds: int | None = None) -> Model:
         """The first rounds, by default all, with the whole history."""

@@ -35,27 +35,31 @@ class Features:
         usable = np.flatnonzero(self.n_bins > 1) if self.n_bins.max() > 1 else np.zeros(1, np.int64)
         # A group is as wide as its widest feature, so those of like width go together, but stay near in a row's bins.
         self.usable = usable[np.lexsort((-self.n_bins[usable], np.arange(len(usable)) // NEAR_COLUMNS))]
-        self.drawn = self.usable[: params.count_columns(params.colsample_bytree, len(self.usable))].copy()
+        self.leaders = np.arange(len(self.n_bins)) if params.leaders is None else params.leaders
+        self.drawable = self.usable[self.leaders[self.usable] == self.usable]
+        self.drawn = self.drawable[: params.count_columns(params.colsample_bytree, len(self.drawable))].copy()
+        self.sums_drawn = self.is_dense and len(self.drawable) == len(self.usable)  # Else all have histograms.
         self.rare = self.usable[:0]
         if self.is_dense:
-            self.groups = self._group(self.drawn, self.drawn)
+            self.groups = self._group(*[self.drawn if self.sums_drawn else self.usable] * 2)
             widest = np.sort(self.n_bins)[::-1][: len(self.groups.starts) - 1]
             self.histogram_size = BIN_SIZE * int(widest.sum())
         else:
-            self.groups = self._group_sparse()
+            self.groups = self._group_sparse(has_rare=not params.extra_trees)
             self.histogram_size = int(self.groups.starts[-1])
 
     def _group(self, features: Array, columns: Array) -> FeatureGroups:
         widths = np.maximum.reduceat(self.n_bins[features], np.arange(0, len(features), LANES))
         return FeatureGroups(features, columns, as_starts(BIN_SIZE * widths))
 
-    def _group_sparse(self) -> FeatureGroups:
+    def _group_sparse(self, has_rare: bool) -> FeatureGroups:
         """Sparse features of like width share a group. The groups serve every tree."""
         sparse, usable = self.bins.sparse, self.usable
         counts = self.communicator.add(np.diff(sparse.by_column.starts).astype(np.float64))[usable]
         is_dense = sparse.dense_columns[usable] >= 0
         is_rare = (
             ~is_dense
+            & has_rare
             & (counts < RARE_CELLS_PER_BIN * self.n_bins[usable])
             & ~self.bins.features["is_categorical"][usable]
         )
@@ -67,10 +71,10 @@ class Features:
 
     def drawing(self, schedule: Schedule) -> list[Line]:
         """The line that draws the features of a tree, if it does not get all."""
-        if len(self.drawn) == len(self.usable):
+        if len(self.drawn) == len(self.drawable):
             return []
-        starts = self.groups.starts[: None if self.is_dense else 0]
-        return [Line(draw_features.bind(schedule, self.usable, self.n_bins, self.drawn, starts))]
+        starts = self.groups.starts[: None if self.sums_drawn else 0]
+        return [Line(draw_features.bind(schedule, self.drawable, self.n_bins, self.drawn, starts))]
 
     def sparse_rows(self) -> SparseRows | NoSparseRows:
         if self.is_dense:

@@ -142,7 +142,7 @@ class TreeGrower:
 
     def _feature_rules(self) -> FeatureRules:
         params, features = self.params, self.features
-        is_masked = not features.is_dense and len(features.drawn) < len(features.usable)
+        is_masked = not features.sums_drawn and len(features.drawn) < len(features.drawable)
         has_rules = (
             is_masked
             or params.colsample_bylevel * params.colsample_bynode < 1
@@ -156,6 +156,7 @@ class TreeGrower:
             max_per_path=params.max_per_path,
             interactions=params.interactions,
             drawn=features.drawn,
+            leaders=features.leaders,
             is_allowed=np.empty((2 * len(self.tree.pairs), len(features.n_bins) * has_rules), bool),
         )
 
@@ -194,8 +195,15 @@ class TreeGrower:
             max_delta_step=params.max_delta_step,
             cat_smooth=params.cat_smooth,
             cat_penalty=params.cat_penalty,
+            path_smooth=params.path_smooth,
+            cat_l2=params.cat_l2 / weight_unit,
+            min_data_per_group=params.min_data_per_group,
+            max_cat_threshold=params.max_cat_threshold,
             zeroes_light_categories=params.zeroes_light_categories,
-            is_plain=not params.reg_alpha and params.max_delta_step == math.inf and not np.any(params.directions),
+            sets_rare_categories_aside=params.sets_rare_categories_aside,
+            extra_trees=params.extra_trees,
+            is_plain=not (params.reg_alpha or params.path_smooth or np.any(params.directions))
+            and params.max_delta_step == math.inf,
             n_rows=self.n_rows,
             subsample=params.subsample,
             may_pack=self.n_rows >= FEWEST_PACKED_ROWS and len(self.bins.edges) > 0 and not self.counts_rows,

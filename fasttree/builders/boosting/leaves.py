@@ -24,7 +24,7 @@ def _leaf_values(
     leaves = join(leaves)
     order = np.argsort(leaves, kind="stable")
     residuals = join((targets - rows.scores[columns])[:, : rows.n_rows].T).T.take(order, axis=1)
-    weights = None if scores.weights is None else join(scores.weights)[order]
+    weights = None if (own := objective.leaf_weights(scores)) is None else join(own)[order]
     bounds = [0, *np.bincount(leaves, minlength=n_nodes).cumsum().tolist()]
     for leaf, (start, stop) in enumerate(itertools.pairwise(bounds)):
         if start < stop:

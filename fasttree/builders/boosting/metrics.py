@@ -57,7 +57,8 @@ def measure_areas(standings: Array, y: Array, weights: Array | None) -> Array:
 def _area(name: str) -> Metric:
     def area(scores: Scores, objective: Objective) -> float:
         standings = apply_link("softmax", scores.raw) if objective.link == "softmax" else scores.raw
-        return measure_areas(standings, scores.target.values, scores.weights)[int(name == "aucpr")]
+        y = scores.target.values > 0 if objective.link == "sigmoid" else scores.target.values
+        return measure_areas(standings, y, scores.weights)[int(name == "aucpr")]
 
     return function_metric(name, area, is_maximised=True)
 
@@ -86,6 +87,13 @@ def error_rate(name: str, threshold: float = 0.5) -> Metric:
     return Metric(name, lines)
 
 
+def _predictions(scores: Scores, objective: Objective) -> Array:
+    """One for each target. Of two classes, it is the second's probability."""
+    if objective.link == "softmax":
+        raise ValueError("a metric of numbers cannot measure the softmax loss, or more than two classes")
+    return apply_link("sigmoid" if objective.link == "logistic" else objective.link, scores.raw)
+
+
 def residual_metric(name: str, kind: int, setting: Any = 0.0, takes_root: bool = False) -> Metric:
     """See `kernels.boosting.metrics.Residuals`."""
 
@@ -98,23 +106,60 @@ def residual_metric(name: str, kind: int, setting: Any = 0.0, takes_root: bool =
                 f"a deviance needs targets {'above' if setting == 2 else 'from'} 0",
             )
         metric = kernels.Residuals(kind, np.full(objective.width, setting, np.float64), objective.link == "exp")
-        if objective.link != "sorted":
+        if objective.link in ("identity", "exp"):
             return scores.measure(metric, out, takes_root)
-        ordered = Scores(scores.threads, scores.target, scores.raw)
+        linked = Scores(scores.threads, scores.target, scores.raw)
 
-        def sort(_: int) -> None:
-            ordered.raw[:] = apply_link("sorted", scores.raw)
+        def link(_: int) -> None:
+            linked.raw[:] = _predictions(scores, objective)
 
-        return [Line(sort), *ordered.measure(metric, out, takes_root)]
+        return [Line(link), *linked.measure(metric, out, takes_root)]
 
     return Metric(name, lines)
 
 
+def pointwise_metric(
+    name: str, function: Callable[[Array, Array], Array], power: float = 1.0, of_targets: Any = np.zeros_like
+) -> Metric:
+    """A power of the mean of a function of the predictions and the targets, plus one of the targets alone."""
+
+    def lines(scores: Scores, objective: Objective, out: Array) -> list[Line]:
+        y = scores.target.values.reshape(len(scores.raw), -1).astype(np.float64)
+        fixed = of_targets(y)
+
+        def mean(*_: Any) -> float:
+            terms = (function(_predictions(scores, objective), y) + fixed).mean(axis=1)
+            return float(np.average(terms, weights=scores.weights) ** power)
+
+        return function_metric(name, mean).lines(scores, objective, out)
+
+    return Metric(name, lines)
+
+
+def _huber(errors: Array, slope: float) -> Array:
+    return errors.clip(-slope, slope) * (errors - errors.clip(-slope, slope) / 2)
+
+
+def _cross_entropy(p: Array, y: Array) -> Array:
+    return -y * np.log(p.clip(1e-16)) - (1 - y) * np.log((1 - p).clip(1e-16))
+
+
 CLASS_METRICS = ("loss", "logloss", "mlogloss", "error", "merror", "auc", "aucpr")
-VALUE_METRICS = ("loss", "rmse", "mae", "mape", "pinball", "poisson-deviance", "gamma-deviance", "tweedie-deviance")
+VALUE_METRICS: tuple[str, ...] = ("loss", "rmse", "mae", "mape", "rmsle", "pinball", "huber", "pseudo_huber")
+VALUE_METRICS += ("cross_entropy", "poisson-deviance", "gamma-deviance", "tweedie-deviance")
 
 
-def named_metric(name: str, quantile_alpha: Any = 0.5, tweedie_variance_power: float = 1.5) -> Metric:
+def named_metric(
+    name: str, quantile_alpha: Any = 0.5, tweedie_variance_power: float = 1.5, huber_slope: float = 1.0
+) -> Metric:
+    pointwise: dict[str, Callable[[Array, Array], Array]] = {
+        "huber": lambda p, y: _huber(p - y, huber_slope),
+        "pseudo_huber": lambda p, y: huber_slope * (np.hypot(huber_slope, p - y) - huber_slope),
+        "rmsle": lambda p, y: (np.log1p(p.clip(1e-6 - 1)) - np.log1p(y)) ** 2,
+        "cross_entropy": _cross_entropy,
+    }
+    if name in pointwise:
+        return pointwise_metric(name, pointwise[name], 0.5 if name == "rmsle" else 1.0)
     if name == "loss":
         return Metric(name, lambda scores, objective, out: objective.measure(scores, out))
     if name.endswith("logloss"):  # This does not follow the user's loss.

@@ -33,7 +33,7 @@ class Ranking:
         if target.weights is not None:
             self.weights = self._per_query(target.weights[rows] / (target.weights.max(initial=0) or 1)) / self.sizes
         ideals, room = self._dcg(self.best_gains, TOP), np.zeros((n_threads, N_LINES, longest))
-        self.queries = Queries(starts, rows, self.ranks.astype(np.int32), gains, self.discounts, ideals, room)
+        self.queries = Queries(starts, rows, self.ranks.astype(np.int32), gains, self.discounts, ideals, False, room)
 
     def _per_query(self, terms: Array) -> Array:
         return np.bincount(self.query_of, terms, len(self.sizes)).astype(np.float64)

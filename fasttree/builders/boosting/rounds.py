@@ -100,14 +100,14 @@ class Rounds:
         scores, params = self.scores, self.params
         grad_hess, by_block = np.empty(2 * scores.n_padded, np.float32), np.zeros(scores.n_blocks, TOTALS)
         derivatives = Derivatives(grad_hess, by_block, self.totals, scores.communicator.size > 1)
-        is_reweighted = params.subsample < 1 and params.sampling_method == "gradient_based"
+        is_reweighted = params.subsample < 1 and params.sampling_method != "uniform"
         are_hessians_one = self.objective.are_hessians_one and not (self.vectors or is_reweighted)
         grower = TreeGrower(threads, self.bins, params, scores, derivatives, are_hessians_one, may_pause)
         tree, row_threads = grower.tree, min(threads, scores.threads)
 
         lines = self._differentiating(row_threads, derivatives)
         if is_reweighted:
-            lines.append(sampling_by_gradients(scores, derivatives, self.schedule, params.subsample))
+            lines.append(sampling_by_gradients(scores, derivatives, self.schedule, params))
         lines += grower.lines(self.schedule)
         lines += self._valuing(grower)
 

@@ -1,4 +1,4 @@
-"""The limit of gradient-based sampling, which `kernels.boosting.sampling` describes."""
+"""The limits of gradient-based sampling and of GOSS, which `kernels.boosting.sampling` describes."""
 
 from __future__ import annotations
 
@@ -7,10 +7,20 @@ import numpy as np
 from ...data.communicator import Communicator
 from ...kernels.boosting.gradients import PEAKS, SUMS, Derivatives
 from ...kernels.boosting.rounding import to_ten_bits
-from ...kernels.boosting.sampling import FACTOR, LIMIT, N_SIZE_CLASSES, SIZE_SHIFT, Sizes, count_sizes, draw_by_size
+from ...kernels.boosting.sampling import (
+    FACTOR,
+    LIMIT,
+    N_SIZE_CLASSES,
+    SIZE_SHIFT,
+    SMALL_CHANCE,
+    Sizes,
+    count_sizes,
+    draw_by_size,
+)
 from ...kernels.boosting.schedule import Schedule
 from ...kernels.jit import Array
 from ...kernels.jit.programs import Line
+from .params import BoostingParams
 from .scores import Scores
 
 HESSIAN_SHARE = 0.2  # of a row's size, on average. It keeps a row that fits well from a huge weight.
@@ -23,24 +33,43 @@ def join_totals(totals: Array, communicator: Communicator) -> None:
         totals[name] = (max if name in PEAKS else sum)(part[name] for part in parts)
 
 
-def sampling_by_gradients(scores: Scores, derivatives: Derivatives, schedule: Schedule, share: float) -> Line:
-    """The line that leaves a sample of about that share of the rows in the derivatives."""
-    threads, communicator = scores.threads, scores.communicator
-    sizes = Sizes(scores.rows.n_rows, np.zeros(2), np.zeros((threads.n_threads, N_SIZE_CLASSES), np.int64))
+def _sizes_at(places: Array) -> Array:
+    """The sizes at whole or fractional numbers of their classes."""
+    return (places * 2**SIZE_SHIFT).astype(np.int32).view(np.float32).astype(np.float64)
+
+
+def _limit_for_share(counts: Array, share: float) -> float:
+    classes = np.flatnonzero(counts)
+    # If the classes up to k are drawn by chance and the rest for certain, this limit gives the wanted rows.
+    n_by_chance = share * counts.sum() - (counts.sum() - counts[classes].cumsum())
+    return ((_sizes_at(classes + 0.5) * counts[classes]).cumsum() / n_by_chance.clip(1e-100)).min()
+
+
+def _limit_of_top(counts: Array, share: float) -> float:
+    """The size that about that share of the rows reach."""
+    up_to, n_below = counts.cumsum(), (1 - share) * counts.sum()
+    k = np.searchsorted(up_to, n_below)
+    return _sizes_at(np.array([k + 1 - (up_to[k] - n_below) / counts[k]]))[0]
+
+
+def sampling_by_gradients(scores: Scores, derivatives: Derivatives, schedule: Schedule, params: BoostingParams) -> Line:
+    """The line that leaves a sample of the rows in the derivatives. GOSS keeps all until the rates add up to 1."""
+    threads, communicator, is_goss = scores.threads, scores.communicator, params.sampling_method == "goss"
+    sizes = Sizes(scores.rows.n_rows, is_goss, np.zeros(3), np.zeros((threads.n_threads, N_SIZE_CLASSES), np.int64))
+    sizes.settings[SMALL_CHANCE] = (params.subsample - params.top_rate) / (1 - params.top_rate)
     count = count_sizes.bind(threads, sizes, derivatives)
     draw = draw_by_size.bind(threads, sizes, schedule, derivatives)
 
     def sample(column: int) -> None:
+        if is_goss and schedule.now["number"][0] + 1 <= 1 / params.learning_rate:
+            return
         totals = derivatives.totals[column]
         sizes.settings[FACTOR] = to_ten_bits(HESSIAN_SHARE * totals["gradients"] / max(totals["hessians"], 1e-100))
         sizes.counts[:] = 0
         count(column)
         counts = communicator.add(sizes.counts.sum(axis=0).astype(np.float64))
-        classes = np.flatnonzero(counts)
-        middles = ((2 * classes + 1) << (SIZE_SHIFT - 1)).astype(np.int32).view(np.float32).astype(np.float64)
-        # If the classes up to k are drawn by chance and the rest for certain, this limit gives the wanted rows.
-        n_by_chance = share * counts.sum() - (counts.sum() - counts[classes].cumsum())
-        sizes.settings[LIMIT] = ((middles * counts[classes]).cumsum() / n_by_chance.clip(1e-100)).min()
+        limit = _limit_of_top(counts, params.top_rate) if is_goss else _limit_for_share(counts, params.subsample)
+        sizes.settings[LIMIT] = limit
         draw(column)
         join_totals(totals, communicator)
 

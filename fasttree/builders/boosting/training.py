@@ -25,6 +25,7 @@ class Training:
         self.history = boosters[0].history
         if len(boosters) > 1 or set_names:
             self.history = new_history(set_names or list(self.history.metrics), boosters[0].metrics)
+            self.catch_up()
 
     @property
     def n_rounds(self) -> int:

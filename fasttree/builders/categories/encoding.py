@@ -11,6 +11,7 @@ import numpy as np
 
 from ...data.binning import Binned
 from ...data.communicator import LOCAL, Communicator
+from ...data.fine_bins import FineBins
 from ...data.schema import Schema
 from ...data.tables import ALL, Derived, DerivedTable, Table, as_codes
 from ...kernels.jit import Array
@@ -79,20 +80,37 @@ def derive_features(
 class Encoding:
     """`binned` has a column for each of the features, and `sources` says which of the user's each comes from.
 
-    The growers take the codes of the `ordered` columns for numbers.
+    The growers take the codes of the `ordered` columns for numbers. A column of more bins than a byte holds is several
+    features with interleaved edges, given as `fine`. `leaders` names for each feature the first one of those.
     """
 
-    def __init__(self, binned: Binned, ordered: frozenset[int], features: list[Feature] | None = None) -> None:
+    def __init__(
+        self,
+        binned: Binned,
+        ordered: frozenset[int],
+        features: list[Feature] | None = None,
+        fine: FineBins | None = None,
+    ) -> None:
         self.ordered = {j: int(binned.features["n_bins"][j]) for j in ordered}
         if ordered:
             binned = dataclasses.replace(binned, features=binned.features.copy())
             binned.features["is_categorical"][[*ordered]] = False
         n_columns = binned.matrix.shape[1]
+        n_leaders = len(features) if features else n_columns
+        if fine:
+            features = [*(features or map(Feature, range(n_columns))), *map(Feature, fine.followers)]
         self.features = features or []
         self.sources = np.array([feature.source for feature in features]) if features else np.arange(n_columns)
         self.groupings = {k: grouping for k, (_, grouping) in enumerate(self.features) if grouping}
         self.is_plain = not self.groupings and len(self.sources) == n_columns
         self.binned = binned if self.is_plain else self._bin(binned.dense())
+        self.leaders = np.arange(len(self.sources))
+        if fine:
+            firsts = {j: k for k, j in enumerate(self.sources[:n_leaders].tolist())}
+            self.leaders[n_leaders:] = [firsts[j] for j in fine.followers]
+            self.binned = fine.written(
+                self.binned, [*map(firsts.get, fine.columns), *range(n_leaders, len(self.sources))]
+            )
 
     def _bin(self, binned: Binned) -> Binned:
         matrix = np.asarray(binned.matrix).take(self.sources, axis=1)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
-from ..rounds import Measure, OwnMeasure, Result, Watcher
+from ..rounds import FoldsResult, Measure, OwnMeasure, Result, Watcher
 from ..settings import Settings, as_list
 
 PASSIVE = ("Log", "Record", "_LogEvaluationCallback", "_RecordEvaluationCallback")
@@ -23,10 +24,14 @@ class EarlyStopping:
 @dataclass
 class Log:
     period: int
+    show_stdv: bool = True
 
     def __call__(self, env: Any) -> None:
         if self.period > 0 and env.evaluation_result_list and (env.iteration + 1) % self.period == 0:
-            values = (f"{name}'s {metric}: {value:g}" for name, metric, value, *_ in env.evaluation_result_list)
+            values = (
+                f"{name}'s {metric}: {value:g}" + "".join(f" + {x:g}" for x in deviation if self.show_stdv)
+                for name, metric, value, _, *deviation in env.evaluation_result_list
+            )
             print(f"[{env.iteration + 1}]", *values, sep="\t")
 
 
@@ -69,7 +74,7 @@ def early_stopping(
 
 def log_evaluation(period: int = 1, show_stdv: bool = True) -> Any:
     """LightGBM's callback: print the metrics every so many rounds."""
-    return Log(period)
+    return Log(period, show_stdv)
 
 
 def record_evaluation(eval_result: dict[str, Any]) -> Any:
@@ -110,6 +115,9 @@ class LightGBMWatcher(Watcher):
         patience, first_only, min_delta = (settings.take(*pair) for pair in names.items())
         rules = [*callbacks, EarlyStopping(patience, first_only, False, min_delta)]
         self.rules = [x for x in rules if (getattr(x, "stopping_rounds", 0) or 0) > 0]
+        if self.rules and settings.given.get(settings.spellings.get("boosting_type", "")) == "dart":
+            warnings.warn("early stopping is not available with DART, as in LightGBM", stacklevel=5)
+            self.rules = []
         others = sorted(
             (x for x in callbacks if not hasattr(x, "stopping_rounds")), key=lambda x: getattr(x, "order", 0)
         )
@@ -121,6 +129,11 @@ class LightGBMWatcher(Watcher):
         self.are_verbose: list[bool] = []
 
     def results(self, number: int) -> list[Any]:
+        if self.is_cv:
+            return [
+                FoldsResult(x.set_name, x.title, x.values[number], x.is_maximised, x.deviations[number])
+                for x in self.history
+            ]
         return [Result(x.set_name, x.title, x.values[number], x.is_maximised) for x in self.history]
 
     def _call(self, callbacks: list[Any], number: int, results: list[Any] | None) -> bool:

@@ -13,6 +13,7 @@ from ...estimators.base import adopt, fitted_model
 from ...estimators.boosting.predicting import importances, raw_scores, with_rounds
 from ...estimators.inputs import Rows
 from ...estimators.tasks import label_outputs
+from ...export.lightgbm import to_lightgbm
 from ...kernels.jit import Array
 from ..handing import as_original
 from ..ported import Ported, of_booster
@@ -30,12 +31,19 @@ def _entry(given: dict[str, Any], name: str, k: int) -> Any:
     return (entries if isinstance(entries, dict) else dict(enumerate(entries or ()))).get(k)
 
 
-def _rows(X: Any, y: Any, weights: Any, offsets: Any, sizes: Any, title: str = "") -> Rows:
+def read_rows(X: Any, y: Any, weights: Any, offsets: Any, sizes: Any, title: str = "") -> Rows:
     """The offsets of several classes may be flat, one class after the other."""
     if offsets is not None and np.ndim(offsets) == 1 and len(offsets) > len(y) > 0 and len(offsets) % len(y) == 0:
         offsets = np.reshape(np.asarray(offsets), (len(y), -1), order="F")
     qid = None if sizes is None else queries_of(sizes, "eval_group" if title else "group", len(y))
     return Rows(X, y, weights, offsets, qid, title)
+
+
+def columns_by_place(columns: Any, names: Any) -> Any:
+    """`names` is `feature_name`, which the table itself does not have."""
+    if isinstance(names, str) or isinstance(columns, str) or columns is None:
+        return columns
+    return [list(names).index(x) if isinstance(x, str) else x for x in columns]
 
 
 def _eval_pairs(given: dict[str, Any]) -> list[Any]:
@@ -60,7 +68,7 @@ def _eval_sets(given: dict[str, Any], rows: Rows) -> tuple[list[tuple[str, Rows]
         )
         if (sizes is None) != (rows.qid is None):
             raise ValueError("ranking needs an entry of eval_group for each evaluation set")
-        own = _rows(X, y, with_class_weight(classes, y, weights), offsets, sizes, f"eval_set[{k}]")
+        own = read_rows(X, y, with_class_weight(classes, y, weights), offsets, sizes, f"eval_set[{k}]")
         sets.append((names[k] if k < len(names) else f"valid_{k}", own))
     return [*training.items(), *sets], next(iter(training), None)
 
@@ -77,15 +85,13 @@ class LGBMModel(Ported):
         settings, task = read_settings(type(self).__name__, self._originals_parameters()), self._estimator_type
         X, y, weights = given["X"], given["y"], given["sample_weight"]
         weights = with_class_weight(settings.take("class_weight"), y, weights) if task == "classifier" else weights
-        rows = _rows(X, y, weights, given["init_score"], given.get("group"))
-        names, categorical = given["feature_name"], given["categorical_feature"]
-        if not isinstance(names, str) and not isinstance(categorical, str):
-            categorical = [list(names).index(x) if isinstance(x, str) else x for x in categorical]
+        rows = read_rows(X, y, weights, given["init_score"], given.get("group"))
+        names = given["feature_name"]
         plan, objective = plan_fit(
             settings,
             task,
             rows,
-            categorical=categorical,
+            categorical=columns_by_place(given["categorical_feature"], names),
             metrics=given["eval_metric"],
             cutoffs=given.get("eval_at", CUTOFFS),
             callbacks=given["callbacks"],
@@ -95,6 +101,7 @@ class LGBMModel(Ported):
         sets, watcher.training_name = _eval_sets(given, rows)
         booster = plan.fit(sets)
         usual_names = fitted_model(booster).schema.names or [f"Column_{j}" for j in range(booster.n_features_in_)]
+        vars(booster).update(_is_raw=callable(objective), _names=None if isinstance(names, str) else list(names))
         return self._keep(
             with_rounds(booster, (0, watcher.best_iteration)),
             objective_=objective,
@@ -106,7 +113,8 @@ class LGBMModel(Ported):
 
     @property
     def booster_(self) -> Any:
-        return as_original(self._native, "lightgbm")
+        """The fasttree estimator. What it lacks comes from `to_lightgbm` of it."""
+        return as_original(self._native, "lightgbm", to_lightgbm)
 
     n_features_ = of_booster("n_features_in_")
     n_estimators_ = n_iter_ = of_booster("n_estimators_")

@@ -55,6 +55,8 @@ ALIASES = {
     "early_stopping_round": "early_stopping_rounds early_stopping n_iter_no_change",
     "extra_trees": "extra_tree",
     "linear_tree": "linear_trees",
+    "drop_rate": "rate_drop",
+    "num_class": "num_classes",
 }
 # LightGBM's own name of each parameter that its estimators call otherwise. It wins over every other spelling.
 FIRST_NAMES = {
@@ -90,29 +92,27 @@ RENAMED: dict[str, tuple[str, Any]] = {
     "min_split_gain": ("gamma", 0.0),
     "feature_fraction_bynode": ("colsample_bynode", 1.0),
     "monotone_constraints": ("monotonic_cst", None),
+    **{name: (name, x) for name, x in {"cat_l2": 10.0, "cat_smooth": 10.0, "min_data_per_group": 100}.items()},
+    **{name: (name, x) for name, x in {"path_smooth": 0.0, "top_rate": 0.2, "other_rate": 0.1}.items()},
+    "extra_trees": ("extra_trees", False),
+    "skip_drop": ("skip_drop", 0.5),
 }
 WITHOUT_EFFECT = """verbose verbosity silent device device_type gpu_platform_id gpu_device_id gpu_use_dp deterministic
     force_col_wise force_row_wise histogram_pool_size is_enable_sparse enable_bundle feature_pre_filter num_class
-    num_classes metric_freq importance_type"""
+    metric_freq importance_type data_random_seed objective_seed is_provide_training_metric two_round"""
 ONLY = {
-    "boosting_type": ("gbdt", "gbrt"),
-    "data_sample_strategy": ("bagging",),
     "tree_learner": ("serial",),
     "monotone_constraints_method": ("basic",),
     "subsample_for_bin": (200_000,),
     "min_data_in_bin": (3,),
-    "cat_l2": (10,),
-    "cat_smooth": (10,),
-    "max_cat_threshold": (32,),
     "max_cat_to_onehot": (4,),
-    "min_data_per_group": (100,),
     "lambdarank_truncation_level": (30,),
     "class_weight": (None,),
     "is_unbalance": (False,),
     **dict.fromkeys(["sigmoid", "scale_pos_weight", "pos_bagging_fraction", "neg_bagging_fraction"], (1,)),
     **dict.fromkeys(["boost_from_average", "use_missing", "lambdarank_norm"], (True,)),
-    **dict.fromkeys(["extra_trees", "linear_tree", "zero_as_missing", "use_quantized_grad", "reg_sqrt"], (False,)),
-    **dict.fromkeys(["path_smooth", "monotone_penalty"], (0,)),
+    **dict.fromkeys(["linear_tree", "zero_as_missing", "use_quantized_grad", "reg_sqrt"], (False,)),
+    "monotone_penalty": (0,),
 }
 
 
@@ -130,7 +130,9 @@ OBJECTIVES = {
             "regression regression_l2 l2 mean_squared_error mse": ("squared_error", "l2"),
             "l2_root root_mean_squared_error rmse": ("squared_error", "rmse"),
             "regression_l1 l1 mean_absolute_error mae": ("absolute_error", "l1"),
-            "quantile": ("quantile", "quantile"),
+            **{name: (name, name) for name in ("quantile", "huber")},
+            "mape mean_absolute_percentage_error": ("mape", "mape"),
+            "cross_entropy xentropy": ("cross_entropy", "cross_entropy"),
             **{name: (name, f"{name}-deviance") for name in ("poisson", "gamma", "tweedie")},
         }
     ),
@@ -143,6 +145,9 @@ METRICS = _spellings(
         "rmse root_mean_squared_error l2_root": ("rmse", "rmse"),
         "l1 mae mean_absolute_error regression_l1": ("l1", "mae"),
         "quantile": ("quantile", "pinball"),
+        "mape mean_absolute_percentage_error": ("mape", "capped-mape"),
+        "cross_entropy xentropy": ("cross_entropy", "cross_entropy"),
+        **{name: (name, name) for name in ("huber", "poisson", "gamma", "tweedie")},
         "binary_logloss binary": ("binary_logloss", "logloss"),
         "multi_logloss multiclass softmax": ("multi_logloss", "logloss"),
         "binary_error": ("binary_error", "error"),

@@ -10,18 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from ...builders.boosting.metrics import named_metric, query_metric
+from ...builders.boosting.metrics import query_metric
 from ...builders.boosting.objectives.base import Objective
 from ...builders.boosting.objectives.custom import Custom
+from ...builders.boosting.params import DropStyle
 from ...builders.boosting.scores import Scores
 from ...builders.examples import Target
 from ...data.targets import read_classes, read_weights
 from ...estimators.boosting.eval_sets import predictions_of
 from ...estimators.boosting.translation import Conventions
 from ...estimators.inputs import Rows
-from ...estimators.parameters import draw_seed
-from ...kernels.binning.edges import MAX_BINS
+from ...estimators.parameters import check_parameter, draw_seed, whole
+from ...kernels.binning.edges import MAX_BINS, MAX_FINE_BINS
 from ...kernels.jit import Array
+from ..objectives import as_in_lightgbm, metric_like
 from ..plans import Plan, new_booster
 from ..rounds import Measure, OwnMeasure, margins_of, sizes_of
 from ..settings import Settings, as_list, as_seed, limit_shape, with_hessians_times
@@ -32,7 +34,6 @@ from .names import ALIASES, DEFAULTS, METRICS, OBJECTIVES, ONLY, RENAMED, WITHOU
 POISSON_STEP = 0.7  # `poisson_max_delta_step`, whose exponential multiplies LightGBM's hessians
 NO_METRIC = ("None", "none", "na", "null", "custom")
 CUTOFFS = (1, 2, 3, 4, 5)
-CONVENTIONS = Conventions(functools.partial(learn_like, "lightgbm"), params={"rounds_columns": lambda x: int(x + 0.5)})
 
 
 def read_settings(owner: str, given: dict[str, Any]) -> Settings:
@@ -45,13 +46,17 @@ def _translate(settings: Settings, X: Any, categorical: Any) -> dict[str, Any]:
 
     parameters = settings.renamed(RENAMED) | limit_shape(take("max_depth"), take("num_leaves"))
     share, frequency = take("subsample"), take("subsample_freq")
-    if (max_bin := settings.take("max_bin", MAX_BINS)) > MAX_BINS:
-        settings.refuse("max_bin", max_bin, f"it takes up to {MAX_BINS}")
+    if (max_bin := settings.take("max_bin", MAX_BINS)) > MAX_FINE_BINS:
+        settings.refuse("max_bin", max_bin, f"it takes up to {MAX_FINE_BINS}")
+    way = settings.look_up("boosting_type", take("boosting_type"), {x: x for x in ("gbdt", "gbrt", "dart", "goss")})
+    strategy = "goss" if way == "goss" else "bagging"
+    strategy = settings.take("data_sample_strategy", strategy)
+    sampling = settings.look_up("data_sample_strategy", strategy, {"bagging": "uniform", "goss": "goss"})
     groups = settings.take("interaction_constraints")
     if groups and len({j for group in groups for j in group}) < np.shape(X)[1]:
         settings.refuse("interaction_constraints", groups, "list every column, and drop from X those not to be used")
     seed = draw_seed(as_seed(settings.take("random_state", 0)))
-    seeds = [settings.take(f"{name}_seed", 0) % 2**32 for name in ("bagging", "feature_fraction")]
+    seeds = [settings.take(f"{name}_seed", 0) % 2**32 for name in ("bagging", "feature_fraction", "drop", "extra")]
     return parameters | {
         "subsample": share if frequency > 0 else 1.0,
         "subsample_freq": max(1, frequency),
@@ -61,9 +66,26 @@ def _translate(settings: Settings, X: Any, categorical: Any) -> dict[str, Any]:
         "interaction_cst": groups or None,
         "categorical_features": settings.take("categorical_feature", categorical),
         "cat_encoding": "sets",
-        "random_state": seed + (seeds[0] << 64) + (seeds[1] << 96),
+        "cat_penalty": 0.0,
+        "sampling_method": sampling,
+        "drop_rate": settings.take("drop_rate", 0.1) * (way == "dart"),
+        "max_drop": max(0, settings.take("max_drop", 50)) or None,
+        "random_state": seed + sum(x << (64 + 32 * k) for k, x in enumerate(seeds)),
         "n_jobs": settings.take("n_jobs") or None,
     }
+
+
+def _conventions(settings: Settings) -> Conventions:
+    most_chosen = settings.take("max_cat_threshold", 32)
+    check_parameter("max_cat_threshold", most_chosen, whole(1, 2**30))
+    normalize = "tree" if settings.take("xgboost_dart_mode") else "count"
+    params = {
+        "rounds_columns": lambda x: int(x + 0.5),
+        "sets_rare_categories_aside": True,
+        "max_cat_threshold": int(most_chosen),
+        "drop_style": DropStyle(bool(settings.take("uniform_drop")), False, normalize),
+    }
+    return Conventions(functools.partial(learn_like, "lightgbm"), as_in_lightgbm, params)
 
 
 def _weigh_classes(settings: Settings, parameters: dict[str, Any], codes: Array, rows: Rows) -> dict[str, Any]:
@@ -81,8 +103,8 @@ def _weigh_classes(settings: Settings, parameters: dict[str, Any], codes: Array,
 
 def _loss(settings: Settings, task: str, parameters: dict[str, Any], rows: Rows) -> tuple[dict[str, Any], str, Any]:
     """The parameters with those of the loss, the default metric, and the objective."""
-    codes = read_classes(rows.y, None)[1] if task == "classifier" else np.zeros(1, int)
-    n_classes = int(codes.max()) + 1
+    classes, codes = read_classes(rows.y if task == "classifier" else [0], None)
+    n_classes = len(classes)
     usual = "multiclass" if n_classes > 2 else next(iter(OBJECTIVES[task]))
     objective = settings.take("objective", usual)
     loss, metric = settings.look_up("objective", usual if callable(objective) else objective, OBJECTIVES[task])
@@ -92,6 +114,9 @@ def _loss(settings: Settings, task: str, parameters: dict[str, Any], rows: Rows)
     if task == "regressor":
         parameters |= settings.renamed(
             {"alpha": ("quantile_alpha", 0.9), "tweedie_variance_power": ("tweedie_variance_power", 1.5)}
+        )
+        parameters |= {"huber_slope": parameters["quantile_alpha"]} | (
+            {"quantile_alpha": 0.9} if loss == "huber" else {}
         )
     if callable(objective):
         return parameters | {"base_score": {"classifier": 0.5, "regressor": 0.0}.get(task)}, metric, objective
@@ -104,7 +129,7 @@ def _loss(settings: Settings, task: str, parameters: dict[str, Any], rows: Rows)
 
 
 def _measures(
-    settings: Settings, further: list[str], usual: str, cutoffs: Any, parameters: dict[str, Any]
+    settings: Settings, further: list[str], usual: str, cutoffs: Any, task: str, parameters: dict[str, Any]
 ) -> list[Measure]:
     """The `further` ones, from `fit`, come first, unless the parameters name them in the same spelling."""
     family = "multi" if usual.startswith("multi") else "binary"
@@ -117,14 +142,13 @@ def _measures(
     first = [name for name in map(in_family, further) if name not in listed or "metric" not in settings.spellings]
     names = [in_family(name.strip()) for entry in first + listed for name in entry.split(",")]
     cutoffs = sorted(as_list(settings.take("eval_at", cutoffs)))
-    levels = parameters.get("quantile_alpha", 0.9), parameters.get("tweedie_variance_power", 1.5)
     measures: dict[str, Any] = {}
     for name in (x for x in names if x not in NO_METRIC):
         title, ours, *power = settings.look_up("metric", name, METRICS)
         if ours in ("ndcg", "map"):
             measures |= {f"{title}@{k}": (query_metric(f"{ours}@{k}", credits_order=True),) for k in cutoffs}
         else:
-            measures[title] = named_metric(ours, *levels), *power
+            measures[title] = metric_like(ours, task, {"quantile_alpha": 0.9} | parameters), *power
     return [Measure(title, *rest) for title, rest in measures.items()]
 
 
@@ -172,12 +196,12 @@ def plan_fit(
     watcher = LightGBMWatcher(
         settings,
         as_list(callbacks),
-        _measures(settings, further, usual_metric, cutoffs, parameters),
+        _measures(settings, further, usual_metric, cutoffs, task, parameters),
         [_own_measure(adapt(x), callable(objective)) for x in as_list(metrics) if callable(x)],
         parameters["learning_rate"] / rate if rate else 1.0,
     )
+    conventions = _conventions(settings)
     settings.finish(WITHOUT_EFFECT, ONLY)
-    conventions = CONVENTIONS
     if callable(objective):
         function = adapt(objective)
         conventions = conventions._replace(objective=lambda ours: Custom(function, ours, takes_target=True))

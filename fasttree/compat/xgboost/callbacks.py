@@ -11,11 +11,14 @@ from .names import MAXIMISED
 
 
 class GrowingModel:
-    """What a callback is given as the model."""
+    """What a callback is given as the model. Callbacks tell `train` from `cv` by its class, which `kind` sets."""
+
+    kind: type | None = None
+    __class__ = property(lambda model: model.kind or GrowingModel)  # type: ignore[assignment]
 
     def __init__(self, watcher: XGBoostWatcher) -> None:
         self._watcher = watcher
-        self._attributes: dict[str, Any] = {}
+        self.attributes: dict[str, Any] = {}
 
     def set_param(self, params: Any, value: Any = None) -> None:
         changes = {params: value} if isinstance(params, str) else dict(params)
@@ -24,10 +27,10 @@ class GrowingModel:
         self._watcher.set_rate(*changes.values())
 
     def set_attr(self, **attributes: Any) -> None:
-        self._attributes.update(attributes)
+        self.attributes.update(attributes)
 
     def attr(self, key: str) -> Any:
-        return self._attributes.get(key)
+        return self.attributes.get(key)
 
     def num_boosted_rounds(self) -> int:
         return self._watcher.first_round + self._watcher.n_rounds
@@ -41,6 +44,9 @@ def stopping_rule(patience: int | None, is_maximised: bool | None = None) -> lis
 
 class XGBoostWatcher(Watcher):
     """Early stopping is known by its attributes, and runs here. Callbacks count the new rounds from 0."""
+
+    shows_deviations = True
+    is_out_of_patience = False
 
     def __init__(
         self,
@@ -64,7 +70,14 @@ class XGBoostWatcher(Watcher):
         self.best_score: float | None = None
 
     def log(self) -> dict[str, dict[str, Any]]:
-        return self.curves(lambda values: values)
+        found = self.curves(lambda values: values)
+        for curve in self.history if self.is_cv else ():
+            found[curve.set_name][curve.title] = [*zip(curve.values, curve.deviations, strict=True)]
+        return found
+
+    def _describe(self, curve: Curve, number: int) -> str:
+        deviation = f"+{curve.deviations[number]:.5f}" if self.is_cv and self.shows_deviations else ""
+        return f"{curve.set_name}-{curve.title}:{curve.values[number]:.5f}{deviation}"
 
     def _call(self, method: str, number: int) -> bool:
         return any(getattr(callback, method)(self.model, number, self.log()) for callback in self.others)
@@ -90,14 +103,12 @@ class XGBoostWatcher(Watcher):
             self.stoppers.append((curve.stopping(rule.rounds, rule._min_delta, is_maximised), curve))
         is_over = self._call("after_iteration", new[-1]) or self.first_round + new.stop == self.stop_round
         for stopper, curve in self.stoppers:
-            is_over |= stopper(self.training)
+            self.is_out_of_patience |= stopper(self.training)
             self.best_round, self.best_score = stopper.progress_round, curve.values[stopper.progress_round]
-        is_over = is_over or self._call("before_iteration", new.stop)
+        is_over = is_over or self.is_out_of_patience or self._call("before_iteration", new.stop)
         for number in new if self.period and self.history else ():
             if number % self.period == 0 or (is_over and number == new[-1]):
-                print(
-                    f"[{number}]", *(f"{x.set_name}-{x.title}:{x.values[number]:.5f}" for x in self.history), sep="\t"
-                )
+                print(f"[{number}]", *(self._describe(curve, number) for curve in self.history), sep="\t")
         for callback in self.others if is_over else ():
             callback.after_training(self.model)
         return is_over

@@ -13,6 +13,7 @@ from ...estimators.boosting.eval_sets import list_eval_sets
 from ...estimators.boosting.predicting import importances, raw_scores, with_rounds
 from ...estimators.inputs import Rows
 from ...estimators.tasks import label_outputs
+from ...export.xgboost import to_xgboost
 from ...kernels.jit import Array
 from ..handing import as_original
 from ..ported import Ported, of_booster
@@ -77,9 +78,15 @@ class XGBModel(Ported):
     def evals_result(self) -> dict[str, dict[str, list[float]]]:
         return self._native and vars(self)["evals_result_"]
 
+    def _predicting(self) -> Any:
+        return with_rounds(self._native, self._rounds(None))
+
     def get_booster(self) -> Any:
-        """The fasttree estimator, with the rounds up to the best."""
-        return as_original(with_rounds(self._native, self._rounds(None)), "xgboost")
+        """The fasttree estimator, with the rounds up to the best. What it lacks comes from `to_xgboost` of it."""
+        return as_original(self._predicting(), "xgboost", to_xgboost)
+
+    def save_model(self, fname: Any) -> None:
+        to_xgboost(self).save_model(fname)
 
     @property
     def feature_importances_(self) -> Array:

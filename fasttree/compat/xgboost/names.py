@@ -36,7 +36,6 @@ SAME = {
 WITHOUT_EFFECT = """verbosity silent device gpu_id predictor validate_parameters use_label_encoder enable_categorical
     num_class missing importance_type"""
 ONLY = {
-    "booster": ("gbtree",),
     "tree_method": ("hist", "auto", "gpu_hist"),
     "num_parallel_tree": (1,),
     "max_cat_to_onehot": (4,),
@@ -53,13 +52,19 @@ OBJECTIVES: dict[str, dict[str, tuple[str, str]]] = {
     "regressor": {
         "reg:squarederror": ("squared_error", "rmse"),
         "reg:linear": ("squared_error", "rmse"),
+        "reg:pseudohubererror": ("pseudo_huber", "mphe"),
+        "reg:squaredlogerror": ("squared_log_error", "rmsle"),
+        "reg:logistic": ("cross_entropy", "rmse"),
+        "binary:logistic": ("cross_entropy", "logloss"),
         "reg:absoluteerror": ("absolute_error", "mae"),
         "reg:quantileerror": ("quantile", "quantile"),
         "count:poisson": ("poisson", "poisson-deviance"),
         "reg:gamma": ("gamma", "gamma-deviance"),
         "reg:tweedie": ("tweedie", "tweedie-deviance"),
     },
-    "ranker": {"rank:ndcg": ("", "ndcg@32")},
+    "ranker": {"rank:ndcg": ("", "ndcg@32"), "rank:pairwise": ("pairwise", "ndcg@32")},
 }
-METRICS = {name: name for name in (*CLASS_METRICS, *VALUE_METRICS, "ndcg", "map")} | {"quantile": "pinball"}
+METRICS = {name: name for name in (*CLASS_METRICS, *VALUE_METRICS, "ndcg", "map")}
+METRICS |= {"quantile": "pinball", "mphe": "pseudo_huber", "poisson-nloglik": "poisson-nloglik"}
+METRICS |= {"gamma-nloglik": "gamma", "tweedie-nloglik": "tweedie"}
 MAXIMISED = ("auc", "pre", "map", "ndcg")  # A metric whose name starts so, but "mape", is maximised.

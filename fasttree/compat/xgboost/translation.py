@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ...builders.boosting.metrics import error_rate, named_metric, query_metric
+from ...builders.boosting.metrics import error_rate, query_metric
 from ...builders.boosting.objectives.base import Objective
 from ...builders.boosting.objectives.custom import Custom
+from ...builders.boosting.params import DropStyle
 from ...builders.boosting.scores import Scores
 from ...builders.examples import Target
 from ...data.frames import read_frame
@@ -22,8 +23,9 @@ from ...estimators.boosting.eval_sets import predictions_of
 from ...estimators.boosting.translation import Conventions
 from ...estimators.inputs import Rows
 from ...estimators.parameters import check_parameter
-from ...kernels.binning.edges import MAX_BINS
+from ...kernels.binning.edges import MAX_BINS, MAX_FINE_BINS
 from ...kernels.jit import Array
+from ..objectives import as_in_xgboost, metric_like
 from ..plans import Plan, new_booster
 from ..rounds import Measure, OwnMeasure, margins_of, sizes_of
 from ..settings import LEAST_RATE, Settings, as_list, as_seed, limit_shape, with_hessians_times
@@ -31,7 +33,6 @@ from ..tables import learn_like
 from .callbacks import XGBoostWatcher, stopping_rule
 from .names import METRICS, OBJECTIVES, ONLY, SAME, WITHOUT_EFFECT
 
-CONVENTIONS = Conventions(functools.partial(learn_like, "xgboost"), params={"zeroes_light_categories": True})
 POISSON_STEP = 0.7  # XGBoost's `max_delta_step` for that loss, whose exponential also multiplies its hessians
 
 
@@ -44,20 +45,20 @@ def _translate(settings: Settings, X: Any) -> dict[str, Any]:
     parameters |= limit_shape(settings.take("max_depth", 6), settings.take("max_leaves", 0))
     if settings.take("grow_policy") != "lossguide" and parameters["max_leaf_nodes"]:
         settings.refuse("max_leaves", parameters["max_leaf_nodes"], "it needs grow_policy='lossguide'")
-    if (max_bin := settings.take("max_bin", MAX_BINS)) > MAX_BINS + 1:
-        settings.refuse("max_bin", max_bin, f"it takes up to {MAX_BINS + 1}")
+    if (max_bin := settings.take("max_bin", MAX_BINS)) > MAX_FINE_BINS + 1:
+        settings.refuse("max_bin", max_bin, f"it takes up to {MAX_FINE_BINS + 1}")
     directions = _literal(settings.take("monotone_constraints"))
     if directions is not None and not isinstance(directions, dict):
         directions = dict(enumerate(np.ravel(directions).tolist()))  # The list may end early.
     if (groups := _literal(settings.take("interaction_constraints")) or None) is not None:
-        names = read_frame(X).names or range(np.shape(X)[1])
+        names = (frame := read_frame(X)).names or range(frame.shape[1])
         listed = {column for group in groups for column in group}
         groups = [*groups, *([j] for j, name in enumerate(names) if j not in listed and name not in listed)]
     kinds = settings.take("feature_types")
     return parameters | {
         "learning_rate": LEAST_RATE if parameters["learning_rate"] == 0 else parameters["learning_rate"],
         "random_state": as_seed(parameters["random_state"]),
-        "max_bins": min(max_bin, MAX_BINS),
+        "max_bins": max_bin - (max_bin in (MAX_BINS + 1, MAX_FINE_BINS + 1)),
         "monotonic_cst": directions,
         "interaction_cst": groups,
         "categorical_features": "auto" if kinds is None else [kind == "c" for kind in kinds],
@@ -66,6 +67,17 @@ def _translate(settings: Settings, X: Any) -> dict[str, Any]:
         "cat_penalty": 0.0,
         "cat_smooth": 0.0,
     }
+
+
+def _dart(settings: Settings) -> tuple[dict[str, Any], DropStyle]:
+    def choose(name: str, *options: str) -> str:
+        return settings.look_up(name, settings.take(name, options[0]), {x: x for x in options})
+
+    is_on = choose("booster", "gbtree", "dart") == "dart"
+    rates = {"drop_rate": settings.take("rate_drop", 0.0) * is_on, "skip_drop": settings.take("skip_drop", 0.0)}
+    is_uniform, drops_one = choose("sample_type", "uniform", "weighted") == "uniform", settings.take("one_drop")
+    style = DropStyle(is_uniform, bool(drops_one and is_on), choose("normalize_type", "tree", "forest"))
+    return rates | {"max_drop": None}, style
 
 
 def _start_by_newton(rows: Rows, scale_pos_weight: float) -> float:
@@ -77,10 +89,13 @@ def _start_by_newton(rows: Rows, scale_pos_weight: float) -> float:
     return 1 / (1 + math.exp(2 - 4 * share))
 
 
-def _loss(settings: Settings, task: str, parameters: dict[str, Any], rows: Rows) -> tuple[dict[str, Any], str, Any]:
-    """The parameters with those of the loss, the default metric, and the objective."""
+def _loss(
+    settings: Settings, task: str, parameters: dict[str, Any], rows: Rows, function: Any
+) -> tuple[dict[str, Any], str, Any]:
+    """The parameters with those of the loss, the default metric, and the objective. That of `train` keeps its link."""
     usual, y = next(iter(OBJECTIVES[task])), rows.y
     objective = settings.take("objective") or usual
+    usual, objective = (objective, function) if function else (usual, objective)
     parameters["max_delta_step"] = settings.take("max_delta_step", POISSON_STEP * (objective == "count:poisson"))
     loss, metric = settings.look_up("objective", usual if callable(objective) else objective, OBJECTIVES[task])
     if task == "classifier":
@@ -94,22 +109,24 @@ def _loss(settings: Settings, task: str, parameters: dict[str, Any], rows: Rows)
         parameters = with_hessians_times(math.exp(parameters["max_delta_step"]), parameters)
     if task == "regressor":
         parameters |= settings.renamed(
-            {x: (x, y) for x, y in (("quantile_alpha", 0.5), ("tweedie_variance_power", 1.5))}
+            {x: (x, y) for x, y in (("quantile_alpha", 0.5), ("tweedie_variance_power", 1.5), ("huber_slope", 1.0))}
         )
     if callable(objective) and parameters["base_score"] is None and task != "ranker":
         parameters["base_score"] = 0.5
     return parameters | ({"loss": loss} if loss else {}), metric, objective
 
 
-def _measure(settings: Settings, title: str, parameters: dict[str, Any]) -> Measure:
+def _measure(settings: Settings, title: str, task: str, parameters: dict[str, Any]) -> Measure:
     name, at, number = title.partition("@")
     ours = settings.look_up("eval_metric", name, METRICS)
-    if at and not (number.isdigit() if ours in ("ndcg", "map") else ours == "error"):
+    if at and not (number.isdigit() if ours in ("ndcg", "map") else ours in ("error", "tweedie")):
         settings.refuse("eval_metric", title)
     if ours in ("ndcg", "map"):
         return Measure(title, query_metric(title, credits_order=True))
-    levels = parameters.get("quantile_alpha", 0.5), parameters.get("tweedie_variance_power", 1.5)
-    return Measure(title, error_rate(title, float(number)) if at else named_metric(ours, *levels))
+    if at and ours == "error":
+        return Measure(title, error_rate(title, float(number)))
+    power = {"tweedie_variance_power": float(number)} if at else {}
+    return Measure(title, metric_like(ours, task, parameters | power))
 
 
 def estimators_objective(function: Callable[..., Any]) -> Callable[[Array, Target], Any]:
@@ -162,11 +179,13 @@ def plan_fit(
     earlier: Any,
     adapt_objective: Callable[[Any], Callable[[Array, Target], Any]] = estimators_objective,
     adapt_metric: Callable[[Any], Callable[[Array, Target], Any]] = estimators_metric,
+    function: Any = None,
 ) -> Plan:
-    """The last two make the user's objective and metric take predictions and a target. The user's metric comes last."""
-    parameters = _translate(settings, rows.X)
+    """The adapters make the user's objective and metric take predictions and a target. The user's metric comes last."""
+    rates, drop_style = _dart(settings)
+    parameters = _translate(settings, rows.X) | rates
     rate = parameters["learning_rate"]
-    parameters, usual_metric, objective = _loss(settings, task, parameters, rows)
+    parameters, usual_metric, objective = _loss(settings, task, parameters, rows, function)
     metrics = as_list(settings.take("eval_metric"))
     usual = [] if settings.take("disable_default_eval_metric") else [usual_metric]
     names = dict.fromkeys([x for x in metrics if not callable(x)] or usual)
@@ -174,13 +193,14 @@ def plan_fit(
         settings,
         [*as_list(settings.take("callbacks")), *stopping_rule(settings.take("early_stopping_rounds"))],
         verbose,
-        [_measure(settings, name, parameters) for name in names],
+        [_measure(settings, name, task, parameters) for name in names],
         [_own_measure(adapt_metric(x), objective) for x in metrics if callable(x)],
         parameters["learning_rate"] / rate,
     )
     settings.finish(WITHOUT_EFFECT, ONLY)
-    conventions = CONVENTIONS
+    params = {"zeroes_light_categories": True, "drop_style": drop_style}
+    conventions = Conventions(functools.partial(learn_like, "xgboost"), as_in_xgboost, params)
     if callable(objective):
-        function = adapt_objective(objective)
-        conventions = conventions._replace(objective=lambda ours: Custom(function, ours, takes_target=True))
+        adapted = adapt_objective(objective)
+        conventions = conventions._replace(objective=lambda ours: Custom(adapted, ours, takes_target=True))
     return Plan(new_booster(task, parameters, earlier), rows, conventions, watcher)

@@ -119,13 +119,20 @@ def _own_metric(function: Any, estimator: Any, classes: Any) -> Metric:
     return function_metric(getattr(function, "__name__", "metric"), measure)
 
 
+def loss_settings(parameters: dict[str, Any]) -> dict[str, Any]:
+    """Those that `named_metric` takes."""
+    return {x: parameters[x] for x in ("quantile_alpha", "tweedie_variance_power", "huber_slope") if x in parameters}
+
+
 def read_metrics(estimator: Any, classes: Any) -> list[Metric]:
     """A name that comes twice gets its place in the list added."""
     choices = estimator.eval_metric if isinstance(estimator.eval_metric, list | tuple) else [estimator.eval_metric]
-    settings = getattr(estimator, "quantile_alpha", 0.5), getattr(estimator, "tweedie_variance_power", 1.5)
+    settings = loss_settings(vars(estimator))
     metrics: list[Metric] = []
     for k, choice in enumerate(choices):
-        metric = named_metric(choice, *settings) if isinstance(choice, str) else _own_metric(choice, estimator, classes)
+        metric = (
+            named_metric(choice, **settings) if isinstance(choice, str) else _own_metric(choice, estimator, classes)
+        )
         is_taken = any(metric.name == other.name for other in metrics)
         metrics.append(metric._replace(name=f"{metric.name}_{k}") if is_taken else metric)
     return metrics

@@ -8,13 +8,14 @@ import numpy as np
 
 from ...builders.boosting.metrics import CLASS_METRICS, VALUE_METRICS
 from ...builders.boosting.objectives.regression import REGRESSION
+from ...kernels.binning.edges import MAX_FINE_BINS
 from ...model.file import require
 from ...model.fitted import Model
 from ..base import recorded, with_parameters
 from ..docstrings import BOOSTER, documented
 from ..ensemble import Ensemble
 from ..inputs import Rows
-from ..parameters import FUNCTION, Allowed, check_parameter, one_of
+from ..parameters import FUNCTION, NONE, Allowed, check_parameter, one_of, whole
 from .eval_sets import list_eval_sets, metrics_of
 from .fitting import fit_rows
 from .predicting import Boosted, BoostedClassifier, BoostedRegressor
@@ -23,6 +24,7 @@ from .predicting import Boosted, BoostedClassifier, BoostedRegressor
 @with_parameters
 class GradientBoosting(Boosted, Ensemble):
     _takes_outputs = True
+    _own_rules: ClassVar[dict[str, Allowed]] = {"max_bins": whole(2, MAX_FINE_BINS) | one_of("auto") | NONE}
 
     learning_rate: float = 0.1
     max_depth: int | None = 6
@@ -36,6 +38,13 @@ class GradientBoosting(Boosted, Ensemble):
     subsample: float = 1.0
     subsample_freq: int = 1
     sampling_method: str = "uniform"
+    top_rate: float = 0.2
+    other_rate: float = 0.1
+    drop_rate: float = 0.0
+    skip_drop: float = 0.5
+    max_drop: int | None = 50
+    extra_trees: bool = False
+    path_smooth: float = 0.0
     colsample_bytree: float = 1.0
     colsample_bylevel: float = 1.0
     colsample_bynode: float = 1.0
@@ -50,6 +59,8 @@ class GradientBoosting(Boosted, Ensemble):
     cat_encoding: str = "auto"
     cat_penalty: float = 1.0
     cat_smooth: float = 10.0
+    cat_l2: float = 0.0
+    min_data_per_group: int = 1
     multi_strategy: str = "auto"
     importance_type: str = "total_gain"
     callbacks: Any = None
@@ -105,7 +116,7 @@ class GradientBoosting(Boosted, Ensemble):
 class GradientBoostingClassifier(BoostedClassifier, GradientBoosting):
     """Boosted trees for classes, or for several labels."""
 
-    _own_rules: ClassVar[dict[str, Allowed]] = {
+    _own_rules: ClassVar[dict[str, Allowed]] = GradientBoosting._own_rules | {
         "loss": one_of("log_loss", "logistic", "softmax") | FUNCTION,
         "eval_metric": metrics_of(*one_of(*CLASS_METRICS)),
     }
@@ -119,7 +130,7 @@ class GradientBoostingClassifier(BoostedClassifier, GradientBoosting):
 class GradientBoostingRegressor(BoostedRegressor, GradientBoosting):
     """Boosted trees for one or several numbers, or for quantiles."""
 
-    _own_rules: ClassVar[dict[str, Allowed]] = {
+    _own_rules: ClassVar[dict[str, Allowed]] = GradientBoosting._own_rules | {
         "loss": one_of(*REGRESSION) | FUNCTION,
         "eval_metric": metrics_of(*one_of(*VALUE_METRICS)),
     }

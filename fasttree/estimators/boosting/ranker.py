@@ -10,7 +10,7 @@ from ...builders.boosting.ranking import Ranking
 from ..base import with_parameters
 from ..docstrings import BOOSTER, documented
 from ..inputs import Rows, read_target
-from ..parameters import NONE, Allowed, check_parameter
+from ..parameters import NONE, Allowed, check_parameter, one_of
 from .eval_sets import list_eval_sets, metrics_of, with_offsets_and_queries
 from .fitting import fit_rows
 from .gradient_boosting import GradientBoosting
@@ -26,13 +26,15 @@ class GradientBoostingRanker(BoostedRegressor, GradientBoosting):
 
     _estimator_type = "ranker"
     _takes_outputs = False
-    _own_rules: ClassVar[dict[str, Allowed]] = {
+    _own_rules: ClassVar[dict[str, Allowed]] = GradientBoosting._own_rules | {
+        "loss": one_of("lambdarank", "pairwise"),
         "eval_metric": metrics_of(
             "'loss', 'ndcg', 'map', 'ndcg@k' or 'map@k'", re.compile(r"loss|(ndcg|map)(@[1-9]\d*)?").fullmatch
         ),
         "base_score": NONE,
     }
 
+    loss: str = "lambdarank"
     eval_metric: Any = LambdaRank.default_metric
 
     def fit(  # type: ignore[override]

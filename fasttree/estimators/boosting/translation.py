@@ -13,7 +13,7 @@ import numpy as np
 from ...builders.boosting.objectives.base import Objective
 from ...builders.boosting.objectives.classification import class_objective
 from ...builders.boosting.objectives.custom import Custom
-from ...builders.boosting.objectives.ranking import LambdaRank
+from ...builders.boosting.objectives.ranking import LambdaRank, Pairwise
 from ...builders.boosting.objectives.regression import REGRESSION
 from ...builders.boosting.params import BoostingParams
 from ...builders.dataset import Dataset
@@ -38,7 +38,7 @@ OWN_WAYS = Conventions()
 
 def objective_for(estimator: Any, target: Target) -> Objective:
     if estimator._estimator_type == "ranker":
-        return LambdaRank()
+        return Pairwise() if estimator.loss == "pairwise" else LambdaRank()
     loss = estimator.loss
     if estimator._estimator_type == "classifier":
         objective = class_objective(target, "log_loss" if callable(loss) else loss, estimator.scale_pos_weight)
@@ -68,17 +68,26 @@ def params_for(
     has_vector_leaves = objective.width > 1 and (is_auto or estimator.multi_strategy == "multi_output_tree")
     if directions is not None and has_vector_leaves:
         raise ValueError("monotonic_cst is not supported with multi_strategy='multi_output_tree'")
-    if estimator.sampling_method == "gradient_based" and objective.needs_queries:
+    if estimator.path_smooth and has_vector_leaves:
+        raise ValueError("path_smooth is not supported with vector leaves; set multi_strategy='one_output_per_tree'")
+    if (method := estimator.sampling_method) == "gradient_based" and objective.needs_queries:
         raise ValueError("sampling_method='gradient_based' is not supported in ranking, which samples whole queries")
     numbers = "learning_rate reg_lambda reg_alpha gamma min_child_weight cat_penalty cat_smooth subsample"
-    numbers += " colsample_bytree colsample_bylevel colsample_bynode"
+    numbers += " colsample_bytree colsample_bylevel colsample_bynode cat_l2 min_data_per_group path_smooth"
+    numbers += " drop_rate skip_drop"
     floats: dict[str, Any] = {name: float(getattr(estimator, name)) for name in numbers.split()}
+    if method == "goss":
+        if estimator.subsample < 1 or estimator.top_rate + estimator.other_rate > 1:
+            raise ValueError("sampling_method='goss' needs subsample=1, and a top_rate + other_rate of at most 1")
+        floats.update(top_rate=float(estimator.top_rate), subsample=float(estimator.top_rate + estimator.other_rate))
     is_named = isinstance(estimator.interaction_cst, str)
     return BoostingParams(
         **floats,
         min_samples_leaf=min(
             count_rows(estimator.min_samples_leaf, sum(dataset.communicator.gather(dataset.n_rows))), LARGEST
         ),
+        extra_trees=bool(estimator.extra_trees),
+        max_drop=int(estimator.max_drop or LARGEST),
         cat_encoding=estimator.cat_encoding,
         base_score=estimator.base_score,
         has_vector_leaves=has_vector_leaves,

@@ -10,6 +10,7 @@ import numpy as np
 from ..jit import Array, allocating, inline, kernel
 
 MAX_BINS = 255  # With one more bin for missing values, a bin's number is a byte.
+MAX_FINE_BINS = 1023  # in boosting, which deals a column's edges to several features
 
 
 class Edges(NamedTuple):
@@ -18,8 +19,8 @@ class Edges(NamedTuple):
 
 
 @allocating
-def new_edges(n_features: int) -> Edges:
-    return Edges(upper=np.full((n_features, 256), np.inf), values=np.zeros((n_features, 256)))
+def new_edges(n_features: int, width: int = 256) -> Edges:
+    return Edges(upper=np.full((n_features, width), np.inf), values=np.zeros((n_features, width)))
 
 
 @allocating

@@ -20,6 +20,7 @@ class FeatureRules(NamedTuple):
     max_per_path: int  # the distinct features on a path, if that is 1 or 2
     interactions: Array  # (sets, features) booleans: a path's features must share a set; may be empty
     drawn: Array  # the features of the present tree, in the order of their groups
+    leaders: Array  # (features,): the one of `drawn` with which each is drawn; see `Encoding`
     is_allowed: Array  # (lines of a batch, features); it has no columns if all of those are allowed
 
     @inline
@@ -29,7 +30,7 @@ class FeatureRules(NamedTuple):
     @inline
     def may_interact(self, nodes: Array, index: int, feature: int) -> bool:
         if len(self.interactions) == 0:
-            return _count_on_path(nodes, index, feature) <= self.max_per_path
+            return _count_on_path(nodes, index, feature, self.leaders) <= self.max_per_path
         for members in range(len(self.interactions)):
             ancestor = nodes[index].parent
             while ancestor != NONE and self.interactions[members, nodes[ancestor].feature]:
@@ -52,6 +53,8 @@ class FeatureRules(NamedTuple):
         level_seed = draw_bits(nodes[0].seed, -3 - nodes[index].depth)
         n_allowed = self.draw_among(is_allowed, n_allowed, self.n_per_level, level_seed)
         self.draw_among(is_allowed, n_allowed, self.n_per_node, nodes[index].seed)
+        for feature in range(len(is_allowed)):
+            is_allowed[feature] = is_allowed[self.leaders[feature]]
 
     @inline
     def draw_among(self, is_allowed: Array, n_allowed: int, n_wanted: int, seed: Seed) -> int:
@@ -68,12 +71,12 @@ class FeatureRules(NamedTuple):
 
 
 @inline
-def _count_on_path(nodes: Array, index: int, feature: int) -> int:
+def _count_on_path(nodes: Array, index: int, feature: int, leaders: Array) -> int:
     """The distinct features from the root down to a split of this node on `feature`, counted up to 3."""
     other = NONE
     ancestor = nodes[index].parent
     while ancestor != NONE:
-        tested = nodes[ancestor].feature
+        tested = leaders[nodes[ancestor].feature]
         if tested != feature:
             if other != NONE and tested != other:
                 return 3

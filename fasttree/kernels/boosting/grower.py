@@ -96,7 +96,8 @@ def _sum_root(tree: GrowerState, groups: FeatureGroups, scorer: Scorer) -> None:
     for i in range(0, groups.size_of(0), BIN_SIZE):
         G += histogram[i + GRADIENT]
         H += histogram[i + HESSIAN]
-    scorer.set_sums(tree.nodes[0], G, H)
+    tree.nodes[0].leaf_value = -G / max(H + scorer.reg_lambda, 1e-300)
+    scorer.set_sums(tree.nodes[0], G, H, 0.0)
 
 
 @inline
@@ -193,8 +194,10 @@ def _add_children(tree: GrowerState, scorer: Scorer, index: int, direction: floa
         child.depth = node.depth + 1
         child.histogram = child.left = NONE
         child.lower_bound, child.upper_bound = node.lower_bound, node.upper_bound
-    scorer.set_sums(left, node.left_gradients, node.left_hessians)
-    scorer.set_sums(right, node.sum_gradients - node.left_gradients, node.sum_hessians - node.left_hessians)
+        child.leaf_value = node.leaf_value
+    G, H = node.left_gradients, node.left_hessians
+    scorer.set_sums(left, G, H, node.further_lambda)
+    scorer.set_sums(right, node.sum_gradients - G, node.sum_hessians - H, node.further_lambda)
     for branch in range(2):
         child = tree.nodes[node.left + branch]
         child.seed = draw_bits(node.seed, -1 - branch)

@@ -40,12 +40,49 @@ class HuberLoss(NamedTuple):
     """Where the loss is straight, the hessian is that of the parabola that touches it from above."""
 
     delta: float
+    least_hessian: float  # LightGBM's is always 1.
 
     @inline
     def at(self, column: int, row: int, score: Vector, y: Vector) -> LossTerms:
         gradient = minimum(maximum(score - y, -self.delta), self.delta)
-        hessian = self.delta / maximum(absolute(score - y), self.delta)
+        hessian = maximum(self.delta / maximum(absolute(score - y), self.delta), self.least_hessian)
         return gradient * (score - y - 0.5 * gradient), gradient, hessian
+
+
+class PseudoHuberLoss(NamedTuple):
+    """The hessian is as in `HuberLoss`, or else the second derivative, with which steps can overshoot far."""
+
+    delta: float
+    is_exact: bool
+
+    @inline
+    def at(self, column: int, row: int, score: Vector, y: Vector) -> LossTerms:
+        squared = (score - y) * (score - y)
+        share = exp(-0.5 * log(1.0 + squared / (self.delta * self.delta)))
+        return squared * share / (1.0 + share), (score - y) * share, share * share * share if self.is_exact else share
+
+
+class RelativeLoss(NamedTuple):
+    """The absolute error over |y|, or over 1 where that is more. Leaves are set to weighted medians afterwards."""
+
+    @inline
+    def at(self, column: int, row: int, score: Vector, y: Vector) -> LossTerms:
+        gradient = where(score > y, 1.0, where(score < y, -1.0, 0.0)) / maximum(absolute(y), 1.0)
+        return gradient * (score - y), gradient, splat(1.0)
+
+
+class SquaredLogLoss(NamedTuple):
+    """Half the squared difference of log(1 + score) and log(1 + y). The hessian has a floor."""
+
+    least_hessian: float
+    least_factor: float  # of Gauss and Newton's approximation
+
+    @inline
+    def at(self, column: int, row: int, score: Vector, y: Vector) -> LossTerms:
+        shifted = maximum(1.0 + score, 1e-6)
+        error = log(shifted / (1.0 + y))
+        hessian = maximum(1.0 - error, self.least_factor) / (shifted * shifted)
+        return 0.5 * error * error, error / shifted, maximum(hessian, self.least_hessian)
 
 
 class PoissonLoss(NamedTuple):

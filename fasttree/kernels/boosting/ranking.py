@@ -2,7 +2,7 @@
 
 Each pair of documents adds the derivatives of a logistic loss on their scores' difference, weighted by the change in
 NDCG that swapping them would bring. As in LightGBM, pairs that are far apart in score count less, and a query's total
-is damped by a logarithm.
+is damped by a logarithm. The pairwise loss weighs all pairs alike.
 """
 
 from __future__ import annotations
@@ -31,6 +31,7 @@ class Queries(NamedTuple):
     gains: Array  # (rows,): 2 ** relevance − 1
     discounts: Array  # by rank
     ideals: Array  # (queries,): the best DCG at `TOP`
+    is_pairwise: bool
     room: Array  # (threads, N_LINES, longest query + LANES)
 
 
@@ -44,7 +45,7 @@ def _sort_query(queries: Queries, query: int, scores: Array, keys: Array) -> Non
 
 
 @inline
-def _add_pairs(room: Array, discounts: Array, n: int) -> float:
+def _add_pairs(room: Array, discounts: Array, n: int, is_pairwise: bool) -> float:
     """Fill the lines of the derivatives, and return the sum of the pairs' gradients without signs."""
     damping = 1.0 if room[SCORE, 0] > room[SCORE, n - 1] else 0.0
     total = splat(0.0)
@@ -54,7 +55,8 @@ def _add_pairs(room: Array, discounts: Array, n: int) -> float:
         for j in range(i + 1, n, LANES):
             lead = gain - load(room, (GAIN, j))
             their_odds = load(room, (ODDS, j))
-            change = where(lane_numbers() < n - j, absolute(lead) * (discount - load(discounts, j)), 0.0)
+            change = absolute(lead) * (discount - load(discounts, j))
+            change = where(lane_numbers() < n - j, where(change > 0.0, 1.0, 0.0) if is_pairwise else change, 0.0)
             distance = 1.0 + damping * (score - load(room, (SCORE, j)) - 0.99)
             # The chance of the wrong order, over the distance: one division serves both.
             ratio = where(lead > 0.0, their_odds, odds) / ((odds + their_odds) * distance)
@@ -102,8 +104,8 @@ def _differentiate_query(
         store(room, (ODDS, i), exp(maximum(load(room, (SCORE, i)) - room[SCORE, 0], -300.0)))
         store(room, (RANKED_GRADIENT, i), 0.0)
         store(room, (RANKED_HESSIAN, i), 0.0)
-    total = _add_pairs(room, queries.discounts, n) if is_drawn and ideal > 0 else 0.0
-    factor = math.log2(1 + total / ideal) / total if total > 0 else 0.0
+    total = _add_pairs(room, queries.discounts, n, queries.is_pairwise) if is_drawn and ideal > 0 else 0.0
+    factor = math.log2(1 + total / (1.0 if queries.is_pairwise else ideal)) / total if total > 0 else 0.0
     for i in range(n):
         out.gradients[0, rows[order[i]]] = factor * room[RANKED_GRADIENT, i]
         out.hessians[0, rows[order[i]]] = factor * room[RANKED_HESSIAN, i]

@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from ..jit import Record, inline
-from .scoring import Scorer
+from .scoring import Scorer, SetRules
 from .summing import PACKED_BITS, WHOLE
 
 LARGEST_PENALTY = 1e100  # in the histograms' units; it already outweighs any sum, and its square is finite
@@ -59,9 +59,15 @@ class Penalties(NamedTuple):
     min_samples_leaf: int
     count_range: float  # 1 if rows need no counting, or if the hessians are their count
     max_delta_step: float
+    path_smooth: float
     cat_smooth: float
     cat_penalty: float
+    cat_l2: float
+    min_data_per_group: float
+    max_cat_threshold: int
     zeroes_light_categories: bool
+    sets_rare_categories_aside: bool
+    extra_trees: bool
     is_plain: bool  # see `Scorer`
     n_rows: int  # of all processes
     subsample: float
@@ -98,6 +104,19 @@ class Penalties(NamedTuple):
             least_hessian = self.min_samples_leaf / hessian_unit
         noise_gain = totals.squares / max(totals.hessians, 1e-100)  # of a split at random, on average
         min_hessian = min(self.min_child_weight / hessian_unit, LARGEST_PENALTY)
+        per_row = to_ten_bits(totals.hessians / self.n_rows)
+        per_drawn_row = per_row / self.subsample  # Rows are counted by their hessians, as in LightGBM.
+        is_aside = self.sets_rare_categories_aside
+        sets = SetRules(
+            smooth=min(self.cat_smooth * (1 / hessian_unit if is_aside else per_row), LARGEST_PENALTY),
+            prior=1.0 - is_aside,
+            light_hessian=min_hessian if self.zeroes_light_categories else -math.inf,
+            rare_hessian=max(self.cat_smooth - 0.5, 1e-9) * per_drawn_row if is_aside else -math.inf,
+            group_hessian=(self.min_data_per_group - 0.5) * per_drawn_row if self.min_data_per_group > 1 else 0.0,
+            most_chosen=self.max_cat_threshold,
+            reg_lambda=min(self.cat_l2 / hessian_unit, LARGEST_PENALTY),
+            cost=min(self.cat_penalty * to_ten_bits(noise_gain), LARGEST_PENALTY),
+        )
         return Scorer(
             reg_lambda=min(self.reg_lambda / hessian_unit, LARGEST_PENALTY),
             reg_alpha=min(self.reg_alpha / gradient_unit, LARGEST_PENALTY),
@@ -107,8 +126,8 @@ class Penalties(NamedTuple):
             per_step=1 / rounding.hessian_step,
             min_count=self.min_samples_leaf / self.count_range,
             max_leaf_value=self.max_delta_step * hessian_unit / gradient_unit,
-            cat_smooth=min(self.cat_smooth * to_ten_bits(totals.hessians / self.n_rows), LARGEST_PENALTY),
-            cat_min_hessian=min_hessian if self.zeroes_light_categories else -math.inf,
-            set_cost=min(self.cat_penalty * to_ten_bits(noise_gain), LARGEST_PENALTY),
+            path_smooth=min(self.path_smooth * per_drawn_row, LARGEST_PENALTY),
+            sets=sets,
+            draws_cuts=self.extra_trees,
             is_plain=self.is_plain,
         )

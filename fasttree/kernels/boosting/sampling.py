@@ -1,16 +1,18 @@
 """Sampling rows for a tree: by the size of their gradients, and setting the sample apart so that the rest is skipped.
 
 Gradient-based sampling is that of Ibragimov and Gusev (2019). A row is drawn with the chance min(1, size / limit), and
-its gradient and hessian are divided by that chance, so every sum keeps its expected value.
+its gradient and hessian are divided by that chance, so every sum keeps its expected value. In GOSS (Ke et al., 2017)
+all rows below the limit have one chance.
 """
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from ..jit import Array, Threads, choose, inline, int64, parallel_for, step, uint64
+from ..jit import Array, Threads, choose, float64, inline, int64, parallel_for, step, uint64
 from ..random import draw_share
 from .gradients import SUM_BLOCK, Derivatives
 from .schedule import RowSample, Schedule
@@ -20,19 +22,27 @@ from .summing import GRADIENT, HESSIAN, Terms
 # Sizes are counted by the exponent and the first three digits of their float32.
 SIZE_SHIFT = 20
 N_SIZE_CLASSES = 1 << (31 - SIZE_SHIFT)
-FACTOR, LIMIT = range(2)
+FACTOR, LIMIT, SMALL_CHANCE = range(3)
 
 
 class Sizes(NamedTuple):
-    """A row's size is its gradient without the sign, plus its hessian times a factor."""
+    """A row's size is its gradient without the sign, plus its hessian times a factor; in GOSS, their product."""
 
     n_rows: int
-    settings: Array  # that FACTOR, and the LIMIT
+    is_goss: bool
+    settings: Array  # that FACTOR, the LIMIT, and in GOSS the SMALL_CHANCE
     counts: Array  # (threads, classes of sizes)
 
     @inline
     def of(self, grad_hess: Array, row: int) -> float:
-        return abs(grad_hess[2 * row + GRADIENT]) + self.settings[FACTOR] * grad_hess[2 * row + HESSIAN]
+        gradient, hessian = abs(float64(grad_hess[2 * row + GRADIENT])), float64(grad_hess[2 * row + HESSIAN])
+        return math.sqrt(gradient * hessian) if self.is_goss else gradient + self.settings[FACTOR] * hessian
+
+    @inline
+    def chance(self, size: float) -> float:
+        if self.is_goss:
+            return choose(size >= self.settings[LIMIT], 1.0, self.settings[SMALL_CHANCE])
+        return min(1.0, size / self.settings[LIMIT])
 
 
 @inline
@@ -53,7 +63,7 @@ def _draw_block(block: int, worker: int, sizes: Sizes, sample: RowSample, deriva
     grad_hess = derivatives.grad_hess
     sum_gradients = sum_hessians = top_gradient = top_hessian = 0.0
     for row in range(block * SUM_BLOCK, min(sizes.n_rows, (block + 1) * SUM_BLOCK)):
-        chance = min(1.0, sizes.of(grad_hess, row) / sizes.settings[LIMIT])
+        chance = sizes.chance(sizes.of(grad_hess, row))
         weight = choose(draw_share(sample.seed, sample.first_row + row) < chance, 1.0 / chance, 0.0)
         gradient, hessian = grad_hess[2 * row + GRADIENT] * weight, grad_hess[2 * row + HESSIAN] * weight
         grad_hess[2 * row + GRADIENT], grad_hess[2 * row + HESSIAN] = gradient, hessian

@@ -32,6 +32,19 @@ class Screen(NamedTuple):
         return first_true(deviation * deviation > factors * a * (self.total - a) + self.rounding) < LANES
 
 
+class SetRules(NamedTuple):
+    """For splits of categories, in the units of the histograms."""
+
+    smooth: float  # the hessian that is added to each category, when categories are ordered
+    prior: float  # 1 draws a category towards its node, and 0 towards 0
+    light_hessian: float  # A category with less is ordered as if its leaf value were 0.
+    rare_hessian: float  # One with less stays out of the order, and so do missing values if this is above 0.
+    group_hessian: float  # what each side needs, and what lies between two cuts that are tried
+    most_chosen: int  # the categories on the shorter side
+    reg_lambda: float  # further to the usual one
+    cost: float  # what a split's score loses per unit of the log of the sets it could have chosen
+
+
 class Scorer(NamedTuple):
     """In the units of the histograms."""
 
@@ -43,10 +56,10 @@ class Scorer(NamedTuple):
     per_step: float  # With this factor, the fraction in a sum of hessians is its count,
     min_count: float  # and a child needs this one.
     max_leaf_value: float
-    cat_smooth: float  # the hessian that draws each category towards its node, when categories are ordered
-    cat_min_hessian: float  # A category with less is ordered as if its leaf value were 0.
-    set_cost: float  # what a category split's score loses per unit of the log of the sets it could have chosen
-    is_plain: bool  # There is no `reg_alpha`, and no bound on leaf values.
+    path_smooth: float  # the hessian that draws a node's value towards its parent's
+    sets: SetRules
+    draws_cuts: bool  # Each feature has one random cut in a node.
+    is_plain: bool  # There is no `reg_alpha`, no `path_smooth`, and no bound on leaf values.
 
     @inline
     def has_rows(self, H: Vector, n_children: float) -> Mask:
@@ -64,9 +77,11 @@ class Scorer(NamedTuple):
 
     @inline
     def leaf_value(self, node: Record, G: Vector, H: Vector) -> Vector:
-        """Newton's step −T(G) / (H + λ), where T shrinks G by α, held inside the node's bounds."""
+        """Newton's step −T(G) / (H + λ), where T shrinks G by α, smoothed, and held inside the node's bounds."""
         shrunk = maximum(G - self.reg_alpha, 0.0) + minimum(G + self.reg_alpha, 0.0)
         step = (0.0 - shrunk) / maximum(H + self.reg_lambda, 1e-300)
+        if self.path_smooth:
+            step = (step * H + node.leaf_value * self.path_smooth) / (H + self.path_smooth)
         return minimum(maximum(step, node.lower_bound), node.upper_bound)
 
     @inline
@@ -77,7 +92,13 @@ class Scorer(NamedTuple):
     @inline
     def score_split(self, node: Record, G: Vector, H: Vector, directions: Vector) -> tuple[Vector, Vector]:
         """Both children's score, given the left one's sums. It is a fraction, so comparing two needs no division."""
-        right_G, right_H = node.sum_gradients - G, node.sum_hessians - H
+        return self.score_sides(node, G, H, node.sum_hessians - H, directions)
+
+    @inline
+    def score_sides(
+        self, node: Record, G: Vector, H: Vector, right_H: Vector, directions: Vector
+    ) -> tuple[Vector, Vector]:
+        right_G = node.sum_gradients - G
         if self.is_plain:
             left_divisor, right_divisor = H + self.reg_lambda, right_H + self.reg_lambda
             return G * G * right_divisor + right_G * right_G * left_divisor, left_divisor * right_divisor
@@ -107,11 +128,14 @@ class Scorer(NamedTuple):
         return G * G * right_divisor + right_G * right_G * left_divisor > score * left_divisor * right_divisor
 
     @inline
-    def set_sums(self, node: Record, G: float, H: float) -> None:
-        """Give a node its sums, and the value and score that follow from them."""
+    def set_sums(self, node: Record, G: float, H: float, further_lambda: float) -> None:
+        """Give a node its sums, and the value and score that follow from them. It comes with its parent's value."""
         value = self.leaf_value(node, splat(G), splat(H))
         node.sum_gradients = G
         node.sum_hessians = H
         node.can_split = (2 * self.min_hessian <= H) & (first_true(self.has_rows(splat(H), 2.0)) < LANES)
-        node.leaf_value = last_lane(value)
+        if further_lambda:
+            node.leaf_value = last_lane(self.leaf_value(node, splat(G), splat(H + further_lambda)))
+        else:
+            node.leaf_value = last_lane(value)
         node.score = last_lane(self.score(splat(G), splat(H), value))

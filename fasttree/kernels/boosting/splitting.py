@@ -10,6 +10,7 @@ from ..binning.layouts import Bins
 from ..jit import Array, Record, inline, int64, stack_array
 from ..jit.simd import LANES, Vector, largest, load, load_pairs, mixed, splat, store, where
 from ..nodes import MISSING_LEFT, MISSING_RIGHT, THRESHOLD
+from ..random import draw_below, draw_bits
 from ..vector_math import maximum
 from .constraints import FeatureRules
 from .scoring import Scorer, Screen
@@ -17,6 +18,7 @@ from .state import NONE, GrowerState
 from .summing import BIN_SIZE, GRADIENT, HESSIAN, FeatureGroups
 
 TIE = 1e-6  # Gradients are float32, so gains within this share differ only by rounding.
+CUT_DRAW = 2**40  # and the indices after it, which nothing else draws with
 RAISE_EVERY = 4  # cuts; raising the screen to the best score so far costs about as much as scoring one
 
 
@@ -77,14 +79,18 @@ class Splitter(NamedTuple):
         features = groups.features[first : first + LANES]
         histogram = tree.histogram_pool[node.histogram, groups.starts[group] : groups.starts[group + 1]]
         rules = self.read_rules(line, features, histogram)
-        best_score = self.scan_cuts(scorer, node, histogram, rules, (line, first), best_score)
+        if scorer.draws_cuts:
+            best_score = max(best_score, self.score_drawn_cuts(scorer, node, features, histogram, rules, (line, first)))
+        else:
+            best_score = self.scan_cuts(scorer, node, histogram, rules, (line, first), best_score)
         bounds = stack_array(LANES, np.float64)
         self.categories.write_bounds(scorer, node, histogram, int64(largest(rules.n_categories)), bounds)
         for lane in range(len(features)):
             column = self.bins.features[features[lane]]
             is_open = column.is_categorical and self.feature_rules.allows(line, features[lane])
             if is_open and bounds[lane] >= _lowest_contender(node, best_score):
-                score, count = self.categories.scan(scorer, node, column, histogram[2 * lane :])
+                seed = draw_bits(node.seed, CUT_DRAW + features[lane])
+                score, count = self.categories.scan(scorer, node, column, histogram[2 * lane :], seed)
                 self.candidates.score[line, first + lane] = score
                 self.candidates.cut[line, first + lane] = count
                 best_score = max(best_score, score)
@@ -131,6 +137,32 @@ class Splitter(NamedTuple):
         store(self.candidates.cut, at, where(is_second_pass, best_cut - n_bins, best_cut))
         store(self.candidates.missing_left, at, where(is_second_pass, 1.0, 0.0))
         return max(to_reach, largest(best_score))
+
+    @inline
+    def score_drawn_cuts(
+        self, scorer: Scorer, node: Record, features: Array, histogram: Array, rules: GroupRules, at: tuple[int, int]
+    ) -> float:
+        """The same for one cut of each feature, which is drawn among all its bins."""
+        drawn = stack_array(LANES, np.float64)
+        store(drawn, 0, 0.0)
+        for lane in range(len(features)):
+            n_bins = self.bins.features[features[lane]].n_bins
+            drawn[lane] = draw_below(node.seed, CUT_DRAW + features[lane], n_bins - 1)
+        cuts = load(drawn, 0)
+        G = H = splat(0.0)
+        for cut in range(int64(largest(cuts)) + 1):
+            bin_G, bin_H = load_pairs(histogram, cut * BIN_SIZE)
+            G, H = G + where(cuts >= cut, bin_G, 0.0), H + where(cuts >= cut, bin_H, 0.0)
+        best_score = splat(-np.inf)
+        for missing_left in range(2):
+            score, divisor = scorer.score_split(node, G, H, rules.directions)
+            is_better = scorer.allows_split(node, H) & (cuts < rules.n_cuts) & (score / divisor > best_score)
+            best_score = where(is_better, score / divisor, best_score)
+            store(self.candidates.missing_left, at, where(is_better, missing_left, 0.0))
+            G, H = G + rules.missing_G, H + rules.missing_H
+        store(self.candidates.score, at, best_score)
+        store(self.candidates.cut, at, cuts)
+        return largest(best_score)
 
     @inline
     def choose_split(self, tree: GrowerState, line: int, groups: FeatureGroups, scorer: Scorer) -> None:
@@ -217,6 +249,7 @@ def set_cut(bins: Bins, node: Record, cut: int, next_bin: int, missing: int) -> 
     """
     n_bins = bins.features[node.feature].n_bins
     node.kind = THRESHOLD
+    node.further_lambda = 0.0
     node.threshold = bins.threshold_between(node.feature, cut, next_bin)
     node.cut = n_bins - 1
     if next_bin < n_bins:

@@ -30,6 +30,7 @@ NODE = np.dtype(
         ("cut", np.int64),  # the last bin that goes left
         ("threshold", np.float64),
         ("missing", np.int64),  # where missing values go
+        ("further_lambda", np.float64),  # on the children's values
         ("left_gradients", np.float64),
         ("left_hessians", np.float64),
         ("left", np.int64),  # the first child, once the split is made; the second follows it

@@ -70,6 +70,10 @@ class Objective:
         """The target as it is trained on."""
         return target
 
+    def leaf_weights(self, scores: Scores) -> Array | None:
+        """Those that `leaf_values` is given."""
+        return scores.weights
+
     def start(self, target: Target, base_score: float | None, communicator: Communicator) -> Array:
         """The (columns,) raw scores before the first tree."""
         if base_score is not None:

@@ -49,7 +49,7 @@ class Logistic(Objective):
     def score_of(self, prediction: float) -> float:
         if not 0 < prediction < 1:
             raise ValueError(
-                f"with loss='logistic', base_score must be a probability between 0 and 1, but is {prediction}"
+                f"with loss={self.name!r}, base_score must be a probability between 0 and 1, but is {prediction}"
             )
         share = min(max(prediction, LEAST_SHARE), 1 - LEAST_SHARE)
         return math.log(share / (1 - share))

@@ -35,10 +35,16 @@ class LambdaRank(Objective):
         return self.gradients(scores, new_schedule(share=0.0), out).lines  # No query is drawn, so no pair is visited.
 
     def gradients(self, scores: Scores, schedule: Schedule, out: Array) -> Gradients:
-        queries = Ranking(scores.target, scores.threads.n_threads).queries
+        queries = Ranking(scores.target, scores.threads.n_threads).queries._replace(is_pairwise=self.name == "pairwise")
         lambdas, ndcgs = GivenDerivatives(*np.zeros((2, 1, scores.n_padded))), np.empty(len(queries.ideals))
         n_queries = sum(scores.communicator.gather(len(ndcgs)))
         bound = compute_lambdas.bind(
             scores.threads, queries, scores.rows.scores[0], schedule, lambdas, ndcgs, n_queries, out
         )
         return Gradients(lambdas, [Line(bound), *scores.add_across_ranks(out)], is_sampled=True)
+
+
+class Pairwise(LambdaRank):
+    """RankNet's logistic loss on each pair. The loss that is reported is the same."""
+
+    name = "pairwise"

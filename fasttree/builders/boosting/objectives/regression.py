@@ -11,7 +11,9 @@ from ....data.communicator import Communicator
 from ....kernels.boosting import losses
 from ....kernels.jit import Array
 from ...quantiles import weighted_quantile, weighted_quantiles
+from ..scores import Scores
 from .base import Objective, check_domain, mean_by_column
+from .classification import Logistic
 
 MOST_SLOPES = 30  # in a typical residual, for which Huber's loss still learns at the usual settings
 
@@ -40,7 +42,7 @@ class Huber(Objective):
         self.slope = float(huber_slope)
 
     def loss(self) -> Any:
-        return losses.HuberLoss(self.slope)
+        return losses.HuberLoss(self.slope, 0.0)
 
     def doubt(self, residuals: Array) -> str | None:
         if (distance := np.median(np.abs(residuals))) <= MOST_SLOPES * self.slope:
@@ -52,6 +54,40 @@ class Huber(Objective):
 
     def best_scores(self, y: Array, weights: Array, communicator: Communicator) -> Array:
         return _quantile_by_column(y, weights, np.full(self.width, 0.5), communicator)
+
+
+class PseudoHuber(Huber):
+    name = "pseudo_huber"
+
+    def loss(self) -> Any:
+        return losses.PseudoHuberLoss(self.slope, False)
+
+
+class SquaredLogError(Objective):
+    name = "squared_log_error"
+    fits_mean = False
+
+    def loss(self) -> Any:
+        return losses.SquaredLogLoss(0.0, 1.0)
+
+    def check_targets(self, y: Array) -> None:
+        check_domain(y, y > -1, "loss='squared_log_error' needs targets above -1")
+
+    def best_scores(self, y: Array, weights: Array, communicator: Communicator) -> Array:
+        return np.expm1(mean_by_column(np.log1p(y), weights, communicator))
+
+
+class CrossEntropy(Logistic):
+    """For fractions."""
+
+    name = "cross_entropy"
+    link = "sigmoid"
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width)
+
+    def check_targets(self, y: Array) -> None:
+        check_domain(y, (y >= 0) & (y <= 1), "loss='cross_entropy' needs targets from 0 to 1")
 
 
 class Quantile(Objective):
@@ -96,6 +132,24 @@ class AbsoluteError(Quantile):
 
     def __init__(self, width: int) -> None:
         super().__init__(width)
+
+
+class RelativeError(AbsoluteError):
+    name = "mape"
+
+    def __init__(self, width: int) -> None:
+        if width > 1:
+            raise ValueError("loss='mape' is not supported with several targets")
+        super().__init__(width)
+
+    def loss(self) -> Any:
+        return losses.RelativeLoss()
+
+    def best_scores(self, y: Array, weights: Array, communicator: Communicator) -> Array:
+        return super().best_scores(y, weights / np.abs(y).clip(1), communicator)
+
+    def leaf_weights(self, scores: Scores) -> Array:
+        return (1.0 if scores.weights is None else scores.weights) / np.abs(scores.target.values).clip(1)
 
 
 class Poisson(Objective):
@@ -143,4 +197,5 @@ class Tweedie(Poisson):
 
 
 # Each takes the number of targets, and then the estimator's parameters that its signature names.
-REGRESSION = {kind.name: kind for kind in (SquaredError, AbsoluteError, Huber, Quantile, Poisson, Gamma, Tweedie)}
+REGRESSION: dict[str, Any] = {kind.name: kind for kind in (SquaredError, AbsoluteError, Huber, PseudoHuber, Quantile)}
+REGRESSION |= {kind.name: kind for kind in (Poisson, Gamma, Tweedie, RelativeError, SquaredLogError, CrossEntropy)}

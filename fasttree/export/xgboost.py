@@ -1,0 +1,182 @@
+"""Models as XGBoost's JSON."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..data.schema import Schema
+from ..kernels.jit import Array
+from ..kernels.nodes import MISSING_LEFT
+from ..optional import need
+from .boosters import Sum, as_sum, first_nodes
+
+NO_PARENT = 2**31 - 1
+INT64 = 15  # XGBoost's number for the type of a column's labels
+LARGEST = float(np.finfo(np.float32).max)
+OBJECTIVES = {
+    "identity": {
+        "": "reg:squarederror",
+        "absolute_error": "reg:absoluteerror",
+        "pseudo_huber": "reg:pseudohubererror",
+        "squared_log_error": "reg:squaredlogerror",
+        "quantile": "reg:quantileerror",
+        "lambdarank": "rank:ndcg",
+        "pairwise": "rank:pairwise",
+    },
+    "exp": {"": "count:poisson", "gamma": "reg:gamma", "tweedie": "reg:tweedie", "cox": "survival:cox"},
+    "sigmoid": {"": "reg:logistic"},
+    "logistic": {"": "binary:logistic"},
+    "softmax": {"": "multi:softprob"},
+}
+
+
+def _objective(total: Sum, estimator: Any) -> dict[str, Any]:
+    """Each objective reads its own among these parameters."""
+    names, width = OBJECTIVES[total.model.link], len(total.base)
+    loss = "" if total.loss == "quantile" and width > 1 else total.loss
+    return {
+        "name": names.get(loss, names[""]),
+        "reg_loss_param": {"scale_pos_weight": "1"},
+        "poisson_regression_param": {"max_delta_step": "0.7"},
+        "tweedie_regression_param": {"tweedie_variance_power": str(getattr(estimator, "tweedie_variance_power", 1.5))},
+        "pseudo_huber_param": {"huber_slope": str(getattr(estimator, "huber_slope", 1))},
+        "quantile_loss_param": {"quantile_alpha": str(np.ravel(getattr(estimator, "quantile_alpha", 0.5)).tolist())},
+        "softmax_multiclass_param": {"num_class": str(width)},
+    }
+
+
+def _base_score(base: Array, link: str) -> tuple[Array, Array]:
+    """The first prediction as float32, and the raw score that XGBoost makes of it."""
+    if link in ("logistic", "sigmoid"):
+        score = (1 / (1 + np.exp(-base.clip(-12, 4)))).astype(np.float32)  # Nearer to 1, its inverse loses digits.
+        return score, -np.log(1 / score.astype(np.float64) - 1)
+    score = (np.exp(base.clip(-50, 50)) if link == "exp" else base.clip(-LARGEST, LARGEST)).astype(np.float32)
+    return score, np.log(score.astype(np.float64)) if link == "exp" else score
+
+
+def _just_above(thresholds: Array) -> Array:
+    """The least float32 values above them, since XGBoost tests `x < threshold`."""
+    rounded = thresholds.clip(-LARGEST, LARGEST).astype(np.float32)
+    return np.where(rounded > thresholds, rounded, np.nextafter(rounded, np.float32(LARGEST)))
+
+
+def _trees(total: Sum, values: Array) -> Iterator[dict[str, Any]]:
+    """XGBoost sends a set to the right, and needs the right child to follow the left. So some siblings swap."""
+    nodes, firsts = total.model.trees.nodes, first_nodes(total.model.trees)
+    order = np.arange(len(firsts))
+    swapped = (firsts + nodes.left)[total.is_set & (nodes.gap != MISSING_LEFT)]
+    order[swapped], order[swapped + 1] = swapped + 1, swapped
+    left, is_set, values = nodes.left[order], total.is_set[order], values[order]
+    inner, parents = np.flatnonzero(left >= 0), np.full(len(order), NO_PARENT)
+    parents[(firsts + left)[inner]] = parents[(firsts + left)[inner] + 1] = inner - firsts[inner]
+    arrays = {
+        "left_children": left,
+        "right_children": left + (left >= 0),
+        "parents": parents,
+        "split_indices": nodes.feature[order].clip(0),
+        "split_type": is_set.astype(int),
+        "default_left": ((left >= 0) & (is_set | (nodes.gap[order] == MISSING_LEFT))).astype(int),
+        "sum_hessian": nodes.weight[order].clip(1e-30, LARGEST),
+        "loss_changes": total.gains[order].clip(max=LARGEST) / values.shape[1],
+    }
+    conditions = np.where(left[:, None] >= 0, _just_above(nodes.threshold[order])[:, None], values)
+    sizes = {"num_deleted": "0", "num_feature": str(total.model.schema.n_features), "size_leaf_vector": "1"}
+    for span in total.spans():
+        places = np.flatnonzero(is_set[span])
+        starts, stops = (total.set_starts[order[span][places] + k] - total.set_starts[span.start] for k in (0, 1))
+        shared = {name: array[span].tolist() for name, array in arrays.items()} | {
+            "categories": total.members_of(span).tolist(),
+            "categories_nodes": places.tolist(),
+            "categories_segments": starts.tolist(),
+            "categories_sizes": (stops - starts).tolist(),
+            "tree_param": sizes | {"num_nodes": str(span.stop - span.start)},
+        }
+        for own, tests in zip(values[span].T.tolist(), conditions[span].T.tolist(), strict=True):
+            yield shared | {"base_weights": own, "split_conditions": tests}
+
+
+def _encoding(schema: Schema, j: int) -> tuple[dict[str, Any], list[Any]]:
+    """A column's labels, and what XGBoost sorts them by. It cuts those of pandas as `cut_labels` describes."""
+    labels = schema.categories[j]
+    if all(type(label) is int and abs(label) < 2**63 for label in labels) and labels:
+        return {"type": INT64, "values": labels}, labels
+    if not all(isinstance(label, str) for label in labels):
+        raise ValueError(f"XGBoost holds only text or whole numbers as categories, unlike {schema.name_of(j)!r}")
+    parts = [label.encode() for label in labels]
+    if is_cut := schema.dialect and j in schema.dialect.garbled:
+        parts = [re.sub(rb"\\x([89a-f][0-9a-f])", lambda x: bytes([int(x[1], 16)]), part) for part in parts]
+    offsets = [*itertools.accumulate(map(len, parts if is_cut else labels), initial=0)]
+    text = np.frombuffer(b"".join(parts), np.int8)[: offsets[-1]].tolist()
+    keys = [tuple(text[first:stop]) for first, stop in itertools.pairwise(offsets)]
+    if len(set(keys)) < len(keys):
+        raise ValueError(f"XGBoost would confuse the categories of {schema.name_of(j)!r}, which go beyond ASCII")
+    return {"offsets": offsets, "values": text}, keys
+
+
+def _categories(total: Sum) -> dict[str, Any]:
+    schema = total.model.schema
+    unlabelled: tuple[dict[str, Any], list[Any]] = {"offsets": [], "values": []}, []
+    found = [_encoding(schema, j) if j in total.coded else unlabelled for j in range(schema.n_features) if total.coded]
+    return {
+        "enc": [encoding for encoding, _ in found],
+        "feature_segments": [*itertools.accumulate((len(keys) for _, keys in found), initial=0)] if found else [],
+        "sorted_idx": [place for _, keys in found for place in sorted(range(len(keys)), key=keys.__getitem__)],
+    }
+
+
+def xgboost_document(estimator: Any) -> dict[str, Any]:
+    total = as_sum(estimator, "XGBoost")
+    schema, link, width = total.model.schema, total.model.link, len(total.base)
+    for name in (name for name in schema.names or () if re.search(r"[\[\]<]", name)):
+        raise ValueError(f"XGBoost cannot hold the column name {name!r}; rename the column")
+    score, start = _base_score(total.base, link)
+    if np.abs(values := total.with_rest(total.base - start)).max() > LARGEST:
+        raise ValueError("XGBoost holds leaves as float32, and these are too large; rescale y")
+    trees = [tree | {"id": t} for t, tree in enumerate(_trees(total, values))]
+    booster = {
+        "cats": _categories(total),
+        "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(trees))},
+        "iteration_indptr": [*range(0, len(trees) + 1, width)],
+        "tree_info": [t % width for t in range(len(trees))],
+        "trees": trees,
+    }
+    shape = {
+        "base_score": str(score.tolist()).replace(" ", ""),
+        "boost_from_average": "0",
+        "num_class": str(width * (link == "softmax")),
+        "num_feature": str(schema.n_features),
+        "num_target": str(1 if link == "softmax" else width),
+    }
+    kinds = ["c" if j in schema.categories else "float" for j in range(schema.n_features)]
+    learner = {
+        "attributes": {},
+        "feature_names": schema.names or [],
+        "feature_types": kinds if schema.categories else [],
+        "gradient_booster": {"name": "gbtree", "model": booster},
+        "learner_model_param": shape,
+        "objective": _objective(total, getattr(estimator, "_native", estimator)),
+    }
+    return {"learner": learner, "version": [3, 1, 0]}
+
+
+def as_json(document: dict[str, Any]) -> bytes:
+    """XGBoost reads no escapes of Unicode."""
+    return json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode()
+
+
+def as_booster(document: dict[str, Any]) -> Any:
+    return need("xgboost", "xgboost").Booster(model_file=bytearray(as_json(document)))
+
+
+def to_xgboost(model: Any) -> Any:
+    """An `xgboost.Booster` that predicts the same values or probabilities; of two classes, the second's.
+
+    It takes the table that the model was fitted on, with text columns as pandas categories, and reads it as float32.
+    """
+    return as_booster(xgboost_document(model))

@@ -1,0 +1,80 @@
+"""DART, GOSS, random cuts, fine bins and the rules for categories, on our own estimators."""
+
+import numpy as np
+import pytest
+from sklearn.model_selection import KFold, cross_val_predict
+from tables import learner, mixed, numeric, outputs, same_trees
+
+import fasttree
+
+SETTINGS = [
+    {"drop_rate": 0.4, "skip_drop": 0.2},
+    {"sampling_method": "goss", "learning_rate": 0.5},
+    {"extra_trees": True},
+    {"path_smooth": 20},
+    {"max_bins": 1023, "colsample_bytree": 0.6},
+    {"cat_l2": 20, "min_data_per_group": 500, "cat_encoding": "sets"},
+]
+
+
+@pytest.mark.parametrize("n_classes", [0, 3])
+@pytest.mark.parametrize("setting", SETTINGS, ids=str)
+def test_each_setting_with_weights_categories_warm_starts_and_threads(setting, n_classes, tmp_path):
+    X, y, weights = mixed(3000, n_classes)
+    X["c"] += X.a.fillna(0) + np.random.default_rng(0).normal(size=3000)
+    options = setting | {"eval_metric": "logloss" if n_classes else "rmse", "n_estimators": 10}
+    whole = learner("GradientBoosting", n_classes, **options).fit(X, y, weights, eval_set=[(X[:500], y[:500])])
+    plain = {name: x for name, x in options.items() if name not in setting or name in ("learning_rate", "cat_encoding")}
+    assert not same_trees(whole, learner("GradientBoosting", n_classes, **plain).fit(X, y, weights))
+    found = outputs(whole, X[:500])
+    loss = -np.log(found[np.arange(500), y[:500]]).mean() if n_classes else np.sqrt(np.mean((found.T - y[:500]) ** 2))
+    assert whole.validation_loss_[-1] == pytest.approx(loss) and loss < whole.validation_loss_[0]
+    learner("GradientBoosting", n_classes, **options | {"n_estimators": 4}).fit(X, y, weights).save(tmp_path / "m")
+    resumed = fasttree.load(tmp_path / "m").set_params(n_estimators=10, warm_start=True, n_jobs=1).fit(X, y, weights)
+    assert outputs(resumed, X) == pytest.approx(outputs(whole, X), abs=1e-6)
+
+
+def test_fine_bins_have_every_cut_of_the_exact_search():
+    X = np.random.default_rng(0).integers(0, 1000, (8000, 2)).astype(np.float32)
+    y = (X[:, 0] > 333) + 0.5 * (X[:, 1] > 334) + 0.2 * (X[:, 0] > 335)
+    fine, coarse, exact = (
+        learner("GradientBoosting", 0, max_bins=x, max_depth=3, monotonic_cst=[1, 1]).fit(X, y).predict(X)
+        for x in (1023, 255, None)
+    )
+    assert fine == pytest.approx(exact, abs=1e-6) and coarse != pytest.approx(exact, abs=1e-3)
+
+
+def test_small_groups_of_categories_are_not_split_off():
+    X, y, _ = mixed(1000, 0, gaps=0)
+    model = learner("GradientBoosting", 0, min_data_per_group=300, cat_encoding="sets").fit(X[["colour"]], y)
+    assert model._model.trees.nodes.n_rows.min() >= 300 and len(model._model.trees.nodes.n_rows) > 6
+
+
+@pytest.mark.parametrize(
+    ("loss", "of"),
+    [
+        ("pseudo_huber", lambda p, y: np.hypot(1, p - y)),
+        ("mape", lambda p, y: np.abs(p - y) / y.clip(1)),
+        ("squared_log_error", lambda p, y: (np.log1p(p) - np.log1p(y)) ** 2),
+        ("cross_entropy", lambda p, y: -y * np.log(p) - (1 - y) * np.log1p(-p)),
+    ],
+)
+def test_a_new_loss_reaches_its_least_value_in_each_leaf(loss, of):
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 2, (400, 1))
+    y = rng.beta(1 + 3 * X[:, 0], 2) if loss == "cross_entropy" else rng.gamma(1 + 3 * X[:, 0], 2)
+    found = learner("GradientBoosting", 0, loss=loss, n_estimators=150, learning_rate=0.5, reg_lambda=0).fit(X, y)
+    for side in 0, 1:
+        own = y[X[:, 0] == side]
+        least = of(np.linspace(own.min(), own.max(), 2000)[:, None], own).mean(axis=1).min()
+        assert of(found.predict([[side]]), own).mean() <= least + 1e-5
+
+
+def test_cv_gives_models_and_out_of_fold_predictions():
+    X, y = numeric(300, 3)
+    X, model = X.round(1), learner("GradientBoosting", 3, max_bins=None)
+    found = fasttree.cv(model, X, y, cv=KFold(3), return_models=True, return_predictions=True)
+    assert found.predictions == pytest.approx(cross_val_predict(model, X, y, cv=KFold(3), method="predict_proba"))
+    assert found.models[0].predict_proba(X[:100]) == pytest.approx(found.predictions[:100])
+    partial = fasttree.cv(model, X, y, cv=[(range(200), range(200, 300))], return_predictions=True).predictions
+    assert np.isnan(partial[:200]).all() and not np.isnan(partial[200:]).any()
