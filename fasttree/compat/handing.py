@@ -14,6 +14,7 @@ from ..estimators.base import fitted_model
 from ..optional import need
 
 _EXPORTS: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # by model
+_OF_INSTANCES = ("best_iteration", "best_score", "params", "pandas_categorical")
 
 
 class Handing:
@@ -38,9 +39,10 @@ class Handing:
 
     def __getattr__(self, name: str) -> Any:
         """What our estimator lacks and the original's Booster has."""
-        if name.startswith("_") or name.endswith("_") or not importlib.util.find_spec(self._library):
-            return object.__getattribute__(self, name)
-        return getattr(self._exported(), name)
+        if not name.startswith("_") and importlib.util.find_spec(self._library):
+            if hasattr(importlib.import_module(self._library).Booster, name) or name in _OF_INSTANCES:
+                return getattr(self._exported(), name)
+        return object.__getattribute__(self, name)
 
 
 @functools.cache

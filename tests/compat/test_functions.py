@@ -45,10 +45,10 @@ def squares(raw, data):
 @pytest.mark.parametrize(
     ("kind", "params"),
     [
-        ("number", {"metric": ["l1", "mape", "huber"], "path_smooth": 20}),
+        ("number", {"metric": ["l1", "mape", "huber"], "path_smooth": 5}),
         ("number", {"objective": "huber", "alpha": 1.5}),
         ("number", {"objective": squares, "metric": "l2"}),
-        ("number", {"boosting": "dart", "drop_rate": 1, "skip_drop": 0, "uniform_drop": True}),
+        ("number", {"objective": squares, "boosting": "dart", "drop_rate": 1, "skip_drop": 0, "uniform_drop": True}),
         ("positive", {"objective": "poisson"}),
         ("positive", {"objective": "gamma", "metric": "gamma,tweedie"}),
         ("fraction", {"objective": "cross_entropy"}),
@@ -58,7 +58,8 @@ def squares(raw, data):
     ids=lambda x: str(x).partition("<")[0],
 )
 def test_lightgbm(kind, params):
-    params = params | {"verbose": -1, "num_leaves": 5, "learning_rate": 0.3}
+    """LightGBM estimates a leaf's rows from its hessians, so that limit is off. Its DART drops the mean too."""
+    params = params | {"verbose": -1, "num_leaves": 5, "learning_rate": 0.3, "min_data_in_leaf": 0}
 
     def run(lgb):
         train, held = (lgb.Dataset(X, y, weight=w, free_raw_data=False) for X, y, w in map(table, (0, 1), [kind] * 2))
@@ -115,7 +116,7 @@ def test_early_stopping_subsets_and_offsets():
 
     def run_lightgbm(lgb):
         whole = lgb.Dataset(X, y, weight=weights, init_score=y.clip(-0.1, 0.1), free_raw_data=False)
-        params = {"verbose": -1, "learning_rate": 0.9, "num_leaves": 4, "early_stopping_round": 2}
+        params = {"verbose": -1, "learning_rate": 0.9, "num_leaves": 4, "early_stopping_round": 2, "min_data": 0}
         booster = lgb.train(params, whole.subset(range(300)), 50, [whole.subset(range(300, 400))], ["held"])
         folds = lgb.cv(params, whole, 50, stratified=False, return_cvbooster=True)
         found = {"best": booster.best_iteration, "score": dict(booster.best_score), "new": booster.predict(X)}

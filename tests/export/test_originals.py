@@ -93,9 +93,11 @@ def test_several_targets_labels_fractions_ranks_and_lone_leaves():
 @pytest.mark.parametrize("family", ["RandomForest", "GradientBoosting"])
 def test_shap_reads_the_exports(family):
     X, y, _ = mixed(400, 0)
+    X = X.astype(dict.fromkeys("abc", np.float32))
     model = learner(family, 0).fit(X, y)
-    for exported in to_lightgbm(model), to_xgboost(model):
-        found = shap.TreeExplainer(exported).shap_values(typed(model, X))
+    matrix = xgboost.DMatrix(typed(model, X), enable_categorical=True)
+    for exported, rows in (to_lightgbm(model), typed(model, X)), (to_xgboost(model), matrix):
+        found = shap.TreeExplainer(exported).shap_values(rows)
         assert found == pytest.approx(model.shap_values(X), abs=1e-5)
     assert to_lightgbm(model).feature_importance("gain") / to_lightgbm(model).feature_importance("gain").sum() == (
         pytest.approx(model.feature_importances_, abs=0.05)
@@ -130,7 +132,7 @@ def test_the_command_line_writes_both(tmp_path):
 def test_refusals_name_their_cause(export):
     X, y, _ = mixed(100, 0)
     cases = {
-        "multiway": learner("C45", 2).fit(X, y > 0),
+        "multiway": learner("ID3", 2).fit(X[["colour"]].fillna(X.colour.mode()[0]), y > 0),
         "fractional": learner("DecisionTree", 0, missing="fractional").fit(X, y),
         "quantile_alpha": learner("GradientBoosting", 0, loss="quantile", quantile_alpha=[0.1, 0.9]).fit(X, y),
         "dates, as in 'day'": learner("DecisionTree", 0).fit(X.assign(day=pd.date_range("2020", periods=100)), y),

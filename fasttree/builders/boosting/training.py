@@ -41,7 +41,7 @@ class Training:
             booster.learning_rate = rate
 
     def catch_up(self) -> None:
-        if self.history is not self.boosters[0].history:
+        if self.history is not self.boosters[0].history and len(self.boosters[0].history.train_loss) > self.n_rounds:
             lines = [[column[self.n_rounds :] for column in booster.history.columns] for booster in self.boosters]
             self.history.extend(np.average(lines, axis=0, weights=self.shares).T)
 

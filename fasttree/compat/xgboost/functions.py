@@ -148,9 +148,10 @@ def cv(
     qid = np.arange(len(sizes)).repeat(sizes) if len(sizes) else None
     plan.cross_validate(_folds(plan.rows, qid, folds, nfold, stratified, shuffle, seed), ["train", "test"])
     is_stopped = watcher.best and (watcher.n_rounds < num_boost_round or watcher.is_out_of_patience)
+    built_in = [measure.title for measure in watcher.measures]
     results = {
         f"{curve.set_name}-{curve.title}-{kind}": values[: watcher.best[0] + 1 if is_stopped else None]
-        for curve in watcher.history
+        for curve in sorted(watcher.history, key=lambda x: x.title not in built_in)
         for kind, values in (("mean", curve.values), ("std", curve.deviations))
     }
     return need("pandas", "xgboost").DataFrame(results) if as_pandas else results

@@ -74,7 +74,8 @@ def _choose_cuts(rules: SetRules, left_H: Array, m: int, n_rare: int, only: int,
         is_tried[i] = 0.0
     for is_from_end in range(2):
         before = 0.0
-        for size in range(1, min(rules.most_chosen, (m - n_rare + 1 - is_from_end) // 2, m - 1) + 1):
+        half = min((m - n_rare + 1 - is_from_end) // 2, m - 1)
+        for size in range(1, min(rules.most_chosen, half) + 1):
             cut = m - 1 - size if is_from_end else size - 1
             H = left_H[m - 1] - left_H[cut] if is_from_end else left_H[cut]
             if H - before >= rules.group_hessian and left_H[m - 1] - H >= rules.group_hessian:
