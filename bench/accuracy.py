@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from fasttree.model.archive import replacing
+from fasttree.data.archive import replacing
 
 from . import report
 from .tables import SHARED

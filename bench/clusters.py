@@ -18,6 +18,7 @@ import numpy as np
 
 import fasttree
 from fasttree.cli.demo import generate
+from fasttree.estimators.base import adopt
 from fasttree.estimators.inputs import Rows as Shard
 from fasttree.kernels.jit import count_threads
 
@@ -46,9 +47,10 @@ def _on_this_rank() -> None:
                 len(table.y) * communicator.rank // communicator.size,
                 len(table.y) * (communicator.rank + 1) // communicator.size,
             )
-            shard = Shard(table.X[own], table.y[own])
+            shard = {communicator.rank: Shard(table.X[own], table.y[own])}
             communicator.comm.barrier()
-            times.append(timed(partial(fit_across, communicator, model, shard, [], local)))
+            times.append(timed(partial(fit_across, communicator, model, shard, local=local, most_threads=1)))
+        adopt(model, fit_across(Ranks(), model, shard, local=local, most_threads=1))
         if communicator.rank == 0:
             figures = (
                 min(times),

@@ -16,7 +16,8 @@ register_with_threadpoolctl()
 DRAWERS["svg"] = lambda tree: importlib.import_module(".export.svg", __name__).draw_svg(tree)
 
 if TYPE_CHECKING:
-    from . import compat, criteria, embed, mpi
+    from . import compat, criteria, dask, embed, mpi
+    from .data.archive import ModelFileError
     from .data.dataset import BinnedDataset
     from .estimators.base import NotFittedError
     from .estimators.boosting.auto_boost import AutoBoostClassifier, AutoBoostRegressor
@@ -43,10 +44,9 @@ if TYPE_CHECKING:
     from .export.treelite import to_treelite
     from .export.xgboost import to_xgboost
     from .importers.models import from_model
-    from .model.archive import ModelFileError
 
 # Names load on first use, so that the command line's help does not wait for Numba.
-_MODULES = ("compat", "criteria", "embed", "mpi")
+_MODULES = ("compat", "criteria", "dask", "embed", "mpi")
 _HOMES = {
     "data.dataset": ["BinnedDataset"],
     "estimators.boosting.auto_boost": ["AutoBoostClassifier", "AutoBoostRegressor"],
@@ -74,7 +74,7 @@ _HOMES = {
     "export.text": ["export_graphviz", "export_text"],
     "export.treelite": ["to_treelite"],
     "importers.models": ["from_model"],
-    "model.archive": ["ModelFileError"],
+    "data.archive": ["ModelFileError"],
 }
 
 __all__ = [
@@ -97,6 +97,7 @@ __all__ = [
     "compat",
     "criteria",
     "cv",
+    "dask",
     "embed",
     "explain_split",
     "export_graphviz",

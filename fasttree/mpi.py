@@ -6,8 +6,10 @@ from typing import Any
 
 from .distributed.fitting import fit_across
 from .distributed.ranks import Ranks
+from .estimators.base import adopt
 from .estimators.boosting.eval_sets import list_eval_sets
 from .estimators.inputs import Rows
+from .kernels.jit import count_threads
 
 __all__ = ["fit"]
 
@@ -15,7 +17,7 @@ __all__ = ["fit"]
 def fit(
     estimator: Any,
     X: Any,
-    y: Any,
+    y: Any = None,
     comm: Any = None,
     *,
     sample_weight: Any = None,
@@ -38,4 +40,5 @@ def fit(
     ranks = Ranks(comm)
     by_set = sample_weight_eval_set, base_margin_eval_set, eval_qid
     eval_sets = ranks.together(lambda: list_eval_sets(Rows(X_val, y_val, sample_weight_val), eval_set, *by_set))
-    return fit_across(ranks, estimator, Rows(X, y, sample_weight, base_margin, qid), eval_sets, local)
+    shards = ({ranks.rank: rows} for rows in (Rows(X, y, sample_weight, base_margin, qid), *eval_sets))
+    return adopt(estimator, fit_across(ranks, estimator, *shards, local=local, most_threads=count_threads(None)))

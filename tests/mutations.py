@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 import fasttree
-from fasttree.model.archive import read_archive, write_archive
+from fasttree.data.archive import read_archive, write_archive
 
 PLAIN = [
     None,

@@ -26,7 +26,7 @@ LAYERS = [
     "builders",
     "estimators",
     "distributed export importers criteria embed",
-    "compat mpi",
+    "compat dask mpi",
     "cli",
 ]
 

@@ -85,7 +85,7 @@ class Dataset:
                 )
             binned, fine = self.bin(threads), None
             if (self.max_bins or 0) > MAX_BINS:
-                rows = self.table, self.target.weights, self.schema, self.communicator
+                rows = self.table, self.target.weights, self.schema, self.target.placement(self.communicator)
                 fine = bin_finely(threads, binned, self.max_bins or 0, *rows)
             encoding = Encoding(binned, self.schema.ordered, features, fine)
             self._features = {cat_encoding: (encoding, bins_for_boosting(threads, encoding.binned, self.communicator))}

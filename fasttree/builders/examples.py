@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..data.communicator import Communicator
+from ..data.placement import Placement, place_rows
 from ..data.tables import Table
 from ..kernels.jit import Array
 
@@ -19,11 +21,15 @@ class Target(NamedTuple):
     n_outputs: int = 1
     offsets: Array | None = None  # (rows, columns of scores): where boosting starts, in place of its base
     queries: Array | None = None  # a number for each row's query, in ranking
+    parts: Array | None = None  # in a cluster, each row's part of the table; see `place_rows`
 
     @property
     def n_values(self) -> int:
         """The width of a node's value."""
         return self.values.shape[1] if self.values.ndim == 2 else max(self.n_classes, 1)
+
+    def placement(self, communicator: Communicator) -> Placement:
+        return place_rows(self.parts, len(self.values), communicator)
 
     def take(self, rows: Array) -> Target:
         return self._replace(**{name: x[rows] for name, x in self._asdict().items() if isinstance(x, np.ndarray)})  # type: ignore[arg-type]

@@ -51,7 +51,9 @@ def _count(text: str) -> int:
 
 def _add_data(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "data", metavar="DATA", help="a CSV, TSV, Parquet, Feather or SVMlight (.svm) file; text may be gzipped"
+        "data",
+        metavar="DATA",
+        help="a CSV, TSV, Parquet, Arrow or SVMlight file, or a folder of Parquet or Arrow files",
     )
     group = parser.add_argument_group("reading text files")
     group.add_argument("--encoding", default="utf-8", help="such as cp1252, utf-16 or gb18030 (default: utf-8)")
@@ -91,6 +93,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     scoring = parser.add_mutually_exclusive_group()
     scoring.add_argument("--holdout", type=float, default=0.2, metavar="SHARE", help="rows to score on (0.2; 0: none)")
     scoring.add_argument("--cv", type=_count, metavar="FOLDS", help="score by cross-validation instead")
+    parser.add_argument("--holdout-by", metavar="COLUMN", help="hold out the latest rows by this date or number")
 
 
 def make_parser() -> argparse.ArgumentParser:

@@ -7,12 +7,12 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from ..data.archive import replacing
 from ..estimators.loading import load
 from ..export.lightgbm import lightgbm_text
 from ..export.onnx import to_onnx
 from ..export.treelite import to_treelite
 from ..export.xgboost import as_json, xgboost_document
-from ..model.archive import replacing
 from ..optional import need
 from .report import as_text, check_output
 

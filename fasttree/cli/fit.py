@@ -5,31 +5,28 @@ from __future__ import annotations
 import argparse
 import ast
 import dataclasses
-import math
 import sys
 import time
-import warnings
 from typing import Any
 
 import numpy as np
 
 from ..builders.examples import Target
-from ..builders.folds import deal_folds, hold_out
-from ..data.frames import is_sparse
+from ..builders.folds import Split, deal_folds, hold_out
 from ..data.targets import read_classes, read_ids, read_numbers
 from ..estimators.base import adopt
 from ..estimators.loading import LEARNERS
 from ..estimators.parameters import check_parameters
 from ..kernels.jit import Array
 from .arguments import MODELS, is_svmlight
-from .cells import Cells, warn_of_twins
-from .companions import KINDS, Companions
+from .cells import warn_of_twins
+from .companions import Companions
 from .report import as_text, check_output
-from .source import Source, arrow, compute, plain
+from .source import arrow
 from .svmlight import read_svmlight
+from .training_rows import TrainingRows
 
 ENDINGS = {"classification": "Classifier", "regression": "Regressor", "ranking": "Ranker"}
-FEWEST_SUMMED_ROWS = 10
 MOST_INFERRED_CLASSES = 20  # whole numbers with more values than this are a regression target
 
 
@@ -41,30 +38,6 @@ def _read_setting(text: str) -> tuple[str, Any]:
         return name.strip(), ast.literal_eval(value.title() if value.lower() in ("true", "false", "none") else value)
     except (ValueError, SyntaxError):
         return name.strip(), value
-
-
-def _find_all(source: Source, names: list[str], flag: str) -> set[int]:
-    parted = (part for name in names for part in ([name] if name in source.names else name.split(",")))
-    return {source.find(name, f"{flag} names") for name in parted}
-
-
-def _read_columns(
-    source: Source, cells: Cells, arguments: argparse.Namespace, target: int, companions: dict[str, str]
-) -> dict[str, Any]:
-    """The features and the target, converted. A column without a name is a row index or a trailing separator."""
-    dropped, forced = (_find_all(source, getattr(arguments, flag), f"--{flag}") for flag in ("drop", "categorical"))
-    if target in dropped:
-        raise ValueError(f"--drop names the target {source.names[target]!r}")
-    dropped |= {source.find(name, "is its index") for name in source.index} - forced - {target}
-    names = source.names
-    columns = source.whole()
-    kept = [j for j, name in enumerate(names) if name and j not in dropped]
-    if not source.dialect:
-        columns[target] = plain(columns[target])
-    kinds = {names[j]: "text" if j in forced else None for j in kept} | {
-        x: KINDS[flag] for flag, x in companions.items()
-    }
-    return cells.read({name: x for name, x in zip(names, columns, strict=True) if name in kinds}, kinds)
 
 
 def _infer_task(y: Array, arguments: argparse.Namespace, has_groups: bool) -> str:
@@ -98,11 +71,36 @@ def _make_estimator(arguments: argparse.Namespace, task: str) -> Any:
 
 
 def _take(X: Any, rows: Array) -> Any:
-    return X[rows] if is_sparse(X) else X.take(rows)
+    return X.take(rows) if isinstance(X, arrow.Table) else X[rows]
+
+
+def _hold_out_latest(times: Array, groups: Array | None, share: float) -> Split:
+    """Rows of one time stay together, and so do those of a group, which has the time of its latest."""
+    ranks = np.unique(times, return_inverse=True)[1]
+    if groups is not None:
+        np.maximum.at(latest := np.zeros(groups.max() + 1, np.int64), groups, ranks)
+        ranks = latest[groups]
+    n_before = np.unique(np.bincount(ranks).cumsum())[:-1]
+    if not len(n_before := n_before[n_before > 0]):
+        raise ValueError("--holdout-by leaves nothing to train on, since all rows or groups have one time")
+    order, n_kept = ranks.argsort(kind="stable"), n_before[np.abs(n_before - (1 - share) * len(ranks)).argmin()]
+    return np.sort(order[:n_kept]), np.sort(order[n_kept:])
+
+
+def _folds(target: Target, times: Array | None, arguments: argparse.Namespace) -> list[Split]:
+    n_rows = len(target.values)
+    if not 0 <= arguments.holdout < 1 or (arguments.cv is not None and not 2 <= arguments.cv <= n_rows):
+        raise ValueError(f"--holdout must be from 0 to below 1, and --cv from 2 to the {n_rows} rows")
+    if arguments.cv:
+        return deal_folds(target, arguments.cv, 0)
+    if not 0.5 <= arguments.holdout * n_rows < n_rows - 0.5:
+        return []
+    share = arguments.holdout
+    return [hold_out(target, share, 0) if times is None else _hold_out_latest(times, target.queries, share)]
 
 
 def _score(
-    estimator: Any, X: Any, y: Array, companions: Companions, arguments: argparse.Namespace
+    estimator: Any, X: Any, y: Array, companions: Companions, times: Array | None, arguments: argparse.Namespace
 ) -> dict[str, Any] | None:
     is_regressor = estimator._estimator_type != "classifier"
     classes, truth = (
@@ -110,47 +108,42 @@ def _score(
     )
     groups = None if companions.group is None else read_ids(companions.group, len(y), "--group")[1]
     target = Target(truth, None, 0 if classes is None else len(classes), queries=groups)
-    if not 0 <= arguments.holdout < 1 or (arguments.cv is not None and not 2 <= arguments.cv <= len(y)):
-        raise ValueError(f"--holdout must be from 0 to below 1, and --cv from 2 to the {len(y)} rows")
-    if arguments.cv:
-        folds = deal_folds(target, arguments.cv, 0)
-    elif 0.5 <= arguments.holdout * len(y) < len(y) - 0.5:
-        folds = [hold_out(target, arguments.holdout, 0)]
-    else:
+    if not (folds := [[x.astype(np.int32) for x in fold] for fold in _folds(target, times, arguments)]):
         return None
     trial = type(estimator)(**estimator.get_params())
-    outputs = np.zeros((len(y), target.n_values))
     trial.set_params(**{"checkpoint": None, "warm_start": False} if hasattr(trial, "checkpoint") else {})
+    outputs = []
     for kept, held in folds:
         trial.fit(_take(X, kept), y[kept], **companions.take(kept).fit_arguments(trial))
         columns = np.arange(1) if is_regressor else np.unique(truth[kept])
-        outputs[np.ix_(held, columns)] = companions.take(held).outputs(trial, _take(X, held))
+        outputs.append(np.zeros((len(held), target.n_values)))
+        outputs[-1][:, columns] = companions.take(held).outputs(trial, _take(X, held))
     rows = np.concatenate([held for _, held in folds])
-    method = f"{arguments.cv}-fold cross-validation" if arguments.cv else f"{len(rows)} held-out rows"
+    method = f"{len(rows)} held-out rows" if times is None else f"the {len(rows)} latest rows by {arguments.holdout_by}"
+    method = f"{arguments.cv}-fold cross-validation" if arguments.cv else method
     labels = None if classes is None else classes.tolist()
     truth = truth[rows] if is_regressor else truth[rows].astype(np.intp)
-    return companions.take(rows).measure(estimator, outputs[rows], truth, labels) | {"on": method}
+    return companions.take(rows).measure(estimator, np.concatenate(outputs), truth, labels) | {"on": method}
 
 
-def _describe_columns(estimator: Any, X: Any, is_json: bool) -> list[dict[str, Any]]:
+def _describe_columns(estimator: Any, rows: TrainingRows, is_json: bool) -> list[dict[str, Any]]:
     schema = estimator._model.schema
-    n_missing = [compute.sum(compute.is_null(x, nan_is_null=True)).as_py() for x in X.columns]
     counts = [len(schema.categories[j]) if j in schema.categories else "" for j in range(schema.n_features)]
-    lines = zip(X.column_names, schema.kinds, counts, n_missing, strict=True)
+    lines = zip(rows.features, schema.kinds, counts, map(rows.n_missing.get, rows.features), strict=True)
     described = [dict(zip(("column", "kind", "categories", "missing"), line, strict=True)) for line in lines]
     # Scripts written for the first release read the count under its earlier name.
     return [line | {"gaps": line["missing"]} for line in described] if is_json else described
 
 
 def _fit(
-    X: Any, y: Array, companions: Companions, notes: dict[str, Any], arguments: argparse.Namespace
+    X: Any, y: Array, companions: Companions, notes: dict[str, Any], arguments: argparse.Namespace, times: Any = None
 ) -> tuple[Any, dict[str, Any]]:
     """Score, fit and save. `notes` go into the model's file. Returns the estimator, and what to report of it."""
     task = _infer_task(y, arguments, companions.group is not None)
     if task == "classification" and y.dtype.kind == "f":
         y = y.astype(np.int64) if np.abs(y).max() < 2**53 and not (y % 1).any() else y.astype(str)
     estimator = _make_estimator(arguments, task)
-    score = _score(estimator, X, y, companions, arguments)
+    score = _score(estimator, X, y, companions, times, arguments)
     started = time.perf_counter()
     model = estimator.fit(X, y, **companions.fit_arguments(estimator))._model
     seconds = time.perf_counter() - started
@@ -175,56 +168,27 @@ def _run_on_svmlight(arguments: argparse.Namespace) -> dict[str, Any]:
     return {"rows": len(y), "columns": X.shape[1], "stored_cells": X.nnz} | _fit(X, y, companions, {}, arguments)[1]
 
 
-def _warn_of_totals(table: Any) -> None:
-    """A first or last row that holds a column's sum, and is far from the column's other values."""
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        if len(table) >= FEWEST_SUMMED_ROWS and (
-            arrow.types.is_integer(column.type) or arrow.types.is_floating(column.type)
-        ):
-            values = np.nan_to_num(column.to_numpy().astype(np.float64), posinf=0, neginf=0)
-            for place, total, others in ("first", values[0], values[1:]), ("last", values[-1], values[:-1]):
-                if abs(total) > 2 * np.abs(others).max() and math.isclose(total, others.sum(), rel_tol=1e-4):
-                    message = f"the {place} row holds the sum of {name!r}; if it is a row of totals, remove it"
-                    return warnings.warn(message, stacklevel=1)
-
-
 def _run_on_table(arguments: argparse.Namespace) -> dict[str, Any]:
-    source = Source(arguments)
-    cells = Cells(source, arguments)
-    place = source.find(arguments.target, "--target names")
-    target = source.names[place]
-    flags = {flag: name for flag in KINDS if (name := getattr(arguments, flag))}
-    named = {flag: source.names[source.find(name, f"--{flag} names")] for flag, name in flags.items()}
-    if len({target, *named.values()}) <= len(named):
-        raise ValueError("--target, --weight, --offset and --group must name different columns")
-    table = arrow.table(_read_columns(source, cells, arguments, place, named))
-    known = table.filter(compute.invert(compute.is_null(table[target], nan_is_null=True)))
-    if not len(known) or table.num_columns == 1 + len(named):
-        raise ValueError(
-            f"{source.path} has no {'rows with a' if not len(known) else 'column beside the'} target {target!r}"
-        )
-    _warn_of_totals(known)
-    X = known.drop_columns([target, *named.values()])
-    companions = Companions.read(named, known)
-    y = known[target].to_numpy()
-    if arrow.types.is_decimal(known[target].type):
-        y = np.array([*map(int, y)], object)
-    estimator, outcome = _fit(X, y, companions, {"target": target} | named | cells.notes(), arguments)
+    rows = TrainingRows(arguments, dict(map(_read_setting, arguments.set)))
+    source, notes = rows.source, {"target": rows.target} | rows.named | rows.cells.notes()
+    estimator, outcome = _fit(rows.X, rows.y, rows.companions, notes, arguments, rows.times)
     return {
-        "rows": len(known),
-        "rows_without_target": len(table) - len(known) or None,
+        "rows": len(rows.y),
+        "rows_without_target": rows.n_without_target or None,
         "lines_above_header": (source.dialect and source.dialect.n_skipped) or None,
         "blank_rows_left_out": source.n_blank_rows or None,
-        "index_left_out": [name for name in source.index if name not in table.column_names] or None,
+        "index_left_out": [name for name in source.index if name not in rows.kinds] or None,
         "unnamed_columns_left_out": source.names.count("") or None,
-        "columns": _describe_columns(estimator, X, arguments.json),
-        "target": target,
-        **named,
+        "columns": _describe_columns(estimator, rows, arguments.json),
+        "target": rows.target,
+        **rows.named,
         **outcome,
     }
 
 
 def run(arguments: argparse.Namespace) -> None:
     check_output(arguments.output, arguments.data)
+    if arguments.holdout_by and (arguments.cv or is_svmlight(arguments.data)):
+        raise ValueError("--holdout-by goes with neither --cv nor an SVMlight file")
     findings = _run_on_svmlight(arguments) if is_svmlight(arguments.data) else _run_on_table(arguments)
     print(as_text(findings, arguments.json), end="")

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from ..data.archive import replacing
 from ..data.arrow import decoded
 from ..estimators.base import predict_outputs
 from ..estimators.loading import load
 from ..estimators.tasks import label_outputs
-from ..model.archive import replacing
 from ..optional import need
 from .arguments import is_svmlight
 from .companions import Companions

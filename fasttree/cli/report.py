@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -119,3 +120,6 @@ def check_output(path: str | None, *inputs: str) -> None:
         raise OSError(f"cannot write {path}: it is a folder, or its folder is missing or read-only")
     if any(os.path.exists(path) and os.path.exists(other) and os.path.samefile(path, other) for other in inputs):
         raise ValueError(f"the output {path} would replace an input")
+    for folder in (x for x in inputs if Path(x).resolve() in Path(path).resolve().parents):
+        if not os.path.basename(path).startswith((".", "_")):
+            raise ValueError(f"the output {path} would become a part of the table in {folder}")

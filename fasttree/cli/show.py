@@ -6,13 +6,13 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from ..data.archive import replacing
 from ..estimators.loading import load
 from ..estimators.parameters import defaults_of
 from ..export.picture import plot_tree
 from ..export.rules import export_rules
 from ..export.svg import draw_svg
 from ..export.text import export_graphviz, export_text
-from ..model.archive import replacing
 from ..optional import need
 from .report import as_text, check_output
 

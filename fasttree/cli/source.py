@@ -1,4 +1,4 @@
-"""A data file as batches of Arrow columns. Text files give text; `cells` gives it a meaning."""
+"""A data file or a folder as batches of Arrow columns. Text files give text; `cells` gives it a meaning."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from ..data.arrow import decimals_as_floats, decoded
+from ..data.folder import ARROW_SUFFIXES, PARQUET_SUFFIXES, Folder
 from ..data.frames import STORED_INDEX
 from ..lazy import cached_property
 from ..optional import need
@@ -29,7 +30,6 @@ compute = need("pyarrow.compute", "cli")
 
 SAMPLE_LINES = 200
 SAMPLE_CHARACTERS = 1 << 22
-BATCH_ROWS = 1 << 16
 # A batch of text: enough bytes per column to repay Python's cost for each, and few enough for constant memory.
 BATCH_BYTES = 1 << 20
 COLUMN_BYTES = 1 << 13
@@ -73,21 +73,18 @@ class Source:
         self.n_blank_rows = 0
         self.are_quotes_checked = False
         os.stat(self.path)
+        is_typed = self.path.is_dir() or self.path.suffix.lower() in ARROW_SUFFIXES + PARQUET_SUFFIXES
+        self.folder = Folder(self.path) if is_typed else None
         with self._naming_the_file():
-            if self.path.suffix.lower() in (".parquet", ".pq"):
-                file = need("pyarrow.parquet", "cli").ParquetFile(self.path, pre_buffer=False)
-                schema, self._typed_batches = file.schema_arrow, lambda: file.iter_batches(BATCH_ROWS)
-            elif self.path.suffix.lower() in (".feather", ".arrow", ".ipc"):
-                file = arrow.ipc.open_file(arrow.OSFile(str(self.path)))
-                schema, self._typed_batches = file.schema, lambda: map(file.get_batch, range(file.num_record_batches))
+            if self.folder:
+                self.names = [*self.folder.types]
             else:
                 self.dialect = find_dialect(self._first_lines(), arguments.sep, arguments.skip_rows, self._check_quotes)
-                schema = arrow.schema([(name, arrow.string()) for name in self.dialect.names])
-            self.names = list(schema.names)
-            stored = (schema.pandas_metadata or {}).get("index_columns", [])
+                self.names = list(self.dialect.names)
             for name, count in Counter(filter(None, self.names)).items():
                 if count > 1:
                     raise ValueError(f"{count} columns are named {name!r}; if that line is no header, pass --skip-rows")
+        stored = self.folder.index if self.folder else ()
         self.index = [x for x in self.names if x in stored or STORED_INDEX.fullmatch(x) or _CSV_INDEX.fullmatch(x)]
 
     @contextlib.contextmanager
@@ -206,15 +203,14 @@ class Source:
 
     def batches(self) -> Iterator[list[Any]]:
         """Each is a list of columns. A text file's blank rows are left out."""
-        with self._naming_the_file():
-            if self.dialect:
-                batches = self._text_batches(self.dialect)
-            else:
-                batches = (batch.columns for batch in self._typed_batches())
-            yield from (columns for columns in batches if len(columns[0]))
+        if self.folder:
+            yield from (table.columns for table in self.folder.batches(self.names))
+        elif self.dialect:
+            with self._naming_the_file():
+                yield from (columns for columns in self._text_batches(self.dialect) if len(columns[0]))
 
     def whole(self) -> list[Any]:
-        columns = [arrow.chunked_array(parts) for parts in zip(*self.batches(), strict=True)]
+        columns = [stack([*parts]) for parts in zip(*self.batches(), strict=True)]
         if not columns:
             raise ValueError(f"{self.path} has a header but no rows")
         return columns

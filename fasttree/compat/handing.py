@@ -39,9 +39,9 @@ class Handing:
 
     def __getattr__(self, name: str) -> Any:
         """What our estimator lacks and the original's Booster has."""
-        if not name.startswith("_") and importlib.util.find_spec(self._library):
-            if hasattr(importlib.import_module(self._library).Booster, name) or name in _OF_INSTANCES:
-                return getattr(self._exported(), name)
+        may_have = not name.startswith("_") and importlib.util.find_spec(self._library)
+        if may_have and (hasattr(importlib.import_module(self._library).Booster, name) or name in _OF_INSTANCES):
+            return getattr(self._exported(), name)
         return object.__getattribute__(self, name)
 
 

@@ -1,26 +1,104 @@
-"""Bins in a file. Others can change or shorten a file, and kernels check no bounds, so rows are verified before use."""
+"""Bins in a file: the (rows, features) bytes, an archive of the rest, and eight bytes that say where that starts.
+
+Others can change or shorten a file, and kernels check no bounds, so rows are verified before use.
+"""
 
 from __future__ import annotations
 
 import os
+import tempfile
 import weakref
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..kernels.binning.edges import MAX_BINS
+from ..kernels.jit import Array
+from .archive import ALIGNMENT, MAGIC, ModelFileError, PathLike, pack_archive, replacing, require, unpack_archive
+from .binning import Binned, describe_columns
+from .columns import factorize
+from .plain import from_plain, to_plain
+from .schema import Schema
+from .schema_file import pack_input_rules, pack_schema, unpack_schema
+
 BLOCK_BYTES = 1 << 20  # per checksum: a few rows are verified quickly, and a large table has few checksums
+_FIELDS = ("n_bins", "has_missing", "is_lossy")
+
+
+class Content(NamedTuple):
+    schema: Schema
+    binned: Binned
+    target: Array | None = None
+    weight: Array | None = None
+
+
+def _blocks(matrix: Array) -> Iterator[Array]:
+    n_rows = max(1, BLOCK_BYTES // matrix.shape[1])
+    return (np.ascontiguousarray(matrix[first : first + n_rows]) for first in range(0, len(matrix), n_rows))
+
+
+def _trailer(content: Content, checksums: list[int]) -> list[Any]:
+    schema, binned, target, weight = content
+    header = {"schema": pack_schema(schema) | pack_input_rules(schema), "rows": len(binned.matrix), "labels": None}
+    if target is not None and (target.dtype.kind not in "biuf" or target.dtype.char in "eg"):
+        target, labels, *_ = factorize(target, "the target")
+        header["labels"] = to_plain(labels)
+    arrays = {name: binned.features[name] for name in _FIELDS} | {f"codes/{j}": x for j, x in binned.codes.items()}
+    arrays |= {"values": binned.values, "edges": binned.edges, "checksums": np.array(checksums, np.uint32)}
+    arrays |= {name: x for name, x in (("target", target), ("weight", weight)) if x is not None}
+    padding = bytes(-binned.matrix.size % ALIGNMENT)
+    return [padding, *pack_archive(header, arrays), (binned.matrix.size + len(padding)).to_bytes(8, "little")]
+
+
+def _read_content(header: dict[str, Any], arrays: dict[str, Array], matrix: Array) -> Content:
+    schema, n_features = unpack_schema(header["schema"]), matrix.shape[1]
+    n_bins, has_missing, is_lossy = (arrays[name].reshape(n_features) for name in _FIELDS)
+    features = describe_columns(schema, 256 * np.arange(n_features), n_bins, has_missing, is_lossy)
+    values, edges = (arrays[name].astype(np.float64).reshape(256 * n_features) for name in ("values", "edges"))
+    highest = np.max([block.max(axis=0) for block in _blocks(matrix)], axis=0)
+    is_inside = (n_bins >= 1) & (n_bins <= MAX_BINS) & (highest < features["n_bins"] + features["has_missing"])
+    require(is_inside.all(), "a bin is out of range")
+    codes = {j: np.asarray(arrays[f"codes/{j}"]).reshape(len(matrix)) for j in schema.unpooled().wide_columns}
+    for j, labels in schema.categories.items():
+        own = codes.get(j, values[256 * j : 256 * j + n_bins[j]])
+        is_inside = not ((own < 0) | (own >= max(1, len(labels)))).any()
+        require(is_inside and n_bins[j] <= max(1, len(labels)), "a category is out of range")
+    target, weight = (arrays[name].reshape(len(matrix)) if name in arrays else None for name in ("target", "weight"))
+    if header["labels"] is not None:
+        target = np.fromiter([*from_plain(header["labels"]), None], object)[target]
+    return Content(schema, Binned(matrix, features, values, edges, codes=codes), target, weight)
+
+
+def write_bins(path: PathLike, content: Content) -> None:
+    checksums = []
+    with replacing(path) as file:
+        for block in _blocks(content.binned.matrix):
+            file.write(block.data)
+            checksums.append(zlib.crc32(block.data))
+        file.writelines(_trailer(content, checksums))
+
+
+def scratch_folder(beside: PathLike) -> tempfile.TemporaryDirectory[str]:
+    """For bins that no one opens again. It may be removed once they are mapped. The usual place may be in memory."""
+    return tempfile.TemporaryDirectory(".part", ".bins.", os.path.dirname(os.path.abspath(beside)), True)
 
 
 class BinsFile:
-    """A new file of (rows, features) bytes, mapped as `matrix`."""
+    """An open file, whose bins are mapped as `matrix`."""
 
-    def __init__(self, path: str | os.PathLike[str], shape: tuple[int, int]) -> None:
+    matrix: Array
+
+    def __init__(self, path: PathLike, mode: str) -> None:
         self.path = os.fspath(path)
-        self.block_rows = max(1, BLOCK_BYTES // shape[1])
         self.checksums: list[int] = []
-        self.file = open(path, "x+b")  # noqa: SIM115  # It stays open to tell its size, even if it is renamed.
+        self.file = open(path, mode)  # noqa: SIM115  # It stays open to tell its size, even if it is renamed.
         weakref.finalize(self, self.file.close)
+
+    @classmethod
+    def create(cls, path: PathLike, shape: tuple[int, int]) -> BinsFile:
+        self = cls(path, "x+b")
         try:
             if hasattr(os, "posix_fallocate"):  # Writing to a mapped file on a full disk would kill the process.
                 os.posix_fallocate(self.file.fileno(), 0, shape[0] * shape[1])
@@ -28,6 +106,28 @@ class BinsFile:
         except OSError:
             self.discard()
             raise
+        return self
+
+    @classmethod
+    def open(cls, path: PathLike) -> tuple[Content, BinsFile]:
+        self = cls(path, "rb")
+        try:
+            whole = np.memmap(self.file, np.uint8, "c")  # Kernels are compiled for arrays that may be written.
+            start = int.from_bytes(whole[-8:].tobytes(), "little")
+            if whole[start : start + len(MAGIC)].tobytes() != MAGIC:
+                raise ModelFileError("it is cut short, or is no saved BinnedDataset")
+            header, arrays = unpack_archive(whole[start:-8])
+            n_features = len(header["schema"]["kinds"])
+            self.matrix = whole[:start][: header["rows"] * n_features].reshape(header["rows"], n_features)
+            self.checksums = arrays["checksums"].tolist()
+            self.verify(range(len(self.matrix)))
+            return _read_content(header, arrays, self.matrix), self
+        except (ValueError, LookupError, TypeError) as error:
+            raise ValueError(f"cannot open {self.path}: {error}") from None
+
+    @property
+    def block_rows(self) -> int:
+        return max(1, BLOCK_BYTES // self.matrix.shape[1])
 
     def discard(self) -> None:
         """Windows deletes no file that is open or mapped, so it may have to stay until its map is collected."""
@@ -41,9 +141,12 @@ class BinsFile:
     def _checksum(self, block: int) -> int:
         return zlib.crc32(self.matrix[block * self.block_rows : (block + 1) * self.block_rows].data)
 
-    def seal(self) -> None:
-        """Note the content, once it is written."""
-        self.checksums = [*map(self._checksum, range(-(-len(self.matrix) // self.block_rows)))]
+    def seal(self, content: Content) -> None:
+        """Note the bins' checksums once they are written, and add the rest."""
+        self.checksums = [zlib.crc32(block.data) for block in _blocks(self.matrix)]
+        self.file.seek(self.matrix.size)
+        self.file.writelines(_trailer(content, self.checksums))
+        self.file.flush()
 
     def verify(self, rows: range | np.ndarray) -> None:
         if os.fstat(self.file.fileno()).st_size < self.matrix.size:

@@ -11,7 +11,7 @@ Result = TypeVar("Result")
 
 
 class Communicator:
-    """A process by itself. `fasttree.mpi` has the version for many."""
+    """A process by itself. `fasttree.distributed` has the versions for many."""
 
     rank = 0
     size = 1

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
@@ -16,11 +15,12 @@ from ..kernels.sparse import Lines
 from ..lazy import cached_property
 from ..pickling import reduction
 from . import binning
-from .bins_file import BinsFile
-from .communicator import LOCAL
-from .frames import MAX_ROWS, Frame, read_frame
+from .archive import PathLike
+from .bins_file import BinsFile, Content, write_bins
+from .chunks import Chunks
+from .folder import Folder
+from .frames import MAX_ROWS, read_frame
 from .layouts import bin_table
-from .parts import Parts, Survey, merge_surveys
 from .schema import Schema, learn_schema
 from .sparse import Rows, SparseMatrix
 from .tables import ALL, MatrixTable, SparseTable, Table
@@ -72,9 +72,13 @@ class BinnedDataset:
     Every `fit` and `predict` takes it in place of X, and rows can be indexed.
 
     Its own `max_bins` and `categorical_features` hold, not the estimator's. `max_bins=None` keeps every value.
-    Its bins are chosen before any fit, and so do not follow the weights.
+    Its bins are chosen before any fit, and so follow no weights but its own. `target` and `weight` are None unless it
+    was read with them, and serve every `fit` and `score` that is given none.
     """
 
+    target: Array | None = None
+    weight: Array | None = None
+    _chunks: Chunks | None = None  # if they can be read again
     _file: BinsFile | None = None
     _file_rows = range(0)  # those of the file that `_binned` is a view of
 
@@ -94,10 +98,10 @@ class BinnedDataset:
             self._binned.matrix = SparseMatrix(Lines._make(map(np.array, matrix.rows)), matrix.fills)
 
     @classmethod
-    def _of(cls, schema: Schema, binned: binning.Binned) -> Self:
+    def _of(cls, content: Content, file: BinsFile | None = None) -> Self:
         dataset = cls.__new__(cls)
-        dataset._schema = schema
-        dataset._binned = binned
+        dataset._schema, dataset._binned, dataset.target, dataset.weight = content
+        dataset._file, dataset._file_rows = file, range(len(dataset))
         return dataset
 
     @classmethod
@@ -107,46 +111,64 @@ class BinnedDataset:
         *,
         max_bins: int = MAX_BINS,
         categorical_features: Any = "auto",
-        path: str | os.PathLike[str] | None = None,
+        path: PathLike | None = None,
         n_jobs: int | None = None,
+        target: Any = None,
+        weight: Any = None,
     ) -> Self:
         """Bin tables that follow one another, holding one at a time. With `path`, the bins go to that new file.
 
+        `target` and `weight` name columns, which the dataset keeps beside its features.
         The chunks are read three times or more, so give a list, or a function that starts the reading afresh.
         """
         _check_max_bins(max_bins)
         if isinstance(chunks, Iterator):
             raise TypeError("chunks are read several times; pass a function that returns the iterator, or a list")
+        read = chunks if callable(chunks) else lambda: chunks
+        source = Chunks(read, target, weight, max_bins, categorical_features, n_jobs)
+        dataset = cls._of(*source.bin(path))
+        dataset._chunks = source if callable(chunks) else None
+        return dataset
 
-        def frames() -> Iterator[Frame]:
-            return (read_frame(chunk) for chunk in (chunks() if callable(chunks) else chunks) if not is_empty(chunk))
+    @classmethod
+    def from_parquet(
+        cls,
+        path: PathLike | Iterable[PathLike],
+        *,
+        target: str | None = None,
+        weight: str | None = None,
+        columns: Iterable[str] | None = None,
+        path_to_bins: PathLike | None = None,
+        max_bins: int = MAX_BINS,
+        categorical_features: Any = "auto",
+        n_jobs: int | None = None,
+    ) -> Self:
+        """`from_chunks` on a Parquet or Arrow file, a list of them, or a folder, which may be partitioned as by Hive.
 
-        def surveys() -> Iterator[Survey]:
-            n_rows = 0
-            for frame in frames():
-                if (n_rows := n_rows + frame.shape[0]) > MAX_ROWS:
-                    raise ValueError(f"the chunks have more than the limit of {MAX_ROWS:,} rows")
-                yield Survey.of(frame, categorical_features)
+        `columns` names the features. By default they are all columns but the target, the weight and a stored index.
+        """
+        folder = Folder(path)
+        features = [x for x in folder.types if x not in folder.index] if columns is None else columns
+        features = [features] if isinstance(features, str) else features
+        names = [name for name in dict.fromkeys([*features, target, weight]) if name is not None]
+        for name in (name for name in names if name not in folder.types):
+            raise ValueError(f"{folder.files[0]} has no column {name!r}; it has {[*folder.types][:30]}")
+        options: Any = {"max_bins": max_bins, "categorical_features": categorical_features, "n_jobs": n_jobs}
+        return cls.from_chunks(
+            lambda: folder.batches(names), path=path_to_bins, target=target, weight=weight, **options
+        )
 
-        survey = merge_surveys(surveys())
-        pooled = survey.schema()
-        schema = pooled.unpooled()
-        parts = Parts(lambda: map(schema.encode, frames()), schema, 0, survey.n_rows, LOCAL)
-        shape = (survey.n_rows, schema.n_features)
-        if path is None:
-            with use_threads(n_jobs, survey.n_stored) as threads:
-                return cls._of(pooled, parts.bin(threads, max_bins, survey))
-        file = BinsFile(path, shape)
-        try:
-            with use_threads(n_jobs, file.matrix.size) as threads:
-                dataset = cls._of(pooled, parts.bin_into(threads, max_bins, file.matrix))
-            file.seal()
-            dataset._file = file
-            dataset._file_rows = range(survey.n_rows)
-            return dataset
-        except BaseException:
-            file.discard()
-            raise
+    def save(self, path: PathLike) -> None:
+        """Write the bins, the target and the weights to one file, which `load` opens."""
+        binned = self._verified_bins()
+        if binned.is_exact or isinstance(binned.matrix, SparseMatrix) or not len(self):
+            raise ValueError("a BinnedDataset that is sparse, empty or has max_bins=None cannot be saved; pickle it")
+        write_bins(path, Content(self._schema, binned, self.target, self.weight))
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """Open a file from `save`, or the one that bins were written to. The bins are mapped, and stay on disk."""
+        return cls._of(*BinsFile.open(path))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -164,7 +186,8 @@ class BinnedDataset:
         if self._file and not isinstance(rows, slice):
             span = self._file_rows
             self._file.verify(np.arange(span.start, span.stop, span.step)[rows])
-        part = self._of(self._schema, self._binned.take(rows))
+        companions = (None if x is None else x[rows] for x in (self.target, self.weight))
+        part = self._of(Content(self._schema, self._binned.take(rows), *companions))
         if self._file and isinstance(rows, slice):
             part._file = self._file
             part._file_rows = self._file_rows[rows]
@@ -179,7 +202,8 @@ class BinnedDataset:
         binned = self._verified_bins()
         matrix = binned.matrix
         cells = [*matrix.rows, matrix.fills] if isinstance(matrix, SparseMatrix) else np.asarray(matrix)
-        return reduction(self, vars(binned) | {"matrix": cells, "schema": self._schema.state()})
+        own = {name: np.asarray(x) for name in ("target", "weight") if (x := getattr(self, name)) is not None}
+        return reduction(self, vars(binned) | own | {"matrix": cells, "schema": self._schema.state()})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_codes" in state:  # from the first release, whose fields of a feature had other names
@@ -188,7 +212,8 @@ class BinnedDataset:
             self._binned = binning.Binned(**fields | {"features": fields["features"].view(FEATURE)})
         else:
             self._schema = Schema.from_state(state["schema"])
-            self._binned = binning.Binned(**{name: x for name, x in state.items() if name != "schema"})
+            self.target, self.weight = state.get("target"), state.get("weight")
+            self._binned = binning.Binned(**{x: state[x] for x in state.keys() - {"schema", "target", "weight"}})
             if isinstance(cells := state["matrix"], list):
                 self._binned.matrix = SparseMatrix(Lines._make(cells[:-1]), cells[-1])
 
@@ -207,8 +232,11 @@ class BinnedDataset:
         return bin_centers(dataclasses.replace(binned, codes={}) if pools else binned)
 
 
-def is_empty(X: Any) -> bool:
-    return X is None or (X.shape[0] if hasattr(X, "shape") else len(X)) == 0
+def with_own_target(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any]:
+    """A `BinnedDataset` gives those that are None."""
+    if not isinstance(X, BinnedDataset):
+        return y, sample_weight
+    return X.target if y is None else y, X.weight if sample_weight is None else sample_weight
 
 
 def encode_input(schema: Schema, X: Any, owner: str) -> Table:

@@ -12,8 +12,8 @@ from ..kernels.binning.edges import MAX_BINS, Edges, count_bins, new_edges
 from ..kernels.binning.layouts import describe_features
 from ..kernels.jit import Array, Threads
 from . import binning
-from .communicator import Communicator
 from .parts import Parts
+from .placement import Placement
 from .schema import Schema
 from .sparse import SparseMatrix
 from .tables import Derived, DerivedTable, Table
@@ -44,7 +44,7 @@ def bin_finely(
     table: Table,
     weights: Array | None,
     schema: Schema,
-    communicator: Communicator,
+    placement: Placement,
 ) -> FineBins | None:
     """For the columns that lose detail in `binned`, if there are any."""
     columns = np.flatnonzero(binned.features["is_lossy"] & ~binned.features["is_categorical"]).tolist()
@@ -52,8 +52,7 @@ def bin_finely(
         warnings.warn(f"a large sparse table gets {MAX_BINS} bins for each column, and not {max_bins}", stacklevel=2)
     if not columns or isinstance(binned.matrix, SparseMatrix):
         return None
-    sizes, counts = communicator.gather(table.shape[0]), binning.as_counts(weights, communicator)
-    parts = Parts(lambda: [table], schema, sum(sizes[: communicator.rank]), sum(sizes), communicator, counts)
+    parts = Parts(lambda: [table], schema, placement, binning.as_counts(weights, placement.communicator))
     sample, counts = parts.sample()
     fine = {j: binning.place_edges(sample.column(j)[:, None], counts, max_bins) for j in columns}
     n_parts = {j: -(-int(count_bins(fine[j])[0] - 1) // (MAX_BINS - 1)) for j in columns}

@@ -233,7 +233,14 @@ def _try_column(values: Any, title: str) -> Column | Exception:
         return error
 
 
-def _from_named_columns(named: list[tuple[Any, Any]], n_rows: int) -> Frame:
+def is_empty(X: Any) -> bool:
+    return X is None or (X.shape[0] if hasattr(X, "shape") else len(X)) == 0
+
+
+def from_named_columns(X: Any, named: list[tuple[Any, Any]], needed: Collection[str] = ()) -> Frame:
+    """Some of a table's columns. An unnamed pandas index that an Arrow table stores is left out, unless `needed`."""
+    n_rows, is_arrow = len(X), is_instance(X, "pyarrow", "Table", "RecordBatch")
+    named = [(name, x) for name, x in named if not (is_arrow and STORED_INDEX.fullmatch(name)) or name in needed]
     _check_shape((n_rows, len(named)))
     names = keys = None
     if any(isinstance(name, str) for name, _ in named):
@@ -247,10 +254,7 @@ def _from_named_columns(named: list[tuple[Any, Any]], n_rows: int) -> Frame:
 
 
 def read_frame(X: Any, needed: Collection[str] = (), lists_unused: bool = True) -> Frame:
-    """An unnamed pandas index that an Arrow table stores is left out, unless it is `needed`.
-
-    Without `lists_unused`, a column may lack those categories of its type that no row has.
-    """
+    """Without `lists_unused`, a column may lack those categories of its type that no row has."""
     if type(X) is Frame:
         return X
     if type(X) in (np.ndarray, np.memmap) and X.dtype.kind in "fiu":
@@ -259,10 +263,8 @@ def read_frame(X: Any, needed: Collection[str] = (), lists_unused: bool = True) 
     X = collected(X)
     named = named_columns(X)
     if named is not None:
-        is_arrow = is_instance(X, "pyarrow", "Table", "RecordBatch")
-        kept = [(name, x) for name, x in named if not (is_arrow and STORED_INDEX.fullmatch(name)) or name in needed]
-        kept = kept if lists_unused or not len(X) else [(name, _without_unused_labels(x)) for name, x in kept]
-        return _from_named_columns(kept, len(X))
+        named = named if lists_unused or not len(X) else [(name, _without_unused_labels(x)) for name, x in named]
+        return from_named_columns(X, named, needed)
     if is_sparse(X):
         _check_shape(X.shape)
         as_array(np.zeros(0, X.dtype), "X")

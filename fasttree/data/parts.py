@@ -16,8 +16,9 @@ from ..kernels.jit import Array, Threads
 from . import binning
 from .columns import Labels, as_labels, in_order, kind_of
 from .communicator import Communicator
-from .frames import Frame, column_title, find_order
+from .frames import MAX_ROWS, Frame, column_title, find_order
 from .layouts import is_binned_sparsely
+from .placement import Placement
 from .schema import Schema, arrange_categories, count_labels, learn_schema
 from .sparse import SparseMatrix
 from .sparse_binning import bin_sparse
@@ -115,61 +116,82 @@ class Survey:
         return Schema(self.names, self.kinds, categories, True, self.keys, frozenset(self.empty), **found)
 
 
-def merge_surveys(surveys: Iterable[Survey]) -> Survey:
-    remaining = iter(surveys)
-    if (first := next(remaining, None)) is None:
-        raise ValueError("X has no rows in any of its parts")
-    return functools.reduce(Survey.absorb, remaining, first)
+def survey_parts(
+    frames: Iterable[tuple[int, Frame]], categorical_features: Any, communicator: Communicator
+) -> tuple[Survey, Placement]:
+    """Of all processes' frames, which come with the numbers of their parts. Rows of no weight have no place."""
+    surveys: dict[int, Survey] = {}
+    sizes: Counter[int] = Counter()
+
+    def read() -> None:
+        for part, frame in frames:
+            survey = Survey.of(frame, categorical_features)
+            surveys[part] = surveys[part].absorb(survey) if part in surveys else survey
+            sizes[part] += frame.shape[0] if frame.is_counted is None else int(frame.is_counted.sum())
+            if surveys[part].n_rows > MAX_ROWS:
+                raise ValueError(f"the chunks have more than the limit of {MAX_ROWS:,} rows")
+
+    communicator.together(read)
+    every = dict(part for theirs in communicator.gather(surveys) for part in theirs.items())
+    placement = Placement.of_parts(sizes, communicator)
+    if not placement.n_rows:
+        raise ValueError(f"X has no rows{' of positive weight' * bool(every)} in any of its parts")
+    return functools.reduce(Survey.absorb, (every[part] for part in sorted(every))), placement
 
 
 @dataclass
 class Parts:
-    """This process's rows. `read` yields them, again and again.
-
-    Those of positive weight are the ones from `first_row` on, among `n_rows` such rows in all.
-    """
+    """This process's rows. `read` yields them, again and again. `placement` is that of those of positive weight."""
 
     read: Callable[[], Iterable[Table]]
     schema: Schema
-    first_row: int
-    n_rows: int
-    communicator: Communicator
+    placement: Placement
     weights: Array | None = None  # from `as_counts`
 
-    def sample(self) -> tuple[Table, Array | None]:
-        """The very rows that the table in one piece would choose its bins from, and their weights."""
-        wanted = binning.sample_rows(self.n_rows)
-        first = self.first_row
-        found = []
-        wanted = np.arange(self.n_rows) if isinstance(wanted, slice) else wanted
+    def __post_init__(self) -> None:
+        self.n_rows, self.communicator = self.placement.n_rows, self.placement.communicator
+
+    def _own_sample(self) -> list[tuple[Table, Array]]:
+        numbers = binning.sample_rows(self.n_rows)
+        wanted = self.placement.find(np.arange(self.n_rows) if isinstance(numbers, slice) else numbers)
+        found, first = [], 0
         for table, rows, weights in binning.with_weights(self.read(), self.weights):
             chosen = wanted[slice(*np.searchsorted(wanted, [first, first + len(rows)]))] - first
             found.append((table.take(rows[chosen]).in_memory(), weights[chosen]))
             first += len(rows)
-        if self.communicator.size == 1:
-            _check_rows(self.n_rows, first)
-        tables, lines = zip(*itertools.chain(*self.communicator.gather(found)), strict=True)
+        _check_rows(sum(map(len, self.placement.runs)), first)
+        return found
+
+    def sample(self) -> tuple[Table, Array | None]:
+        """The very rows that the table in one piece would choose its bins from, and their weights."""
+        found = self.communicator.gather(self.communicator.together(self._own_sample))
+        tables, lines = zip(*itertools.chain(*found), strict=True)
         return join_tables(list(tables)), None if self.weights is None else np.concatenate(lines)
 
-    def assign(self, threads: Threads, edges: Edges, out: Array) -> Array:
+    def _assign(self, threads: Threads, edges: Edges, out: Array) -> Array:
         """Write the bins. Returns which columns have missing values, and which lose detail."""
-        first = 0
         flags = np.zeros((2, self.schema.n_features))
-        for table in self.read():
-            if first + table.shape[0] <= len(out):
-                binner = binning.assign_bins(threads, table, edges, out[first : first + table.shape[0]])
-                flags += binner.has_missing, binner.is_lossy
-            first += table.shape[0]
-        _check_rows(len(out), first)
+
+        def write() -> None:
+            first = 0
+            for table in self.read():
+                if first + table.shape[0] <= len(out):
+                    binner = binning.assign_bins(threads, table, edges, out[first : first + table.shape[0]])
+                    flags[:] += binner.has_missing, binner.is_lossy
+                first += table.shape[0]
+            _check_rows(len(out), first)
+
+        self.communicator.together(write)
         return self.communicator.add(flags) > 0
 
-    def bin(self, threads: Threads, max_bins: int, survey: Survey, n_own: int | None = None) -> binning.Binned:
-        """`survey` is of all the rows, of which this process has `n_own`, if not all."""
-        n_own = self.n_rows if n_own is None else n_own
-        fills = survey.fills
-        if fills is None or not is_binned_sparsely((self.n_rows, len(fills)), survey.n_stored):
-            out = self.communicator.together(lambda: binning.new_bins((n_own, self.schema.n_features)))
-            return self.bin_into(threads, max_bins, out)
+    def bin(
+        self, threads: Threads, max_bins: int, n_own: int, fills: Array | None, n_stored: int, out: Array | None = None
+    ) -> binning.Binned:
+        """`fills` is what a sparse table omits, and `n_stored` counts all processes' cells. Dense bins go to `out`."""
+        if fills is None or not is_binned_sparsely((self.n_rows, len(fills)), n_stored):
+            shape = n_own, self.schema.n_features
+            out = self.communicator.together(lambda: binning.new_bins(shape) if out is None else out)
+            return self._bin_into(threads, max_bins, out)
 
         def read() -> Iterator[SparseMatrix]:
             yield SparseMatrix.from_dense(np.empty((0, len(fills))), fills)
@@ -181,15 +203,15 @@ class Parts:
         _check_rows(n_own, len(binned.matrix))
         return self._with_codes(binned)
 
-    def bin_into(self, threads: Threads, max_bins: int, out: Array) -> binning.Binned:
+    def _bin_into(self, threads: Threads, max_bins: int, out: Array) -> binning.Binned:
         sample, weights = self.sample()
         edges = binning.choose_edges(threads, sample, self.schema, max_bins, weights)
         del sample
-        has_missing, is_lossy = self.assign(threads, edges, out)
+        has_missing, is_lossy = self._assign(threads, edges, out)
         if binning.rebin_rare_values(
             edges, is_lossy, max_bins, self.n_rows, self.read, self.weights, self.communicator
         ):
-            has_missing, is_lossy = self.assign(threads, edges, out)
+            has_missing, is_lossy = self._assign(threads, edges, out)
         return self._with_codes(binning.describe_bins(out, self.schema, edges, has_missing, is_lossy))
 
     def _with_codes(self, binned: binning.Binned) -> binning.Binned:

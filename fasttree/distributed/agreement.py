@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import hashlib
+import os
 from typing import Any
 
 import numpy as np
@@ -11,32 +13,33 @@ import numpy as np
 from ..builders.dataset import Dataset
 from ..builders.examples import Examples, Target
 from ..data import binning
+from ..data.bins_file import scratch_folder
+from ..data.chunks import Chunks
 from ..data.communicator import Communicator
-from ..data.dataset import BinnedDataset, bin_centers, is_empty
-from ..data.frames import Frame, read_frame
-from ..data.parts import Parts, Survey, merge_surveys
+from ..data.dataset import BinnedDataset, bin_centers, with_own_target
+from ..data.frames import Frame, is_empty, read_frame
+from ..data.parts import Parts, survey_parts
 from ..data.schema import Schema
 from ..data.sparse import SparseMatrix
-from ..data.tables import Table, join_tables
+from ..data.tables import MatrixTable, SparseTable, Table, join_tables
 from ..data.targets import (
     class_factors,
     match_classes,
     read_classes,
     read_columns,
-    read_ids,
     read_numbers,
     read_weights,
     split_outputs,
     unite_classes,
 )
-from ..estimators.boosting.eval_sets import read_eval_set, with_offsets_and_queries
-from ..estimators.boosting.fitting import held_out_share
+from ..estimators.boosting.eval_sets import with_offsets_and_queries
 from ..estimators.boosting.translation import objective_for
 from ..estimators.ensemble import earlier_model
 from ..estimators.inputs import Rows, class_weights, read_target
 from ..estimators.storage import check_storable_fit
 from ..kernels.binning.edges import MAX_BINS
 from ..kernels.jit import Array, use_threads
+from .shards import Shard, filled, number_queries, parts_of, stacked
 
 
 def check_alike(communicator: Communicator, settings: dict[str, Any]) -> None:
@@ -47,54 +50,66 @@ def check_alike(communicator: Communicator, settings: dict[str, Any]) -> None:
                 raise ValueError(f"{name} is {first[name]!r} on rank 0 but {theirs.get(name)!r} on rank {rank}")
 
 
-def _check_same_bins(X: Any, communicator: Communicator) -> None:
-    binned = communicator.together(lambda: X._verified_bins() if isinstance(X, BinnedDataset) else None)
-    parts = binned and [
-        X._schema.names,
-        X._schema.keys,
-        X._schema.categories,
-        binned.features.tolist(),
-        hashlib.sha256(binned.values.tobytes() + binned.edges.tobytes()).hexdigest(),
-        type(binned.matrix) is SparseMatrix,
-    ]
-    if len(set(communicator.gather(hashlib.sha256(repr(parts).encode()).digest()))) > 1:
-        raise ValueError("if one rank passes a BinnedDataset, all must pass rows of the same one")
+def _describe_bins(X: Any) -> bytes | None:
+    if not isinstance(X, BinnedDataset):
+        return None
+    binned, schema = X._verified_bins(), X._schema
+    parts = schema.names, schema.keys, schema.categories, binned.features.tolist(), type(binned.matrix) is SparseMatrix
+    return hashlib.sha256(repr(parts).encode() + binned.values.tobytes() + binned.edges.tobytes()).digest()
 
 
-def _bin(
+def _with_common_bins(X: Any, communicator: Communicator) -> Any:
+    """Datasets that were binned apart read their chunks again, and choose the bins together."""
+    if len(set(communicator.gather(communicator.together(lambda: _describe_bins(X))))) == 1:
+        return X
+    chunks, file = getattr(X, "_chunks", None), getattr(X, "_file", None)
+    if not all(communicator.gather(chunks is not None or X is None)):
+        raise ValueError(
+            "if one rank passes a BinnedDataset, all must pass rows of the same one, "
+            "or each a whole one from from_parquet, or from from_chunks with a function"
+        )
+    settings = next(filter(None, communicator.gather(chunks and chunks._replace(read=list))))
+    check_alike(communicator, {name: repr(getattr(chunks or settings, name)) for name in Chunks._fields[1:-1]})
+    with contextlib.ExitStack() as stack:
+        folder = communicator.together(lambda: file and stack.enter_context(scratch_folder(file.path)))
+        return BinnedDataset._of(*(chunks or settings).bin(folder and os.path.join(folder, "bins"), communicator))
+
+
+def _encode(
     estimator: Any,
-    X: Any,
-    frames: list[Frame],
-    weights: Array | None,
+    frames: dict[int, Frame],
+    target: Target,
     schema: Schema | None,
     communicator: Communicator,
-) -> tuple[Schema, Table, binning.Binned]:
-    """`frames` holds X as it was read, unless that is binned or empty."""
-    if isinstance(X, BinnedDataset):
-        own = X._schema if schema and schema.pools else X._full_schema
-        if schema and not schema.is_like(own):
-            raise ValueError("this BinnedDataset has other columns or categories than X had in fit")
-        binned = dataclasses.replace(X._binned, codes={}) if own.pools else X._binned
-        return own, bin_centers(binned), binned
+) -> tuple[Schema, Table]:
     if estimator.max_bins is None:
         raise ValueError("max_bins=None is not supported across ranks, which agree on at most 255 bins")
-    n_own = n_counted = sum(frame.shape[0] for frame in frames)
-    if weights is not None and (n_counted := int(np.count_nonzero(weights))) < n_own:
-        frames = [frame._replace(is_counted=weights > 0) for frame in frames]
-    surveys = communicator.gather(
-        communicator.together(lambda: [Survey.of(frame, estimator.categorical_features) for frame in frames])
-    )
-    sizes, counts = communicator.gather(n_counted), binning.as_counts(weights, communicator)
-    whole = merge_surveys(survey for theirs in surveys for survey in theirs)
-    agreed = schema or whole.schema().unpooled()
-    tables = communicator.together(lambda: [agreed.encode(frame) for frame in frames])
-    for frame in frames if schema else ():
+    if target.weights is not None and not target.weights.all():
+        masks = np.split(target.weights > 0, np.cumsum([frame.shape[0] for frame in frames.values()])[:-1])
+        frames = {k: frame._replace(is_counted=mask) for (k, frame), mask in zip(frames.items(), masks, strict=True)}
+    survey, _ = survey_parts(frames.items(), estimator.categorical_features, communicator)
+    agreed = schema or survey.schema().unpooled()
+    tables = communicator.together(lambda: [agreed.encode(frame) for frame in frames.values()])
+    for frame in frames.values() if schema else ():
         agreed.warn_of_new_labels(frame)
-    parts = Parts(lambda: tables, agreed, sum(sizes[: communicator.rank]), sum(sizes), communicator, counts)
-    max_bins = MAX_BINS if estimator.max_bins == "auto" else min(estimator.max_bins, MAX_BINS)
-    with use_threads(estimator.n_jobs, sum(table.n_stored for table in tables)) as threads:
-        binned = parts.bin(threads, max_bins, whole, n_own)
-    return agreed, tables[0] if tables else bin_centers(binned), binned
+    return agreed, tables[0] if len(tables) == 1 else join_tables(
+        tables or [MatrixTable(np.empty((0, len(agreed.kinds))))]
+    )
+
+
+def bin_together(estimator: Any, dataset: Dataset) -> Dataset:
+    """The dataset with the bins that one process would choose."""
+    if dataset.whole_binned:
+        return dataset
+    communicator, (table, target) = dataset.communicator, dataset.whole
+    own_fills = table.matrix.fills.astype(np.float64) if isinstance(table, SparseTable) else None
+    all_fills, sizes = zip(*communicator.gather((own_fills, table.n_stored)), strict=True)
+    tables, counts = [table] if table.shape[0] else [], binning.as_counts(target.weights, communicator)
+    parts = Parts(lambda: tables, dataset.schema, dataset.target.placement(communicator), counts)
+    max_bins, fills = min(dataset.max_bins or MAX_BINS, MAX_BINS), next((x for x in all_fills if x is not None), None)
+    with use_threads(estimator.n_jobs, table.n_stored) as threads:
+        binned = parts.bin(threads, max_bins, table.shape[0], fills, sum(sizes))
+    return dataclasses.replace(dataset, whole_binned=binned)
 
 
 def _read_target(
@@ -143,17 +158,6 @@ def _read_target(
     return Target(values, weights if is_weighted else None, n_classes, n_outputs), classes, factors
 
 
-def _check_whole_queries(rows: Rows | None, n_rows: int, communicator: Communicator) -> None:
-    owners: dict[Any, int] = {}
-    own = read_ids(rows.qid, n_rows, "qid")[0] if rows and n_rows else []
-    for rank, ids in enumerate(communicator.gather(own)):
-        for query in ids:
-            if owners.setdefault(query, rank) != rank:
-                raise ValueError(
-                    f"the query {query!r} has rows on the ranks {owners[query]} and {rank}; keep it on one"
-                )
-
-
 def _add_offsets_and_queries(booster: Any, target: Target, rows: Rows, communicator: Communicator) -> Target:
     """Offsets and queries, on all ranks or on none."""
     n_rows, objective = len(target.values), objective_for(booster, target)
@@ -162,89 +166,52 @@ def _add_offsets_and_queries(booster: Any, target: Target, rows: Rows, communica
     if len(have_offsets) > 1:
         raise ValueError("if one rank passes base_margin, all that have rows must")
     if objective.needs_queries:
-        _check_whole_queries(rows, n_rows, communicator)
-    if n_rows:
-        return target
-    offsets = np.empty((0, objective.width)) if True in have_offsets else None
-    return target._replace(offsets=offsets, queries=np.empty(0, np.int64) if objective.needs_queries else None)
+        parts = np.full(n_rows, communicator.rank) if target.parts is None else target.parts
+        target = target._replace(queries=number_queries(rows.qid, parts, communicator))
+    return target._replace(offsets=np.empty((0, objective.width))) if True in have_offsets and not n_rows else target
 
 
-def read_shard(estimator: Any, rows: Rows, communicator: Communicator) -> Dataset:
-    X, y, sample_weight, *_ = rows
+def read_shard(estimator: Any, shard: Shard, communicator: Communicator) -> Dataset:
+    """It is not binned yet, unless X is."""
     earlier = earlier_model(estimator)
     known = earlier.schema if earlier else None
-    _check_same_bins(X, communicator)
-    is_binned = isinstance(X, BinnedDataset)
-    frames = communicator.together(
-        lambda: [] if is_binned or is_empty(X) else [read_frame(X, (known and known.names) or ())]
-    )
-    n_rows = len(X) if is_binned else sum(frame.shape[0] for frame in frames)
-    if not any(communicator.gather(n_rows)):
+    own = communicator.together(lambda: filled(shard))
+    rows = stacked(own or shard)
+    X = _with_common_bins(rows.X, communicator)
+    is_binned, needed = isinstance(X, BinnedDataset), (known and known.names) or ()
+    frames = communicator.together(lambda: {} if is_binned else {k: read_frame(x.X, needed) for k, x in own.items()})
+    sizes = dict.fromkeys(own, len(X)) if is_binned else {k: frame.shape[0] for k, frame in frames.items()}
+    if not any(communicator.gather(n_rows := sum(sizes.values()))):
         raise ValueError("X has no rows on any rank")
-    target, classes, factors = _read_target(estimator, y, sample_weight, n_rows, communicator)
-    schema, table, binned = _bin(estimator, X, frames, target.weights, known, communicator)
+    target, classes, factors = _read_target(estimator, *with_own_target(X, *rows[1:3]), n_rows, communicator)
+    if not all(communicator.gather(shard.keys() == {communicator.rank})):
+        target = target._replace(parts=parts_of(sizes))
+    if is_binned:
+        schema = X._schema if known and known.pools else X._full_schema
+        if known and not known.is_like(schema):
+            raise ValueError("this BinnedDataset has other columns or categories than X had in fit")
+        table = bin_centers(binned := dataclasses.replace(X._binned, codes={}) if schema.pools else X._binned)
+    else:
+        (schema, table), binned = _encode(estimator, frames, target, known, communicator), None
     check_storable_fit(estimator, schema, classes)
     if estimator._is_boosted:
         target = _add_offsets_and_queries(estimator, target, rows, communicator)
-    if earlier:
-        still_empty = frozenset.intersection(*communicator.gather(earlier.schema.after_training_on(table).empty))
-        schema = dataclasses.replace(earlier.schema, empty=still_empty)
-    max_bins = None if is_binned or estimator.max_bins == "auto" else estimator.max_bins
+    if known:
+        still_empty = known.after_training_on(table).empty if n_rows else known.empty
+        schema = dataclasses.replace(known, empty=frozenset.intersection(*communicator.gather(still_empty)))
+    max_bins = None if is_binned else MAX_BINS if estimator.max_bins == "auto" else estimator.max_bins
     return Dataset(schema, classes, Examples(table, target), max_bins, binned, factors, communicator)
 
 
 def join_datasets(dataset: Dataset) -> Dataset:
     """Everyone's rows, as bins."""
-    join = dataset.communicator.join
-    binned = dataset.whole_binned
-    values, weights, n_classes, *_ = dataset.whole.target
+    communicator, binned, whole = dataset.communicator, dataset.whole_binned, dataset.whole.target
+    join, order = communicator.join, whole.placement(communicator).order()
     assert binned is not None
     codes = {j: join(column.astype(np.float64)) for j, column in binned.codes.items()}
     is_sparse = isinstance(binned.matrix, SparseMatrix)
-    matrix = SparseMatrix.stack(dataset.communicator.gather(binned.matrix)) if is_sparse else join(binned.matrix)
-    binned = binning.Binned(matrix, binned.features, binned.values, binned.edges, codes=codes)
-    target = Target(join(values), None if weights is None else join(weights), n_classes)
-    return Dataset(
-        dataset.schema, dataset.classes, Examples(bin_centers(binned), target), None, binned, None, dataset.communicator
-    )
-
-
-def share_validation(
-    booster: Any, dataset: Dataset, eval_sets: list[Rows], seed: int
-) -> tuple[Dataset, list[Examples]]:
-    """Every rank watches all held-out rows: those given, or else a share of each rank's own."""
-    communicator = dataset.communicator
-    objective = objective_for(booster, dataset.target)
-    held_out = []
-    for k in range(max(communicator.gather(len(eval_sets)))):
-        rows = eval_sets[k] if k < len(eval_sets) and not is_empty(eval_sets[k].X) else None
-        own = communicator.together(lambda rows=rows: rows and read_eval_set(dataset, rows, objective))  # type: ignore[misc]
-        if objective.needs_queries:
-            _check_whole_queries(rows, own.table.shape[0] if own else 0, communicator)
-        held_out += _join_examples(own, communicator)
-    share = held_out_share(booster)
-    if held_out or share is None:
-        return dataset, held_out
-    own, queries = None, dataset.target.queries
-    n_units = dataset.n_rows if queries is None else len(np.unique(queries))
-    if 0.5 <= share * n_units < n_units - 0.5:
-        dataset, own = dataset.hold_out(share, seed)
-    if not (held_out := _join_examples(own, communicator)):
-        raise ValueError(f"validation_fraction={share} leaves no rank any rows to test on")
-    return dataset, held_out
-
-
-def _join_examples(own: Examples | None, communicator: Communicator) -> list[Examples]:
-    """Everyone's rows as one set, or no set if there are none."""
-    if own:
-        weights, queries = own.target.weights, own.target.queries
-        target = own.target._replace(
-            weights=np.ones(own.table.shape[0]) if weights is None else weights,
-            queries=None if queries is None else queries * communicator.size + communicator.rank,
-        )
-    parts = [part for part in communicator.gather(own and (own.table.in_memory(), target)) if part]
-    if not parts:
-        return []
-    tables, targets = zip(*parts, strict=True)
-    fields = (np.concatenate(x) if isinstance(x[0], np.ndarray) else x[0] for x in zip(*targets, strict=True))
-    return [Examples(join_tables(list(tables)), Target._make(fields))]
+    matrix = SparseMatrix.stack(communicator.gather(binned.matrix)) if is_sparse else join(binned.matrix)
+    binned = binning.Binned(matrix, binned.features, binned.values, binned.edges, codes=codes).take(order)
+    arrays: Any = {name: join(x)[order] for name, x in whole._asdict().items() if isinstance(x, np.ndarray)}
+    examples = Examples(bin_centers(binned), whole._replace(**arrays | {"parts": None}))
+    return Dataset(dataset.schema, dataset.classes, examples, None, binned, None, communicator)

@@ -6,14 +6,17 @@ import copy
 import dataclasses
 import hashlib
 import json
+import os
+import socket
 import zlib
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from ..builders.dataset import Dataset
-from ..data.communicator import LOCAL
-from ..estimators.base import adopt
+from ..cpus import count_cpus
+from ..data.communicator import LOCAL, Communicator
 from ..estimators.boosting.fitting import fit_dataset
 from ..estimators.boosting.gradient_boosting import GradientBoosting
 from ..estimators.checkpoints import Checkpoint
@@ -26,13 +29,15 @@ from ..estimators.storage import plain_parameters
 from ..model.file import pack_model
 from ..model.fitted import Model
 from ..model.trees import Trees
-from .agreement import check_alike, join_datasets, read_shard, share_validation
-from .ranks import Ranks
+from .agreement import bin_together, check_alike, join_datasets, read_shard
+from .shards import Shard
+from .validation import share_validation
 
 NEED_ALL_ROWS = ("oob_score", "keep_samples", "checkpoint", "warm_start")
 
 
-def _check(estimator: Any, rows: Rows, has_validation: bool, local: bool) -> dict[str, Any]:
+def check_fit(estimator: Any, parts: Iterable[Rows], has_validation: bool, local: bool) -> dict[str, Any]:
+    """Returns what all processes must agree on."""
     if not isinstance(estimator, Forest | GradientBoosting):
         raise TypeError(f"forests and boosting can be fitted across ranks, but not a {type(estimator).__name__}")
     check_parameters(estimator)
@@ -40,7 +45,7 @@ def _check(estimator: Any, rows: Rows, has_validation: bool, local: bool) -> dic
         raise ValueError("local=True is for forests; boosting always keeps the rows on their ranks")
     if has_validation and isinstance(estimator, Forest):
         raise ValueError("X_val is for boosting, and so is eval_set; a forest has oob_score")
-    if isinstance(estimator, Forest) and (rows.base_margin is not None or rows.qid is not None):
+    if isinstance(estimator, Forest) and any(x.base_margin is not None or x.qid is not None for x in parts):
         raise ValueError("base_margin and qid are for boosting")
     for name in NEED_ALL_ROWS:
         if local and getattr(estimator, name, None):
@@ -85,17 +90,35 @@ def _grow_locally(forest: Any, dataset: Dataset, seed: int) -> Model:
     return Model(dataset.schema, Trees.join([trees for theirs in grown for trees in theirs]), dataset.classes)
 
 
-def fit_across(ranks: Ranks, estimator: Any, rows: Rows, eval_sets: list[Rows], local: bool) -> Any:
-    check_alike(ranks, ranks.together(lambda: _check(estimator, rows, bool(eval_sets), local)))
-    threads = ranks.fair_threads()
+def _count_fair_threads(communicator: Communicator) -> int:
+    """This process's part of the cores that it shares with others."""
+    cores = socket.gethostname(), os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+    sharers = sum(host == cores[0] and bool(theirs & cores[1]) for host, theirs in communicator.gather(cores))
+    return max(1, count_cpus() // sharers)
+
+
+def fit_across(
+    communicator: Communicator,
+    estimator: Any,
+    shard: Shard,
+    *eval_sets: Shard,
+    local: bool,
+    most_threads: int,
+    new_checkpoint: Callable[[], Checkpoint] | None = None,
+) -> Model:
+    check_alike(
+        communicator, communicator.together(lambda: check_fit(estimator, shard.values(), bool(eval_sets), local))
+    )
+    threads = min(most_threads, _count_fair_threads(communicator))
     worker = copy.copy(estimator).set_params(n_jobs=estimator.n_jobs or threads)
-    dataset = read_shard(worker, rows, ranks)
-    checkpoint = Checkpoint(estimator, ranks)
+    dataset = read_shard(worker, shard, communicator)
+    checkpoint = new_checkpoint() if new_checkpoint else Checkpoint(estimator, communicator)
     if isinstance(worker, GradientBoosting):
-        dataset, held_out = share_validation(worker, dataset, eval_sets, checkpoint.seed)
-        model = fit_dataset(worker, dataset, held_out, checkpoint)
-    elif local:
-        model = _grow_locally(worker, dataset, checkpoint.seed)
-    else:
-        model = fit_forest(worker, join_datasets(dataset), checkpoint)
-    return adopt(estimator, model)
+        dataset, held_out = share_validation(worker, dataset, [*eval_sets], checkpoint.seed)
+        return fit_dataset(worker, bin_together(worker, dataset), held_out, checkpoint)
+    dataset = bin_together(worker, dataset)
+    return (
+        _grow_locally(worker, dataset, checkpoint.seed)
+        if local
+        else fit_forest(worker, join_datasets(dataset), checkpoint)
+    )

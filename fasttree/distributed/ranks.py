@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import pickle
-import socket
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ..cpus import count_cpus
 from ..data.communicator import Communicator, Result
-from ..kernels.jit import Array, count_threads
+from ..kernels.jit import Array
 from ..optional import need
 
 MESSAGE_BYTES = 1 << 30  # MPI counts in 32-bit ints before its fourth version
@@ -69,12 +66,6 @@ class Ranks(Communicator):
             if report:
                 raise report[0](f"on rank {rank}: {report[1]}") from failure
         return result  # type: ignore[return-value]
-
-    def fair_threads(self) -> int:
-        """This rank's part of the cores that it shares with others."""
-        cores = socket.gethostname(), os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
-        sharers = sum(host == cores[0] and bool(theirs & cores[1]) for host, theirs in self.gather(cores))
-        return max(1, min(count_threads(None), count_cpus() // sharers))
 
 
 def _portable_kind(error: Exception) -> type[Exception]:

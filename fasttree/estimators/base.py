@@ -10,15 +10,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transf
 import numpy as np
 
 from ..builders.examples import Target
+from ..data.archive import PathLike, require
 from ..data.dataset import encode_input
 from ..data.frames import is_instance
 from ..data.tables import ALL, Table
 from ..data.targets import scikit_learn_class
 from ..kernels.jit import Array
-from ..model.archive import PathLike
 from ..model.attribution import Explainer, expected_values
 from ..model.compact import compact_model
-from ..model.file import require
 from ..model.fitted import Model
 from ..pickling import reduction
 from .explanations import as_explanation

@@ -14,14 +14,14 @@ import numpy as np
 
 from ..builders.dataset import Dataset
 from ..builders.examples import Examples, Target
+from ..data.archive import remove_drafts
 from ..data.binning import Binned
 from ..data.communicator import LOCAL, Communicator
+from ..data.plain import to_plain
+from ..data.schema_file import pack_schema
 from ..data.sparse import SparseMatrix
 from ..kernels.jit import Array
-from ..model.archive import remove_drafts
-from ..model.file import pack_schema
 from ..model.fitted import Model
-from ..model.plain import to_plain
 from .base import fitted_model
 from .ensemble import earlier_model
 from .parameters import draw_seed
@@ -43,24 +43,35 @@ def _cell_arrays(matrix: Any) -> list[Any]:
     return [*matrix.rows, matrix.fills] if isinstance(matrix, SparseMatrix) else [matrix]
 
 
-def _fingerprint(dataset: Dataset, binned: Binned, held_out: Sequence[Examples]) -> str:
+def _digest(dataset: Dataset, binned: Binned, target: Target, held_out: Sequence[Examples]) -> str:
     digest = hashlib.sha256(json.dumps([pack_schema(dataset.schema), to_plain(dataset.classes)]).encode())
     arrays = [
         *_cell_arrays(binned.matrix),
         binned.values,
         binned.edges,
         *binned.codes.values(),
-        *_target_arrays(dataset.whole.target),
+        *_target_arrays(target),
     ]
     for rows in held_out:
         arrays += [*_cell_arrays(getattr(rows.table.in_memory(), "matrix", None)), *_target_arrays(rows.target)]
     for array in arrays:
         for first in range(0, 0 if array is None else len(array), HASHED_ROWS):
             digest.update(np.ascontiguousarray(array[first : first + HASHED_ROWS]).data)  # type: ignore[index]
-    return "".join(dataset.communicator.gather(digest.hexdigest()))
+    return digest.hexdigest()
 
 
-def _first_seed(estimator: Any) -> int:
+def _fingerprint(dataset: Dataset, binned: Binned, held_out: Sequence[Examples]) -> str:
+    """It does not depend on which process holds which part of the table."""
+    if (parts := dataset.target.parts) is None:
+        own = {dataset.communicator.rank: _digest(dataset, binned, dataset.whole.target, held_out)}
+    else:
+        spans: Any = {k: slice(*np.searchsorted(parts, [k, k + 1])) for k in np.unique(parts).tolist()}
+        own = {k: _digest(dataset, binned.take(x), dataset.target.take(x), held_out) for k, x in spans.items()}
+    every = sorted(part for theirs in dataset.communicator.gather(own) for part in theirs.items())
+    return "".join(dict.fromkeys(digest for _, digest in every))
+
+
+def first_seed(estimator: Any) -> int:
     """The seed of a fit that resumes from no checkpoint. A booster that is continued keeps its own."""
     earlier = earlier_model(estimator)
     return int(earlier.records["seed"]) if earlier and estimator._is_boosted else draw_seed(estimator.random_state)
@@ -75,6 +86,7 @@ class Checkpoint:
     def __init__(self, estimator: Any, communicator: Communicator = LOCAL) -> None:
         self.estimator = estimator
         self.path = estimator.checkpoint
+        self.is_on = self.path is not None  # whether `offer` wants to be called
         self.communicator = communicator
         self.due = 0.0
         self.fingerprint = ""
@@ -83,7 +95,7 @@ class Checkpoint:
             self.saved = communicator.gather(
                 communicator.together(lambda: self._open() if communicator.rank == 0 else None)
             )[0]
-        self.seed = int(self.saved.records["seed"]) if self.saved else communicator.gather(_first_seed(estimator))[0]
+        self.seed = int(self.saved.records["seed"]) if self.saved else communicator.gather(first_seed(estimator))[0]
 
     def _open(self) -> Model | None:
         remove_drafts(self.path)
@@ -116,7 +128,7 @@ class Checkpoint:
     def check_data(self, dataset: Dataset, binned: Binned, held_out: Sequence[Examples] = ()) -> None:
         if self.path is not None:
             self.fingerprint = _fingerprint(dataset, binned, held_out)
-            if self.saved and self.saved.records["fingerprint"] != self.fingerprint:
+            if self.saved and self.saved.records.get("fingerprint", self.fingerprint) != self.fingerprint:
                 raise self._refusal("it was made from other data")
 
     def finished_model(self) -> Model | None:
@@ -127,7 +139,7 @@ class Checkpoint:
         return dataclasses.replace(self.saved, records=records)
 
     def offer(self, snapshot: Callable[[], Model]) -> None:
-        """Save the model so far, if it is time to."""
+        """Save the model so far, if it is time to. `snapshot` gives that model also when it is called later."""
         if self.path is not None and self.communicator.gather(time.monotonic() >= self.due)[0]:
             started = time.monotonic()
             self._save(snapshot(), is_finished=False)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..builders.dataset import Dataset
 from ..builders.examples import Examples, Target
-from ..data.dataset import BinnedDataset, encode_input
+from ..data.dataset import BinnedDataset, encode_input, with_own_target
 from ..data.frames import Frame, read_frame
 from ..data.schema import Schema, learn_schema
 from ..data.targets import (
@@ -116,7 +116,7 @@ def read_dataset(
     if isinstance(X, BinnedDataset):
         own = X._schema if estimator._pools_categories else X._full_schema
         table = encode_input(schema or own, X, owner)
-        target, classes, factors = read_target(estimator, rows.y, rows.sample_weight, len(X))
+        target, classes, factors = read_target(estimator, *with_own_target(*rows[:3]), len(X))
         check_storable_fit(estimator, X._schema, classes)
         schema = schema.after_training_on(table) if schema else own
         return Dataset(schema, classes, Examples(table, target), None, X._binned, factors)
@@ -144,6 +144,7 @@ def read_dataset(
 
 
 def read_validation(dataset: Dataset, X: Any, y: Any, sample_weight: Any) -> Examples | None:
+    y, sample_weight = with_own_target(X, y, sample_weight)
     if X is None and y is None and sample_weight is None:
         return None
     if X is None or y is None:

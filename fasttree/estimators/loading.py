@@ -6,7 +6,7 @@ import importlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..model.archive import PathLike
+from ..data.archive import PathLike
 from .reading import read_estimator
 
 _FAMILIES = ("DecisionTree", "RandomForest", "ExtraTrees", "GradientBoosting", "AutoBoost")

@@ -6,9 +6,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from ..model.archive import ModelFileError, PathLike, read_archive
+from ..data.archive import ModelFileError, PathLike, read_archive
+from ..data.plain import from_plain
 from ..model.file import unpack_model
-from ..model.plain import from_plain
 from .base import adopt_checked
 from .parameters import check_parameters
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from ..data.archive import PathLike, write_archive
 from ..data.frames import column_title
+from ..data.plain import check_storable, to_plain
 from ..data.schema import Schema
-from ..model.archive import PathLike, write_archive
 from ..model.file import pack_model
 from ..model.fitted import Model
-from ..model.plain import check_storable, to_plain
 from .parameters import check_parameters, defaults_of, is_whole
 
 

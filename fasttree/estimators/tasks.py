@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..data.dataset import with_own_target
 from ..data.targets import match_classes, read_numbers, read_weights, split_outputs
 from ..kernels.jit import Array
 from ..model.fitted import pick_classes
@@ -90,9 +91,9 @@ class Classifier(Estimator):
         """Anything that orders the classes as their probabilities do."""
         return predict_outputs(self, X)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The share of rows that are predicted right, in every output."""
-        return score_outputs(predict_outputs(self, X), self._model.classes, y, sample_weight)
+        return score_outputs(predict_outputs(self, X), self._model.classes, *with_own_target(X, y, sample_weight))
 
 
 @with_parameters
@@ -102,6 +103,6 @@ class Regressor(Estimator):
     def predict(self, X: Any) -> Array:
         return label_outputs(predict_outputs(self, X), None)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R², the share of the target's variance that is explained; for several outputs, its mean."""
-        return score_outputs(predict_outputs(self, X), None, y, sample_weight)
+        return score_outputs(predict_outputs(self, X), None, *with_own_target(X, y, sample_weight))

@@ -90,12 +90,13 @@ def _trees(total: Sum) -> Iterator[str]:
     is_swapped, counts = is_set & missing_left, _counts(total, left, inner)
     words, word_starts = _set_words(total, sets)
     bounds = [word_starts[a : b + 1] - word_starts[a] for a, b in itertools.pairwise(by_set)]
+    cuts, places = np.unique(threshold[inner], return_inverse=True)  # Few differ, and each is spelled once.
     shared = zip(
         _lines("num_leaves", np.diff(by_leaf), np.arange(len(by_leaf))),
         _lines("num_cat", np.diff(by_set), np.arange(len(by_leaf))),
         _lines("split_feature", nodes.feature[inner], by_inner),
         _lines("split_gain", total.gains[inner].clip(max=1e38) / total.values.shape[1], by_inner, "%g "),
-        _lines("threshold", threshold[inner], by_inner, "%.17g "),
+        _lines("threshold", np.array([*map(repr, cuts.tolist())], object)[places], by_inner, "%s "),
         _lines("decision_type", NAN_IS_MISSING + np.where(is_set, IS_SET, MISSING_GOES_LEFT * missing_left), by_inner),
         _lines("left_child", numbers[left + is_swapped], by_inner),
         _lines("right_child", numbers[left + ~is_swapped], by_inner),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..model.archive import PathLike, replacing
+from ..data.archive import PathLike, replacing
 from .layout import fill_colour
 from .reading import Reading
 

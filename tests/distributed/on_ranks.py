@@ -57,6 +57,15 @@ for family, n_classes, parameters in [
     assert getattr(model, "oob_score_", 0) == getattr(expected, "oob_score_", 0)
     passed("same as one process", model)
 
+X, y, weights = table(3)
+X.assign(y=y, w=weights)[own].to_parquet(path := f"{folder}/{comm.rank}.parquet")
+options = {"target": "y", "weight": "w", "path_to_bins": f"{path}.bins"}
+data = fasttree.BinnedDataset.from_parquet(path, **options) if own.stop > own.start else None
+for family in "GradientBoosting", "RandomForest":
+    model = fasttree.mpi.fit(learner(family, 3), data)
+    assert outputs(model, X) == pytest.approx(outputs(learner(family, 3).fit(X, y, weights), X), abs=1e-7)
+passed("each rank's own files", model)
+
 X, y = sparse_counts(N_ROWS, n_features=200)
 for family, parameters in ("GradientBoosting", {"subsample": 0.7, "colsample_bynode": 0.6}), ("RandomForest", {}):
     for shard in X[own], fasttree.BinnedDataset(X)[own]:

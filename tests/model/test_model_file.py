@@ -10,7 +10,7 @@ from tables import VARIETY, fitted, outputs
 
 import fasttree
 from fasttree import ModelFileError
-from fasttree.model.archive import read_archive, write_archive
+from fasttree.data.archive import read_archive, write_archive
 
 
 @pytest.fixture

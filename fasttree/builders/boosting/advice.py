@@ -35,7 +35,7 @@ def _distance(booster: Booster, raw: Array) -> float:
 
 def warn_of_start(booster: Booster, base_score: float | None) -> None:
     """For a booster that has grown all its rounds."""
-    objective, (y, _, _, _, offsets, _) = booster.objective, booster.scores.target
+    objective, y, offsets = booster.objective, booster.scores.target.values, booster.scores.target.offsets
     rows = slice(None, None, 1 + len(y) // JUDGED_ROWS)
     start = booster.start.base if offsets is None else offsets[rows]
     messages = [objective.doubt(y[rows].reshape(len(y[rows]), -1) - start)] if len(y) else []

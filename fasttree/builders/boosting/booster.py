@@ -108,10 +108,9 @@ class Booster:
         self.block = np.empty((BLOCK_ROUNDS, len(self.latest)))
         measuring = communicator.together(self._measure_earlier_rounds)
 
-        sizes = communicator.gather((dataset.n_rows, dataset.n_cells))
         share = params.subsample if params.sampling_method == "uniform" else 1.0
-        first_row = sum(n_rows for n_rows, _ in sizes[: communicator.rank])
-        schedule = new_schedule(seed, share, params.subsample_freq, first_row)
+        numbers = target.placement(communicator).numbers() if communicator.size > 1 and params.subsample < 1 else None
+        schedule = new_schedule(seed, share, params.subsample_freq, numbers)
         self.now = schedule.now
         self.learning_rate = params.learning_rate
         params = params.for_features(self.encoding.sources, self.encoding.leaders)
@@ -123,7 +122,7 @@ class Booster:
         self.now["number"] = self.start.n_rounds - 1
         run_once([*self.rounds.evaluation, ending])
         n_trees, most_nodes, _ = self.rounds.values.shape
-        n_cells = max(1, *(n_cells for _, n_cells in sizes))
+        n_cells = max(1, *communicator.gather(dataset.n_cells))
         self.rounds_per_call = max(1, min(CELLS_PER_CALL // n_cells, NODES_PER_CALL // most_nodes) // n_trees)
 
     def _measure_earlier_rounds(self) -> list[Line]:

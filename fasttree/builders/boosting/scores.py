@@ -32,10 +32,11 @@ def weight_unit(weights: Array | None, communicator: Communicator) -> float:
     return 1.0 if 1e-6 < largest < 1e6 else math.ldexp(1, math.frexp(largest)[1])
 
 
-def new_schedule(seed: int = 0, share: float = 1.0, frequency: int = 1, first_row: int = 0) -> Schedule:
-    """`seed` may have any size."""
+def new_schedule(seed: int = 0, share: float = 1.0, frequency: int = 1, numbers: Array | None = None) -> Schedule:
+    """`seed` may have any size. `numbers` are those of the rows, if other processes have some too."""
     bits = np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]
-    return Schedule(np.zeros(1, ROUND), bits, share, frequency, first_row, lookahead=0)
+    numbers = np.empty(0, np.int64) if numbers is None else padded(numbers)
+    return Schedule(np.zeros(1, ROUND), bits, share, frequency, numbers, lookahead=0)
 
 
 class Scores:

@@ -56,22 +56,21 @@ def group_by_count(codes: Array, counts: Array) -> Iterator[Grouping]:
         yield Grouping(table, table[codes], is_ordered=True)
 
 
-def _draw_folds(seed: int, first_row: int, n_rows: int) -> Array:
+def _draw_folds(seed: int, runs: list[range]) -> Array:
     """A row's fold follows from its number among all processes' rows."""
-    generator = np.random.PCG64(seed)
-    generator.advance(first_row)
-    return (generator.random_raw(n_rows) % N_FOLDS).astype(np.uint8)
+    folds = (np.random.PCG64(seed).advance(run.start).random_raw(len(run)) % N_FOLDS for run in runs)
+    return np.concatenate([np.empty(0, np.uint8), *(x.astype(np.uint8) for x in folds)])
 
 
 class TargetMeans:
     """Groups categories by the mean target of their rows. No training row's group depends on its own target."""
 
     def __init__(self, target: Target, seed: int, communicator: Communicator) -> None:
-        sizes = communicator.gather(len(target.values))
+        placement = target.placement(communicator)
         self.target = target
         self.add = communicator.add
-        self.n_rows = sum(sizes)
-        self.folds = _draw_folds(seed, sum(sizes[: communicator.rank]), len(target.values))
+        self.n_rows = placement.n_rows
+        self.folds = _draw_folds(seed, placement.runs)
         self.weights = np.ones(len(target.values))
         if target.weights is not None:
             self.weights = target.weights / max(communicator.gather(target.weights.max(initial=0)))

@@ -49,7 +49,7 @@ class AutoBoost(Boosted):
     best_score_ = recorded("best_score", "any parameters")
     trials_ = recorded("trials", "any parameters")
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Rows with the same entry in `groups` stay in one fold. A splitter in `cv` is given them too."""
         started = time.monotonic()
         dataset = read_dataset(self, Rows(X, y, sample_weight), count_bins=count_bins_for)

@@ -76,7 +76,7 @@ def train_folds(
 def cv(
     estimator: Any,
     X: Any,
-    y: Any,
+    y: Any = None,
     sample_weight: Any = None,
     *,
     cv: Any = 5,

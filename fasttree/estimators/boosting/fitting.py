@@ -1,11 +1,11 @@
-"""The course of a gradient booster's fit. `fit`, MPI and `compat` all go through `fit_dataset`."""
+"""The course of a gradient booster's fit. `fit`, clusters and `compat` all go through `fit_dataset`."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...builders.boosting.advice import warn_of_start
@@ -119,8 +119,8 @@ def fit_dataset(
         if checkpoint.saved:
             booster.learning_rate = checkpoint.saved.records.get("learning_rate", params.learning_rate)
         stopping, own = own_callbacks(estimator, booster, functions)
-        if checkpoint.path is not None:
-            own.append(Every(1, lambda _: checkpoint.offer(lambda: _snapshot(booster))))
+        if checkpoint.is_on:
+            own.append(Every(1, lambda _: checkpoint.offer(_snapshot(booster))))
         is_shown = estimator.verbose * (dataset.communicator.rank == 0)
         with Progress(is_shown, estimator.n_estimators, "round", booster.n_rounds) as progress:
             train([booster], estimator.n_estimators, [showing(progress), *callbacks, *own])
@@ -136,7 +136,11 @@ def fit_dataset(
     return model
 
 
-def _snapshot(booster: Booster) -> Model:
-    model = booster.model()
-    model.records["learning_rate"] = booster.learning_rate
-    return model
+def _snapshot(booster: Booster) -> Callable[[], Model]:
+    n_rounds, learning_rate = booster.n_rounds, booster.learning_rate
+
+    def make() -> Model:
+        (model := booster.model(n_rounds)).records["learning_rate"] = learning_rate
+        return model
+
+    return make

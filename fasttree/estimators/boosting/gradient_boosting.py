@@ -8,8 +8,8 @@ import numpy as np
 
 from ...builders.boosting.metrics import CLASS_METRICS, VALUE_METRICS
 from ...builders.boosting.objectives.regression import REGRESSION
+from ...data.archive import require
 from ...kernels.binning.edges import MAX_FINE_BINS
-from ...model.file import require
 from ...model.fitted import Model
 from ..base import recorded, with_parameters
 from ..docstrings import BOOSTER, documented
@@ -89,7 +89,7 @@ class GradientBoosting(Boosted, Ensemble):
     def fit(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         sample_weight: Any = None,
         *,
         X_val: Any = None,

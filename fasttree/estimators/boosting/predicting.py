@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from ...data.archive import require
+from ...data.dataset import with_own_target
 from ...data.targets import read_offsets
 from ...kernels.jit import Array
-from ...model.file import require
 from ...model.fitted import Model, apply_link
 from ...model.predictor import Predictor
 from ..base import adopt, as_shares, encode_rows, fitted_model, n_jobs_of, predict_outputs
@@ -127,12 +128,12 @@ class BoostedRegressor(Regressor, Boosted):
         """(rows,), or (rows, k) for several targets or quantiles."""
         return label_outputs(boosted_outputs(self, X, base_margin, iteration_range), None)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, *, base_margin: Any = None) -> float:
         """R², as a mean over the targets. Of several quantiles, the middle one is scored."""
         outputs = boosted_outputs(self, X, base_margin)
         if self._model.link == "sorted":
             outputs = outputs[:, [outputs.shape[1] // 2]]
-        return score_outputs(outputs, None, y, sample_weight)
+        return score_outputs(outputs, None, *with_own_target(X, y, sample_weight))
 
 
 class BoostedClassifier(Classifier, Boosted):
@@ -165,9 +166,11 @@ class BoostedClassifier(Classifier, Boosted):
         """The raw scores, before the link. For two classes, the log odds; else a score per row and class or label."""
         return as_decisions(raw_scores(with_rounds(self, iteration_range), X, base_margin), self._model.classes)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, *, base_margin: Any = None) -> float:
         """The share of rows that are predicted right, in every label."""
-        return score_outputs(boosted_outputs(self, X, base_margin), self._model.classes, y, sample_weight)
+        return score_outputs(
+            boosted_outputs(self, X, base_margin), self._model.classes, *with_own_target(X, y, sample_weight)
+        )
 
     def staged_predict_proba(self, X: Any, *, base_margin: Any = None) -> Iterator[Array]:
         stages = self._staged_scores(X, base_margin)

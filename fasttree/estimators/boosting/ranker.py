@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 from ...builders.boosting.objectives.ranking import LambdaRank
 from ...builders.boosting.ranking import Ranking
+from ...data.dataset import with_own_target
 from ..base import with_parameters
 from ..docstrings import BOOSTER, documented
 from ..inputs import Rows, read_target
@@ -40,7 +41,7 @@ class GradientBoostingRanker(BoostedRegressor, GradientBoosting):
     def fit(  # type: ignore[override]
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         sample_weight: Any = None,
         *,
         qid: Any = None,
@@ -56,11 +57,15 @@ class GradientBoostingRanker(BoostedRegressor, GradientBoosting):
         check_parameter("callbacks", callbacks)
         return fit_rows(self, Rows(X, y, sample_weight, base_margin, qid), eval_sets, functions=callbacks)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None, base_margin: Any = None) -> float:
+    def score(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, qid: Any = None, base_margin: Any = None
+    ) -> float:
         """The queries' mean NDCG at 10."""
         scores = self.predict(X, base_margin=base_margin)
         target = with_offsets_and_queries(
-            read_target(self, y, sample_weight, len(scores)).target, Rows(X, y, qid=qid), LambdaRank()
+            read_target(self, *with_own_target(X, y, sample_weight), len(scores)).target,
+            Rows(X, y, qid=qid),
+            LambdaRank(),
         )
         LambdaRank().check_targets(target.values)
         return Ranking(target).ndcg(scores, SCORED_RANKS)

@@ -1,4 +1,4 @@
-"""The course of a forest's fit. `fit` and MPI both go through `fit_forest`."""
+"""The course of a forest's fit. `fit` and clusters both go through `fit_forest`."""
 
 from __future__ import annotations
 
@@ -84,7 +84,7 @@ def fit_forest(forest: Any, dataset: Dataset, checkpoint: Checkpoint) -> Model:
             threads, dataset, params, lambda n: count_features(forest.max_features, n), forest.ccp_alpha
         )
         trees = grower.grow(
-            seeds[n_done:], [start.trees] if start else [], progress, save if forest.checkpoint else None
+            seeds[n_done:], [start.trees] if start else [], progress, save if checkpoint.is_on else None
         )
     model = Model(dataset.schema, trees, dataset.classes, {"has_gaps": dataset.has_missing}, bags=bags)
     if forest.oob_score:

@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from ...data.archive import require
 from ...kernels.jit import Array
 from ...model import quantiles as leaf_quantiles
-from ...model.file import require
 from ...model.fitted import Model
 from ...model.paths import trace_paths
 from ..base import Results, adopt, encode_rows, n_jobs_of, recorded, with_parameters
@@ -38,7 +38,7 @@ class Forest(CartGrowth, Ensemble):
     oob_score_ = recorded("oob_score", "oob_score=True")
     _oob_outputs = recorded("oob_outputs", "oob_score=True", "the out-of-bag prediction")
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         earlier = earlier_model(self)
         dataset = read_dataset(self, Rows(X, y, sample_weight), earlier.schema if earlier else None)
         return adopt(self, fit_forest(self, dataset, Checkpoint(self)))

@@ -16,10 +16,10 @@ from ...builders.pruning import selection
 from ...builders.pruning.methods import Path
 from ...builders.tree.forest import grow_trees
 from ...builders.tree.params import TreeParams
+from ...data.archive import require
 from ...data.layouts import bins_for_trees
 from ...data.schema import learn_schema
 from ...kernels.jit import Array, count_threads, use_threads
-from ...model.file import require
 from ...model.fitted import Model
 from ...model.paths import trace_paths
 from ...model.trees import Tree
@@ -51,7 +51,7 @@ class SingleTree(Estimator):
     def fit(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         sample_weight: Any = None,
         *,
         X_val: Any = None,

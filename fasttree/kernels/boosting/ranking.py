@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 from ..jit import Array, Threads, inline, kernel, parallel_for, step
 from ..jit.simd import LANES, lane_numbers, load, splat, store, where
-from ..random import draw_share
 from ..sorting import sort_by
 from ..vector_math import absolute, exp, maximum, sum_lanes
 from .losses import GivenDerivatives
@@ -122,7 +121,7 @@ def _differentiate_task(
     task: int, worker: int, queries: Queries, scores: Array, sample: RowSample, out: GivenDerivatives, ndcgs: Array
 ) -> None:
     for query in _queries_of(task, queries):
-        is_drawn = draw_share(sample.seed, sample.first_row + queries.rows[queries.starts[query]]) < sample.share
+        is_drawn = sample.draw(queries.rows[queries.starts[query]]) < sample.share
         ndcgs[query] = _differentiate_query(queries, query, scores, is_drawn, queries.room[worker], out)
 
 

@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ..jit import Array, Threads, choose, float64, inline, int64, parallel_for, step, uint64
-from ..random import draw_share
 from .gradients import SUM_BLOCK, Derivatives
 from .schedule import RowSample, Schedule
 from .state import START, STOP, RowIndex
@@ -64,7 +63,7 @@ def _draw_block(block: int, worker: int, sizes: Sizes, sample: RowSample, deriva
     sum_gradients = sum_hessians = top_gradient = top_hessian = 0.0
     for row in range(block * SUM_BLOCK, min(sizes.n_rows, (block + 1) * SUM_BLOCK)):
         chance = sizes.chance(sizes.of(grad_hess, row))
-        weight = choose(draw_share(sample.seed, sample.first_row + row) < chance, 1.0 / chance, 0.0)
+        weight = choose(sample.draw(row) < chance, 1.0 / chance, 0.0)
         gradient, hessian = grad_hess[2 * row + GRADIENT] * weight, grad_hess[2 * row + HESSIAN] * weight
         grad_hess[2 * row + GRADIENT], grad_hess[2 * row + HESSIAN] = gradient, hessian
         sum_gradients += abs(gradient)
@@ -78,7 +77,7 @@ def _draw_block(block: int, worker: int, sizes: Sizes, sample: RowSample, deriva
 @step
 def draw_by_size(column: int, threads: Threads, sizes: Sizes, schedule: Schedule, derivatives: Derivatives) -> None:
     """Rewrite the derivatives, and this process's totals of them."""
-    sample = RowSample(1.0, uint64(~schedule.tree_seed(column)), schedule.first_row)
+    sample = RowSample(1.0, uint64(~schedule.tree_seed(column)), schedule.numbers)
     parallel_for(threads, len(derivatives.by_block), _draw_block, (sizes, sample, derivatives))
     derivatives.add_up(derivatives.totals[column])
 

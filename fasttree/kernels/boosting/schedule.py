@@ -27,14 +27,18 @@ class RowSample(NamedTuple):
 
     share: float
     seed: Seed
-    first_row: int  # this process's, among all
+    numbers: Array  # the rows' among those of all processes, in whole vectors; empty if there are no others
+
+    @inline
+    def draw(self, row: int) -> float:
+        return draw_share(self.seed, self.numbers[row] if len(self.numbers) else row)
 
     @inline
     def are_drawn(self, row: int) -> Vector:
         """1 or 0 for each of eight rows."""
         is_drawn = stack_array(LANES, np.float64)
         for lane in range(LANES):
-            is_drawn[lane] = draw_share(self.seed, self.first_row + row + lane) < self.share
+            is_drawn[lane] = self.draw(row + lane) < self.share
         return load(is_drawn, 0)
 
 
@@ -45,7 +49,7 @@ class Schedule(NamedTuple):
     seed: Seed
     share: float  # of the rows, in a uniform sample
     frequency: int  # the rounds that share a sample
-    first_row: int
+    numbers: Array
     lookahead: int  # 1 for a step that ends a round and prepares the next; else 0
 
     @inline
@@ -59,7 +63,7 @@ class Schedule(NamedTuple):
     @inline
     def sample(self) -> RowSample:
         number = self.now[0].number + self.lookahead
-        return RowSample(self.share, uint64(~self.seed_of(number - number % self.frequency, 0)), self.first_row)
+        return RowSample(self.share, uint64(~self.seed_of(number - number % self.frequency, 0)), self.numbers)
 
 
 @step

@@ -82,6 +82,14 @@ def lay_out(value: Any) -> tuple[bytes, int]:
     return whole + bytes(-len(whole) % widest), widest
 
 
+def _type_key(value: Any) -> Any:
+    """Equal for values of one Numba type, and far quicker to find than that."""
+    if isinstance(value, np.ndarray):
+        flags = value.flags
+        return value.dtype, value.ndim, flags.c_contiguous or 2 * flags.f_contiguous, flags.writeable
+    return (type(value), *map(_type_key, value)) if isinstance(value, tuple) else type(value)
+
+
 @intrinsic
 def call_entry(typing_context: Any, entry: Any, frame: Any, index: Any) -> Any:
     """Run a bound step from compiled code."""
@@ -110,10 +118,10 @@ class Step:
         self.kernels: dict[Any, Callable[[], int]] = {}  # by the arguments' types
 
     def entry_for(self, arguments: tuple[Any, ...]) -> int:
-        kinds = numba.typeof(arguments)
-        if kinds not in self.kernels:  # Machine code lives as long as its kernel, so none is ever replaced.
-            self.kernels.setdefault(kinds, _compile_entry(self.function, kinds))
-        return self.kernels[kinds]()
+        key = _type_key(arguments)
+        if key not in self.kernels:  # Machine code lives as long as its kernel, so none is ever replaced.
+            self.kernels.setdefault(key, _compile_entry(self.function, numba.typeof(arguments)))
+        return self.kernels[key]()
 
     def bind(self, *arguments: Any) -> BoundStep:
         return BoundStep(self, arguments)

@@ -1,4 +1,4 @@
-"""The container under a model file: a JSON header and named arrays, checksummed and written atomically."""
+"""The container under a model file or saved bins: a JSON header and named arrays, checksummed and written atomically."""
 
 from __future__ import annotations
 
@@ -31,6 +31,11 @@ _DTYPES = ("|b1", "|u1", "|i1", "<i2", "<u2", "<u4", "<u8", "<i4", "<i8", "<f4",
 
 class ModelFileError(ValueError):
     """The file is not a model that this version can open."""
+
+
+def require(condition: Any, fault: str) -> None:
+    if not condition:
+        raise ModelFileError(f"it is damaged: {fault}")
 
 
 @contextlib.contextmanager
@@ -68,7 +73,8 @@ def _padding(size: int) -> bytes:
     return bytes(-size % ALIGNMENT)
 
 
-def write_archive(path: PathLike, header: dict[str, Any], arrays: dict[str, Array]) -> None:
+def pack_archive(header: dict[str, Any], arrays: dict[str, Array]) -> list[Any]:
+    """The archive's bytes, in pieces."""
     arrays = {name: np.ascontiguousarray(array, array.dtype.newbyteorder("<")) for name, array in arrays.items()}
     index = [[name, array.dtype.str, array.shape] for name, array in arrays.items()]
     text = json.dumps(header | {"arrays": index}, allow_nan=False).encode()
@@ -80,14 +86,17 @@ def write_archive(path: PathLike, header: dict[str, Any], arrays: dict[str, Arra
     checksum = 0
     for part in parts:
         checksum = zlib.crc32(part, checksum)
+    return [PREFIX.pack(MAGIC, VERSION, PREFIX.size + sum(map(len, parts)), len(text), checksum), *parts]
+
+
+def write_archive(path: PathLike, header: dict[str, Any], arrays: dict[str, Array]) -> None:
+    parts = pack_archive(header, arrays)
     with replacing(path) as file:
-        file.write(PREFIX.pack(MAGIC, VERSION, PREFIX.size + sum(map(len, parts)), len(text), checksum))
         file.writelines(parts)
 
 
-def _read_prefix(file: IO[bytes]) -> tuple[int, int, int]:
-    prefix = file.read(PREFIX.size)
-    found = os.fstat(file.fileno()).st_size
+def _read_prefix(prefix: bytes, found: int) -> tuple[int, int, int]:
+    """`found` is the size of the whole archive."""
     if len(prefix) < PREFIX.size or not prefix.startswith(MAGIC):
         raise ModelFileError("it is empty" if not prefix else "it is not a fasttree model file")
     _, version, size, header_size, checksum = PREFIX.unpack(prefix)
@@ -103,13 +112,18 @@ def _read_prefix(file: IO[bytes]) -> tuple[int, int, int]:
 def read_archive(path: PathLike, maps: bool = False) -> tuple[dict[str, Any], dict[str, Array]]:
     """The header and the arrays, which are read-only views of one buffer: with `maps`, of the file itself."""
     with open(path, "rb") as file:
-        size, header_size, checksum = _read_prefix(file)
+        size, _, _ = _read_prefix(file.read(PREFIX.size), os.fstat(file.fileno()).st_size)
         if maps:
             content = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
         else:
             file.seek(0)
             content = np.fromfile(file, np.uint8, size)
             content.flags.writeable = False
+    return unpack_archive(content)
+
+
+def unpack_archive(content: Array) -> tuple[dict[str, Any], dict[str, Array]]:
+    _, header_size, checksum = _read_prefix(content[: PREFIX.size].tobytes(), len(content))
     if zlib.crc32(content[PREFIX.size :].data) != checksum:
         raise ModelFileError("it is damaged: its checksum does not match")
     start = PREFIX.size + header_size
