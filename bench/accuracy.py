@@ -24,6 +24,7 @@ from fasttree.data.archive import replacing
 
 from . import report
 from .tables import SHARED
+from .tables import open_suite as open_folder
 
 BASELINE = "catboost"
 # The package, the start of its classes' names, and what it needs to run quietly on one thread.
@@ -50,10 +51,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def open_suite(folder: Path, tables: list[str]) -> tuple[Any, list[str]]:
     """The suite's module, and the named tables, or else all."""
-    if not (folder / "suite.py").exists():
-        raise SystemExit(f"the suite of tables needs {folder / 'suite.py'}; name its folder with --suite")
-    sys.path.append(str(folder))
-    suite = importlib.import_module("suite")
+    suite = open_folder(folder)
     if unknown := set(tables) - set(suite.names()):
         raise SystemExit(f"{unknown.pop()!r} is none of the tables {', '.join(suite.names())}")
     return suite, tables or suite.names()
@@ -131,6 +129,7 @@ def mean_ratio(figures: Figures, library: str, name: str) -> float:
 def as_table(figures: Figures, titles: dict[str, str]) -> str:
     losses = np.column_stack([ratios(figures, library, "loss") for library in figures])
     lines = dict(zip(figures[BASELINE], losses, strict=True)) | {"**worst table**": losses.max(axis=0)}
+    lines["**median table**"] = np.median(losses, axis=0)
     for name, title in ("loss", "**loss**"), ("cpu", "**time**"):
         lines[title] = np.array([mean_ratio(figures, library, name) for library in figures])
     rows = [[title, *(f"{x:.3f}" for x in line)] for title, line in lines.items()]

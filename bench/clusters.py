@@ -1,16 +1,14 @@
-"""Studies of many ranks, and of a table that is not held in memory. Run as a module, this is one rank."""
+"""Studies of many ranks, and of a table that is not held in memory. Run as a module, this is one rank, or one command."""
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
-import threading
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -25,10 +23,10 @@ from fasttree.kernels.jit import count_threads
 from . import tables
 from .comparisons import Rows
 from .libraries import ours
-from .repeat import memory_mb, reset_peak, timed
+from .repeat import private_peak, timed
 
-LARGE_ROWS = 20_000_000
-CHUNK_ROWS = 500_000
+LARGE_ROWS = tables.rows(20_000_000)
+CHUNK_ROWS = tables.rows(500_000)
 LARGE_COLUMNS = 28
 
 
@@ -73,24 +71,6 @@ def ranks() -> Rows:
     yield from sorted(map(json.loads, lines))
 
 
-def _private_peak(call: Callable[[], object]) -> tuple[float, float]:
-    """Seconds, and the most private memory of this whole process in MB. Pages of mapped files are not private."""
-    peaks = [reset_peak() * 0]
-    is_done = threading.Event()
-
-    def sample() -> None:
-        while not is_done.wait(0.005):
-            peaks.append(memory_mb("RssAnon"))
-
-    threading.Thread(target=sample).start()
-    started = time.perf_counter()
-    try:
-        call()
-    finally:
-        is_done.set()
-    return time.perf_counter() - started, max(peaks)
-
-
 def larger_than_memory() -> Rows:
     yield [
         f"{LARGE_ROWS:,} × {LARGE_COLUMNS} float32 ({LARGE_ROWS * LARGE_COLUMNS * 4 / 2**20:,.0f} MB)",
@@ -112,16 +92,42 @@ def larger_than_memory() -> Rows:
         build = partial(
             fasttree.BinnedDataset.from_chunks, [X[part] for part in parts], path=os.path.join(folder, "bins")
         )
-        yield ["chunks to bins on disk", *_private_peak(lambda: made.append(build())), ""]
+        yield ["chunks to bins on disk", *private_peak(lambda: made.append(build())), ""]
         for title, model in ("boosting, 20 rounds", booster), ("forest, 4 trees, leaves of 100", forest):
             for source, rows in ("a memmap", X), ("bins on disk", made[0]):
                 yield [
                     f"{title}, from {source}",
-                    *_private_peak(partial(model.fit, rows, y)),
+                    *private_peak(partial(model.fit, rows, y)),
                     model.score(X_test, signal > 0),
                 ]
-        yield ["predicting the memmap", *_private_peak(partial(booster.predict, X)), ""]
+        yield ["predicting the memmap", *private_peak(partial(booster.predict, X)), ""]
+
+
+def _run_command() -> None:
+    from fasttree.cli.main import main
+
+    with contextlib.redirect_stdout(sys.stderr):
+        figures = private_peak(lambda: main(sys.argv[1:]) and sys.exit(1))
+    print(json.dumps(figures))
+
+
+def folder_by_command() -> Rows:
+    """`fasttree fit` with 20 rounds, which scores a held-out fifth and then fits all rows. Each file is one row group."""
+    import pyarrow.parquet
+
+    yield [f"{LARGE_ROWS:,} × {LARGE_COLUMNS} float32 in Parquet files", "s", "peak private MB", "target, MB"]
+    with tempfile.TemporaryDirectory() as folder:
+        os.mkdir(data := f"{folder}/data")
+        for seed in range(LARGE_ROWS // CHUNK_ROWS):
+            X, values = generate(CHUNK_ROWS, LARGE_COLUMNS, seed)
+            columns = {f"x{j}": x for j, x in enumerate(X.T)} | {"class": (values > 0) * 1, "value": values}
+            pyarrow.parquet.write_table(pyarrow.table(columns), f"{data}/{seed}.parquet", use_dictionary=False)
+        for target, other in ("class", "value"), ("value", "class"):
+            flags = f"--target {target} --drop {other} --model boosting --set n_estimators=20 -o {folder}/model"
+            command = [sys.executable, "-m", __spec__.name, "fit", data, *flags.split()]
+            done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, check=True)
+            yield [f"a {target}", *json.loads(done.stdout), (LARGE_ROWS * (LARGE_COLUMNS + 45) + 300e6) / 2**20]
 
 
 if __name__ == "__main__":
-    _on_this_rank()
+    _run_command() if sys.argv[1:] else _on_this_rank()

@@ -53,7 +53,7 @@ def startup() -> Rows:
         "empty cache, s",
         "empty / scikit-learn",
     ]
-    for name in "RandomForestClassifier", "GradientBoostingClassifier", "DecisionTreeClassifier":
+    for name in tables.some(["DecisionTreeClassifier", "RandomForestClassifier", "GradientBoostingClassifier"]):
         with tempfile.TemporaryDirectory() as folder:
             source = Path(folder) / "fasttree"
             settings = os.environ | {"NUMBA_CACHE_DIR": folder}
@@ -86,7 +86,7 @@ def _write_arff(path: Path, X: Any, y: np.ndarray) -> None:
 
 def j48() -> Rows:
     yield ["100,000 rows", "J48, s", "its leaves", "fasttree, s", "our leaves", "lead"]
-    for name in "flights", "physics":
+    for name in tables.some(["flights", "physics"]):
         table = tables.load(name, 100_000)
         model = fasttree.C45Classifier()
         with tempfile.TemporaryDirectory() as folder:
@@ -132,14 +132,15 @@ def oblique() -> Rows:
     import ydf
 
     yield ["20 trees, 50,000 rows", "forest", "fit, s", "accuracy"]
-    X, signal = generate(70_000, n_features=10)
+    n_rows = tables.rows(50_000)
+    X, signal = generate(n_rows + tables.rows(20_000), n_features=10)
     rotation = np.linalg.qr(np.random.default_rng(1).normal(size=(10, 10)))[0].astype(np.float32)
     y = (signal > 0) * 1
     for title, rows in ("as generated", X), ("rotated", X @ rotation):
         for axis in "parallel", "oblique":
             model = fasttree.RandomForestClassifier(20, split_axis=axis, random_state=0)
-            seconds = alternate({axis: partial(model.fit, rows[:50_000], y[:50_000])}, 2)[axis]
-            yield [title, f"fasttree, {axis}", seconds, model.score(rows[50_000:], y[50_000:])]
+            seconds = alternate({axis: partial(model.fit, rows[:n_rows], y[:n_rows])}, 2)[axis]
+            yield [title, f"fasttree, {axis}", seconds, model.score(rows[n_rows:], y[n_rows:])]
         peer = BENCHMARKS["forest"]["YDF"].make(Settings("forest", True, 10, 20, count_threads(None)))
         shape = {
             "num_trees": 20,
@@ -151,12 +152,12 @@ def oblique() -> Rows:
         peer.learner = ydf.RandomForestLearner(
             label="target", split_axis="SPARSE_OBLIQUE", sparse_oblique_normalization="STANDARD_DEVIATION", **shape
         )
-        seconds = timed(partial(peer.fit, as_named_columns(rows[:50_000]), y[:50_000]))
+        seconds = timed(partial(peer.fit, as_named_columns(rows[:n_rows]), y[:n_rows]))
         yield [
             title,
             "YDF, sparse oblique",
             seconds,
-            float(np.mean(peer.predict(as_named_columns(rows[50_000:])) == y[50_000:])),
+            float(np.mean(peer.predict(as_named_columns(rows[n_rows:])) == y[n_rows:])),
         ]
 
 

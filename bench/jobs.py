@@ -48,13 +48,13 @@ def ranking() -> Iterator[list[Any]]:
     import lightgbm
 
     yield ["table", "seeds", "NDCG@10", "LightGBM's", "fit, s", "LightGBM's", "lead"]
-    sets = {"generated": (generated_queries(500_000, 0), generated_queries(100_000, 1), 2)}
+    sets = {"generated": (generated_queries(tables.rows(500_000), 0), generated_queries(tables.rows(100_000), 1), 2)}
     if (tables.SHARED / "data" / "rank").exists():
         sets["rank"] = _real_queries("train"), _real_queries("test"), 10
     fasttree.GradientBoostingRanker(1).fit(*(rows := generated_queries(9000, 0))[:2], qid=rows[2])
     for name, ((X, y, qid), (X_test, y_test, qid_test), n_seeds) in sets.items():
         judge, figures = Ranking(Target(y_test * 1.0, None, 0, queries=qid_test)), []
-        for seed in range(n_seeds):
+        for seed in tables.some(range(n_seeds)):
             common = {"max_depth": 6, "colsample_bytree": 0.8, "random_state": seed, "n_jobs": count_threads(None)}
             ours = timed(fasttree.GradientBoostingRanker(**common).fit, X, y, qid=qid)
             theirs = timed(lightgbm.LGBMRanker(num_leaves=64, verbose=-1, **common).fit, X, y, group=np.bincount(qid))
@@ -87,7 +87,7 @@ def vector_leaves() -> Iterator[list[Any]]:
     goal = 0.0
     for strategy, n_rounds in ("one_output_per_tree", 100), ("multi_output_tree", 1000):
         model = fasttree.GradientBoostingClassifier(1, multi_strategy=strategy, random_state=0)
-        model.fit(X[:9000], y[:9000], X_val=X_test, y_val=y_test).set_params(n_estimators=n_rounds)
+        model.fit(X[:9000], y[:9000], X_val=X_test, y_val=y_test).set_params(n_estimators=tables.rounds(n_rounds))
         callbacks = [lambda state, goal=goal: state.metrics["validation_0"]["loss"] <= goal]
         _, seconds = timed(model.fit, X, y, X_val=X_test, y_val=y_test, callbacks=callbacks)
         goal = float(model.validation_loss_[-1])
@@ -100,7 +100,7 @@ def watching() -> Iterator[list[Any]]:
     X = np.random.default_rng(0).normal(size=(200, 4))
     y = X[:, 0] * X[:, 1]
     fasttree.GradientBoostingRegressor(2, max_depth=2).fit(X, y, eval_set=[(X, y)])
-    for n_rounds in 2000, 20_000:
+    for n_rounds in tables.some([2000, 20_000]):
         model = fasttree.GradientBoostingRegressor(n_rounds, max_depth=2, learning_rate=0.001)
         _, alone = timed(model.fit, X, y)
         yield [n_rounds, alone, timed(model.set_params(early_stopping_rounds=50).fit, X, y, eval_set=[(X, y)])[1]]

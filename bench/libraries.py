@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .tables import rounds
+
 # Each benchmark of boosting: its depth and its leaves, where 0 is no limit, and its share of the rows.
 SHAPES = {
     "boosting": (6, 0, 1.0),
@@ -220,8 +222,8 @@ BENCHMARKS = {
 
 def usual_trees(learner: str, table: str) -> int:
     if learner in SHAPES:
-        return 10 if table == "fashion" else 100
-    return 1 if learner in ("tree", "tree5", "exact") else 20
+        return rounds(10 if table == "fashion" else 100)
+    return 1 if learner in ("tree", "tree5", "exact") else rounds(20)
 
 
 def ours(learner: str, name: str, table: Any) -> Any:

@@ -32,13 +32,11 @@ def _outputs(model: Any, X: Any) -> np.ndarray:
 
 def on_the_suite() -> Rows:
     """The first fold of each table. Differences of predictions are relative where those exceed 1."""
-    sys.path.append(str(tables.SHARED))
-    suite = importlib.import_module("suite")
+    suite = tables.open_suite()
     yield ["original", "tables", "compat's loss ÷ the original's", "least", "most", "imported: largest difference"]
     for family, (module, options) in ORIGINALS.items():
         ratios, differences = [], []
-        for name in suite.names():
-            split = next(suite.splits(name))
+        for name, (split, *_) in tables.suite_splits():
             X, X_test = (as_input("", x)[0] for x in (split.X, split.X_test))
             kind = family + ("Classifier" if split.task == "classification" else "Regressor")
             try:
@@ -104,9 +102,8 @@ SETTINGS: list[tuple[str, str, dict[str, Any]]] = [
 
 def settings_on_the_suite() -> Rows:
     """The first fold of each table, up to 10,000 rows. Some losses need a scaled target: standard, or from 0 to 1."""
-    sys.path.append(str(tables.SHARED))
-    suite = importlib.import_module("suite")
-    splits = [next(suite.splits(name)) for name in suite.names()]
+    suite = tables.open_suite()
+    splits = [split for _, (split, *_) in tables.suite_splits()]
     yield ["original", "setting", "tables", "compat's loss ÷ the original's", "least", "most"]
     for family, task, setting in SETTINGS:
         module, options = ORIGINALS[family]
@@ -156,15 +153,14 @@ def _search(lgb: Any, split: Any, n_trials: int) -> float:
 
 
 def tuning(names: tuple[str, ...] = ("adult", "deliveries", "telco_churn"), n_trials: int = 50) -> Rows:
-    sys.path.append(str(tables.SHARED))
-    suite = importlib.import_module("suite")
+    suite = tables.open_suite()
     libraries = compat.lightgbm, importlib.import_module("lightgbm")
     yield ["table", "rows", "compat, s", "LightGBM, s", "share of the time", "best loss ÷ LightGBM's"]
-    for name in names:
+    for name in tables.some(names):
         split, times, losses = next(suite.splits(name)), [], []
         for lgb in libraries:
             _search(lgb, split, 2)
             started = time.perf_counter()
-            losses.append(_search(lgb, split, n_trials))
+            losses.append(_search(lgb, split, tables.rounds(n_trials)))
             times.append(time.perf_counter() - started)
         yield [name, len(split.y), *times, times[0] / times[1], losses[0] / losses[1]]

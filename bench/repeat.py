@@ -9,6 +9,7 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from .libraries import BENCHMARKS, Settings
+from .tables import some
 
 WARM_UP_ROWS = 3000
 # Every library gets the same repeats in a turn, and its best time counts. A small table is fitted more often.
@@ -49,9 +51,27 @@ def timed(call: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
+def private_peak(call: Callable[[], object]) -> tuple[float, float]:
+    """Seconds, and the most private memory of this whole process in MB. Pages of mapped files are not private."""
+    peaks = [reset_peak() * 0]
+    is_done = threading.Event()
+
+    def sample() -> None:
+        while not is_done.wait(0.005):
+            peaks.append(memory_mb("RssAnon"))
+
+    threading.Thread(target=sample).start()
+    started = time.perf_counter()
+    try:
+        call()
+    finally:
+        is_done.set()
+    return time.perf_counter() - started, max(peaks)
+
+
 def alternate(calls: dict[Any, Callable[[], Any]], repeats: int) -> dict[Any, float]:
     """Each call's best time, taken in turns. The first turn also compiles and warms up."""
-    times = [{name: timed(call) for name, call in calls.items()} for _ in range(repeats)]
+    times = [{name: timed(call) for name, call in calls.items()} for _ in some(range(repeats))]
     return {name: min(turn[name] for turn in times) for name in calls}
 
 

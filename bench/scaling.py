@@ -94,8 +94,8 @@ def shapes() -> Rows:
         "shape",
         *(f"{learner} {x}" for learner in PEERS for x in ("fit, s", f"lead over {PEERS[learner]}", "predict, s")),
     ]
-    X, signal = generate(200_000)
-    wide, wide_signal = generate(800, 5000)
+    X, signal = generate(tables.rows(200_000))
+    wide, wide_signal = generate(800, tables.rows(5000) // (10 if tables.is_tiny() else 1))
     rng = np.random.default_rng(0)
     y = signal > 0
     order = np.lexsort((X[:, 0], signal > 0))
@@ -117,7 +117,7 @@ def shapes() -> Rows:
         labels = labels.astype(int)
         for learner, peer in PEERS.items():
             n = n_trees if learner == "forest" or n_trees == 1 else 1 if labels.max() > 1 else 100
-            settings = Settings(learner, True, table.shape[1], n, count_threads(None))
+            settings = Settings(learner, True, table.shape[1], tables.rounds(n), count_threads(None))
             library = BENCHMARKS[learner][peer]
             model = BENCHMARKS[learner]["fasttree"].make(settings)
             theirs = library.prepare(table)
@@ -166,7 +166,7 @@ def _count_visits(model: object, n_features: int) -> int:
 def interrupts() -> Rows:
     yield ["Ctrl-C, 1,000,000 × 28", "longest wait of three, s"]
     set_handler(SIGINT, default_int_handler)  # a shell's background job starts with it ignored
-    X, values = generate(1_000_000, 28)
+    X, values = generate(tables.rows(1_000_000), 28)
     models = {
         "forest": fasttree.RandomForestRegressor(),
         "boosting": fasttree.GradientBoostingRegressor(10_000),
@@ -179,7 +179,7 @@ def interrupts() -> Rows:
         y = values > 0 if title == "C4.5" else values
         waits = []
         type(model)(**model.get_params() | ({"n_estimators": 1} if title == "boosting" else {})).fit(X[:999], y[:999])
-        for delay in 0.3, 1.0, 2.2:
+        for delay in tables.some([0.3, 1.0, 2.2]):
             due = time.perf_counter() + delay
             timer = threading.Timer(delay, os.kill, (os.getpid(), SIGINT))
             timer.start()

@@ -56,7 +56,7 @@ def classes() -> Rows:
         "compact",
         "scikit-learn's pickle ÷ the compact one",
     ]
-    X, signal = generate(20_000)
+    X, signal = generate(tables.rows(20_000))
     for n_classes in 0, 2, 29, 3000:
         y = signal.argsort().argsort() * n_classes // len(X) if n_classes else signal
         name = "RandomForest" + ("Classifier" if n_classes else "Regressor")
@@ -79,7 +79,7 @@ def one_core() -> Rows:
     yield ["20 trees on one core", "rows", "1 thread, s", "2 threads, s", "ratio"]
     core = min(os.sched_getaffinity(0))
     for name in "GradientBoostingClassifier", "RandomForestClassifier":
-        for n_rows in 5000, 200_000:
+        for n_rows in tables.some([5000, 200_000]):
             printed = subprocess.check_output(
                 [sys.executable, "-c", ON_ONE_CORE, name, str(n_rows)],
                 env=os.environ | {"NUMBA_NUM_THREADS": "2"},

@@ -2,6 +2,7 @@
 
 python -m bench studies small startup
 python -m bench studies            # all of them
+FASTTREE_BENCH_TINY=1 python -m bench studies   # at a tiny size, only to see that they run
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from pathlib import Path
 
 from fasttree.kernels.jit import count_threads
 
-from . import clusters, comparisons, jobs, many_cores, ported, report, scaling, sizes
+from . import clusters, comparisons, jobs, many_cores, objectives, on_dask, ported, report, scaling, sizes
 
 STUDIES = {
     "small": comparisons.small_fits,
@@ -42,6 +43,15 @@ STUDIES = {
     "interrupts": scaling.interrupts,
     "ranks": clusters.ranks,
     "large": clusters.larger_than_memory,
+    "folder": clusters.folder_by_command,
+    "dask": on_dask.against_peers,
+    "lost-worker": on_dask.lost_worker,
+    "unseen": objectives.unseen_tables,
+    "intervals": objectives.intervals,
+    "losses": objectives.other_losses,
+    "survival": objectives.survival,
+    "survival-memory": objectives.survival_memory,
+    "isolation": objectives.isolation,
 }
 
 

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import importlib.util
+import os
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +14,8 @@ import numpy as np
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 WORKLOADS = ("physics", "friedman", "fashion", "flights")
 GENERATED = ("generated-classes", "generated-values")
+TINY = "FASTTREE_BENCH_TINY"
+TINY_ROWS = 2000
 
 
 class Table(NamedTuple):
@@ -21,8 +26,41 @@ class Table(NamedTuple):
     y_test: np.ndarray
 
 
+def is_tiny() -> bool:
+    """Whether studies are only being tried out. It is a variable of the environment, for their child processes."""
+    return bool(os.environ.get(TINY))
+
+
+def rows(n_rows: int) -> int:
+    return min(n_rows, TINY_ROWS) if is_tiny() else n_rows
+
+
+def rounds(n_rounds: int) -> int:
+    return min(n_rounds, 4) if is_tiny() else n_rounds
+
+
+def some(items: Any) -> Any:
+    return items[:1] if is_tiny() else items
+
+
 def default_names() -> tuple[str, ...]:
-    return WORKLOADS if (SHARED / "workloads.py").exists() else GENERATED
+    return some(WORKLOADS if (SHARED / "workloads.py").exists() else GENERATED)
+
+
+def open_suite(folder: Path = SHARED) -> Any:
+    if not (folder / "suite.py").exists():
+        raise SystemExit(f"the suite of tables needs {folder / 'suite.py'}")
+    sys.path.append(str(folder))
+    return importlib.import_module("suite")
+
+
+def suite_splits(task: str = "") -> Iterator[tuple[str, list[Any]]]:
+    """The suite's tables of a task, each with its folds."""
+    suite = open_suite()
+    for name in ("telco_churn", "computers") if is_tiny() else suite.names():
+        splits = [x._replace(X=x.X[: rows(len(x.y))], y=x.y[: rows(len(x.y))]) for x in some([*suite.splits(name)])]
+        if task in ("", splits[0].task):
+            yield name, splits
 
 
 def _shared(name: str, rows: int | None) -> Table:
@@ -63,6 +101,9 @@ def _own_file(path: Path, rows: int | None, target: str | None) -> Table:
 
 
 def load(name: str, rows: int | None = None, target: str | None = None) -> Table:
+    if is_tiny() and rows != TINY_ROWS:
+        task, *arrays = load(name, TINY_ROWS, target)
+        return Table(task, *(x[:TINY_ROWS] for x in arrays))
     if name in (*WORKLOADS, "words"):
         return _shared(name, rows)
     if name in GENERATED:

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from .estimators.boosting.cross_validation import cv
     from .estimators.boosting.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
     from .estimators.boosting.ranker import GradientBoostingRanker
+    from .estimators.boosting.survival import GradientBoostingSurvival
+    from .estimators.forests.isolation import IsolationForest
     from .estimators.forests.merging import merge
     from .estimators.forests.random_forest import (
         ExtraTreesClassifier,
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
         RandomForestClassifier,
         RandomForestRegressor,
     )
+    from .estimators.forests.survival import RandomSurvivalForest
     from .estimators.loading import load
     from .estimators.trees.cart import DecisionTreeClassifier, DecisionTreeRegressor
     from .estimators.trees.classic import C45Classifier, ID3Classifier
@@ -61,6 +64,9 @@ _HOMES = {
         "RandomForestRegressor",
     ],
     "estimators.forests.merging": ["merge"],
+    "estimators.boosting.survival": ["GradientBoostingSurvival"],
+    "estimators.forests.isolation": ["IsolationForest"],
+    "estimators.forests.survival": ["RandomSurvivalForest"],
     "estimators.loading": ["load"],
     "estimators.boosting.ranker": ["GradientBoostingRanker"],
     "estimators.trees.cart": ["DecisionTreeClassifier", "DecisionTreeRegressor"],
@@ -89,11 +95,14 @@ __all__ = [
     "GradientBoostingClassifier",
     "GradientBoostingRanker",
     "GradientBoostingRegressor",
+    "GradientBoostingSurvival",
     "ID3Classifier",
+    "IsolationForest",
     "ModelFileError",
     "NotFittedError",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "RandomSurvivalForest",
     "compat",
     "criteria",
     "cv",

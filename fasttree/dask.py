@@ -125,7 +125,8 @@ def predict(estimator: Any, X: Any, *, base_margin: Any = None) -> Any:
     model = fitted_model(estimator)
     classes = model.classes
     width = model.n_outputs if classes is None else sum(map(len, classes)) if model.n_outputs > 1 else len(classes)
-    return _lazily("predict", estimator, X, base_margin, label_outputs(np.zeros((1, width)), classes)[:0], None)
+    example = np.zeros((1, width), np.int64 if estimator._estimator_type == "outlier_detector" else np.float64)
+    return _lazily("predict", estimator, X, base_margin, label_outputs(example, classes)[:0], None)
 
 
 def predict_proba(estimator: Any, X: Any, *, base_margin: Any = None) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +14,7 @@ from ..data.communicator import LOCAL, Communicator
 from ..data.fine_bins import bin_finely
 from ..data.layouts import bin_table, bins_for_boosting
 from ..data.schema import Schema
-from ..data.targets import read_ids
+from ..data.targets import EVENT, TIME, read_ids
 from ..kernels.binning.edges import MAX_BINS
 from ..kernels.binning.layouts import Bins
 from ..kernels.jit import Array, Threads
@@ -95,6 +96,18 @@ class Dataset:
         """Some of the rows of positive weight."""
         binned = self.binned and self.binned.take(rows)
         return dataclasses.replace(self, whole=self.examples.take(rows), whole_binned=binned, seed=seed)
+
+    def check_events(self) -> None:
+        if self.target.is_censored and not any(self.communicator.gather(bool(self.target.values[:, EVENT].any()))):
+            raise ValueError("y has no events, so there is nothing to learn: every row is censored")
+
+    def in_order_of_time(self) -> Dataset:
+        """The same, with the rows of positive weight sorted by their censored times. `kept` gives their places."""
+        order, twin = self.target.values[:, TIME].argsort(kind="stable"), copy.copy(self)
+        twin.kept = order if self.kept is None else self.kept[order]
+        twin.table, twin.target = self.examples.take(order)
+        twin.binned = self.binned and self.binned.take(order)
+        return twin
 
     def hold_out(self, share: float, seed: int) -> tuple[Dataset, Examples]:
         kept, held = hold_out(self.target, share, seed)

@@ -28,6 +28,11 @@ class Target(NamedTuple):
         """The width of a node's value."""
         return self.values.shape[1] if self.values.ndim == 2 else max(self.n_classes, 1)
 
+    @property
+    def is_censored(self) -> bool:
+        """Then `values` is as from `read_censored`."""
+        return self.values.ndim == 2 and self.n_outputs == 1
+
     def placement(self, communicator: Communicator) -> Placement:
         return place_rows(self.parts, len(self.values), communicator)
 

@@ -16,8 +16,20 @@ MODELS = {
     "cart": "DecisionTree",
     "c45": "C45",
     "id3": "ID3",
+    "isolation": "IsolationForest",
 }
-WARMUP_GROUPS = ("forest", "extra-trees", "boosting", "cart", "classic", "sparse", "options", "tools")
+WARMUP_GROUPS = (
+    "forest",
+    "extra-trees",
+    "boosting",
+    "cart",
+    "classic",
+    "sparse",
+    "options",
+    "tools",
+    "survival",
+    "isolation",
+)
 EXAMPLES = {
     "fit": [
         "fit sales.csv --target churned -o churn.model",
@@ -90,6 +102,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
         "--offset", metavar="COLUMN", help="boosting's first raw scores, such as the log of an exposure"
     )
     parser.add_argument("--group", metavar="COLUMN", help="rows that are held out together; for boosting, the queries")
+    parser.add_argument("--event", metavar="COLUMN", help="for survival: 1 where the target is an event's time, else 0")
     scoring = parser.add_mutually_exclusive_group()
     scoring.add_argument("--holdout", type=float, default=0.2, metavar="SHARE", help="rows to score on (0.2; 0: none)")
     scoring.add_argument("--cv", type=_count, metavar="FOLDS", help="score by cross-validation instead")
@@ -115,11 +128,12 @@ def make_parser() -> argparse.ArgumentParser:
     _add_data(predict := command("predict", "write a prediction for each row"))
     predict.add_argument("-o", "--output", metavar="OUT", help=".csv, .tsv, .gz or .parquet (default: CSV on stdout)")
     predict.add_argument("--proba", action="store_true", help="add each class's probability")
+    predict.add_argument("--interval", type=float, metavar="COVERAGE", help="add bounds, such as for 0.9 of the rows")
     predict.add_argument("--offset", metavar="COLUMN", help="default: that of the fit")
     _add_columns(predict, "--keep", "a column to copy to the output")
 
     _add_data(evaluate := command("evaluate", "measure a model on rows whose target is known"))
-    for flag in "--target", "--weight", "--offset", "--group":
+    for flag in "--target", "--weight", "--offset", "--group", "--event":
         evaluate.add_argument(flag, metavar="COLUMN", help="default: that of the fit")
 
     show = command("show", "describe a model, or write out one of its trees")
@@ -158,6 +172,10 @@ def is_svmlight(path: str) -> bool:
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     arguments = make_parser().parse_args(argv)
-    if arguments.command == "fit" and arguments.target is None and not is_svmlight(arguments.data):
+    if (
+        arguments.command == "fit"
+        and arguments.target is None
+        and not (is_svmlight(arguments.data) or arguments.model == "isolation")
+    ):
         _Parser(prog="fasttree fit").error("the following arguments are required: --target")
     return arguments

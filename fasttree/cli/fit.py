@@ -27,6 +27,7 @@ from .svmlight import read_svmlight
 from .training_rows import TrainingRows
 
 ENDINGS = {"classification": "Classifier", "regression": "Regressor", "ranking": "Ranker"}
+SURVIVAL_MODELS = {"forest": "RandomSurvivalForest", "boosting": "GradientBoostingSurvival"}
 MOST_INFERRED_CLASSES = 20  # whole numbers with more values than this are a regression target
 
 
@@ -41,6 +42,10 @@ def _read_setting(text: str) -> tuple[str, Any]:
 
 
 def _infer_task(y: Array, arguments: argparse.Namespace, has_groups: bool) -> str:
+    if arguments.event and (arguments.model not in SURVIVAL_MODELS or arguments.task):
+        raise ValueError("--event needs --model forest or boosting, and no --task")
+    if arguments.event or arguments.model == "isolation":
+        return "survival" if arguments.event else "anomalies"
     if arguments.model in ("c45", "id3") and arguments.task == "regression":
         raise ValueError(
             f"--model {arguments.model} predicts classes; for regression use cart, forest, boosting or auto"
@@ -50,7 +55,7 @@ def _infer_task(y: Array, arguments: argparse.Namespace, has_groups: bool) -> st
     if arguments.model == "boosting" and has_groups:
         return arguments.task or "ranking"
     loss = dict(map(_read_setting, arguments.set)).get("loss")
-    if arguments.model == "boosting" and loss not in (None, "log_loss", "logistic", "softmax"):
+    if arguments.model in ("boosting", "auto") and loss not in (None, "log_loss", "logistic", "softmax"):
         return arguments.task or "regression"  # Counts would otherwise pass for classes.
     is_continuous = y.dtype.kind in "fiu" and ((y % 1).any() or len(np.unique(y)) > MOST_INFERRED_CLASSES)
     return arguments.task or (
@@ -59,19 +64,24 @@ def _infer_task(y: Array, arguments: argparse.Namespace, has_groups: bool) -> st
 
 
 def _make_estimator(arguments: argparse.Namespace, task: str) -> Any:
-    estimator = LEARNERS[MODELS[arguments.model] + ENDINGS[task]](random_state=0)
+    name = SURVIVAL_MODELS[arguments.model] if task == "survival" else MODELS[arguments.model] + ENDINGS.get(task, "")
+    estimator = LEARNERS[name](random_state=0)
     if hasattr(estimator, "verbose"):
         estimator.verbose = sys.stderr.isatty()
     check_parameters(estimator.set_params(**dict(map(_read_setting, arguments.set))))
     if np.size(getattr(estimator, "quantile_alpha", 0)) > 1:
         raise ValueError("the command line does not support several outputs, as from a list in quantile_alpha")
-    if arguments.offset and arguments.model != "boosting":
-        raise ValueError("--offset needs --model boosting")
+    if arguments.offset and not estimator._is_boosted:
+        raise ValueError("--offset needs --model boosting or auto")
     return estimator
 
 
 def _take(X: Any, rows: Array) -> Any:
     return X.take(rows) if isinstance(X, arrow.Table) else X[rows]
+
+
+def _train(estimator: Any, X: Any, y: Array, companions: Companions) -> Any:
+    return estimator.fit(X, companions.with_events(y), **companions.fit_arguments(estimator))
 
 
 def _hold_out_latest(times: Array, groups: Array | None, share: float) -> Split:
@@ -114,7 +124,7 @@ def _score(
     trial.set_params(**{"checkpoint": None, "warm_start": False} if hasattr(trial, "checkpoint") else {})
     outputs = []
     for kept, held in folds:
-        trial.fit(_take(X, kept), y[kept], **companions.take(kept).fit_arguments(trial))
+        _train(trial, _take(X, kept), y[kept], companions.take(kept))
         columns = np.arange(1) if is_regressor else np.unique(truth[kept])
         outputs.append(np.zeros((len(held), target.n_values)))
         outputs[-1][:, columns] = companions.take(held).outputs(trial, _take(X, held))
@@ -143,13 +153,13 @@ def _fit(
     if task == "classification" and y.dtype.kind == "f":
         y = y.astype(np.int64) if np.abs(y).max() < 2**53 and not (y % 1).any() else y.astype(str)
     estimator = _make_estimator(arguments, task)
-    score = _score(estimator, X, y, companions, times, arguments)
+    score = None if task == "anomalies" else _score(estimator, X, y, companions, times, arguments)
     started = time.perf_counter()
-    model = estimator.fit(X, y, **companions.fit_arguments(estimator))._model
+    model = _train(estimator, X, y, companions)._model
     seconds = time.perf_counter() - started
     for j, labels in model.schema.categories.items():
         warn_of_twins(model.schema.name_of(j), labels)
-    warn_of_twins(notes.get("target", "the target"), [] if model.classes is None else model.classes.tolist())
+    warn_of_twins(notes.get("target") or "the target", [] if model.classes is None else model.classes.tolist())
     adopt(estimator, dataclasses.replace(model, records=model.records | {"command_line": notes})).save(arguments.output)
     return estimator, {
         "task": task,
@@ -188,6 +198,10 @@ def _run_on_table(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def run(arguments: argparse.Namespace) -> None:
     check_output(arguments.output, arguments.data)
+    if arguments.model == "isolation" and arguments.target:
+        raise ValueError("--model isolation learns without a target; leave out a column of labels with --drop")
+    if arguments.event and is_svmlight(arguments.data):
+        raise ValueError("an SVMlight file has no column for --event")
     if arguments.holdout_by and (arguments.cv or is_svmlight(arguments.data)):
         raise ValueError("--holdout-by goes with neither --cv nor an SVMlight file")
     findings = _run_on_svmlight(arguments) if is_svmlight(arguments.data) else _run_on_table(arguments)

@@ -35,6 +35,8 @@ class Inputs:
             named.pop("group", None)
         elif not named.get("group", True):
             raise ValueError("pass --group, the column of the queries")
+        if estimator._estimator_type == "survival" and not named.get("event", True):
+            raise ValueError("pass --event, the column that says where an event was seen")
         self.companions = {}
         for flag, name in named.items():
             if name:

@@ -14,6 +14,7 @@ import numpy as np
 from ..data.archive import replacing
 from ..data.arrow import decoded
 from ..estimators.base import predict_outputs
+from ..estimators.forests.isolation import label_scores
 from ..estimators.loading import load
 from ..estimators.tasks import label_outputs
 from ..optional import need
@@ -70,6 +71,8 @@ def _writer(arguments: argparse.Namespace) -> Iterator[Callable[[Any], None]]:
 
 
 def _predictions(estimator: Any, outputs: Any, with_probabilities: bool) -> dict[str, Any]:
+    if estimator._estimator_type == "outlier_detector":
+        return {"prediction": label_scores(-outputs[:, 0] - estimator.offset_), "anomaly_score": outputs[:, 0]}
     classes = estimator._model.classes
     try:
         kind = None if classes is None else arrow.array(classes).type
@@ -82,6 +85,13 @@ def _predictions(estimator: Any, outputs: Any, with_probabilities: bool) -> dict
     return found
 
 
+def _bounds(estimator: Any, X: Any, offsets: Any, coverage: float | None) -> dict[str, Any]:
+    if coverage is None:
+        return {}
+    bounds = np.empty((0, 2)) if X is None else estimator.predict_interval(X, coverage, base_margin=offsets)
+    return {"lower": bounds[:, 0], "upper": bounds[:, 1]}
+
+
 def run(arguments: argparse.Namespace) -> None:
     check_output(arguments.output, arguments.data, arguments.model)
     estimator = load(arguments.model, mmap=True)
@@ -89,22 +99,26 @@ def run(arguments: argparse.Namespace) -> None:
         raise ValueError("the command line does not support models with several outputs")
     if arguments.proba and estimator._model.classes is None:
         raise ValueError(f"--proba needs a classifier, but {arguments.model} is a {type(estimator).__name__}")
+    if arguments.interval is not None and "error_ratios" not in estimator._model.records:
+        raise ValueError("--interval needs a model from --model auto --set intervals=True")
     if is_svmlight(arguments.data):
-        outputs = predict_outputs(estimator, read_svmlight(arguments, estimator).X)
+        X = read_svmlight(arguments, estimator).X
+        found = _predictions(estimator, predict_outputs(estimator, X), arguments.proba)
         with _writer(arguments) as write:
-            write(arrow.table(_predictions(estimator, outputs, arguments.proba)))
+            write(arrow.table(found | _bounds(estimator, X, None, arguments.interval)))
         return
     inputs = Inputs(estimator, arguments)
     is_empty = True
     kept = {name: inputs.source.find(name, "--keep names") for name in arguments.keep}
     blank = _predictions(estimator, np.empty((0, len(getattr(estimator, "classes_", "1")))), arguments.proba)
+    blank |= _bounds(estimator, None, None, arguments.interval)
     if clash := kept.keys() & blank.keys():
         raise ValueError(f"--keep {clash.pop()!r} has the name of an output column")
     with _writer(arguments) as write:
         for X, converted, columns in inputs.batches():
-            found = _predictions(
-                estimator, Companions.read(inputs.companions, converted).outputs(estimator, X), arguments.proba
-            )
+            companions = Companions.read(inputs.companions, converted)
+            found = _predictions(estimator, companions.outputs(estimator, X), arguments.proba)
+            found |= _bounds(estimator, X, companions.offset, arguments.interval)
             is_empty = False
             write(arrow.table({name: columns[j] for name, j in kept.items()} | found))
         if is_empty:

@@ -49,12 +49,14 @@ class TrainingRows:
     def __init__(self, arguments: argparse.Namespace, settings: dict[str, Any]) -> None:
         self.source = source = Source(arguments)
         self.cells = Cells(source, arguments)
-        self.target = source.names[source.find(arguments.target, "--target names")]
+        self.target = (
+            None if arguments.target is None else source.names[source.find(arguments.target, "--target names")]
+        )
         flags = {flag: name for flag in KINDS if (name := getattr(arguments, flag))}
         self.named = {flag: source.names[source.find(name, f"--{flag} names")] for flag, name in flags.items()}
-        beside = [self.target, *self.named.values()]
+        beside = [*filter(None, [self.target]), *self.named.values()]
         if len(set(beside)) < len(beside):
-            raise ValueError("--target, --weight, --offset and --group must name different columns")
+            raise ValueError("--target, --weight, --offset, --group and --event must name different columns")
         self.kinds = self._choose_kinds(arguments)
         self.features = [name for name in self.kinds if name not in beside]
         if not self.features:
@@ -73,8 +75,8 @@ class TrainingRows:
         self.n_without_target = self.n_read - len(known)
         self.companions = Companions.read(self.named, known)
         self.times = self._as_times(time, known[time]) if time else None
-        self.y = known[self.target].to_numpy()
-        if arrow.types.is_decimal(known[self.target].type):
+        self.y = known[self.target].to_numpy() if self.target else np.zeros(len(known))
+        if self.target and arrow.types.is_decimal(known[self.target].type):
             self.y = np.array([*map(int, self.y)], object)
         if streams:
             del known
@@ -85,7 +87,7 @@ class TrainingRows:
 
     def _choose_kinds(self, arguments: argparse.Namespace) -> dict[str, str | None]:
         """Of the columns that are used. A column without a name is a row index or a trailing separator."""
-        source, target = self.source, self.source.names.index(self.target)
+        source, target = self.source, self.source.names.index(self.target) if self.target else None
         dropped, forced = (_find_all(source, getattr(arguments, flag), f"--{flag}") for flag in ("drop", "categorical"))
         if target in dropped:
             raise ValueError(f"--drop names the target {self.target!r}")
@@ -104,12 +106,12 @@ class TrainingRows:
             else [{name: x for name, x in zip(source.names, source.whole(), strict=True) if name in names}]
         )
         for columns in batches:
-            if source.folder:
+            if source.folder and self.target:
                 columns[self.target] = plain(columns[self.target])
             table = arrow.table(self.cells.read(columns, {name: self.kinds.get(name) for name in names}, self.n_read))
             self.n_read += len(table)
-            is_missing = compute.is_null(table[self.target], nan_is_null=True)
-            table = table.filter(compute.invert(is_missing)) if compute.any(is_missing).as_py() else table
+            if self.target and compute.any(is_missing := compute.is_null(table[self.target], nan_is_null=True)).as_py():
+                table = table.filter(compute.invert(is_missing))
             self.n_missing.update(
                 {x: compute.sum(compute.is_null(table[x], nan_is_null=True)).as_py() or 0 for x in names}
             )
@@ -117,7 +119,7 @@ class TrainingRows:
 
     def _stream(self, output: str, max_bins: int, settings: dict[str, Any]) -> BinnedDataset:
         weight = self.named.get("weight")
-        names, unused = [*self.features, self.target, *filter(None, [weight])], [self.target]
+        names, unused = [*self.features, *filter(None, [self.target, weight])], [self.target]
         with scratch_folder(output) as folder:
             return BinnedDataset.from_chunks(
                 lambda: (table.drop_columns(unused) for table in self._tables(names, True)),

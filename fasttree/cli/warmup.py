@@ -28,7 +28,8 @@ from .arguments import MODELS, WARMUP_GROUPS
 
 ROWS = 600  # enough for deep trees, and for more distinct values than a byte can number
 N_FEATURES = 3
-VALUE_LOSSES = ("absolute_error", "huber", "poisson", "gamma", "tweedie")
+VALUE_LOSSES: tuple[str, ...] = ("absolute_error", "huber", "poisson", "gamma", "tweedie", "pseudo_huber", "mape")
+VALUE_LOSSES += ("squared_log_error",)
 
 
 class Case(NamedTuple):
@@ -67,6 +68,11 @@ def _cases(group: str) -> Iterator[Case]:
         leaf_wise = {"max_depth": None, "max_leaf_nodes": 31, "min_samples_leaf": 20, "subsample": 0.5}
         yield from (Case("GradientBoosting", 2, leaf_wise, has_categories) for has_categories in flags)
         yield from (Case("GradientBoosting", n, leaf_wise | {"sampling_method": "gradient_based"}) for n in (2, 0))
+    if group == "survival":
+        yield from (Case("RandomSurvivalForest", 0, {}, *both) for both in itertools.product(flags, flags))
+        yield from (Case("GradientBoostingSurvival", 0, {"loss": loss}) for loss in ("cox", "aft"))
+    if group == "isolation":
+        yield from (Case(name, 0, {}, has_categories) for has_categories in flags)
     if group == "tools":
         methods = "pre_validation", "reduced_error", "entropy", "cost_complexity", "error_based"
         yield from (Case("DecisionTree", 2, {"pruning": method}) for method in methods)
@@ -107,14 +113,18 @@ def _compile(case: Case, uses_tools: bool) -> None:
     X[:, 0] %= 5
     if case.learner != "ID3":
         X[::9, 1] = np.nan
-    y = rng.integers(0, case.n_classes, ROWS) if case.n_classes else X[:, 2] / 400 + 1
-    learner = LEARNERS[case.learner + ("Ranker" if case.ranks else "Classifier" if case.n_classes else "Regressor")]
+    y: Array = rng.integers(0, case.n_classes, ROWS) if case.n_classes else X[:, 2] / 400 + 1
+    task = "Ranker" if case.ranks else "Classifier" if case.n_classes else "Regressor"
+    learner = LEARNERS.get(case.learner) or LEARNERS[case.learner + task]
+    y = np.column_stack([X[:, 0] > 0, y]) if (is_censored := learner._estimator_type == "survival") else y
     queries = {"qid": np.arange(ROWS) // 20} if case.ranks else {}
     parameters = {"n_estimators": 4} if hasattr(learner, "n_estimators") else {}
     model = learner(**parameters | case.parameters | ({"categorical_features": [0]} if case.has_categories else {}))
     for dtype in np.float32, np.float64:
         table = X.astype(dtype)
         _predict_every_way(model.fit(table, y, rng.random(ROWS) if case.has_weights else None, **queries), table)
+        if is_censored:
+            assert model.score(table, y) and len(model.predict_survival_function(table, times=1))
         if case.is_sparse:
             _use_sparse(learner(**parameters), table, y)
         if uses_tools:

@@ -11,6 +11,7 @@ import numpy as np
 from ..builders.boosting.metrics import Metric, named_metric, pointwise_metric
 from ..builders.boosting.objectives.base import Objective, mean_by_column
 from ..builders.boosting.objectives.regression import Huber, PseudoHuber, SquaredLogError
+from ..builders.boosting.objectives.survival import AcceleratedFailure
 from ..data.communicator import Communicator
 from ..estimators.boosting.eval_sets import loss_settings
 from ..kernels.boosting import losses
@@ -52,6 +53,8 @@ def as_in_lightgbm(ours: Objective) -> Objective:
 
 
 def as_in_xgboost(ours: Objective) -> Objective:
+    if type(ours) is AcceleratedFailure:
+        return AcceleratedFailure(ours.distribution, ours.scale, sign=1.0)  # XGBoost predicts the time.
     if type(ours) is PseudoHuber:
         return XGBoostPseudoHuber(ours.width, ours.slope)
     return XGBoostSquaredLog(ours.width) if type(ours) is SquaredLogError else ours

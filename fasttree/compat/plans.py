@@ -17,6 +17,7 @@ from ..estimators.boosting.eval_sets import read_eval_set
 from ..estimators.boosting.fitting import fit_dataset, read_boosting_dataset, translate
 from ..estimators.boosting.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from ..estimators.boosting.ranker import GradientBoostingRanker
+from ..estimators.boosting.survival import GradientBoostingSurvival
 from ..estimators.boosting.translation import Conventions
 from ..estimators.checkpoints import Checkpoint
 from ..estimators.inputs import Rows
@@ -29,6 +30,7 @@ BOOSTERS = {
     "classifier": GradientBoostingClassifier,
     "regressor": GradientBoostingRegressor,
     "ranker": GradientBoostingRanker,
+    "survival": GradientBoostingSurvival,
 }
 
 

@@ -16,6 +16,7 @@ from ..builders.boosting.objectives.base import Objective
 from ..builders.boosting.scores import Scores
 from ..builders.boosting.training import Callback, Training
 from ..builders.examples import Target
+from ..data.targets import EVENT, TIME
 from ..estimators.inputs import Rows
 from ..kernels.jit import Array
 from .settings import LEAST_RATE
@@ -155,6 +156,12 @@ def margins_of(scores: Scores) -> Array:
     return scores.raw[:, 0].copy() if scores.raw.shape[1] == 1 else scores.raw.copy()
 
 
+def labels_of(target: Target) -> Array:
+    """XGBoost writes a censored time as a negative one."""
+    y = target.values.astype(np.float64)
+    return y[:, TIME] * (2 * y[:, EVENT] - 1) if target.is_censored else y
+
+
 def sizes_of(queries: Array | None) -> Array | None:
     return None if queries is None else np.unique(queries, return_counts=True)[1].astype(np.int32)
 
@@ -171,7 +178,7 @@ class Labelled:
     _target: Target
 
     def get_label(self) -> Array:
-        return self._target.values.astype(np.float32)
+        return labels_of(self._target).astype(np.float32)
 
     def get_weight(self) -> Any:
         return self._nothing if self._target.weights is None else self._target.weights.astype(np.float32)

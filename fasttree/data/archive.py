@@ -1,4 +1,4 @@
-"""The container under a model file or saved bins: a JSON header and named arrays, checksummed and written atomically."""
+"""The container under a model file or saved bins: a JSON header and named arrays, with a checksum."""
 
 from __future__ import annotations
 

@@ -49,7 +49,7 @@ class Chunks(NamedTuple):
 
     def bin(self, path: PathLike | None, communicator: Communicator = LOCAL) -> tuple[Content, BinsFile | None]:
         """With other processes, each reads its own chunks, and all choose the bins together."""
-        targets, weights, sizes = [], [], []
+        targets, weights, sizes = [], list[Any](), list[int]()
 
         def first_reading() -> Iterator[tuple[int, Frame]]:
             for frame, (target, weight) in self._parted():
@@ -76,9 +76,11 @@ class Chunks(NamedTuple):
         try:
             with use_threads(self.n_jobs, survey.n_stored) as threads:
                 fills = None if is_on_disk else survey.fills
-                binned = parts.bin(threads, self.max_bins, shape[0], fills, survey.n_stored, file and file.matrix)
+                binned = parts.bin(
+                    threads, self.max_bins, shape[0], fills, survey.n_stored, file.matrix if file else None
+                )
             content = Content(pooled, binned, target, weight)
-            communicator.together(lambda: file and file.seal(content))
+            communicator.together(lambda: file.seal(content) if file else None)
         except BaseException:
             if file:
                 file.discard()

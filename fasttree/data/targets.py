@@ -13,6 +13,7 @@ from ..kernels.jit import Array
 from .columns import LARGEST_EXACT, Labels, as_numbers, factorize, first_row, from_array, in_order, is_missing, kind_of
 from .frames import as_array, is_sparse, named_columns
 
+EVENT, TIME = range(2)  # the columns of a censored target
 MAX_CLASSES = 65_535
 MAX_TARGET = 1e100  # squares of sums of larger targets would overflow
 
@@ -76,6 +77,27 @@ def read_columns(values: Any, n_rows: int, n_columns: int, name: str) -> Array:
     if n_columns == 1 and np.ndim(values) == 2:
         columns = [as_array(values, name)[:, 0]]
     return np.column_stack([read_numbers(column, n_rows, name) for column in columns])
+
+
+def read_censored(y: Any, n_rows: int, name: str = "y") -> Array:
+    """(rows, 2): 1 for an event and 0 for a censored row, and the time. They may come in either order.
+
+    A third column says that an event lies between the time and that value.
+    """
+    columns = split_outputs(y)
+    if len(columns) not in (2, 3):
+        raise ValueError(f"{name} needs two columns, the event and the time, as a structured array or a table")
+    values = read_columns(y, n_rows, len(columns), name)
+    are_flags = ((values == 0) | (values == 1)).all(axis=0)
+    if len(columns) == 2 and are_flags[TIME] and (not are_flags[EVENT] or np.asarray(columns[TIME]).dtype == bool):
+        values = values[:, ::-1].copy()
+    elif not are_flags[EVENT]:
+        raise ValueError(f"the events in {name} must be True or 1 where one was seen, and else False or 0")
+    if (times := values[:, TIME]).min() < 0:
+        raise ValueError(f"the times in {name} must not be negative, but row {times.argmin()} has {times.min():g}")
+    if (is_reversed := values[:, -1] < times).any():
+        raise ValueError(f"the third column of {name} is below the time, first in row {is_reversed.argmax()}")
+    return values
 
 
 def read_offsets(values: Any, n_rows: int, width: int, link: str, name: str) -> Array | None:

@@ -25,6 +25,7 @@ from ..data.tables import MatrixTable, SparseTable, Table, join_tables
 from ..data.targets import (
     class_factors,
     match_classes,
+    read_censored,
     read_classes,
     read_columns,
     read_numbers,
@@ -119,19 +120,20 @@ def _read_target(
     is_classifier = estimator._estimator_type == "classifier"
     choice = getattr(estimator, "class_weight", None)
 
-    n_outputs = max(communicator.gather(communicator.together(lambda: len(split_outputs(y)) if n_rows else 1)))
-    is_several = n_outputs > 1 and estimator._is_boosted
+    n_columns = max(communicator.gather(communicator.together(lambda: len(split_outputs(y)) if n_rows else 1)))
+    is_censored = estimator._estimator_type == "survival"
+    is_several, n_outputs = is_censored or (n_columns > 1 and estimator._is_boosted), 1 if is_censored else n_columns
 
     def read() -> tuple[Any, Array, Array | None]:
         if is_several and n_rows:
-            values = read_columns(y, n_rows, n_outputs, "y")
+            values = read_censored(y, n_rows) if is_censored else read_columns(y, n_rows, n_outputs, "y")
             return (
                 read_target(estimator, y, None, n_rows).classes,
                 values,
                 read_weights(sample_weight, n_rows, may_vanish=True),
             )
         if is_several:
-            return None, np.empty((0, n_outputs)), None
+            return None, np.empty((0, n_columns)), None
         if n_rows == 0 and is_empty(y):
             return None, np.empty(0, np.uint16 if is_classifier else np.float64), None
         own, values = read_classes(y, n_rows) if is_classifier else (None, read_numbers(y, n_rows, "y"))

@@ -47,6 +47,8 @@ def check_fit(estimator: Any, parts: Iterable[Rows], has_validation: bool, local
         raise ValueError("X_val is for boosting, and so is eval_set; a forest has oob_score")
     if isinstance(estimator, Forest) and any(x.base_margin is not None or x.qid is not None for x in parts):
         raise ValueError("base_margin and qid are for boosting")
+    if local and estimator._estimator_type == "survival":
+        raise ValueError("local=True is not supported in a survival forest, whose curves need all rows")
     for name in NEED_ALL_ROWS:
         if local and getattr(estimator, name, None):
             raise ValueError(f"{name} is not supported with local=True")

@@ -127,8 +127,8 @@ class Estimator(Routing):
 
         is_classifier = self._estimator_type == "classifier"
         return utils.Tags(
-            estimator_type=None if self._estimator_type == "ranker" else self._estimator_type,
-            target_tags=utils.TargetTags(required=True, multi_output=self._takes_outputs),
+            estimator_type=None if self._estimator_type in ("ranker", "survival") else self._estimator_type,
+            target_tags=utils.TargetTags(self._estimator_type != "outlier_detector", multi_output=self._takes_outputs),
             classifier_tags=utils.ClassifierTags(multi_label=self._takes_outputs) if is_classifier else None,
             regressor_tags=utils.RegressorTags() if self._estimator_type == "regressor" else None,
             input_tags=utils.InputTags(allow_nan=True, sparse=True),
@@ -226,7 +226,9 @@ class Estimator(Routing):
             (model.classes is not None) == (self._estimator_type == "classifier"), "the classes do not fit the task"
         )
         require((model.base is None) != self._is_boosted, "the trees do not fit the learner")
-        require(model.n_outputs == 1 or self._takes_outputs, "the outputs do not fit the learner")
+        require(
+            model.n_outputs == 1 or self._takes_outputs or model.link == "sorted", "the outputs do not fit the learner"
+        )
         if model.classes is not None and model.base is None:
             n_values = sum(map(len, model.classes)) if model.n_outputs > 1 else len(model.classes)
             require(model.width == n_values, "the values do not fit the classes")

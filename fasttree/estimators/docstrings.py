@@ -12,6 +12,8 @@ from .parameters import ALLOWED, defaults_of
 Class = TypeVar("Class", bound=type)
 
 MEANINGS = {
+    "aft_distribution": "The distribution of the noise in the logarithm of the time, with `loss='aft'`.",
+    "aft_scale": "The spread of the noise in the logarithm of the time, with `loss='aft'`.",
     "alpha": "The cost of a leaf, for pruning by entropy.",
     "base_score": "The first prediction; None is the best constant.",
     "bootstrap": "Whether each tree draws its rows with replacement.",
@@ -28,6 +30,7 @@ MEANINGS = {
     "colsample_bynode": "The share of a level's columns that each node draws.",
     "colsample_bytree": "The share of the columns that each tree draws.",
     "confidence": "The level of error-based pruning; a lower one prunes more.",
+    "contamination": "The share of the training rows that count as outliers; 'auto' takes scores above one half.",
     "criterion": "What scores a split.",
     "cv": "The folds of cross-validation.",
     "drop_rate": "DART: the share of the earlier rounds that are left out while a new round grows.",
@@ -39,6 +42,7 @@ MEANINGS = {
     "huber_slope": "The residual at which Huber's loss turns linear.",
     "importance_type": "What `feature_importances_` shares out.",
     "interaction_cst": "The columns that may share a path.",
+    "intervals": "Whether the fit also prepares `predict_interval`.",
     "keep_samples": "Keep the targets of each leaf, for `predict_quantiles`.",
     "leaf_value": "What a leaf predicts; 'auto' follows the criterion.",
     "learning_rate": "The factor on each tree's values.",
@@ -99,7 +103,7 @@ BOOSTER = "`n_estimators_` and `train_loss_`; with held-out rows also `evals_res
 AUTO = "`best_params_`, `trials_`, and `best_score_`, the held-out loss"
 
 
-def documented(attributes: str) -> Callable[[Class], Class]:
+def documented(attributes: str, target: str = "") -> Callable[[Class], Class]:
     """Add the input, the fitted `attributes` and every parameter to a class's docstring."""
 
     def add(cls: Any) -> Any:
@@ -109,7 +113,9 @@ def documented(attributes: str) -> Callable[[Class], Class]:
             lines += [f"{name}={default!r}", _wrapped(f"{MEANINGS[name]} It takes {allowed}.", "    ")]
         fitted = _wrapped(f"A fit sets {attributes}. Every model has `feature_importances_`, `explain` and `save`.")
         summary = inspect.cleandoc(cls.__doc__ or "")
-        cls.__doc__ = "\n\n".join([summary, INPUT, fitted, "\n".join(["Parameters", "----------", *lines])])
+        cls.__doc__ = "\n\n".join(
+            [summary, f"{INPUT}\n{target}".strip(), fitted, "\n".join(["Parameters", "----------", *lines])]
+        )
         return cls
 
     return add

@@ -16,6 +16,7 @@ from ..data.schema import Schema, learn_schema
 from ..data.targets import (
     class_factors,
     match_classes,
+    read_censored,
     read_classes,
     read_columns,
     read_numbers,
@@ -76,6 +77,9 @@ def _read_classes(columns: list[Any], class_weight: Any, weights: Array | None, 
 
 def read_target(estimator: Any, y: Any, sample_weight: Any, n_rows: int) -> ReadTarget:
     """A booster's several labels are a column of 0 and 1 each."""
+    if estimator._estimator_type in ("survival", "outlier_detector"):
+        values = read_censored(y, n_rows) if estimator._estimator_type == "survival" else np.zeros(n_rows)
+        return ReadTarget(Target(values, read_weights(sample_weight, n_rows), 0))
     columns = split_outputs(y) if estimator._takes_outputs else [y]
     if estimator._estimator_type != "classifier":
         numbers = [read_numbers(column, n_rows, "y") for column in columns]
@@ -154,6 +158,8 @@ def read_validation(dataset: Dataset, X: Any, y: Any, sample_weight: Any) -> Exa
     except ValueError as error:
         raise ValueError(f"X_val: {error}") from None
     weights = read_weights(sample_weight, table.shape[0], "sample_weight_val")
+    if dataset.target.is_censored:
+        return Examples(table, Target(read_censored(y, table.shape[0], "y_val"), weights, 0))
     if (n_outputs := dataset.target.n_outputs) > 1:
         return Examples(table, Target(read_columns(y, table.shape[0], n_outputs, "y_val"), weights, 0, n_outputs))
     if dataset.classes is None:

@@ -12,6 +12,7 @@ from .reading import read_estimator
 _FAMILIES = ("DecisionTree", "RandomForest", "ExtraTrees", "GradientBoosting", "AutoBoost")
 _NAMES = [family + task for family in _FAMILIES for task in ("Classifier", "Regressor")]
 _NAMES += ["GradientBoostingRanker", "ID3Classifier", "C45Classifier"]
+_NAMES += ["GradientBoostingSurvival", "RandomSurvivalForest", "IsolationForest"]
 
 
 class _Learners(Mapping[str, Any]):

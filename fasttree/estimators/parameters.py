@@ -101,6 +101,8 @@ def _is_splitter(value: Any) -> bool:
 
 
 ALLOWED = {
+    "aft_distribution": one_of("normal", "logistic", "extreme"),
+    "aft_scale": _POSITIVE,
     "alpha": NOT_NEGATIVE,
     "base_score": real("(-inf, inf)") | NONE,
     "bootstrap": FLAG,
@@ -117,6 +119,7 @@ ALLOWED = {
     "colsample_bynode": real("(0, 1]"),
     "colsample_bytree": real("(0, 1]"),
     "confidence": real("(0, 0.5]"),
+    "contamination": one_of("auto") | real("(0, 0.5]"),
     "cv": whole(2) | Allowed("a splitter or a list of (train, test) rows", _is_splitter),
     "drop_rate": real("[0, 1]"),
     "early_stopping_rounds": whole(1) | NONE,
@@ -128,6 +131,7 @@ ALLOWED = {
     "interaction_cst": one_of("pairwise", "no_interactions")
     | Allowed("a list of lists of columns", lambda value: _COLUMNS.test(value) and all(map(_COLUMNS.test, value)))
     | NONE,
+    "intervals": FLAG,
     "keep_samples": FLAG,
     "leaf_value": one_of("auto", "mean", "median"),
     "learning_rate": _POSITIVE,

@@ -14,7 +14,7 @@ class Routing:
         if "_metadata_request" in vars(self):  # scikit-learn's `clone` copies the attribute of this name
             return metadata_routing.get_routing_for_object(vars(self)["_metadata_request"])
         requests = metadata_routing.MetadataRequest(owner=type(self).__name__)
-        for method in ("fit", "score"):
+        for method in (name for name in ("fit", "score") if hasattr(self, name)):
             for name in list(inspect.signature(getattr(self, method)).parameters)[2:]:
                 getattr(requests, method).add_request(param=name, alias=None)
         return requests

@@ -12,12 +12,13 @@ from ..data.schema import Schema
 from ..estimators.base import adopt_checked
 from ..estimators.boosting.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from ..estimators.boosting.ranker import GradientBoostingRanker
+from ..estimators.boosting.survival import GradientBoostingSurvival
 from ..estimators.storage import check_storable_fit
 from ..kernels.binning.edges import MAX_BINS
 from ..model.file import pack_model, unpack_model
 from ..model.fitted import Model
+from ..model.foreign import ForeignTree, flatten, rounding_to_at_most
 from ..model.trees import Trees
-from .trees import ForeignTree, flatten, rounding_to_at_most
 
 # Treelite's numbers for a node's type, and for its comparison.
 CATEGORICAL_TEST = 2
@@ -27,7 +28,7 @@ LESS_THAN = 2
 class Description(NamedTuple):
     """What Treelite does not keep of a model."""
 
-    loss: str  # our name for it: "log_loss", "labels", "ranking", or one of a regressor's
+    loss: str  # our name for it: "log_loss", "labels", "ranking", "cox", or one of a regressor's
     names: list[str] | None
     categories: dict[int, list[Any] | None]  # each categorical column's labels; None if its codes are the input
     classes: Any = None  # by default 0, 1, ...
@@ -116,6 +117,8 @@ def as_booster(source: Any, trees: list[ForeignTree], about: Description) -> Any
         link = "softmax" if header.get_field("num_class").max() > 1 and about.loss != "labels" else "logistic"
         classes = np.arange(max(2, len(base))) if about.classes is None else np.array(about.classes)
         classes = [np.arange(2)] * len(base) if link == "logistic" and len(base) > 1 else classes
+    elif about.loss == "cox":
+        estimator, link = GradientBoostingSurvival(n_rounds), "exp"
     else:
         is_ranker = about.loss == "ranking"
         estimator = (

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from ..data.dialects import Dialect
+from ..model.foreign import ForeignTree
 from ..optional import need
 from .boosters import Description, as_booster, check_task, read_tree, refuse
-from .trees import ForeignTree
 
 LOSSES = {
     **dict.fromkeys(["binary", "multiclass", "cross_entropy"], "log_loss"),

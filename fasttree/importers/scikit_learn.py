@@ -12,10 +12,10 @@ from ..data.schema import Schema
 from ..estimators.loading import LEARNERS
 from ..estimators.parameters import defaults_of
 from ..model.fitted import Model
+from ..model.foreign import ForeignTree, flatten, rounding_to_at_most
 from ..model.trees import Trees
 from ..optional import need
 from .boosters import Description, adopted, as_booster, read_tree, refuse
-from .trees import ForeignTree, flatten, rounding_to_at_most
 
 FAMILIES = {name: name for name in ("DecisionTree", "RandomForest", "ExtraTrees")} | {"ExtraTree": "DecisionTree"}
 

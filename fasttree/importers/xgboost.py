@@ -25,6 +25,8 @@ LOSSES = {
     "count:poisson": "poisson",
     "reg:gamma": "gamma",
     "reg:tweedie": "tweedie",
+    "survival:aft": "gamma",  # It predicts times, and not risks, so it becomes a regressor with that link.
+    "survival:cox": "cox",
 }
 
 

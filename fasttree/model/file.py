@@ -81,7 +81,7 @@ def _check_values(trees: Trees) -> None:
     )
 
 
-def _unpack_trees(arrays: dict[str, Array], schema: Schema) -> Trees:
+def unpack_trees(arrays: dict[str, Array], schema: Schema) -> Trees:
     trees = Trees.from_state(arrays)
     _check_arrays(trees)
     _check_values(trees)
@@ -140,7 +140,7 @@ def unpack_model(header: dict[str, Any], arrays: dict[str, Array]) -> Model:
     )
     records = {name: from_plain(x) for name, x in header["records"].items()}
     records |= {name.removeprefix("records/"): x for name, x in arrays.items() if name.startswith("records/")}
-    trees = _unpack_trees(arrays, schema)
+    trees = unpack_trees(arrays, schema)
     model = Model.from_stored(
         schema=schema, trees=trees, classes=classes, records=records, base=base, link=header["link"]
     )

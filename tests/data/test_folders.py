@@ -27,7 +27,9 @@ def write_parts(whole, folder, suffix=".parquet", change=lambda part, k: part):
     (folder / "data").mkdir()
     for k, rows in enumerate(np.split(np.arange(len(whole)), [5, 5, 700])):
         part = change(whole.iloc[rows], k)
-        part.to_parquet(folder / f"data/{k}{suffix}") if "pa" in suffix else part.to_feather(folder / f"data/{k}{suffix}")
+        part.to_parquet(folder / f"data/{k}{suffix}") if "pa" in suffix else part.to_feather(
+            folder / f"data/{k}{suffix}"
+        )
     (folder / "data/_SUCCESS").touch()
     return folder / "data"
 
@@ -47,7 +49,11 @@ def test_files_that_differ_in_order_types_and_categories(tmp_path, suffix, famil
     expected.fit(X, whole.y, whole.w)
     data = BinnedDataset.from_parquet(folder, target="y", weight="w", path_to_bins=tmp_path / "bins")
     data.save(tmp_path / "saved")
-    for own in data, pickle.loads(pickle.dumps(data)), *map(BinnedDataset.load, [tmp_path / "bins", tmp_path / "saved"]):
+    for own in (
+        data,
+        pickle.loads(pickle.dumps(data)),
+        *map(BinnedDataset.load, [tmp_path / "bins", tmp_path / "saved"]),
+    ):
         model = learner(family, 3).fit(own)
         assert same_trees(model, expected)
         assert model.score(own[100:]) == pytest.approx(expected.score(own[100:], whole.y[100:], whole.w[100:]))

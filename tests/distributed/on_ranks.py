@@ -66,6 +66,14 @@ for family in "GradientBoosting", "RandomForest":
     assert outputs(model, X) == pytest.approx(outputs(learner(family, 3).fit(X, y, weights), X), abs=1e-7)
 passed("each rank's own files", model)
 
+X, y, weights = table(0)
+y = np.column_stack([np.arange(N_ROWS) % 3 > 0, np.exp(y).round(1) + 0.1])
+for job in fasttree.GradientBoostingSurvival(4), fasttree.RandomSurvivalForest(4, random_state=0):
+    expected = copy.copy(job).fit(X, y, weights).predict_survival_function(X[:50], True)
+    fasttree.mpi.fit(job, X[own], y[own], sample_weight=weights[own])
+    assert job.predict_survival_function(X[:50], True) == pytest.approx(expected, abs=1e-7)
+passed("censored times", job)
+
 X, y = sparse_counts(N_ROWS, n_features=200)
 for family, parameters in ("GradientBoosting", {"subsample": 0.7, "colsample_bynode": 0.6}), ("RandomForest", {}):
     for shard in X[own], fasttree.BinnedDataset(X)[own]:

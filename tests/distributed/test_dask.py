@@ -1,6 +1,7 @@
 """Fits on real Dask workers, against one process on the same rows."""
 
 import concurrent.futures
+import itertools
 import os
 import signal
 import socket
@@ -48,7 +49,7 @@ def dealt(client, *tables, bounds=BOUNDS):
     """Partitions go to the workers in turn, so no worker's rows are adjacent. Dask can compute them again."""
     workers, collections = sorted(client.nthreads()), []
     for table in (x if isinstance(x, pd.DataFrame) else pd.Series(x) for x in tables):
-        pieces = [table.iloc[first:stop] for first, stop in zip(bounds, bounds[1:], strict=False)]
+        pieces = [table.iloc[first:stop] for first, stop in itertools.pairwise(bounds)]
         places = ({"workers": [workers[k % len(workers)]], "allow_other_workers": True} for k in range(len(pieces)))
         futures = [client.submit(lambda x: x, x, pure=False, **at) for x, at in zip(pieces, places, strict=True)]
         wait(futures)
@@ -125,12 +126,16 @@ def test_a_killed_worker_costs_only_the_last_rounds(client, seed, tmp_path):
     rng, (X, y, _) = np.random.default_rng(seed), sorted_table(2)
     pid, number = int(rng.choice(sorted(client.run(os.getpid).values()))), int(rng.integers(5, 25))
     parameters = {"n_estimators": 30, "subsample": 0.7, "validation_fraction": 0.2, "drop_rate": 0.2 * (seed % 2)}
-    model = learner("GradientBoosting", 2, callbacks=[fatal(tmp_path, pid, number)], **parameters | {"random_state": None})
+    model = learner(
+        "GradientBoosting", 2, callbacks=[fatal(tmp_path, pid, number)], **parameters | {"random_state": None}
+    )
     fasttree.dask.fit(model, *dealt(client, X, y))
     rounds = {int(file.name): [*map(int, file.read_text().split())] for file in tmp_path.iterdir()}
     assert rounds[pid][-1] == number and 30 <= max(map(len, rounds.values())) <= 32
     parameters |= {"random_state": model._model.records["seed"], "callbacks": [fatal(tmp_path, 0, 0)]}
-    assert outputs(model, X) == pytest.approx(outputs(learner("GradientBoosting", 2, **parameters).fit(X, y), X), abs=1e-7)
+    assert outputs(model, X) == pytest.approx(
+        outputs(learner("GradientBoosting", 2, **parameters).fit(X, y), X), abs=1e-7
+    )
 
 
 @seeds(1)

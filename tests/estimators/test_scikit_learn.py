@@ -14,13 +14,13 @@ DRAWN = "a bootstrap draws rows, so a weight of 2 is not two rows; scikit-learn'
 DEALT = "rows are dealt into folds, so a weight of 2 is not two rows"
 QUICK = {"n_estimators": 10, "effort": "low"}
 FRACTIONS = "the check ignores the tag for categorical input and passes fractions, which ID3 refuses by design"
-NAMESAKES = [name for name in LEARNERS if name.startswith(("Decision", "Random", "Extra"))]
+NAMESAKES = [name for name in LEARNERS if name.startswith(("Decision", "RandomForest", "Extra"))]
 # docs/scikit-learn.md explains these.
 ABSENT_ARGUMENTS = {"check_input"}
 
 
 def expected_failures(estimator):
-    if getattr(estimator, "bootstrap", False):
+    if getattr(estimator, "bootstrap", False) or isinstance(estimator, fasttree.IsolationForest):
         return dict.fromkeys([f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")], DRAWN)
     if hasattr(estimator, "effort"):
         return dict.fromkeys([f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")], DEALT)
@@ -34,7 +34,7 @@ def expected_failures(estimator):
     [
         kind(**{name: x for name, x in QUICK.items() if hasattr(kind, name)})
         for kind in LEARNERS.values()
-        if kind._estimator_type != "ranker"
+        if kind._estimator_type not in ("ranker", "survival")
     ],
     expected_failed_checks=expected_failures,
 )

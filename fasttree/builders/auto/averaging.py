@@ -8,34 +8,40 @@ import numpy as np
 
 from ...kernels.jit import SERIAL, Array
 from ...kernels.jit.programs import run_once
+from ...kernels.nodes import FIRST_NODE
 from ...model.trees import Trees
 from ..boosting.scores import Scores
-from .trials import Problem
+from .problem import Problem
 
 MOST_SCALE = 1.5
 SEARCH_STEPS = 12
 
 
-def calibrate(problem: Problem, held: Array, raw: Array) -> tuple[float, float]:
-    """The factor on the trees' values that gives the held-out rows their least loss, and that loss.
+def calibrate(problem: Problem, held: Array, raw: Array) -> tuple[float, float, Array]:
+    """The factor on the trees' values that gives the held-out rows their least loss, and the metric and scores there.
 
     For classes this is temperature scaling. The loss is convex in the factor, so a golden-section search finds it.
     """
-    base = problem.start.base
-    scores = Scores(SERIAL, problem.dataset.target.take(held), raw)
-    measuring = problem.objective.measure(scores, loss := np.empty(1))
-    steps = raw - base
+    start = problem.first_scores(held)
+    scores, steps, out = Scores(SERIAL, problem.dataset.target.take(held), start), raw - start, np.empty(2)
+    measuring, scoring = (
+        problem.objective.measure(scores, out[:1]),
+        problem.metric.lines(scores, problem.objective, out[1:]),
+    )
 
     def loss_at(scale: float) -> float:
-        scores.raw[:] = base + scale * steps
+        scores.raw[:] = start + scale * steps
         run_once(measuring)
-        return float(loss[0])
+        return float(out[0])
 
     low, high = 0.0, MOST_SCALE
     for _ in range(SEARCH_STEPS):
         width = (high - low) * (math.sqrt(5) - 1) / 2
         low, high = (low, low + width) if loss_at(high - width) < loss_at(low + width) else (high - width, high)
-    return (low + high) / 2, loss_at((low + high) / 2)
+    scale = 1.0 if math.isnan(out[0]) else (low + high) / 2
+    loss_at(scale)
+    run_once(scoring)
+    return scale, float(out[1]), scores.raw
 
 
 def average(members: list[Trees], scale: float) -> Trees:
@@ -43,3 +49,10 @@ def average(members: list[Trees], scale: float) -> Trees:
     trees = Trees.join(members)
     trees = trees.take(np.arange(len(trees)).reshape(len(members), -1).T.reshape(-1))
     return Trees(trees.nodes._replace(value=trees.nodes.value * (scale / len(members))), trees.starts)
+
+
+def shifted(trees: Trees, shift: Array) -> Trees:
+    """With a constant added to the first tree. Offsets take the place of a model's base, but not of that."""
+    value = trees.nodes.value.copy()
+    value[: trees.starts[1, FIRST_NODE]] += shift
+    return trees.with_nodes(trees.nodes._replace(value=value))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ...kernels.binning.edges import MAX_BINS
 from ...kernels.jit.simd import LANES
 from ..boosting.params import BoostingParams
+from .problem import Problem
 
 
 class Recipe(NamedTuple):
@@ -76,18 +77,19 @@ def count_bins_for(n_rows: int) -> int:
     return min(MAX_BINS, max(64, round(1.5 * math.sqrt(n_rows))))
 
 
-def params_for(recipe: Recipe, n_features: int, n_classes: int) -> BoostingParams:
+def params_for(recipe: Recipe, n_features: int, problem: Problem) -> BoostingParams:
     """Features are drawn per tree as far as that saves whole groups of histograms, and the rest per node."""
+    n_classes, scale = problem.dataset.target.n_classes, problem.hessian_scale
     n_per_node = max(recipe.feature_share * n_features, min(n_features, 2))
     n_per_tree = min(n_features, LANES * max(2, math.ceil(1.2 * n_per_node / LANES)))
     return BoostingParams(
         learning_rate=recipe.learning_rate,
         max_depth=recipe.max_depth,
-        reg_lambda=2.0 if n_classes else 5.0,
-        min_child_weight=0.1 if n_classes else 2.0,
+        reg_lambda=2.0 if n_classes else 5.0 * scale,
+        min_child_weight=0.1 if n_classes else 2.0 * scale,
         cat_encoding=recipe.cat_encoding,
         subsample=0.7,
         colsample_bytree=min(1.0, (n_per_tree + 0.5) / n_features),
         colsample_bynode=min(1.0, (n_per_node + 0.5) / n_per_tree),
-        has_vector_leaves=n_classes > 2,
+        **problem.limits,
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 import time
@@ -15,9 +16,10 @@ from ...model.trees import Trees
 from ..categories.encoding import FEW_CATEGORIES
 from ..examples import Target
 from ..folds import Split, deal_folds, hold_out
-from .averaging import average, calibrate
+from .averaging import average, calibrate, shifted
+from .problem import Problem, find_intercept
 from .recipes import USUAL_DEPTH, Effort, Recipe
-from .trials import Fold, Problem, Trial, check_folds
+from .trials import Fold, Trial, check_folds
 
 QUICK_RATE = 0.25
 MOST_QUICK_ROUNDS = 200
@@ -33,8 +35,10 @@ MOST_REFITS = 3
 class Result(NamedTuple):
     trees: Trees
     chosen: dict[str, Any]
-    loss: float  # on the held-out rows
+    score: float  # the metric on the held-out rows
     trials: list[dict[str, Any]]
+    held: list[Array]  # those rows, by fold
+    held_raw: Array  # and their scores, each from the booster that did not see it
 
 
 def usual_splits(target: Target, effort: Effort, seed: int) -> list[Split]:
@@ -68,11 +72,22 @@ class Search:
         """With `refits`, the model is grown again on all rows, once the splits have settled everything."""
         folds = [self._fold(*split) for split in sorted(splits, key=lambda split: -len(split[0]))]
         trial = self._validate(folds, self._time_at(0.5) if refits else self.deadline)
-        held = np.concatenate([fold.held for fold in trial.folds])  # type: ignore[misc]
-        scale, loss = calibrate(self.problem, held, trial.best_raw)
+        held = [fold.held for fold in trial.folds if fold.held is not None]
+        scale, score, held_raw = calibrate(self.problem, np.concatenate(held), trial.best_raw)
         members = self._refit(trial) if refits else trial.trees()
         chosen = trial.recipe._asdict() | {"n_rounds": len(members[0]), "n_boosters": len(members), "scale": scale}
-        return Result(average(members, scale), chosen, loss, self.trials)
+        return Result(self._with_intercept(average(members, scale)), chosen, score, self.trials, held, held_raw)
+
+    def _with_intercept(self, trees: Trees) -> Trees:
+        """It is fitted again beside the trees, so that the predictions add up to the targets."""
+        dataset, objective, start, *_ = self.problem
+        if (offsets := dataset.target.offsets) is None:
+            return trees
+        shift = self.problem.intercept
+        if objective.fits_mean:
+            raw = dataclasses.replace(start, trees=trees).raw_outputs(dataset.table, 1, offsets=offsets)
+            shift = shift + find_intercept(objective, dataset.target, raw)
+        return shifted(trees, shift)
 
     def _fold(self, kept: Array, held: Array | None) -> Fold:
         return Fold(self.problem, kept, held, int(self.rng.integers(2**63)))
@@ -90,7 +105,8 @@ class Search:
 
         trial = Trial(self.threads, folds, recipe, most_rounds, deadline, report)
         self.trials.append(
-            recipe._asdict() | {"n_rounds": trial.best_rounds, "n_folds": len(folds), "loss": trial.loss}
+            recipe._asdict()
+            | {"n_rounds": trial.best_rounds, "n_folds": len(folds), "loss": trial.loss * self.problem.sign}
         )
         self.report(1, f"{title}, {trial.best_rounds} rounds, validation loss {trial.loss:.5g}")
         return trial

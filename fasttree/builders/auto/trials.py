@@ -5,31 +5,21 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from ...kernels.jit import Array, Threads
-from ...model.fitted import Model
 from ...model.trees import Trees
 from ..boosting.booster import Booster, check_room
 from ..boosting.callbacks import EarlyStopping, Every, time_limit
-from ..boosting.metrics import named_metric
-from ..boosting.objectives.base import Objective
 from ..boosting.training import Training, divide_threads, train
-from ..dataset import Dataset
+from .problem import Problem
 from .recipes import Recipe, params_for
 
 ROUNDS_PER_CHECK = 5
 LEAST_PATIENCE = 1.3  # rounds × learning rate
 PATIENCE_SHARE = 0.15  # of the rounds so far
 LEAST_PROGRESS = 2e-4  # A smaller share of the loss does not renew the patience.
-
-
-class Problem(NamedTuple):
-    dataset: Dataset  # binned
-    objective: Objective
-    start: Model  # of no trees
 
 
 class Fold:
@@ -43,23 +33,23 @@ class Fold:
         self.eval_sets = [] if held is None else [problem.dataset.examples.take(held)]
 
     def booster(self, threads: Threads, recipe: Recipe) -> Booster:
-        whole, objective, start = self.problem
+        problem, seed = self.problem, self.dataset.seed
         encoding, _ = self.dataset.boosting_features(threads, recipe.cat_encoding)
-        params = params_for(recipe, len(encoding.sources), whole.target.n_classes)
-        metrics = [named_metric("loss")]
-        return Booster(threads, self.dataset, objective, params, self.dataset.seed, self.eval_sets, metrics, start)
+        params, metrics = params_for(recipe, len(encoding.sources), problem), [problem.metric]
+        return Booster(threads, self.dataset, problem.objective, params, seed, self.eval_sets, metrics, problem.start)
 
 
 def check_folds(folds: list[Fold], recipe: Recipe) -> None:
-    whole, objective, _ = folds[0].problem
-    params = params_for(recipe, whole.schema.n_features, whole.target.n_classes)
+    whole, objective, *_ = folds[0].problem
+    params = params_for(recipe, whole.schema.n_features, folds[0].problem)
     check_room([x.dataset for x in folds], [held for x in folds for held in x.eval_sets], objective.width, params)
 
 
 class Trial:
     """It grows until the loss stops falling, or the time is up. Folds without held-out rows grow all their rounds.
 
-    `loss` is the least validation loss, after `best_rounds`. `best_raw` holds the held-out rows' scores there.
+    `loss` is the least validation loss, or minus the highest score, after `best_rounds`.
+    `best_raw` holds the held-out rows' scores there.
     """
 
     def __init__(
@@ -82,6 +72,7 @@ class Trial:
         self.eval_sets = [eval_set for booster in self.boosters for eval_set in booster.eval_sets]
         self.stopping = EarlyStopping(
             LEAST_PATIENCE / recipe.learning_rate,
+            folds[0].problem.metric.is_maximised,
             period=ROUNDS_PER_CHECK,
             min_share=LEAST_PROGRESS,
             patience_share=PATIENCE_SHARE,
@@ -97,8 +88,10 @@ class Trial:
         self.n_rounds = training.n_rounds
         if not self.eval_sets:
             self.best_rounds = self.n_rounds
+        elif math.isnan(training.history.watched[-1]):
+            raise ValueError("the loss function fails on the validation rows, so AutoBoost needs an eval_metric")
         elif self.stopping.best_round + 1 == self.n_rounds:
-            self.best_rounds, self.loss = self.n_rounds, training.history.watched[-1]
+            self.best_rounds, self.loss = self.n_rounds, self.folds[0].problem.sign * training.history.watched[-1]
             self.best_raw = np.concatenate([eval_set.scores.raw for eval_set in self.eval_sets])
         self.report(self)
 

@@ -38,7 +38,11 @@ def warn_of_start(booster: Booster, base_score: float | None) -> None:
     objective, y, offsets = booster.objective, booster.scores.target.values, booster.scores.target.offsets
     rows = slice(None, None, 1 + len(y) // JUDGED_ROWS)
     start = booster.start.base if offsets is None else offsets[rows]
-    messages = [objective.doubt(y[rows].reshape(len(y[rows]), -1) - start)] if len(y) else []
+    messages = (
+        [objective.doubt(y[rows].reshape(len(y[rows]), -1) - start)]
+        if len(y) and not booster.scores.target.is_censored
+        else []
+    )
     if offsets is not None and base_score is not None:
         messages.append("base_margin takes the place of base_score, which serves only in predictions without it")
     is_judged = offsets is not None and objective.fits_mean

@@ -97,9 +97,7 @@ class Booster:
         self.encoding, bins = dataset.boosting_features(threads, params.cat_encoding)
 
         target = objective.weigh(dataset.target)
-        as_trained, table = self.encoding.as_trained(self.start, dataset.table)
-        raw = as_trained.raw_outputs(table, 1, offsets=target.offsets)
-        self.scores = scores = Scores(threads, target, raw, communicator)
+        self.scores = scores = Scores(threads, target, self.raw_of(self.start), communicator)
         self.eval_sets = communicator.together(
             lambda: [EvalSet(threads, x, self.start, self.encoding) for x in eval_sets]
         )
@@ -177,12 +175,19 @@ class Booster:
             raise self.objective.overflow_error()
         return self.dropout.weighted(Trees.join([self.start.trees, self.encoding.decode(own)]))
 
+    def raw_of(self, model: Model) -> Array:
+        """The training rows' scores by some of the rounds."""
+        as_trained, table = self.encoding.as_trained(model, self.dataset.table)
+        return as_trained.raw_outputs(table, 1, offsets=self.dataset.target.offsets)
+
     def model(self, n_rounds: int | None = None) -> Model:
         """The first rounds, by default all, with the whole history."""
         records: dict[str, Any] = {
             "train_loss": np.array(self.history.train_loss),
             "has_gaps": self.dataset.has_missing,
         }
+        if self.dropout.is_on:
+            records["learning_rates"] = np.array(self.dropout.rates[: n_rounds or self.n_rounds])
         if self.eval_sets:
             records["validation_loss"] = np.array(self.history.watched)
             records["evals_result"] = {

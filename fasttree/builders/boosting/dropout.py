@@ -40,8 +40,10 @@ class Dropout:
         self.shrinkings: list[tuple[Array, float]] = []
         self.grown = list(start.rounds()) if self.is_on else []
         self.factors = np.ones(len(self.grown))  # on the values in `grown`
-        for _ in self.grown:
-            self._plan(self.params.learning_rate)
+        self.rates: list[float] = []  # of the rounds so far, which a callback may have set
+        known = [*start.records.get("learning_rates", ())]
+        for k in range(len(self.grown)):
+            self._plan(known[k] if k < len(known) else self.params.learning_rate)
 
     def _draw(self) -> Array:
         params, n_rounds = self.params, len(self.weights)
@@ -58,6 +60,7 @@ class Dropout:
     def _plan(self, rate: float) -> tuple[Array, float]:
         """Add a round to `weights`. Returns those that it drops, and the factor on them."""
         k = len(dropped := self._draw())
+        self.rates.append(rate)
         ways = {"count": (k + 1, k), "tree": (k + rate, k), "forest": (1 + rate, 1)}
         divisor, kept = ways[self.params.drop_style.normalize] if k else (1, 1)
         self.weights[dropped] *= kept / divisor

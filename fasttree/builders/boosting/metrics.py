@@ -12,6 +12,7 @@ from ...kernels.boosting import metrics as kernels
 from ...kernels.jit import Array
 from ...kernels.jit.programs import Line
 from ...model.fitted import apply_link
+from ..survival import concordance
 from .objectives.base import Objective, check_domain
 from .ranking import Ranking
 from .scores import Scores
@@ -166,6 +167,8 @@ def named_metric(
         return Metric(name, lambda scores, objective, out: objective.standard.measure(scores, out))
     if name.endswith("error"):
         return error_rate(name)
+    if name == "concordance":
+        return function_metric(name, lambda x, _: concordance(x.raw[:, 0], x.target.values, x.weights), True)
     if name.startswith("auc"):
         return _area(name)
     if name.partition("@")[0] in ("ndcg", "map"):

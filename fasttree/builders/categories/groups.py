@@ -100,10 +100,10 @@ class TargetMeans:
     def _variances(self, y: Array, sums: Array, weights: Array) -> tuple[float, float]:
         """Within categories and between them, by one-way analysis of variance."""
         n_rows, is_seen = self.n_rows, weights > 0
-        n_seen = np.count_nonzero(is_seen)
-        explained = (sums[is_seen] ** 2 / weights[is_seen]).sum()
+        n_seen = int(np.count_nonzero(is_seen))
+        explained: float = (sums[is_seen] ** 2 / weights[is_seen]).sum()
         within = max(self._total(self.weights * y * y) - explained, 0.0) / max(n_rows - n_seen, 1)
-        between = (explained - (n_seen - 1) * within) / max(n_rows - (weights**2).sum() / n_rows, 1.0)
+        between = (explained - (n_seen - 1) * within) / max(n_rows - float((weights**2).sum()) / n_rows, 1.0)
         return within, between * (1 < n_seen < n_rows)
 
     def group(self, codes: Array, n_codes: int) -> Iterator[Grouping]:

@@ -16,6 +16,7 @@ from ..categories.encoding import FOREST_LABEL_ROWS, Encoding, Feature, derive_f
 from ..dataset import Dataset
 from ..progress import Progress
 from ..pruning.methods import Path
+from ..survival import log_rank_targets, with_mean_risks
 from .forest import grow_trees
 from .params import TreeParams
 
@@ -44,6 +45,9 @@ class ForestGrower:
         self.threads = threads
         self.dataset = dataset
         self.target = dataset.target if params.chances is None else dataset.target._replace(weights=None)
+        if self.target.is_censored:
+            params = dataclasses.replace(params, log_rank=log_rank_targets(self.target.values))
+            self.target = self.target._replace(values=np.zeros(dataset.n_rows))
         self.ccp_alpha = ccp_alpha
         self.encoding = encoding = forest_encoding(threads, dataset, params.oblique_cells is not None)
         self.params = params
@@ -57,6 +61,7 @@ class ForestGrower:
         self.bins = bins_for_trees(threads, encoding.binned, params.may_be_sparse)
 
     def _finished(self, trees: Trees) -> Trees:
+        trees = with_mean_risks(trees) if self.params.log_rank else trees
         parts = [Path.of(trees[t]).pruned(self.ccp_alpha) for t in range(len(trees))] if self.ccp_alpha else [trees]
         return self.encoding.decode(Trees.join([x.listed() if self.dataset.target.n_classes > 2 else x for x in parts]))
 

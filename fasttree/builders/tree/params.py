@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ...kernels.jit import Array
 from ...kernels.matrix import Matrix
 from ...kernels.tree.pool import MAX_TERMS, MEDIAN, TERMS, UPPER_BOUND
+from ...kernels.tree.targets import LogRank
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,13 @@ class TreeParams:
     min_branch_weight: float = 0.0  # C4.5's M
     directions: Array | None = None  # per feature: 1 if predictions must rise with it, -1 fall, 0 neither
     oblique_cells: Matrix | None = None  # the table's own values, if tests may be oblique
+    log_rank: LogRank | None = None  # in place of the target's values
 
     @property
     def may_be_sparse(self) -> bool:
         """Whether the grower can read sparse bins."""
         is_cart = self.splitter in ("best", "random") and self.criterion != "absolute_error"
-        return is_cart and self.missing == "learn" and self.oblique_cells is None
+        return is_cart and self.missing == "learn" and self.oblique_cells is None and self.log_rank is None
 
     @property
     def n_extras(self) -> int:

@@ -36,6 +36,7 @@ CRITERIA = {
     "entropy": criteria.Entropy(),
     "log_loss": criteria.Entropy(),
     "squared_error": criteria.SquaredError(),
+    "log_rank": criteria.SquaredError(),
     "poisson": criteria.Poisson(),
     "absolute_error": criteria.AbsoluteError(),
 }
@@ -213,7 +214,7 @@ class Workspace:
         elif target.n_classes == 2 and params.splitter not in MULTIWAY_RULES:
             targets = TwoClasses()
         else:
-            targets = Classes() if target.n_classes else Values()
+            targets = params.log_rank or (Classes() if target.n_classes else Values())
         return Rules(
             targets=targets,
             criterion=criterion,

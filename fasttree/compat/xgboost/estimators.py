@@ -20,7 +20,7 @@ from ..ported import Ported, of_booster
 from ..settings import Settings
 from ..tables import queries_of
 from .names import ALIASES, DEFAULTS
-from .translation import plan_fit
+from .translation import plan_fit, with_censoring
 
 
 def without_marks(X: Any, missing: Any) -> Any:
@@ -58,7 +58,10 @@ class XGBModel(Ported):
         settings = Settings(type(self).__name__, self._originals_parameters(), self._named, ALIASES)
         if feature_weights is not None:
             settings.refuse("feature_weights", feature_weights)
-        plan = plan_fit(settings, self._estimator_type, rows._replace(X=self._input(rows.X)), verbose, earlier)
+        task = self._estimator_type
+        if task == "regressor" and vars(self)["objective"] == "survival:cox":
+            task, rows, sets = "survival", with_censoring(rows), [*map(with_censoring, sets)]
+        plan = plan_fit(settings, task, rows._replace(X=self._input(rows.X)), verbose, earlier)
         booster = plan.fit([(f"validation_{k}", x._replace(X=self._input(x.X))) for k, x in enumerate(sets)])
         watcher: Any = plan.watcher
         return self._keep(with_rounds(booster, watcher.kept_rounds), evals_result_=watcher.log(), _best=watcher.best)

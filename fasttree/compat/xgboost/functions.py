@@ -21,7 +21,7 @@ from ..settings import Settings, as_list
 from .callbacks import stopping_rule
 from .matrices import for_rows_like, read_matrix
 from .names import ALIASES, OBJECTIVES
-from .translation import plan_fit
+from .translation import plan_fit, with_censoring
 
 
 def _settings(owner: str, params: Any) -> Settings:
@@ -49,10 +49,12 @@ def _task(settings: Settings, y: Any) -> tuple[str, int]:
 
 def _plan(settings: Settings, matrices: list[Any], given: dict[str, Any], earlier: Any) -> tuple[Plan, list[Rows]]:
     """The first matrix is trained on. Returns the rows of the others too. `given` holds the function's arguments."""
-    read = functools.cache(lambda k: read_matrix(matrices[k], f"evals[{k - 1}]" if k else ""))
+    has_bounds = settings.values.get("objective") == "survival:aft"
+    read = functools.cache(lambda k: read_matrix(matrices[k], f"evals[{k - 1}]" if k else "", has_bounds))
     sets = [read(0 if x is matrices[0] else k) for k, x in enumerate(matrices)]
     task, n_classes = _task(settings, sets[0].y)
     sets = [x._replace(y=known_classes(x.y, n_classes)) if n_classes else x for x in sets]
+    sets = [*map(with_censoring, sets)] if task == "survival" else sets
     sets = sets if task == "ranker" else [x._replace(qid=None) for x in sets]
     view = functools.partial(Labelled, [*zip(matrices, sets, strict=True)], np.empty(0, np.float32))
 
@@ -95,6 +97,12 @@ def train(
     learner = document["learner"]
     if settings.given.get("objective", "multi:softmax") == "multi:softmax" and booster._estimator_type == "classifier":
         learner["objective"]["name"] = "multi:softmax"
+    if booster.loss == "aft":
+        noise = {
+            "aft_loss_distribution": booster.aft_distribution,
+            "aft_loss_distribution_scale": str(booster.aft_scale),
+        }
+        learner["objective"] = {"name": "survival:aft", "aft_loss_param": noise}
     learner["feature_types"] = dtrain.feature_types or []
     exported = as_booster(document)
     exported.set_attr(**watcher.model.attributes)

@@ -44,8 +44,8 @@ def _table(matrix: Any) -> Any:
     return Frame(dense.shape, matrix.feature_names, None, columns)
 
 
-def read_matrix(matrix: Any, title: str = "") -> Rows:
-    """A ranker's weights are per query there."""
+def read_matrix(matrix: Any, title: str, has_bounds: bool) -> Rows:
+    """A ranker's weights are per query there. With `has_bounds`, y is the lower and the upper bound of the label."""
     if not isinstance(matrix, need("xgboost", "xgboost").DMatrix):
         raise TypeError(f"{title or 'dtrain'} must be an xgboost.DMatrix, but is a {type(matrix).__name__}")
 
@@ -59,6 +59,11 @@ def read_matrix(matrix: Any, title: str = "") -> Rows:
     qid = np.arange(len(sizes)).repeat(sizes) if len(sizes) else None
     weights = weights[qid] if len(sizes) and len(weights) else weights
     y, offsets = by_row(matrix.get_label()), by_row(matrix.get_base_margin())
+    if has_bounds:
+        bounds = [matrix.get_float_info(f"label_{side}_bound") for side in ("lower", "upper")]
+        if not all(map(len, bounds)):
+            raise ValueError("survival:aft needs the DMatrix's label_lower_bound and label_upper_bound")
+        y = by_row(np.column_stack(bounds))
     return Rows(_table(matrix), y, by_row(weights), offsets, qid, title)
 
 

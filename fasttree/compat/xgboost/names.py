@@ -62,9 +62,10 @@ OBJECTIVES: dict[str, dict[str, tuple[str, str]]] = {
         "reg:gamma": ("gamma", "gamma-deviance"),
         "reg:tweedie": ("tweedie", "tweedie-deviance"),
     },
+    "survival": {"survival:cox": ("cox", "cox-nloglik"), "survival:aft": ("aft", "aft-nloglik")},
     "ranker": {"rank:ndcg": ("", "ndcg@32"), "rank:pairwise": ("pairwise", "ndcg@32")},
 }
 METRICS = {name: name for name in (*CLASS_METRICS, *VALUE_METRICS, "ndcg", "map")}
 METRICS |= {"quantile": "pinball", "mphe": "pseudo_huber", "poisson-nloglik": "poisson-nloglik"}
-METRICS |= {"gamma-nloglik": "gamma", "tweedie-nloglik": "tweedie"}
+METRICS |= {"gamma-nloglik": "gamma", "tweedie-nloglik": "tweedie", "cox-nloglik": "loss", "aft-nloglik": "loss"}
 MAXIMISED = ("auc", "pre", "map", "ndcg")  # A metric whose name starts so, but "mape", is maximised.

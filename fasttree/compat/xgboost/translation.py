@@ -18,7 +18,7 @@ from ...builders.boosting.params import DropStyle
 from ...builders.boosting.scores import Scores
 from ...builders.examples import Target
 from ...data.frames import read_frame
-from ...data.targets import read_classes, read_weights
+from ...data.targets import read_classes, read_numbers, read_weights
 from ...estimators.boosting.eval_sets import predictions_of
 from ...estimators.boosting.translation import Conventions
 from ...estimators.inputs import Rows
@@ -27,7 +27,7 @@ from ...kernels.binning.edges import MAX_BINS, MAX_FINE_BINS
 from ...kernels.jit import Array
 from ..objectives import as_in_xgboost, metric_like
 from ..plans import Plan, new_booster
-from ..rounds import Measure, OwnMeasure, margins_of, sizes_of
+from ..rounds import Measure, OwnMeasure, labels_of, margins_of, sizes_of
 from ..settings import LEAST_RATE, Settings, as_list, as_seed, limit_shape, with_hessians_times
 from ..tables import learn_like
 from .callbacks import XGBoostWatcher, stopping_rule
@@ -80,6 +80,15 @@ def _dart(settings: Settings) -> tuple[dict[str, Any], DropStyle]:
     return rates | {"max_drop": None}, style
 
 
+def with_censoring(rows: Rows) -> Rows:
+    """A negative label is a censored time. Two columns are the bounds of the time."""
+    if np.ndim(rows.y) < 2:
+        y = read_numbers(rows.y, None, "the label")
+        return rows._replace(y=np.column_stack([y > 0, np.abs(y)]))
+    lower, upper = np.transpose(rows.y)
+    return rows._replace(y=np.column_stack([upper < np.inf, lower, np.where(upper < np.inf, upper, lower)]))
+
+
 def _start_by_newton(rows: Rows, scale_pos_weight: float) -> float:
     """With `scale_pos_weight`, XGBoost starts one step of Newton's method from 0, and not at the mean."""
     check_parameter("scale_pos_weight", scale_pos_weight)
@@ -111,7 +120,10 @@ def _loss(
         parameters |= settings.renamed(
             {x: (x, y) for x, y in (("quantile_alpha", 0.5), ("tweedie_variance_power", 1.5), ("huber_slope", 1.0))}
         )
-    if callable(objective) and parameters["base_score"] is None and task != "ranker":
+    if loss == "aft":
+        parameters["aft_distribution"] = settings.take("aft_loss_distribution", "normal")
+        parameters["aft_scale"] = settings.take("aft_loss_distribution_scale", 1.0)
+    if (callable(objective) or loss == "aft") and parameters["base_score"] is None and task != "ranker":
         parameters["base_score"] = 0.5
     return parameters | ({"loss": loss} if loss else {}), metric, objective
 
@@ -148,7 +160,7 @@ def estimators_metric(function: Callable[..., Any]) -> Callable[[Array, Target],
     takes_weights = any(x.name == "sample_weight" or x.kind == x.VAR_KEYWORD for x in parameters)
 
     def call(predictions: Array, target: Target) -> Any:
-        y, weights = target.values.astype(np.float64), target.weights
+        y, weights = labels_of(target), target.weights
         if target.queries is None:
             given = {"sample_weight": weights} if weights is not None and takes_weights else {}
             return function.__name__, function(y, predictions, **given)

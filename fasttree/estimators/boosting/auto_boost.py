@@ -10,24 +10,29 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from ...builders.auto.problem import pose
 from ...builders.auto.recipes import EFFORTS, Effort, count_bins_for
 from ...builders.auto.search import Search, usual_splits
-from ...builders.auto.trials import Problem
-from ...builders.boosting.objectives.classification import class_objective
-from ...builders.boosting.objectives.regression import SquaredError
+from ...builders.auto.widths import fit_widths
+from ...builders.boosting.objectives.base import Objective
 from ...builders.dataset import Dataset
-from ...builders.examples import Examples, Target
+from ...builders.examples import Target
 from ...builders.folds import Split
 from ...builders.progress import Progress
-from ...kernels.jit import Threads, use_threads
-from ...model.fitted import empty_booster
-from ..base import adopt, recorded, with_parameters
+from ...data.targets import read_ids, read_offsets
+from ...kernels.jit import Array, use_threads
+from ...model import intervals
+from ...model.fitted import Model
+from ..base import adopt, encode_rows, n_jobs_of, recorded, with_parameters
 from ..docstrings import AUTO, documented
 from ..inputs import Rows, read_dataset
-from ..parameters import ALLOWED, NONE, Allowed, draw_seed, is_whole
+from ..parameters import ALLOWED, NONE, Allowed, check_parameter, draw_seed, is_whole, real
+from .eval_sets import read_metrics, with_offsets_and_queries
+from .gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from .predicting import Boosted, BoostedClassifier, BoostedRegressor
+from .translation import objective_for, read_constraints
 
-LEAST_WEIGHT_SHARE = 1e-30  # of the largest; a smaller one would be 0 in float32
+WIDTHS_SHARE = 0.2  # of a time limit, with intervals
 FEW_ROWS = 3  # at most, and one for each so many:
 FEWEST_JUDGED_ROWS = 100
 DOMINANT_SHARE = 0.9
@@ -40,6 +45,9 @@ class AutoBoost(Boosted):
     effort: str = "medium"
     time_limit: float | None = None
     cv: Any = None
+    eval_metric: Any = "loss"
+    monotonic_cst: Any = None
+    interaction_cst: Any = None
     categorical_features: Any = "auto"
     n_jobs: int | None = None
     random_state: Any = None
@@ -49,35 +57,58 @@ class AutoBoost(Boosted):
     best_score_ = recorded("best_score", "any parameters")
     trials_ = recorded("trials", "any parameters")
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """Rows with the same entry in `groups` stay in one fold. A splitter in `cv` is given them too."""
-        started = time.monotonic()
-        dataset = read_dataset(self, Rows(X, y, sample_weight), count_bins=count_bins_for)
-        if dataset.is_exact:
-            raise ValueError(f"{type(self).__name__} needs bins, but this BinnedDataset has max_bins=None")
-        if dataset.n_rows < 2:
-            raise ValueError(f"{type(self).__name__} needs rows to validate on, but X has 1 sample of positive weight")
-        seed = draw_seed(self.random_state)
-        effort = EFFORTS[self.effort]
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None, base_margin: Any = None
+    ) -> Self:
+        """Rows with the same entry in `groups` stay in one fold. A splitter in `cv` is given them too.
+
+        `base_margin` gives rows their first scores, such as the logarithm of an exposure. An intercept is added to it.
+        """
+        started, has_intervals = time.monotonic(), getattr(self, "intervals", False)
+        dataset, objective, constraints = self._read(Rows(X, y, sample_weight, base_margin))
+        seed, effort, seconds = draw_seed(self.random_state), EFFORTS[self.effort], self.time_limit or math.inf
         splits = self._splits(dataset, groups, effort, seed)
-        _warn_of_dominance(dataset.target, [] if groups is None or hasattr(self.cv, "split") else splits)
+        _warn_of_dominance(dataset.target, objective, [] if groups is None or hasattr(self.cv, "split") else splits)
         is_given = self.cv is not None and not is_whole(self.cv)
         refits = is_given and len(np.unique(np.concatenate([kept for kept, _ in splits]))) < dataset.n_rows
         with (
             use_threads(self.n_jobs, math.inf, as_team=True) as threads,
             Progress(self.verbose, effort.most_trials if len(effort.depths) > 1 else 1, "trial") as progress,
         ):
-            problem = _pose(threads, dataset)
-            search = Search(threads, problem, effort, seed, started + (self.time_limit or math.inf), progress.advance)
-            result = search.run(splits, refits)
+            problem = pose(threads, dataset, objective, read_metrics(self, dataset.classes)[-1], constraints)
+            deadline = started + seconds * (1 - WIDTHS_SHARE * has_intervals)
+            result = Search(threads, problem, effort, seed, deadline, progress.advance).run(splits, refits)
+            is_rooted = (objective.name, problem.metric.name) == ("squared_error", "loss")
+
+            def as_score(value: float) -> float:
+                return math.sqrt(2 * value) if is_rooted else value
+
             records = {
                 "best_params": result.chosen,
-                "best_score": self._as_score(result.loss),
-                "trials": [trial | {"loss": self._as_score(trial["loss"])} for trial in result.trials],
+                "best_score": as_score(result.score),
+                "trials": [trial | {"loss": as_score(trial["loss"])} for trial in result.trials],
                 "has_gaps": dataset.has_missing,
             }
+            if has_intervals:
+                ids = None if groups is None else read_ids(groups, dataset.whole.table.shape[0], "groups")[1]
+                ids = ids if ids is None or dataset.kept is None else ids[dataset.kept]
+                records |= fit_widths(threads, problem, result, ids, seed, started + seconds)
             progress.finish(f"chose {result.chosen}, validation score {records['best_score']:.5g}")
         return adopt(self, dataclasses.replace(problem.start, trees=result.trees, records=records))
+
+    def _read(self, rows: Rows) -> tuple[Dataset, Objective, dict[str, Any]]:
+        dataset = read_dataset(self, rows, count_bins=count_bins_for)
+        if dataset.is_exact:
+            raise ValueError(f"{type(self).__name__} needs bins, but this BinnedDataset has max_bins=None")
+        if dataset.n_rows < 2:
+            raise ValueError(f"{type(self).__name__} needs rows to validate on, but X has 1 sample of positive weight")
+        objective = objective_for(self, dataset.target)
+        objective.check_targets(dataset.whole.target.values)
+        constraints = read_constraints(self, dataset.schema, objective)
+        if objective.link == "sorted" and (constraints["directions"] is not None or getattr(self, "intervals", False)):
+            raise ValueError("a list in quantile_alpha goes with neither monotonic_cst nor intervals=True")
+        target = with_offsets_and_queries(dataset.whole.target, rows, objective)
+        return dataclasses.replace(dataset, whole=dataset.whole._replace(target=target)), objective, constraints
 
     def _splits(self, dataset: Dataset, groups: Any, effort: Effort, seed: int) -> list[Split]:
         if self.cv is None and groups is None:
@@ -89,16 +120,12 @@ class AutoBoost(Boosted):
             raise ValueError("a fold of cv tests on a row that it trains on")
         return splits
 
-    def _as_score(self, loss: float) -> float:
-        """Log loss, or the root of the mean squared error."""
-        return loss if self._estimator_type == "classifier" else math.sqrt(2 * loss)
 
-
-def _warn_of_dominance(target: Target, group_splits: list[Split]) -> None:
+def _warn_of_dominance(target: Target, objective: Objective, group_splits: list[Split]) -> None:
     """Validation cannot choose where a few rows decide the loss, or where one group leaves little to train on."""
     n_rows = len(target.values)
     amounts = {"their weight": target.weights}
-    if not target.n_classes:
+    if objective.name == "squared_error":
         distances = np.abs(target.values - np.median(target.values))
         is_varied = np.count_nonzero(distances) > n_rows / 2
         amounts["their target, as outliers"] = (distances / distances.max()) ** 2 if is_varied else None
@@ -111,26 +138,41 @@ def _warn_of_dominance(target: Target, group_splits: list[Split]) -> None:
         warnings.warn("one group holds nearly all rows, so its fold has little to train on; check groups", stacklevel=3)
 
 
-def _pose(threads: Threads, dataset: Dataset) -> Problem:
-    """Weights get a mean of 1, which the recipes' penalties assume."""
-    target = dataset.target
-    if target.weights is not None:
-        shares = np.maximum(target.weights / target.weights.max(), LEAST_WEIGHT_SHARE)
-        target = target._replace(weights=shares / shares.mean())
-    objective = class_objective(target) if target.n_classes else SquaredError()
-    base = objective.start(target, None, dataset.communicator)
-    start = empty_booster(dataset.schema, dataset.classes, base, objective.link, has_vector_leaves=True)
-    scaled = dataclasses.replace(dataset, whole=Examples(dataset.table, target), whole_binned=dataset.bin(threads))
-    return Problem(scaled, objective, start)
-
-
 @documented(AUTO)
 @with_parameters
 class AutoBoostClassifier(BoostedClassifier, AutoBoost):
     """Boosted trees for classes, with settings chosen by validation."""
 
+    _own_rules: ClassVar[dict[str, Allowed]] = GradientBoostingClassifier._own_rules | AutoBoost._own_rules
+
+    loss: Any = "log_loss"
+
 
 @documented(AUTO)
 @with_parameters
 class AutoBoostRegressor(BoostedRegressor, AutoBoost):
-    """Boosted trees for numbers, with settings chosen by validation."""
+    """Boosted trees for numbers or quantiles, with settings chosen by validation."""
+
+    _own_rules: ClassVar[dict[str, Allowed]] = GradientBoostingRegressor._own_rules | AutoBoost._own_rules
+
+    loss: Any = "squared_error"
+    quantile_alpha: Any = 0.5
+    huber_slope: float = 1.0
+    tweedie_variance_power: float = 1.5
+    intervals: bool = False
+
+    def predict_interval(self, X: Any, coverage: float = 0.9, *, base_margin: Any = None) -> Array:
+        """(rows, 2): bounds that hold y in that share of the rows. The fit needs `intervals=True`.
+
+        The share is an average over new rows that are like the held-out ones. It is no promise for a single row, for a
+        subgroup, or after the data has drifted.
+        """
+        check_parameter("coverage", coverage, real("(0, 1)"))
+        model, table = self._model, encode_rows(self, X)
+        offsets = read_offsets(base_margin, table.shape[0], model.width, model.link, "base_margin")
+        return intervals.predict_interval(model, table, coverage, offsets, n_jobs_of(self))
+
+    def _check_loaded(self, model: Model) -> None:
+        super()._check_loaded(model)
+        if "error_ratios" in model.records:
+            intervals.widths_of(model)

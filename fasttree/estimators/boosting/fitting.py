@@ -14,6 +14,7 @@ from ...builders.boosting.callbacks import EarlyStopping, Every, calling, showin
 from ...builders.boosting.metrics import Metric
 from ...builders.boosting.objectives.base import Objective
 from ...builders.boosting.objectives.custom import Custom
+from ...builders.boosting.objectives.survival import baseline_records
 from ...builders.boosting.params import BoostingParams
 from ...builders.boosting.training import Callback, Training, train
 from ...builders.dataset import Dataset
@@ -49,6 +50,7 @@ def translate(
     objective = conventions.objective(objective_for(estimator, dataset.target))
     params = params_for(estimator, dataset, objective, conventions)
     dataset.communicator.together(lambda: objective.check_targets(dataset.whole.target.values))
+    dataset.check_events()
     if earlier := earlier_model(estimator):
         n_outputs = objective.width if objective.link == "sorted" else dataset.target.n_outputs
         check_continuation(estimator, dataset, earlier.n_rounds, n_outputs)
@@ -128,6 +130,8 @@ def fit_dataset(
         warn_of_start(booster, params.base_score)
     model = booster.model(stopping.best_round + 1 if estimator.early_stopping_rounds else None)
     model.records["seed"] = checkpoint.seed
+    if dataset.target.is_censored:
+        model.records.update(baseline_records(booster.scores, booster.raw_of(model)[:, 0]))
     if eval_sets:
         model.records.update(
             best_iteration=stopping.best_round, best_score=booster.history.watched[stopping.best_round]

@@ -15,6 +15,7 @@ from ...builders.boosting.objectives.classification import class_objective
 from ...builders.boosting.objectives.custom import Custom
 from ...builders.boosting.objectives.ranking import LambdaRank, Pairwise
 from ...builders.boosting.objectives.regression import REGRESSION
+from ...builders.boosting.objectives.survival import AcceleratedFailure, Cox
 from ...builders.boosting.params import BoostingParams
 from ...builders.dataset import Dataset
 from ...builders.examples import Target
@@ -40,8 +41,12 @@ def objective_for(estimator: Any, target: Target) -> Objective:
     if estimator._estimator_type == "ranker":
         return Pairwise() if estimator.loss == "pairwise" else LambdaRank()
     loss = estimator.loss
+    if estimator._estimator_type == "survival":
+        return Cox() if loss == "cox" else AcceleratedFailure(estimator.aft_distribution, estimator.aft_scale)
     if estimator._estimator_type == "classifier":
-        objective = class_objective(target, "log_loss" if callable(loss) else loss, estimator.scale_pos_weight)
+        objective = class_objective(
+            target, "log_loss" if callable(loss) else loss, getattr(estimator, "scale_pos_weight", 1)
+        )
     else:
         kind = REGRESSION["squared_error" if callable(loss) else loss]
         names = list(inspect.signature(kind).parameters)[1:]
@@ -61,9 +66,7 @@ def params_for(
                 f"{schema.name_of(j)!r} has {schema.n_codes(j):,} categories, and exact boosting takes "
                 f"{MAX_BIT_SET}; max_bins=255 takes any number"
             )
-    directions = read_directions(estimator.monotonic_cst, schema)
-    if directions is not None and objective.link == "softmax":
-        raise ValueError("monotonic_cst is not supported with the softmax loss, or more than two classes")
+    directions = (constraints := read_constraints(estimator, schema, objective))["directions"]
     is_auto = estimator.multi_strategy == "auto" and objective.prefers_vector_leaves and directions is None
     has_vector_leaves = objective.width > 1 and (is_auto or estimator.multi_strategy == "multi_output_tree")
     if directions is not None and has_vector_leaves:
@@ -80,7 +83,6 @@ def params_for(
         if estimator.subsample < 1 or estimator.top_rate + estimator.other_rate > 1:
             raise ValueError("sampling_method='goss' needs subsample=1, and a top_rate + other_rate of at most 1")
         floats.update(top_rate=float(estimator.top_rate), subsample=float(estimator.top_rate + estimator.other_rate))
-    is_named = isinstance(estimator.interaction_cst, str)
     return BoostingParams(
         **floats,
         min_samples_leaf=min(
@@ -98,10 +100,20 @@ def params_for(
         max_leaf_nodes=estimator.max_leaf_nodes and int(estimator.max_leaf_nodes),
         max_delta_step=float(objective.max_delta_step if estimator.max_delta_step is None else estimator.max_delta_step)
         or math.inf,
-        directions=directions,
-        interactions=_read_interactions(None if is_named else estimator.interaction_cst, schema),
-        max_per_path=1 + (estimator.interaction_cst == "pairwise") if is_named else LARGEST,
+        **constraints,
     )
+
+
+def read_constraints(estimator: Any, schema: Schema, objective: Objective) -> dict[str, Any]:
+    """As fields of `BoostingParams`."""
+    directions, is_named = read_directions(estimator.monotonic_cst, schema), isinstance(estimator.interaction_cst, str)
+    if directions is not None and objective.link == "softmax":
+        raise ValueError("monotonic_cst is not supported with the softmax loss, or more than two classes")
+    return {
+        "directions": directions,
+        "interactions": _read_interactions(None if is_named else estimator.interaction_cst, schema),
+        "max_per_path": 1 + (estimator.interaction_cst == "pairwise") if is_named else LARGEST,
+    }
 
 
 def _read_interactions(choice: Any, schema: Schema) -> Array:

@@ -8,8 +8,10 @@ from typing import Any, cast
 
 import numpy as np
 
+from ...builders.boosting.objectives.survival import Cox
 from ...builders.dataset import Dataset
 from ...builders.progress import Progress
+from ...builders.survival import curve_records
 from ...builders.tree.bagging import check_room
 from ...builders.tree.ensemble import ForestGrower
 from ...kernels.jit import use_threads
@@ -49,9 +51,18 @@ def _continue_bags(forest: Any, earlier: Model, bags: Bags) -> Bags | None:
     """The bags of the earlier trees and the new, if one table gives them all."""
     if earlier.bags and all(map(np.array_equal, earlier.bags[1:], bags[1:])):  # type: ignore[arg-type]
         return bags._replace(seeds=np.append(earlier.bags.seeds, bags.seeds[len(earlier.trees) :]))
-    if forest.oob_score:
-        raise ValueError("with warm_start, oob_score needs the same rows and max_samples as before")
+    if forest.oob_score or forest._estimator_type == "survival":
+        job = "oob_score" if forest.oob_score else "a survival forest"
+        raise ValueError(f"with warm_start, {job} needs the same rows and max_samples as before")
     return None
+
+
+def _by_time(forest: Any, dataset: Dataset) -> Dataset:
+    Cox().check_targets(dataset.target.values)
+    dataset.check_events()
+    with use_threads(forest.n_jobs, dataset.n_cells) as threads:
+        dataset.bin(threads)
+    return dataset.in_order_of_time()
 
 
 def fit_forest(forest: Any, dataset: Dataset, checkpoint: Checkpoint) -> Model:
@@ -59,6 +70,7 @@ def fit_forest(forest: Any, dataset: Dataset, checkpoint: Checkpoint) -> Model:
     is_voting(forest, dataset.target)
     if forest.oob_score:
         check_room(dataset.whole.table.shape[0], dataset.target.n_values)
+    dataset = _by_time(forest, dataset) if dataset.target.is_censored else dataset
     own = _draw_bags(forest, dataset, checkpoint.seed)
     seeds, bags = own.seeds, cast("Bags | None", own)
     if earlier:
@@ -90,6 +102,9 @@ def fit_forest(forest: Any, dataset: Dataset, checkpoint: Checkpoint) -> Model:
     if forest.oob_score:
         as_trained = grower.encoding.as_trained(model, dataset.whole.table, dataset.kept)
         model.records.update(out_of_bag_records(forest, *as_trained, dataset))
+    if dataset.target.is_censored:
+        as_trained = grower.encoding.as_trained(model, dataset.table)
+        model.records.update(curve_records(*as_trained, dataset.target, bags or own, forest.n_jobs))
     if getattr(forest, "keep_samples", False):
         samples = keep_samples(*grower.encoding.as_trained(model, dataset.table), *dataset.target[:2], forest.n_jobs)
         model = dataclasses.replace(model, samples=samples)

@@ -17,7 +17,7 @@ from ...model.fitted import Model
 from ...model.trees import Trees
 from ..base import adopt, fitted_model
 from ..ensemble import have_same_classes
-from .random_forest import Forest
+from .random_forest import ForestClassifier, ForestRegressor
 
 
 def _with_classes(model: Model, classes: Array) -> Trees:
@@ -49,7 +49,7 @@ def _with_codes_of(schema: Schema, model: Model) -> Model:
 def merge(forests: Iterable[Any]) -> Any:
     """One forest of all the trees of forests that were trained apart, on like columns."""
     forests = list(forests)
-    if not forests or not all(isinstance(forest, Forest) for forest in forests):
+    if not forests or not all(isinstance(forest, ForestClassifier | ForestRegressor) for forest in forests):
         raise TypeError("merge takes one or more fitted random forests or extra trees")
     models = [fitted_model(forest) for forest in forests]
     for model in models:

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...builders.dataset import Dataset
 from ...builders.examples import Examples
+from ...builders.survival import concordance
 from ...builders.tree.bagging import predict_out_of_bag
 from ...builders.tree.ensemble import forest_encoding
 from ...data.tables import DerivedTable, Shuffled, Table
@@ -44,6 +45,8 @@ def _score(forest: Any, outputs: Array, dataset: Dataset) -> float:
         truth = label_outputs(truth, classes) if truth.ndim == 2 else classes[truth]
     if callable(forest.oob_score):
         return float(forest.oob_score(truth, label_outputs(outputs[is_tested], classes)))
+    if dataset.target.is_censored:
+        return concordance(outputs[is_tested, 0], truth, None)
     return score_outputs(outputs[is_tested], classes, truth, None)
 
 
@@ -77,6 +80,7 @@ def permutation_importance(forest: Any, X: Any, y: Any, n_repeats: int, random_s
             dataset = dataclasses.replace(
                 dataset, whole=Examples(table, dataset.whole.target._replace(weights=weights))
             )
+        dataset = dataset.in_order_of_time() if dataset.target.is_censored else dataset
         encoding = forest_encoding(SERIAL, dataset, forest.split_axis == "oblique")
         model, table = encoding.as_trained(model, table, dataset.kept)
         assert isinstance(table, DerivedTable)

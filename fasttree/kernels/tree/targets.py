@@ -235,3 +235,48 @@ class Outputs(NamedTuple):
     def is_high(self, sample: Record, pivot: Record, centre: float) -> bool:
         k = int64(pivot.row) % len(self.centres)
         return self.matrix[sample.row, k] > self.matrix[pivot.row, k]
+
+
+@with_methods(**{name: getattr(Values, name) for name in ("entry", "first_channel", "add", "unload", "is_high")})
+class LogRank(NamedTuple):
+    """Censored times. In each node `sample.target` becomes the row's log-rank score: its event less its hazard so far.
+
+    The scores on one side of a cut add up to the log-rank test's numerator, so their squared error gives that test
+    with the permutation variance. Rows are numbered by time, and a partition keeps or reverses their order.
+    """
+
+    times: Array
+    is_event: Array
+    n_later: Array  # the distinct times of events from the row's time on
+
+    @inline
+    def summarize(self, samples: Array, node: Record, value: Array) -> float:
+        """The value is the Nelson–Aalen estimate, summed over the times of all events."""
+        n = len(samples)
+        origin, way = (0, 1) if samples[0].row <= samples[n - 1].row else (n - 1, -1)
+        at_risk = 0.0
+        for i in range(n - 1, -1, -1):
+            at_risk += samples[origin + way * i].weight
+            samples[origin + way * i].target = at_risk
+        hazard = risk = total_of_squares = 0.0
+        first = stop = 0
+        while first < n:
+            row, failing = samples[origin + way * first].row, 0.0
+            while stop < n and self.times[samples[origin + way * stop].row] == self.times[row]:
+                failing += samples[origin + way * stop].weight * self.is_event[samples[origin + way * stop].row]
+                stop += 1
+            jump = failing / samples[origin + way * first].target
+            hazard += jump
+            risk += jump * self.n_later[row]
+            for i in range(first, stop):
+                sample = samples[origin + way * i]
+                sample.target = self.is_event[sample.row] - hazard
+                total_of_squares += sample.weight * sample.target * sample.target
+            first = stop
+        node.weight, value[0] = at_risk, risk
+        return total_of_squares / at_risk if total_of_squares > 1e-24 * at_risk else 0.0
+
+    @inline
+    def start_node(self, node: Record, value: Array, accumulators: Accumulators) -> tuple[int, float]:
+        accumulators.sums[TOTAL, TARGETS] = 0.0
+        return TARGETS + 1, 0.0

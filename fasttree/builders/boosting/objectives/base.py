@@ -66,6 +66,10 @@ class Objective:
         """A warning, if the settings cannot suit targets that lie so far from their first scores."""
         return None
 
+    def hessian_scale(self, mean: float) -> float:
+        """About a row's hessian for targets of this mean, where it depends on their unit."""
+        return 1.0
+
     def weigh(self, target: Target) -> Target:
         """The target as it is trained on."""
         return target

@@ -70,6 +70,9 @@ class SquaredLogError(Objective):
     def loss(self) -> Any:
         return losses.SquaredLogLoss(0.0, 1.0)
 
+    def hessian_scale(self, mean: float) -> float:
+        return (1 + mean) ** -2
+
     def check_targets(self, y: Array) -> None:
         check_domain(y, y > -1, "loss='squared_log_error' needs targets above -1")
 
@@ -155,10 +158,14 @@ class RelativeError(AbsoluteError):
 class Poisson(Objective):
     name = "poisson"
     link = "exp"
+    power = 1.0  # of the mean, to which the variance is proportional
     max_delta_step = 2.0  # Newton's step on an exponential can overshoot without limit.
 
     def loss(self) -> Any:
         return losses.PoissonLoss()
+
+    def hessian_scale(self, mean: float) -> float:
+        return mean ** (2 - self.power)
 
     def check_targets(self, y: Array) -> None:
         check_domain(y, y >= 0, f"loss={self.name!r} needs targets of at least 0")
@@ -177,6 +184,7 @@ class Poisson(Objective):
 
 class Gamma(Poisson):
     name = "gamma"
+    power = 2.0
 
     def loss(self) -> Any:
         return losses.GammaLoss()

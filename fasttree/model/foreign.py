@@ -1,4 +1,4 @@
-"""From binary trees as other libraries hold them to our flat arrays."""
+"""From binary trees in any order, as other libraries hold them, to our flat arrays."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from ..kernels.jit import Array
 from ..kernels.nodes import BIT_SET, CODE_LIST, MAX_BIT_SET, MISSING_LEFT, MISSING_RIGHT, empty_nodes
-from ..model.trees import Tree, Trees
+from .trees import Tree, Trees
 
 
 class ForeignTree(NamedTuple):

@@ -1,0 +1,70 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import ensemble
+from sklearn.metrics import roc_auc_score
+from tables import labelled, mixed, numeric
+
+import fasttree
+from fasttree import IsolationForest, embed
+from fasttree.cli.main import main
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"max_samples": 0.5, "max_features": 0.5, "bootstrap": True, "contamination": 0.1}]
+)
+def test_scores_are_scikit_learns_up_to_chance(options):
+    X = numeric(600)[0]
+    X[:30] *= 3
+    X[:, 5] = 1
+    ours, theirs = (
+        kind(n_estimators=600, random_state=0, **options).fit(X) for kind in (IsolationForest, ensemble.IsolationForest)
+    )
+    assert np.abs(ours.score_samples(X) - theirs.score_samples(X)).mean() < 0.006
+    assert ours.offset_ == pytest.approx(theirs.offset_, abs=0.01) and ours.max_samples_ == theirs.max_samples_
+    assert (ours.predict(X) == theirs.predict(X)).mean() > 0.97
+    assert theirs.get_params().keys() <= ours.get_params().keys()
+    tree, rows = ours[3].tree_, ours.estimators_samples_[3]
+    assert set(tree.feature) - {-1} <= set(ours.estimators_features_[3]) - {5}
+    assert np.array_equal(
+        np.bincount(ours.apply(X[rows])[:, 3], minlength=tree.node_count), tree.n_rows * (tree.feature < 0)
+    )
+
+
+def test_missing_values_and_categories(tmp_path):
+    X = mixed(2000)[0].assign(label=labelled(2000, n_labels=400)[0].label, flag=np.arange(2000) % 3 == 0)
+    X.loc[:19, "size"] = "XXL"
+    forest = IsolationForest(200, random_state=0).fit(X)
+    scores = forest.score_samples(X)
+    assert roc_auc_score(np.arange(2000) >= 20, scores) > 0.85
+    assert (forest.score_samples(X[20:].assign(size="new")) < scores[20:]).mean() > 0.95
+    for t, rows in enumerate(forest.estimators_samples_[:20]):
+        tree, leaves = forest[t].tree_, forest.apply(X.iloc[rows])[:, t]
+        assert np.array_equal(np.bincount(leaves, minlength=tree.node_count), tree.n_rows * (tree.feature < 0))
+    forest.save(tmp_path / "model")
+    assert np.array_equal(fasttree.load(tmp_path / "model").decision_function(X), forest.decision_function(X))
+    embed.predict_row(embed.arrays(forest), embed.encode(forest, X)[0], out := np.empty(1))
+    values = forest.shap_values(X[:20])
+    assert -scores[0] == pytest.approx(out[0]) == np.exp(values[0].sum() + forest.expected_value_)
+    assert X.columns[values.mean(axis=0).argmax()] == "size"
+
+
+def test_weights_warm_starts_and_tiny_tables():
+    X = numeric(300)[0]
+    forest = IsolationForest(5, warm_start=True, random_state=0).fit(X).set_params(n_estimators=12).fit(X)
+    assert forest.score_samples(X) == pytest.approx(IsolationForest(12, random_state=0).fit(X).score_samples(X))
+    assert (
+        np.concatenate(IsolationForest().fit(X, sample_weight=np.arange(300) >= 200).estimators_samples_).min() == 200
+    )
+    for rows in X[:1], np.ones((9, 6)):
+        assert IsolationForest().fit(rows).score_samples(X) == pytest.approx(-0.5)
+
+
+def test_the_command_line(tmp_path):
+    X = mixed()[0]
+    X.to_csv(data := str(tmp_path / "a.csv"), index=False)
+    assert main(["fit", data, "--model", "isolation", "--set", "contamination=0.1", "-o", f"{data}.model"]) == 0
+    assert main(["predict", f"{data}.model", data, "-o", f"{data}.csv"]) == 0
+    found = pd.read_csv(f"{data}.csv")
+    assert found.anomaly_score.to_numpy() == pytest.approx(-fasttree.load(f"{data}.model").score_samples(X))
+    assert (found.prediction == -1).sum() == 30
