@@ -1,4 +1,4 @@
-"""Studies of many ranks, and of a table that is not held in memory. Run as a module, this is one rank, or one command."""
+"""Studies of many ranks, and of a table that is not held in memory. As a module, it is one rank or command."""
 
 from __future__ import annotations
 
@@ -112,7 +112,7 @@ def _run_command() -> None:
 
 
 def folder_by_command() -> Rows:
-    """`fasttree fit` with 20 rounds, which scores a held-out fifth and then fits all rows. Each file is one row group."""
+    """`fasttree fit` with 20 rounds, which scores a held-out fifth and then fits all rows."""
     import pyarrow.parquet
 
     yield [f"{LARGE_ROWS:,} × {LARGE_COLUMNS} float32 in Parquet files", "s", "peak private MB", "target, MB"]

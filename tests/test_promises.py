@@ -16,6 +16,7 @@ from tables import VARIETY, fitted, mixed, outputs
 
 import fasttree
 from fasttree.estimators.docstrings import MEANINGS
+from fasttree.estimators.loading import LEARNERS
 
 RELEASED = ROOT / "tests/released"
 LAYERS = [
@@ -160,7 +161,7 @@ def test_every_public_class_and_function_has_a_docstring_of_its_own():
 
 
 def test_help_explains_every_parameter_of_every_estimator_and_no_other():
-    estimators = [getattr(fasttree, x) for x in fasttree.__all__ if x.endswith(("Classifier", "Regressor", "Ranker"))]
+    estimators = LEARNERS.values()
     names = set()
     for estimator in estimators:
         for name, parameter in inspect.signature(estimator).parameters.items():

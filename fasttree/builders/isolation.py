@@ -22,12 +22,15 @@ def usual_path(sizes: Array) -> Array:
 
 
 def grow_isolating(table: Table, schema: Schema, sample: Array, features: Array, seed: np.uint64) -> Trees:
-    """A missing value or a category that a node has not seen goes to its smaller side, as something rare would."""
+    """A missing value or a category that a node has not seen goes to its smaller side, as something rare would.
+
+    A row that was drawn several times counts once, as in scikit-learn.
+    """
     check_memory(8 * len(sample) * (table.shape[1] + 20), f"a tree on {len(sample):,} rows", "lower max_samples")
-    cells = np.ascontiguousarray(table.cells(sample), np.float64)
+    cells = np.ascontiguousarray(table.cells(np.unique(sample)), np.float64)
     are_categorical = np.isin(np.arange(schema.n_features), [*schema.categories.keys() - schema.ordered])
-    rows, nodes = np.arange(len(sample)), np.zeros(2 * len(sample), NODE)
-    max_depth = math.ceil(math.log2(max(len(rows), 2)))
+    rows, nodes = np.arange(len(cells)), np.zeros(2 * len(cells), NODE)
+    max_depth = math.ceil(math.log2(max(len(sample), 2)))
     nodes = nodes[: grow_isolation_tree(cells, are_categorical, features.copy(), max_depth, seed, rows, nodes)]
     left, sizes, feature = nodes["left"].copy(), nodes["size"], nodes["feature"]
     right = left + (left >= 0)
@@ -42,7 +45,7 @@ def grow_isolating(table: Table, schema: Schema, sample: Array, features: Array,
             left[k], right[k], missing_left[k] = right[k], left[k], not missing_left[k]
         codes = cells[rows[nodes["start"][left[k]] :][: sizes[left[k]]], feature[k]]
         sets[k] = codes[~np.isnan(codes)].astype(np.int64)
-    paths = (nodes["depth"] + usual_path(sizes)) / usual_path(sizes[:1]) if len(rows) > 1 else np.ones(1)
+    paths = (nodes["depth"] + usual_path(sizes)) / usual_path(np.array(len(sample))) if len(sample) > 1 else np.ones(1)
     value, weight = -math.log(2) * paths[:, None], sizes.astype(np.float64)
     gain = np.minimum(weight[left], weight[right]) * (value[left, 0] - value[right, 0]) ** 2
     tree = ForeignTree(left, right, feature, nodes["threshold"], missing_left, sets, value, weight, sizes, gain=gain)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import ast
 import dataclasses
+import os
 import sys
 import time
 from typing import Any
@@ -13,6 +14,8 @@ import numpy as np
 
 from ..builders.examples import Target
 from ..builders.folds import Split, deal_folds, hold_out
+from ..data.bins_file import scratch_folder
+from ..data.dataset import BinnedDataset
 from ..data.targets import read_classes, read_ids, read_numbers
 from ..estimators.base import adopt
 from ..estimators.loading import LEARNERS
@@ -76,8 +79,13 @@ def _make_estimator(arguments: argparse.Namespace, task: str) -> Any:
     return estimator
 
 
-def _take(X: Any, rows: Array) -> Any:
-    return X.take(rows) if isinstance(X, arrow.Table) else X[rows]
+def _take(X: Any, rows: Array, output: str) -> Any:
+    """Bins that are on disk stay there."""
+    if not isinstance(X, BinnedDataset):
+        return X.take(rows) if isinstance(X, arrow.Table) else X[rows]
+    with scratch_folder(output) as folder:
+        X[rows].save(path := os.path.join(folder, "bins"))
+        return BinnedDataset.load(path)
 
 
 def _train(estimator: Any, X: Any, y: Array, companions: Companions) -> Any:
@@ -124,10 +132,10 @@ def _score(
     trial.set_params(**{"checkpoint": None, "warm_start": False} if hasattr(trial, "checkpoint") else {})
     outputs = []
     for kept, held in folds:
-        _train(trial, _take(X, kept), y[kept], companions.take(kept))
+        _train(trial, _take(X, kept, arguments.output), y[kept], companions.take(kept))
         columns = np.arange(1) if is_regressor else np.unique(truth[kept])
         outputs.append(np.zeros((len(held), target.n_values)))
-        outputs[-1][:, columns] = companions.take(held).outputs(trial, _take(X, held))
+        outputs[-1][:, columns] = companions.take(held).outputs(trial, _take(X, held, arguments.output))
     rows = np.concatenate([held for _, held in folds])
     method = f"{len(rows)} held-out rows" if times is None else f"the {len(rows)} latest rows by {arguments.holdout_by}"
     method = f"{arguments.cv}-fold cross-validation" if arguments.cv else method

@@ -153,7 +153,7 @@ class BinsFile:
             raise ValueError(f"the bins in {self.path} have been cut short; make the BinnedDataset again")
         blocks: Iterable[int] = ()
         if isinstance(rows, np.ndarray):
-            blocks = np.unique(rows // self.block_rows).tolist()
+            blocks = np.flatnonzero(np.bincount(rows // self.block_rows)).tolist()
         elif rows:
             low, high = sorted((rows[0], rows[-1]))
             blocks = range(low // self.block_rows, high // self.block_rows + 1)

@@ -30,9 +30,11 @@ def _split(cells: Array, are_categorical: Array, rows: Array, features: Array, s
         features[n_drawn], features[other] = features[other], features[n_drawn]
         feature, low, high, n_missing = features[n_drawn], np.inf, -np.inf, 0
         for row in rows:
-            if (x := _position(cells[row, feature], are_categorical[feature], seed)) == x:
+            x = _position(cells[row, feature], are_categorical[feature], seed)
+            if x != x:
+                n_missing += 1
+            else:
                 low, high = min(low, x), max(high, x)
-            n_missing += x != x
         if low > high or (low == high and not n_missing):
             continue
         threshold = low + draw_share(seed, 0) * (high - low)
@@ -40,8 +42,8 @@ def _split(cells: Array, are_categorical: Array, rows: Array, features: Array, s
         node.missing_left = low < high and draw_share(seed, 1) < 0.5
         n_left = 0
         for i in range(len(rows)):
-            x = _position(cells[rows[i], feature], are_categorical[feature], seed)
-            if x <= node.threshold or (x != x and node.missing_left):
+            at = _position(cells[rows[i], feature], are_categorical[feature], seed)
+            if at <= node.threshold or (at != at and node.missing_left == 1):
                 rows[i], rows[n_left] = rows[n_left], rows[i]
                 n_left += 1
         return n_left

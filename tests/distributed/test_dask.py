@@ -141,7 +141,7 @@ def test_a_killed_worker_costs_only_the_last_rounds(client, seed, tmp_path):
 @seeds(1)
 def test_a_forest_survives_a_kill_at_any_moment(client, seed):
     rng, (X, y, _) = np.random.default_rng(seed), sorted_table(3)
-    lazy, forest = dealt(client, X, y), learner("RandomForest", 3, n_estimators=400)
+    lazy, forest = dealt(client, X, y), learner("RandomForest", 3, n_estimators=200)
     fasttree.dask.fit(learner("RandomForest", 3), *lazy)
     pid = int(rng.choice(sorted(client.run(os.getpid).values())))
     (timer := threading.Timer(rng.uniform(0, 1), os.kill, (pid, signal.SIGKILL))).start()

@@ -24,7 +24,7 @@ def test_scores_are_scikit_learns_up_to_chance(options):
     assert ours.offset_ == pytest.approx(theirs.offset_, abs=0.01) and ours.max_samples_ == theirs.max_samples_
     assert (ours.predict(X) == theirs.predict(X)).mean() > 0.97
     assert theirs.get_params().keys() <= ours.get_params().keys()
-    tree, rows = ours[3].tree_, ours.estimators_samples_[3]
+    tree, rows = ours[3].tree_, np.unique(ours.estimators_samples_[3])
     assert set(tree.feature) - {-1} <= set(ours.estimators_features_[3]) - {5}
     assert np.array_equal(
         np.bincount(ours.apply(X[rows])[:, 3], minlength=tree.node_count), tree.n_rows * (tree.feature < 0)

@@ -128,6 +128,7 @@ def test_small_exact_cases_agree_with_xgboost(distribution):
             "aft_loss_distribution": distribution,
             "aft_loss_distribution_scale": 1.5,
         }
+        params["eval_metric"] = "aft-nloglik"  # Unless it is named, XGBoost measures with the default distribution.
         lower = y["time"] * np.resize([1, 1, 0.5, 0], 200) ** y["event"]  # exact, within an interval, and before a time
         matrix = xgboost.DMatrix(X, label_lower_bound=lower, label_upper_bound=np.where(y["event"], y["time"], np.inf))
     logs = {}, {}

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from tables import learner, mixed, same_trees
 
 from fasttree.builders.examples import Target
 from fasttree.builders.tree.forest import ForestBuilder
 from fasttree.builders.tree.params import TreeParams
+from fasttree.builders.tree.workspace import Workspace
 from fasttree.data.layouts import bin_table, dense_bins
 from fasttree.data.schema import Schema
 from fasttree.data.tables import MatrixTable
@@ -51,3 +53,11 @@ def test_draws_are_a_fair_permutation(n_features):
         list_draws(np.uint64(seed), True, order, np.empty_like(order), out)
     assert (np.sort(draws, axis=1) == order).all() and np.array_equal(order, np.arange(n_features))
     assert np.bincount(draws[:, :5].reshape(-1) * 7 // n_features) == pytest.approx(2000 / 7, rel=0.2)
+
+
+@pytest.mark.parametrize("n_classes", [0, 2])
+def test_screening_small_nodes_changes_no_tree(n_classes, monkeypatch):
+    X, y, _ = mixed(600, n_classes)
+    screened = learner("RandomForest", n_classes, max_features=0.8).fit(X, y)
+    monkeypatch.setattr(Workspace, "_allows_any_cut", lambda _: False)
+    assert same_trees(screened, learner("RandomForest", n_classes, max_features=0.8).fit(X, y))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import gc
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -30,6 +31,7 @@ from .eval_sets import read_eval_set, read_metrics, with_offsets_and_queries
 from .translation import OWN_WAYS, Conventions, objective_for, params_for
 
 USUAL_VALIDATION_FRACTION = 0.1
+COLLECTED_ROWS = 2_000_000  # From here on, a collection costs far less than the fit.
 
 
 def held_out_share(estimator: Any) -> float | None:
@@ -95,7 +97,10 @@ def fit_rows(
     if not eval_sets and (share := held_out_share(estimator)):
         dataset, held = dataset.hold_out(share, checkpoint.seed)
         eval_sets = [held]
-    return adopt(estimator, fit_dataset(estimator, dataset, eval_sets, checkpoint, conventions, **options))
+    adopt(estimator, fit_dataset(estimator, dataset, eval_sets, checkpoint, conventions, **options))
+    if dataset.n_rows >= COLLECTED_ROWS:
+        gc.collect()  # A booster's lines refer to their owners, so its arrays would outlive the fit.
+    return estimator
 
 
 def fit_dataset(
