@@ -35,6 +35,11 @@ PEERS: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
     "lightgbm": ("LGBM", {"num_leaves": 48, "subsample_freq": 1, "verbose": -1}, {}),
     "xgboost": ("XGB", {"max_depth": 6, "enable_categorical": True}, {"verbose": False}),
 }
+LABELS = {
+    "lightgbm": "boosting, against LightGBM",
+    "xgboost": "boosting, against XGBoost",
+    "forests": "forest, against oneDAL or scikit-learn",
+}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -87,13 +92,29 @@ def race(peer: str, suite: Any, split: Any, arguments: argparse.Namespace) -> li
     return [theirs, ours, theirs / ours, losses[1] / losses[0]]
 
 
+def draw_chart(sizes: list[int], leads: np.ndarray, peers: list[str], title: str, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    axes = Figure(figsize=(7, 3), layout="constrained").subplots()
+    for peer, own, marker in zip(peers, leads.T, "os^", strict=False):
+        axes.plot(sizes, own, marker, alpha=0.8, label=LABELS[peer])
+    axes.axhline(1, color="grey", linewidth=1)
+    axes.set(xscale="log", yscale="log", xlabel="training rows of each real table", ylabel="times as fast to fit")
+    axes.set_yticks([1, 2, 4, 8, 16], ["1", "2", "4", "8", "16"])
+    axes.yaxis.minorticks_off()
+    axes.set_title(title, fontsize=9)
+    axes.figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=8)
+    axes.figure.savefig(path, dpi=110)
+
+
 def main() -> None:
     arguments = parse_arguments()
     suite, tables = open_suite(arguments.suite, arguments.tables)
     warnings.simplefilter("ignore")
-    rows, figures = [], []
+    rows, figures, sizes = [], [], []
     for table in tables:
         split = next(suite.splits(table))
+        sizes.append(len(split.y))
         figures.append([x for peer in arguments.peers for x in race(peer, suite, split, arguments)])
         rows.append([table, "{:,} × {}".format(*split.X.shape), *(f"{x:.3f}" for x in figures[-1])])
         print(*rows[-1], sep="; ", file=sys.stderr)
@@ -106,3 +127,5 @@ def main() -> None:
     print(text)
     arguments.out.mkdir(parents=True, exist_ok=True)
     (arguments.out / "everyday.md").write_text(text, encoding="utf-8")
+    leads, title = np.array(figures)[:, 2::4], report.hardware(arguments.threads)
+    draw_chart(sizes, leads, arguments.peers, title, arguments.out / "everyday.png")

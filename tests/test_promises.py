@@ -6,12 +6,13 @@ import inspect
 import io
 import json
 import pickle
+import re
 
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import ROOT
+from conftest import ROOT, run_python
 from tables import VARIETY, fitted, mixed, outputs
 
 import fasttree
@@ -73,6 +74,33 @@ def signatures():
 
 def test_the_public_signatures_are_those_listed():
     assert signatures() == (RELEASED / "signatures.txt").read_text().splitlines()
+
+
+def parameters_in(signature):
+    """Each one's kind, its place if it has one, and its default."""
+    listed = re.sub(r"<class '(.*?)'>", r"\1", signature.partition("(")[2] or ")")
+    arguments = ast.parse(f"def f({listed}: ...").body[0].args
+    defaults = [None] * (len(arguments.args) - len(arguments.defaults)) + arguments.defaults + arguments.kw_defaults
+    places = [*range(len(arguments.args)), *[None] * len(arguments.kwonlyargs)]
+    described = zip(arguments.args + arguments.kwonlyargs, places, defaults, strict=True)
+    return {x.arg: (place, default and ast.unparse(default)) for x, place, default in described}
+
+
+@pytest.mark.parametrize("path", sorted(RELEASED.glob("programs/signatures-*.txt")), ids=lambda path: path.stem)
+def test_released_calls_keep_their_meaning(path):
+    present = {line.partition("(")[0]: parameters_in(line) for line in signatures()}
+    for line in path.read_text().splitlines():
+        before, now = parameters_in(line), present[line.partition("(")[0]]
+        assert all(
+            now[name][0] == place and default in (None, now[name][1]) for name, (place, default) in before.items()
+        )
+        assert all(default for name, (_, default) in now.items() if name not in before), line
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", sorted(RELEASED.glob("programs/*.py")), ids=lambda path: path.stem)
+def test_a_released_program_runs(path, tmp_path):
+    assert run_python(path.read_text(), cwd=tmp_path)
 
 
 def test_the_reference_names_everything_public():

@@ -10,6 +10,8 @@ from conftest import run_python
 import fasttree
 from fasttree import cpus, memory, workers
 
+pytestmark = pytest.mark.slow
+
 
 def lay_out(root, files):
     for name, content in files.items():

@@ -11,88 +11,101 @@ from .parameters import ALLOWED, defaults_of
 
 Class = TypeVar("Class", bound=type)
 
+# Each text goes on from the parameter's name. `help()` and docs/reference.md both show it.
 MEANINGS = {
-    "aft_distribution": "The distribution of the noise in the logarithm of the time, with `loss='aft'`.",
-    "aft_scale": "The spread of the noise in the logarithm of the time, with `loss='aft'`.",
-    "alpha": "The cost of a leaf, for pruning by entropy.",
-    "base_score": "The first prediction; None is the best constant.",
-    "bootstrap": "Whether each tree draws its rows with replacement.",
-    "callbacks": "Called after each round. One that returns True ends the fit.",
-    "cat_encoding": "Whether trees test a categorical column by sets of labels, or by its categories' mean targets.",
-    "cat_l2": "A further L2 penalty on the two sides of a split of a column with more than three categories.",
-    "cat_penalty": "How much gain a split loses for its freedom to choose a set of categories.",
-    "cat_smooth": "The average rows that are added to each category before categories are ordered.",
-    "categorical_features": "The categorical columns; 'auto' takes text, categories and booleans.",
-    "ccp_alpha": "The cost of a leaf in cost-complexity pruning.",
-    "checkpoint": "Where to save while fitting, and to resume from.",
-    "class_weight": "A factor on the weights of each class's rows.",
-    "colsample_bylevel": "The share of a tree's columns that each level draws.",
-    "colsample_bynode": "The share of a level's columns that each node draws.",
-    "colsample_bytree": "The share of the columns that each tree draws.",
-    "confidence": "The level of error-based pruning; a lower one prunes more.",
-    "contamination": "The share of the training rows that count as outliers; 'auto' takes scores above one half.",
-    "criterion": "What scores a split.",
-    "cv": "The folds of cross-validation.",
-    "drop_rate": "DART: the share of the earlier rounds that are left out while a new round grows.",
-    "early_stopping_rounds": "Stop after this many rounds without progress on held-out rows, and keep the best.",
-    "effort": "How many settings are compared, and how many boosters are averaged.",
-    "eval_metric": "What is measured on held-out rows after each round. Early stopping watches the last.",
-    "extra_trees": "Whether each node tries only one random cut of each column.",
-    "gamma": "A split's least gain.",
-    "huber_slope": "The residual at which Huber's loss turns linear.",
-    "importance_type": "What `feature_importances_` shares out.",
-    "interaction_cst": "The columns that may share a path.",
-    "intervals": "Whether the fit also prepares `predict_interval`.",
-    "keep_samples": "Keep the targets of each leaf, for `predict_quantiles`.",
-    "leaf_value": "What a leaf predicts; 'auto' follows the criterion.",
-    "learning_rate": "The factor on each tree's values.",
-    "loss": "What is minimised. A function takes (y, raw scores) and gives (gradients, hessians).",
-    "max_bins": "Bins per column. None is exact, and 'auto' is exact up to 50,000 rows.",
-    "max_delta_step": "A leaf's largest step; 0 is no limit. None is 2 for losses with a log link, and else 0.",
-    "max_depth": "The most tests on a path.",
-    "max_drop": "DART leaves out at most so many rounds at once.",
-    "max_features": "The columns that each node draws, as a count or a share.",
-    "max_leaf_nodes": "Grow best first to this many leaves. `max_depth` still holds.",
-    "max_samples": "The rows that each tree draws, as a count or a share.",
-    "min_child_weight": "A child's least sum of hessians.",
-    "min_data_per_group": "The fewest rows on each side of a split of a column with more than three categories.",
-    "min_gain": "A split's least gain, or where ratios decide, its least ratio.",
-    "min_impurity": "A node this pure is not split.",
-    "min_impurity_decrease": "A split's least gain, per weight of the tree.",
-    "min_samples_leaf": "The fewest rows of a leaf.",
-    "min_samples_split": "The fewest rows of a node that is split.",
-    "min_weight_fraction_leaf": "A leaf's least share of the weight.",
-    "missing": "Whether missing values take the better branch, or all branches in fractions.",
-    "monotonic_cst": "For each column, whether predictions must fall or rise with it.",
-    "multi_strategy": "Whether a round grows a tree for each output, or one tree with vector leaves.",
-    "n_estimators": "The number of trees, or of rounds.",
-    "n_jobs": "Threads; None and -1 take all that are allowed. The model does not depend on them.",
-    "one_standard_error": "Take the smallest tree whose error is within a standard error of the least.",
-    "oob_score": "Score each row by the trees that did not draw it.",
-    "other_rate": "The share of all rows that GOSS draws among those with small gradients.",
-    "path_smooth": "Each node's value is drawn towards its parent's, as if by so many rows.",
-    "prune_ties": "Whether reduced-error pruning also cuts where the error stays the same.",
-    "pruning": "The pruning method.",
-    "quantile_alpha": "The level of the quantile loss. A list predicts a column for each.",
-    "random_state": "The seed; None draws one from NumPy's global generator.",
-    "reg_alpha": "The L1 penalty on leaves.",
-    "reg_lambda": "The L2 penalty on leaves.",
-    "sampling_method": "Whether rows are drawn alike, by the size of their gradients, or by GOSS.",
-    "scale_pos_weight": "Of two classes, a factor on the second one's weights.",
-    "skip_drop": "The chance that DART leaves nothing out in a round.",
-    "split_axis": "With 'oblique', a sum of up to eight columns competes at each node.",
-    "splitter": "Every cut of a column, or one random cut.",
-    "subsample": "The share of the rows that each round draws.",
-    "subsample_freq": "The rounds that share one uniform sample.",
-    "subtree_raising": "Whether error-based pruning may replace a node by its largest branch.",
-    "time_limit": "Seconds. With a limit, a seed no longer fixes the model.",
-    "top_rate": "The share of the rows, those with the largest gradients, that GOSS always keeps.",
-    "tweedie_variance_power": "The power of the Tweedie loss.",
-    "validation_fraction": "The share of the rows to hold out, where `fit` gets no validation rows.",
-    "variant": "C4.5 as Weka's J48 has it, or without Quinlan's refinements.",
-    "verbose": "Show progress.",
-    "voting": "Whether the trees' probabilities are averaged, or their votes counted.",
-    "warm_start": "Whether a further `fit` adds to the trees.",
+    "aft_distribution": "is the distribution of the noise in the logarithm of the time, with `loss='aft'`.",
+    "aft_scale": "is the spread of that noise. It is not estimated, and the survival curves depend on it.",
+    "alpha": "is the cost of each leaf when pruning by entropy.",
+    "base_score": "is the prediction before the first tree. With None it is the best constant.",
+    "bootstrap": "says whether each tree draws its rows with replacement.",
+    "callbacks": "are called after each round. One that returns True ends the fit.",
+    "cat_encoding": "says whether trees test a categorical column by sets of labels, or by its categories' mean targets.",
+    "cat_l2": "is a further L2 penalty on the two sides of a split of a column with more than three categories.",
+    "cat_penalty": "lowers a categorical split's gain by about what the best of so many sets would gain by chance.",
+    "cat_smooth": "is the number of average rows that are added to each category before the categories are ordered.",
+    "categorical_features": "names the categorical columns. 'auto' takes text, categorical and boolean ones, and text "
+    "is categorical in any case.",
+    "ccp_alpha": "is the cost of each leaf in cost-complexity pruning.",
+    "checkpoint": "is a file to save to while fitting. Running the same fit again resumes from it.",
+    "class_weight": "multiplies the weights of each class's rows. 'balanced' gives all classes the same total.",
+    "colsample_bylevel": "is the share of a tree's columns that each level draws.",
+    "colsample_bynode": "is the share of a level's columns that each node draws.",
+    "colsample_bytree": "is the share of the columns that each tree draws.",
+    "confidence": "is the confidence level of error-based pruning. A lower one prunes more.",
+    "contamination": "is the share of the training rows that count as outliers. With 'auto', rows whose anomaly score "
+    "is above one half do.",
+    "criterion": "measures the quality of a split.",
+    "cv": "gives the folds of cross-validation.",
+    "drop_rate": "turns on DART. It is the share of the earlier rounds that are left out while a new round grows.",
+    "early_stopping_rounds": "ends the fit after this many rounds without progress on held-out rows. The model keeps "
+    "the rounds up to the best.",
+    "effort": "sets how many settings are compared, and how many boosters are averaged.",
+    "eval_metric": "is measured on held-out rows after each round. Of a list, the last one decides when to stop.",
+    "extra_trees": "makes each node try only one random cut of each column.",
+    "gamma": "is the least gain for which a node is split.",
+    "huber_slope": "is the residual at which the Huber and pseudo-Huber losses turn linear, in the unit of y.",
+    "importance_type": "says what `feature_importances_` measures: the gain of a column's splits, their cover, which "
+    "is their sum of hessians, or their number.",
+    "interaction_cst": "lists the columns that may share a path. Columns that no list names form one more list.",
+    "intervals": "makes the fit also prepare `predict_interval`.",
+    "keep_samples": "keeps the targets of each leaf for `predict_quantiles`, at four bytes for each row and tree.",
+    "leaf_value": "says whether a leaf predicts its rows' mean or their median. 'auto' follows the criterion.",
+    "learning_rate": "multiplies each tree's values.",
+    "loss": "is what the fit minimises. Where a function is allowed, it takes y and the raw scores, and returns the "
+    "gradients and the hessians.",
+    "max_bins": "is the number of bins for each column. None splits exactly, and 'auto' does so up to 50,000 rows.",
+    "max_delta_step": "limits a leaf's step, and 0 means no limit. None is 2 for the Poisson, gamma and Tweedie "
+    "losses, and 0 for the others.",
+    "max_depth": "is the largest number of tests on a path.",
+    "max_drop": "is the largest number of rounds that DART leaves out at once.",
+    "max_features": "is the count or the share of the columns that each node draws, or in an isolation forest each "
+    "tree.",
+    "max_leaf_nodes": "grows a tree best first, up to this many leaves. `max_depth` still holds.",
+    "max_samples": "is the count or the share of the rows that each tree draws. They are then drawn by their weights.",
+    "min_child_weight": "is the least sum of hessians in a child.",
+    "min_data_per_group": "is the least number of rows on each side of a split of a column with more than three "
+    "categories.",
+    "min_gain": "is the least gain for which a node is split, or where ratios decide, the least gain ratio.",
+    "min_impurity": "is the impurity up to which a node is not split.",
+    "min_impurity_decrease": "is the least gain for which a node is split, divided by the weight of all rows.",
+    "min_samples_leaf": "is the least count or share of the rows in a leaf.",
+    "min_samples_split": "is the least count or share of the rows in a node that is split.",
+    "min_weight_fraction_leaf": "is the least share of the weight in a leaf.",
+    "missing": "says where missing values go. With 'learn' they take the better branch, or the heavier one if the node "
+    "saw none. With 'fractional' they take all branches in proportion.",
+    "monotonic_cst": "says for each column whether predictions must rise with it (1), must fall (-1) or are free (0).",
+    "multi_strategy": "says whether a round grows a tree for each output, or one tree with vector leaves. 'auto' takes "
+    "vector leaves only for a list of quantiles without `monotonic_cst`.",
+    "n_estimators": "is the number of trees in a forest, or of rounds in boosting.",
+    "n_jobs": "is the number of threads. None and -1 take all that the process is allowed. The model does not depend "
+    "on it.",
+    "one_standard_error": "chooses the smallest tree whose error is within a standard error of the least.",
+    "oob_score": "scores each row by the trees that did not draw it. A function takes the true and the predicted targets.",
+    "other_rate": "is the share of all rows that GOSS draws among those with small gradients.",
+    "path_smooth": "draws each node's value towards its parent's, as if by so many rows.",
+    "prune_ties": "makes reduced-error pruning also cut where the error stays the same.",
+    "pruning": "is the pruning method.",
+    "quantile_alpha": "is the level of the quantile loss. A list predicts a column for each level, and they never cross.",
+    "random_state": "is the seed. None draws one from NumPy's global generator.",
+    "reg_alpha": "is the L1 penalty on the leaves' values.",
+    "reg_lambda": "is the L2 penalty on the leaves' values.",
+    "sampling_method": "says how rows are drawn. 'gradient_based' draws by the size of the gradient and corrects the "
+    "weights, usually with a `subsample` of 0.3. 'goss' uses `top_rate` and `other_rate` instead.",
+    "scale_pos_weight": "multiplies the weights of the second of two classes.",
+    "skip_drop": "is the chance that DART leaves nothing out in a round.",
+    "split_axis": "allows oblique splits: a weighted sum of up to eight numeric columns then competes at each node.",
+    "splitter": "says whether a node tries every cut of a column, or one random cut.",
+    "subsample": "is the share of the rows that each round draws.",
+    "subsample_freq": "is the number of rounds that share one uniform sample.",
+    "subtree_raising": "lets error-based pruning replace a node by its largest branch.",
+    "time_limit": "is the time for the fit, in seconds. With a limit, a seed no longer fixes the model.",
+    "top_rate": "is the share of the rows, those with the largest gradients, that GOSS always keeps.",
+    "tweedie_variance_power": "is the power of the Tweedie loss.",
+    "validation_fraction": "is the share of the rows to hold out when `fit` gets no validation rows.",
+    "variant": "chooses C4.5 release 8, as Weka's J48 has it, or the textbook's, without Quinlan's refinements.",
+    "verbose": "shows the progress.",
+    "voting": "says whether the trees' probabilities are averaged, or their votes counted.",
+    "warm_start": "makes a further `fit` add to the trees, up to `n_estimators`.",
 }
 
 INPUT = """X may be an array, a sparse matrix, a `BinnedDataset`, or a pandas, polars or Arrow table.
@@ -103,14 +116,17 @@ BOOSTER = "`n_estimators_` and `train_loss_`; with held-out rows also `evals_res
 AUTO = "`best_params_`, `trials_`, and `best_score_`, the held-out loss"
 
 
+def describe(learner: Any, name: str) -> str:
+    return f"`{name}` {MEANINGS[name]} It takes {(ALLOWED | learner._own_rules)[name].words}."
+
+
 def documented(attributes: str, target: str = "") -> Callable[[Class], Class]:
     """Add the input, the fitted `attributes` and every parameter to a class's docstring."""
 
     def add(cls: Any) -> Any:
         lines = []
         for name, default in defaults_of(cls).items():
-            allowed = (ALLOWED | cls._own_rules)[name].words
-            lines += [f"{name}={default!r}", _wrapped(f"{MEANINGS[name]} It takes {allowed}.", "    ")]
+            lines += [f"{name}={default!r}", _wrapped(describe(cls, name), "    ")]
         fitted = _wrapped(f"A fit sets {attributes}. Every model has `feature_importances_`, `explain` and `save`.")
         summary = inspect.cleandoc(cls.__doc__ or "")
         cls.__doc__ = "\n\n".join(

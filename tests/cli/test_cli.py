@@ -18,6 +18,8 @@ from fasttree.cli.arguments import make_parser
 from fasttree.cli.fit import run as run_fit
 from fasttree.cli.main import main
 
+pytestmark = pytest.mark.slow
+
 QUICK = ["--target", "late", "--model", "boosting", "--set", "n_estimators=8"]
 
 

@@ -11,6 +11,8 @@ from sklearn import ensemble
 
 from fasttree import compat
 
+pytestmark = pytest.mark.slow
+
 CLOSE = {"rel": 2e-3, "abs": 2e-3}
 
 

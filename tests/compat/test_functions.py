@@ -10,6 +10,8 @@ from scipy.special import expit
 from fasttree.compat import lightgbm as our_lightgbm
 from fasttree.compat import xgboost as our_xgboost
 
+pytestmark = pytest.mark.slow
+
 CLOSE = {"rel": 2e-3, "abs": 2e-3}
 TARGETS = {
     "number": lambda x: x,

@@ -9,6 +9,8 @@ import fasttree
 from fasttree.compat import lightgbm as lgb
 from fasttree.compat import xgboost as xgb
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("way", ["lightgbm.train", "lightgbm.cv", "xgboost.train", "xgboost.cv"])
 def test_optuna_prunes(way):

@@ -15,6 +15,8 @@ from fasttree.data import binning, layouts, sparse_binning
 from fasttree.data.sparse import SparseMatrix
 from fasttree.model import predictor
 
+pytestmark = pytest.mark.slow
+
 
 @contextlib.contextmanager
 def dense_engines():

@@ -21,19 +21,25 @@ from tables import labelled, learner, mixed, numeric, outputs, queried
 import fasttree
 from fasttree.distributed.links import Links
 
+pytestmark = pytest.mark.slow
+
 BOUNDS = [0, 0, 500, 900, 900, 1000, 2400, 3000]  # Two partitions are empty.
 
 
-@pytest.fixture(scope="module")
-def cluster():
+def three_workers():
     with LocalCluster(n_workers=3, threads_per_worker=1, dashboard_address=None, silence_logs=50) as cluster:
         yield cluster
 
 
+cluster = pytest.fixture(three_workers, scope="module", name="cluster")
+own_cluster = pytest.fixture(three_workers, name="own_cluster")
+
+
 @pytest.fixture
-def client(cluster):
+def client(request):
+    """A test that kills a worker has its own cluster."""
+    cluster = request.getfixturevalue("own_cluster" if "kill" in request.node.name else "cluster")
     with dask.config.set({"dataframe.convert-string": False}), Client(cluster) as client:
-        client.wait_for_workers(3, 60)
         yield client
         assert becomes_idle(client)
 
@@ -42,7 +48,10 @@ def becomes_idle(client):
     def is_busy(dask_worker):
         return bool(dask_worker.active_threads) or any(x.name == "fasttree" for x in threading.enumerate())
 
-    return any(time.sleep(0.1) or not any(client.run(is_busy).values()) for _ in range(150))
+    return any(
+        time.sleep(0.1) or not any(x is True for x in client.run(is_busy, on_error="return").values())
+        for _ in range(150)
+    )
 
 
 def dealt(client, *tables, bounds=BOUNDS):
@@ -148,8 +157,6 @@ def test_a_forest_survives_a_kill_at_any_moment(client, seed):
     found = outputs(fasttree.dask.fit(forest, *lazy), X)
     timer.join()
     assert np.array_equal(found, outputs(forest.fit(X, y), X))
-    while pid in client.run(os.getpid, on_error="ignore").values() or len(client.nthreads()) < 3:
-        time.sleep(0.1)
 
 
 def test_errors_raise_once_with_their_cause(client):
@@ -184,7 +191,9 @@ def test_two_fits_share_the_workers(client):
 @pytest.mark.parametrize("is_closed", [False, True])
 def test_an_interrupt_or_a_closed_client_leaves_no_task(cluster, client, is_closed, tmp_path):
     X, y, _ = sorted_table(2)
-    model = learner("GradientBoosting", 2, n_estimators=10**6, callbacks=[fatal(tmp_path, 0, 0)])
+    model = learner("GradientBoosting", 2, n_estimators=20_000, callbacks=[fatal(tmp_path, 0, 0)])
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
 
     def stop():
         while not [*tmp_path.iterdir()]:

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from conftest import ROOT, environment, require
 
+pytestmark = pytest.mark.slow
+
 
 def mpiexec():
     found = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")

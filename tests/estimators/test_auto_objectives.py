@@ -10,6 +10,8 @@ import fasttree
 from fasttree.builders.boosting.objectives.regression import REGRESSION
 from fasttree.cli.main import main
 
+pytestmark = pytest.mark.slow
+
 
 def auto(n_classes=0, **options):
     return learner("AutoBoost", n_classes, effort="low", **options)

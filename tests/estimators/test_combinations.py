@@ -16,6 +16,8 @@ from tables import outputs
 import fasttree
 from fasttree import embed
 
+pytestmark = pytest.mark.slow
+
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 SIZES = ["XS", "S", "M", "L", "XL"]

@@ -7,6 +7,8 @@ from tables import learner, mixed, numeric, outputs, same_trees, sparse_counts
 
 import fasttree
 
+pytestmark = pytest.mark.slow
+
 
 def test_offsets_with_early_stopping():
     (X, y), (X_val, y_val) = numeric(1500, 0), numeric(600, 0, seed=1)

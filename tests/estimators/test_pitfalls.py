@@ -6,6 +6,8 @@ import plain
 import pytest
 from tables import learner, mixed, numeric
 
+pytestmark = pytest.mark.slow
+
 FAMILIES = ["DecisionTree", "RandomForest", "GradientBoosting"]
 
 

@@ -10,6 +10,8 @@ from tables import learner, mixed, outputs, same_trees
 import fasttree
 from fasttree import embed
 
+pytestmark = pytest.mark.slow
+
 KINDS = [
     ("DecisionTree", 3),
     ("RandomForest", 0),

@@ -10,6 +10,8 @@ from tables import learner, mixed, numeric
 import fasttree
 from fasttree.estimators.loading import LEARNERS
 
+pytestmark = pytest.mark.slow
+
 DRAWN = "a bootstrap draws rows, so a weight of 2 is not two rows; scikit-learn's own forests fail this too"
 DEALT = "rows are dealt into folds, so a weight of 2 is not two rows"
 QUICK = {"n_estimators": 10, "effort": "low"}

@@ -11,6 +11,8 @@ from tables import learner, mixed, numeric, outputs, same_trees
 import fasttree
 from fasttree import embed
 
+pytestmark = pytest.mark.slow
+
 STRATEGIES = ["one_output_per_tree", "multi_output_tree"]
 LEVELS = np.arange(1, 10) / 10
 

@@ -7,6 +7,8 @@ from tables import learner, mixed, numeric, outputs, same_trees
 
 import fasttree
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = [
     {"drop_rate": 0.4, "skip_drop": 0.2},
     {"sampling_method": "goss", "learning_rate": 0.5},

@@ -12,6 +12,8 @@ from tables import VARIETY, VARIETY_IDS, fitted, learner, mixed, numeric, output
 from fasttree import embed, to_onnx, to_treelite
 from fasttree.export import onnx_graph
 
+pytestmark = pytest.mark.slow
+
 
 def on_thresholds(model, X):
     """The rows, and copies with a value exactly on a threshold and just above it."""

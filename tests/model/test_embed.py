@@ -10,6 +10,8 @@ from tables import VARIETY, VARIETY_IDS, fitted, learner, numeric, outputs
 
 from fasttree import embed
 
+pytestmark = pytest.mark.slow
+
 C_PROGRAM = """
 #include <pthread.h>
 typedef struct { void (*predict)(const double *, double *); double *rows, *out; long first, stop, n_in, n_out; } Job;

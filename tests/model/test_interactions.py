@@ -12,6 +12,8 @@ from tables import fitted, learner, mixed, numeric, outputs
 
 import fasttree
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("n_classes", [0, 3])
 def test_interaction_values_match_xgboost(n_classes):

@@ -12,6 +12,8 @@ from fasttree import workers
 from fasttree.estimators.base import encode_rows
 from fasttree.model.predictor import Predictor
 
+pytestmark = pytest.mark.slow
+
 FAMILIES = [("GradientBoosting", 0), ("GradientBoosting", 3), ("RandomForest", 3), ("ExtraTrees", 0)]
 
 

@@ -12,6 +12,8 @@ from tables import VARIETY, VARIETY_IDS, fitted, learner, numeric, outputs
 import fasttree
 from fasttree import embed, memory
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("n_classes", [5, 40])
 @pytest.mark.parametrize("parameters", [{}, {"min_samples_leaf": 9}, {"max_leaf_nodes": 20}], ids=str)

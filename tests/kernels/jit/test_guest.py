@@ -18,6 +18,8 @@ from fasttree import cpus
 from fasttree.builders.tree import workspace
 from fasttree.kernels.jit import count_threads
 
+pytestmark = pytest.mark.slow
+
 HOST = """
 import hashlib, multiprocessing, os, sys, threading
 from concurrent.futures import ThreadPoolExecutor

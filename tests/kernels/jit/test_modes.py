@@ -7,6 +7,8 @@ from conftest import ROOT, run_python
 
 from fasttree.kernels.jit import hooks
 
+pytestmark = pytest.mark.slow
+
 FITS = """
 import hashlib, numpy as np
 from tables import VARIETY, fitted, outputs
