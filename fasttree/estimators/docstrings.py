@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 import textwrap
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -19,7 +20,7 @@ MEANINGS = {
     "base_score": "is the prediction before the first tree. With None it is the best constant.",
     "bootstrap": "says whether each tree draws its rows with replacement.",
     "callbacks": "are called after each round. One that returns True ends the fit.",
-    "cat_encoding": "says whether trees test a categorical column by sets of labels, or by its categories' mean targets.",
+    "cat_encoding": "says whether trees test categories by sets of labels, or by their mean targets.",
     "cat_l2": "is a further L2 penalty on the two sides of a split of a column with more than three categories.",
     "cat_penalty": "lowers a categorical split's gain by about what the best of so many sets would gain by chance.",
     "cat_smooth": "is the number of average rows that are added to each category before the categories are ordered.",
@@ -80,12 +81,12 @@ MEANINGS = {
     "n_jobs": "is the number of threads. None and -1 take all that the process is allowed. The model does not depend "
     "on it.",
     "one_standard_error": "chooses the smallest tree whose error is within a standard error of the least.",
-    "oob_score": "scores each row by the trees that did not draw it. A function takes the true and the predicted targets.",
+    "oob_score": "scores each row by the trees that did not draw it. A function takes y and the predictions.",
     "other_rate": "is the share of all rows that GOSS draws among those with small gradients.",
     "path_smooth": "draws each node's value towards its parent's, as if by so many rows.",
     "prune_ties": "makes reduced-error pruning also cut where the error stays the same.",
     "pruning": "is the pruning method.",
-    "quantile_alpha": "is the level of the quantile loss. A list predicts a column for each level, and they never cross.",
+    "quantile_alpha": "is the level of the quantile loss. A list predicts a column for each, in order.",
     "random_state": "is the seed. None draws one from NumPy's global generator.",
     "reg_alpha": "is the L1 penalty on the leaves' values.",
     "reg_lambda": "is the L2 penalty on the leaves' values.",
@@ -108,6 +109,7 @@ MEANINGS = {
     "warm_start": "makes a further `fit` add to the trees, up to `n_estimators`.",
 }
 
+_LISTED = r"(?<=') or (?=.* or )"  # after a name that is not the last but one
 INPUT = """X may be an array, a sparse matrix, a `BinnedDataset`, or a pandas, polars or Arrow table.
 Text columns need no encoding. NaN, None and null are missing values."""
 TREE = "`tree_`, the nodes as parallel arrays, which `export_text`, `export_rules` and `plot_tree` show"
@@ -117,7 +119,8 @@ AUTO = "`best_params_`, `trials_`, and `best_score_`, the held-out loss"
 
 
 def describe(learner: Any, name: str) -> str:
-    return f"`{name}` {MEANINGS[name]} It takes {(ALLOWED | learner._own_rules)[name].words}."
+    allowed = (ALLOWED | learner._own_rules)[name].words
+    return f"`{name}` {MEANINGS[name]} It takes {re.sub(_LISTED, ', ', allowed)}."
 
 
 def documented(attributes: str, target: str = "") -> Callable[[Class], Class]:

@@ -87,7 +87,7 @@ X, Y = numeric(20)
         ((pd.DataFrame({"age": [1, "n/a"]}), [0, 1]), {}, "'age' mixes numbers with text, first in row 1: 'n/a'"),
         ((pd.DataFrame([[1, 2]], columns=["a", "a"]), [0]), {}, "several columns named 'a'"),
         ((X, Y), {"max_depth": 0}, "max_depth must be an int of at least 1 or None, but is 0"),
-        ((X, Y), {"max_bins": 256}, "max_bins"),
+        ((X, Y), {"max_bins": 1024}, "max_bins"),
         ((X, Y), {"n_jobs": 0}, "n_jobs"),
         ((X, Y), {"categorical_features": ["age"]}, "categorical_features names 'age'"),
         ((X, Y), {"class_weight": {7: 1}}, "class_weight names 7"),

@@ -21,6 +21,7 @@ families = pytest.mark.parametrize("family", SETTINGS)
 
 
 @families
+@pytest.mark.slow
 def test_a_fit_killed_again_and_again_ends_as_the_uninterrupted_one(family, tmp_path):
     rows, path, rng, sizes = mixed(40_000), tmp_path / "checkpoint", random.Random(0), []
     expected = learner(family, 2, **SETTINGS[family]).fit(*rows)

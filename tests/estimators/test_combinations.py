@@ -16,9 +16,7 @@ from tables import outputs
 import fasttree
 from fasttree import embed
 
-pytestmark = pytest.mark.slow
-
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::UserWarning")]
 
 SIZES = ["XS", "S", "M", "L", "XL"]
 FORMS = {

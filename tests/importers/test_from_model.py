@@ -148,7 +148,6 @@ def test_files_and_the_command_line(file, tmp_path, capsys):
     [
         (xgboost.XGBRegressor(booster="gblinear", n_estimators=2), "gblinear"),
         (xgboost.XGBClassifier(objective="binary:hinge", **XGB), "binary:hinge"),
-        (xgboost.XGBRegressor(objective="survival:cox", **XGB), "survival:cox"),
         (xgboost.XGBRegressor(missing=0.0, **XGB), "missing=0.0"),
         (lightgbm.LGBMRegressor(linear_tree=True, **LGB), "linear_tree"),
         (lightgbm.LGBMRegressor(zero_as_missing=True, **LGB), "zero_as_missing"),

@@ -44,7 +44,7 @@ def test_a_damaged_or_newer_file_is_refused(saved, change, words):
 def test_a_wrong_index_is_refused_despite_a_right_checksum(saved, name, value):
     header, arrays = read_archive(saved[0])
     write_archive(saved[0], header, arrays | {name: np.append(arrays[name].dtype.type(value), arrays[name][1:])})
-    with pytest.raises(ModelFileError, match="node 0"):
+    with pytest.raises(ModelFileError, match="a node has an index out of range"):
         fasttree.load(saved[0])
 
 
@@ -70,6 +70,7 @@ def test_a_mapped_model_stays_in_its_file_and_survives_a_new_save(saved):
     assert type(base.obj).__name__ == "mmap" and np.array_equal(outputs(mapped, X), outputs(model, X))
 
 
+@pytest.mark.slow
 def test_mutated_files_give_an_error_or_a_working_model(tmp_path):
     cases = [
         *VARIETY,
