@@ -67,6 +67,8 @@ def test_lightgbm(kind, params):
         train, held = (lgb.Dataset(X, y, weight=w, free_raw_data=False) for X, y, w in map(table, (0, 1), [kind] * 2))
         history = {}
         options = {"feval": lambda p, data: ("top", float(p.max() * data.get_label().mean()), True)}
+        if "boosting" in params and callable(params.get("objective")):
+            options = {}  # LightGBM's feval would see the training scores without the dropped trees.
         booster = lgb.train(params, train, 6, [held, train], callbacks=[lgb.record_evaluation(history)], **options)
         assert type(booster) is lightgbm.Booster
         folds = lgb.cv(params, train, 3, nfold=3, stratified=kind == "binary", eval_train_metric=True, **options)

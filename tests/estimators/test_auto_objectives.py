@@ -45,9 +45,12 @@ def test_metrics_and_several_quantiles(tmp_path):
     (X, y), (new, truth) = numeric(2000, 0), numeric(2000, 0, seed=1)
     model = learner("AutoBoost", 2, eval_metric="auc").fit(X, y > 0)
     assert 0.9 < model.best_score_ < 1 and model.best_score_ == pytest.approx(model.trials_[-1]["loss"], abs=1e-3)
-    auto(loss="quantile", quantile_alpha=[0.1, 0.5, 0.9]).fit(X, y).save(tmp_path / "model")
-    below = truth[:, None] < outputs(fasttree.load(tmp_path / "model"), new)
-    assert below.mean(axis=0) == pytest.approx([0.1, 0.5, 0.9], abs=0.06)
+    levels = [0.1, 0.5, 0.9]
+    auto(loss="quantile", quantile_alpha=levels).fit(X, y).save(tmp_path / "model")
+    plain = fasttree.GradientBoostingRegressor(loss="quantile", quantile_alpha=levels).fit(X, y)
+    errors = [truth[:, None] - outputs(x, new) for x in (fasttree.load(tmp_path / "model"), plain)]
+    ours, theirs = (np.mean(x * (np.array(levels) - (x < 0)), axis=0) for x in errors)
+    assert (ours < theirs).all()
 
 
 def uneven(n, seed):

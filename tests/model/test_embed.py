@@ -82,12 +82,13 @@ arrays, rows, out = embed.arrays(model), embed.encode(model, X), np.zeros(3)
 def loop(arrays, rows, out):
     for row in rows:
         embed.predict_row(arrays, row, out)
-for n in 1, 1, 200:
+loop(arrays, rows, out)
+for n in 1, 200:
     before = rtsys.get_allocation_stats().alloc
     loop(arrays, rows[:n], out)
     print(rtsys.get_allocation_stats().alloc - before)
 """
-    _, for_one, for_all = run_python(code, NUMBA_NRT_STATS="1").split()
+    for_one, for_all = run_python(code, NUMBA_NRT_STATS="1").split()
     assert for_one == for_all
 
 
