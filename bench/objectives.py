@@ -85,8 +85,8 @@ def other_losses() -> Rows:
             if ours["loss"] != "quantile" and min(split.y.min(), split.y_test.min()) < 0:
                 continue
             y, y_test = (x / np.abs(split.y).mean() for x in (split.y[:10_000], split.y_test))
-            (X, options), (X_test, _) = (as_input("CatBoost", x) for x in (split.X[:10_000], split.X_test))
-            peer = CatBoostRegressor(loss_function=theirs, verbose=0, allow_writing_files=False, **options).fit(X, y)
+            (X, options), (X_test, _) = (as_input("catboost", x) for x in (split.X[:10_000], split.X_test))
+            peer = CatBoostRegressor(loss_function=theirs, verbose=0, allow_writing_files=False).fit(X, y, **options)
             model = fasttree.AutoBoostRegressor(random_state=0, **ours).fit(split.X[:10_000], y)
             ratios.append(measure(y_test, model.predict(split.X_test)) / measure(y_test, peer.predict(X_test)))
             print(f"{name}, {theirs}: {ratios[-1]:.3f}", file=sys.stderr)
@@ -99,7 +99,7 @@ def survival() -> Rows:
 
     yield ["table", "rows", "concordance", "scikit-survival's", "fit, s", "its fit, s", "lead"]
     kinds = fasttree.RandomSurvivalForest, partial(ensemble.RandomSurvivalForest, low_memory=True)
-    for name in tables.some(["flchain", "aids", "breast_cancer", "gbsg2", "veterans_lung_cancer", "whas500"]):
+    for name in tables.some(["whas500", "aids", "breast_cancer", "flchain", "gbsg2", "veterans_lung_cancer"]):
         X, y = getattr(datasets, f"load_{name}")()
         X = X.drop(columns="chapter", errors="ignore")  # the cause of death
         X = X.apply(lambda x: x.cat.codes if x.dtype == "category" else x).to_numpy(float)

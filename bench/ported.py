@@ -107,7 +107,7 @@ def settings_on_the_suite() -> Rows:
     yield ["original", "setting", "tables", "compat's loss ÷ the original's", "least", "most"]
     for family, task, setting in SETTINGS:
         module, options = ORIGINALS[family]
-        ratios = []
+        options, ratios = options | {"n_estimators": tables.rounds(100)}, []
         for split in (x for x in splits if not task or x.task == "regression"):
             low, span = {
                 "fractions": (split.y.min(), np.ptp(split.y)),
@@ -143,7 +143,9 @@ def _search(lgb: Any, split: Any, n_trials: int) -> float:
             **{name: trial.suggest_float(name, 1e-8, 10, log=True) for name in ("lambda_l1", "lambda_l2")},
             **{name: trial.suggest_float(name, 0.4, 1) for name in ("feature_fraction", "bagging_fraction")},
         }
-        booster = lgb.train(params, train, 500, [valid], callbacks=[lgb.early_stopping(30, verbose=False)])
+        booster = lgb.train(
+            params, train, tables.rounds(500), [valid], callbacks=[lgb.early_stopping(30, verbose=False)]
+        )
         return next(iter(booster.best_score["valid_0"].values()))
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
