@@ -97,8 +97,12 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             calls = {peer: predictor(peer, original, arguments.threads, folder) for peer in arguments.peers}
             ours, again = (fasttree.from_model(original).set_params(n_jobs=arguments.threads) for _ in range(2))
-            for call in ours.predict_proba, *calls.values():
-                np.testing.assert_allclose(call(X).reshape(len(X), -1)[:, -1], ours.predict_proba(X)[:, 1], atol=1e-4)
+            chances = ours.predict_proba(X)[:, 1]
+            for peer, call in calls.items():
+                share = np.mean(np.abs(call(X).reshape(len(X), -1)[:, -1] - chances) > 1e-4)
+                # oneDAL rounds LightGBM's thresholds to float32, which sends a rare row the other way.
+                if share > (1e-4 if peer == "oneDAL" else 0):
+                    raise SystemExit(f"{peer} predicts otherwise for {share:.3%} of the rows")
             first = 1e6 * timed(partial(again.predict_proba, X))
             for n_rows in arguments.rows:
                 times = microseconds({"fasttree": ours.predict_proba} | calls, X, n_rows, arguments.repeats)

@@ -93,7 +93,9 @@ def parameter_list(found):
         line = next(iter(forms))[1].partition(" It takes ")[0]
         for (default, words), owners in forms.items():
             subject = "It takes" if len(owners) == len(kinds) else f"In {' and '.join(owners)} it takes"
-            line += f" {subject} {words.partition(' It takes ')[2]} The default is `{default}`."
+            values = words.partition(" It takes ")[2]
+            is_fixed = values[:-1] in (default, default.removesuffix(".0"))
+            line += f" {subject} only `{default}`." if is_fixed else f" {subject} {values} The default is `{default}`."
         lines.append(textwrap.fill(f"- {line}", 120, subsequent_indent="  ", break_on_hyphens=False))
     return "\n".join([found[1], *lines, found[3]])
 
