@@ -148,8 +148,10 @@ def test_a_released_pickle_opens_predicts_and_saves(path, tmp_path):
     native.save(tmp_path / "model")
     copies = [opened, pickle.loads(pickle.dumps(opened)), fasttree.load(tmp_path / "model")]
     assert [type(model).__name__ for model in copies] == [case["learner"], case["learner"], type(native).__name__]
-    for model in copies:
-        assert outputs(model, pd.DataFrame(case["X"])) == pytest.approx(np.array(case["outputs"]), abs=1e-12)
+    # After early stopping, an XGBoost estimator predicts with its best rounds, and its booster with all of them.
+    for model, key in zip(copies, ["outputs", "outputs", "booster outputs"], strict=True):
+        expected = np.array(case.get(key, case["outputs"]))
+        assert outputs(model, pd.DataFrame(case["X"])) == pytest.approx(expected, abs=1e-12)
 
 
 @pytest.mark.parametrize("path", sorted(RELEASED.glob("pickles*/parts.pickle")), ids=lambda path: path.parent.name)
