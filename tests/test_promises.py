@@ -99,8 +99,10 @@ def test_released_calls_keep_their_meaning(path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(RELEASED.glob("programs/*.py")), ids=lambda path: path.stem)
-def test_a_released_program_runs(path, tmp_path):
-    assert run_python(path.read_text(), cwd=tmp_path)
+def test_a_released_program_runs(path, shared, tmp_path):
+    (tmp_path / "shared").symlink_to(shared)
+    (tmp_path / "project").mkdir()
+    assert run_python(path.read_text(), cwd=tmp_path / "project")
 
 
 def test_the_reference_names_everything_public():
