@@ -99,7 +99,7 @@ def main() -> None:
             ours, again = (fasttree.from_model(original).set_params(n_jobs=arguments.threads) for _ in range(2))
             chances = ours.predict_proba(X)[:, 1]
             for peer, call in calls.items():
-                share = np.mean(np.abs(call(X).reshape(len(X), -1)[:, -1] - chances) > 1e-4)
+                share = np.mean(~np.isclose(call(X).reshape(len(X), -1)[:, -1], chances, rtol=0, atol=1e-4))
                 # oneDAL rounds LightGBM's thresholds to float32, which sends a rare row the other way.
                 if share > (1e-4 if peer == "oneDAL" else 0):
                     raise SystemExit(f"{peer} predicts otherwise for {share:.3%} of the rows")

@@ -50,7 +50,7 @@ for options in {"split_axis": "oblique"}, {"criterion": "absolute_error"}, {"max
 
 
 def test_without_a_private_hook_plain_njit_gives_the_same_model_and_one_warning():
-    code = FITS.replace("CASES", "[('GradientBoosting', 2, {})]")
+    code = FITS.replace("CASES", "[('GradientBoosting', 2, {}), ('RandomForest', 2, {})]")
     remove = "import warnings; from numba.core import caching; hook = vars(caching).pop('NullCache')\n"
     remove += "warnings.simplefilter('always', RuntimeWarning); warnings.showwarning = lambda *x: print(x[0])\n"
     remove += "import fasttree.kernels.jit; caching.NullCache = hook\n"  # Numba itself needs it later.
