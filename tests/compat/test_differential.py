@@ -72,7 +72,7 @@ def test_lightgbm(seed):
         eta=[0.05],
         reg_lambda=[0.2],  # With more, LightGBM skips columns below a node where they had no gain.
         lambda_l2=[1.0],
-        reg_alpha=[1.0],
+        reg_alpha=[1.0],  # That skipping still fails the seeds 1514, 1701 and 2969, where our split gains more.
         max_leaves=[3],
         max_depth=[2],
         num_round=[5],
