@@ -7,7 +7,8 @@ import pytest
 
 import fasttree
 from fasttree.builders.boosting.scores import Scores, new_schedule
-from fasttree.builders.tree.forest import ForestBuilder
+from fasttree.builders.tree.forest_kernel import ForestKernel
+from fasttree.builders.tree.general import GeneralBuilder
 from fasttree.estimators import checkpoints
 from fasttree.kernels.boosting.gradients import TOTALS, Derivatives, differentiate
 from fasttree.kernels.jit import SERIAL, team, threads
@@ -53,7 +54,8 @@ def interrupt_and_resume(model, fit):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(checkpoints.Checkpoint, "offer", save_and_stop)
-        patch.setattr(ForestBuilder, "_batch_size", lambda *_: 2)
+        for builder in GeneralBuilder, ForestKernel:
+            patch.setattr(builder, "_batch_size", lambda *_: 2)
         for _ in range(2):
             with pytest.raises(KeyboardInterrupt):
                 fit()

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.jit import Array
+from ..kernels.jit import Array, Threads
 from ..workers import map_threads
 
 _inherited = threading.local()
@@ -25,3 +25,18 @@ def map_until_halted(function: Callable[[Any], Any], items: Iterable[Any], n_thr
         return function(item)
 
     return map_threads(run, items, n_threads, lambda: flag.fill(1))
+
+
+def run_haltably(threads: Threads, kernel: Callable[[], None], is_long: bool, flag: Array) -> None:
+    """Run a kernel that watches the flag. If it would keep Ctrl-C waiting, another thread runs it."""
+
+    def run(_: object) -> None:
+        threads.adopt_in_this_thread()
+        kernel()
+
+    if is_long:
+        map_until_halted(run, [None], 1, flag)
+    else:
+        kernel()
+    if flag[0]:
+        raise KeyboardInterrupt

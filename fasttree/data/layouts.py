@@ -81,13 +81,20 @@ def dense_bins(threads: Threads, binned: Binned) -> Bins:
     return _as_bins(threads, binned, np.asarray(binned.matrix), AllDense())
 
 
+def _probed_rows(n_rows: int) -> Array:
+    return np.random.default_rng(0).integers(0, n_rows, PROBED_ROWS)
+
+
+def _off_medians(rows: Array) -> tuple[Array, Array]:
+    medians = np.sort(rows, axis=0, kind="stable")[PROBED_ROWS // 2]  # A bin that holds most rows is their median.
+    return medians, (rows != medians).mean(axis=0)
+
+
 def _probe(matrix: Array | SparseMatrix) -> tuple[Array, Array]:
     """Each column's default bin, and about what share of the rows lies in others."""
     if isinstance(matrix, SparseMatrix):
         return matrix.fills, matrix.count_by_column() / max(1, len(matrix))
-    rows = np.asarray(matrix[np.random.default_rng(0).integers(0, len(matrix), PROBED_ROWS)])
-    medians = np.sort(rows, axis=0, kind="stable")[PROBED_ROWS // 2]  # A bin that holds most rows is their median.
-    return medians, (rows != medians).mean(axis=0)
+    return _off_medians(np.asarray(matrix[_probed_rows(len(matrix))]))
 
 
 def _count(matrix: Array | SparseMatrix, default_bins: Array) -> Array:
@@ -114,14 +121,25 @@ def sorted_columns(rows: Lines, n_features: int) -> Lines:
     return read_only(columns)
 
 
+def is_mostly_constant(binned: Binned) -> bool:
+    """Whether trees are best grown from the stored cells. The answer is the same for a sparse and a dense matrix."""
+    matrix, (n_rows, n_features) = binned.matrix, binned.matrix.shape
+    if n_rows * n_features < FEWEST_SPARSE_CELLS or binned.features["is_categorical"].any():
+        return False
+    if isinstance(matrix, SparseMatrix):
+        sample = matrix[_probed_rows(len(matrix))]
+        if sample.size <= SPARSE_TREE_SHARE * PROBED_ROWS * n_features:  # The cells off the medians are no more.
+            return True
+        return bool(_off_medians(np.asarray(sample))[1].mean() <= SPARSE_TREE_SHARE)
+    return bool(_probe(matrix)[1].mean() <= SPARSE_TREE_SHARE)
+
+
 def bins_for_trees(threads: Threads, binned: Binned, may_be_sparse: bool) -> Bins:
     """All features are dense, or all sparse."""
+    if not may_be_sparse or binned.is_on_disk or not is_mostly_constant(binned):
+        return dense_bins(threads, binned)
     matrix, (n_rows, n_features) = binned.matrix, binned.matrix.shape
-    if not may_be_sparse or n_rows * n_features < FEWEST_SPARSE_CELLS or binned.features["is_categorical"].any():
-        return dense_bins(threads, binned)
-    default_bins, shares = _probe(matrix)
-    if shares.mean() > SPARSE_TREE_SHARE or binned.is_on_disk:
-        return dense_bins(threads, binned)
+    default_bins = _probe(matrix)[0]
     rows = _compress(matrix, default_bins, np.ones(n_features, bool), _count(matrix, default_bins))
     sparse = SparseBins(read_only(rows), sorted_columns(rows, n_features), frozen(default_bins), np.empty(0, np.int32))
     return _as_bins(threads, binned, np.empty((n_rows, 0), matrix.dtype), sparse)

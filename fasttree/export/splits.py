@@ -13,7 +13,7 @@ from ..builders.dataset import Dataset
 from ..builders.examples import Target
 from ..builders.measures import Contingency, gini_of
 from ..builders.pruning.methods import list_visits
-from ..builders.tree.forest import grow_trees
+from ..builders.tree.batches import grow_trees
 from ..builders.tree.params import TreeParams
 from ..data.layouts import bin_table, dense_bins
 from ..data.schema import Schema

@@ -5,6 +5,8 @@ A sort key is a uint64: a bin in its high half, and the row's position in the no
 
 from __future__ import annotations
 
+import numpy as np
+
 from .jit import Array, inline, int64, uint64
 from .matrix import Matrix
 
@@ -86,6 +88,13 @@ def sort_rows(samples: Array, bins: Matrix, feature: int, keys: Array, counters:
         keys[0, i] = make_key(bin_index, i)
         low, high = min(low, bin_index), max(high, bin_index)
     return sort_keys(keys, len(samples), low, high, counters)
+
+
+@inline
+def ordered_key(value: float, bin_index: int) -> int:
+    """An unsigned number in the order of the values, with the bin in its last byte."""
+    bits = int64(np.float64(value + 0.0).view(np.int64))
+    return uint64(((bits ^ ((bits >> 63) | (-1 << 63))) & ~255) | bin_index)
 
 
 @inline

@@ -5,7 +5,7 @@ import pytest
 from tables import learner, mixed, same_trees
 
 from fasttree.builders.examples import Target
-from fasttree.builders.tree.forest import ForestBuilder
+from fasttree.builders.tree.general import GeneralBuilder
 from fasttree.builders.tree.params import TreeParams
 from fasttree.builders.tree.workspace import Workspace
 from fasttree.data.layouts import bin_table, dense_bins
@@ -32,7 +32,7 @@ def test_a_root_is_drawn_searched_and_partitioned(n_rows, max_bins):
     y = X[:, 9] + rng.normal(size=n_rows)
     binned = bin_table(SERIAL, MatrixTable(X), Schema(None, ["number"] * 11, {}), max_bins)
     params = TreeParams("squared_error", max_depth=1, n_draws=n_rows)
-    builder = ForestBuilder(SERIAL, dense_bins(SERIAL, binned), Target(y, None, 0), params, 1)
+    builder = GeneralBuilder(SERIAL, dense_bins(SERIAL, binned), Target(y, None, 0), params, 1)
     builder.grow(np.ones(1, np.uint64))
     pool, weights = builder.grower.pool, builder.bootstrap.times_drawn[0].astype(float)
     root = pool.nodes[0]

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...data.layouts import bins_for_trees
+from ...data.layouts import bins_for_trees, is_mostly_constant
 from ...data.tables import ALL, as_matrix
 from ...kernels.jit import Array, Threads
 from ...model.trees import Trees
@@ -17,7 +17,9 @@ from ..dataset import Dataset
 from ..progress import Progress
 from ..pruning.methods import Path
 from ..survival import log_rank_targets, with_mean_risks
-from .forest import grow_trees
+from .batches import grow_trees
+from .forest_kernel import ForestKernel, suits_forest_kernel
+from .general import GeneralBuilder
 from .params import TreeParams
 
 
@@ -59,6 +61,9 @@ class ForestGrower:
                 oblique_cells=params.oblique_cells and as_matrix(encoding.apply(dataset.table).cells(ALL)),
             )
         self.bins = bins_for_trees(threads, encoding.binned, params.may_be_sparse)
+        has_kernel = suits_forest_kernel(self.bins, self.target, self.params)
+        is_dense = has_kernel and not is_mostly_constant(encoding.binned)
+        self.method = ForestKernel if is_dense else GeneralBuilder
 
     def _finished(self, trees: Trees) -> Trees:
         trees = with_mean_risks(trees) if self.params.log_rank else trees
@@ -79,7 +84,11 @@ class ForestGrower:
         def grow_own(seeds: Array) -> list[Trees]:
             if not len(seeds):
                 return []
-            return [self._finished(grow_trees(self.threads, self.bins, self.target, self.params, seeds, report))]
+            return [
+                self._finished(
+                    grow_trees(self.threads, self.bins, self.target, self.params, seeds, report, self.method)
+                )
+            ]
 
         # Processes can save only where they meet, so with a checkpoint they meet after every batch.
         stride = sum(communicator.gather(self.threads.n_threads)) if save and communicator.size > 1 else len(seeds)

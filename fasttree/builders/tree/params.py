@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from ...kernels.jit import Array
 from ...kernels.matrix import Matrix
 from ...kernels.tree.pool import MAX_TERMS, MEDIAN, TERMS, UPPER_BOUND
@@ -42,6 +44,12 @@ class TreeParams:
         """Whether the grower can read sparse bins."""
         is_cart = self.splitter in ("best", "random") and self.criterion != "absolute_error"
         return is_cart and self.missing == "learn" and self.oblique_cells is None and self.log_rank is None
+
+    def expected_times(self, n_rows: int) -> float:
+        """How often a tree draws the likeliest row, on average."""
+        if self.chances is None:
+            return self.n_draws / n_rows
+        return self.n_draws * float(np.diff(self.chances, prepend=0).max() / self.chances[-1])
 
     @property
     def n_extras(self) -> int:

@@ -56,7 +56,7 @@ DRAWN_CELL_COST = 10
 
 def has_few_draws(params: TreeParams, n_rows: int) -> bool:
     """Whether 16 bits can count how often a row is drawn."""
-    return params.n_draws <= 1000 * n_rows
+    return params.expected_times(n_rows) <= 1000
 
 
 def sample_type(target: Target, params: TreeParams) -> np.dtype[Any]:

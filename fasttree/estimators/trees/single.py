@@ -14,7 +14,7 @@ from ...builders.examples import Examples
 from ...builders.pruning import methods as pruning
 from ...builders.pruning import selection
 from ...builders.pruning.methods import Path
-from ...builders.tree.forest import grow_trees
+from ...builders.tree.batches import grow_trees
 from ...builders.tree.params import TreeParams
 from ...data.archive import require
 from ...data.layouts import bins_for_trees

@@ -18,6 +18,7 @@ from ..jit import Array, Record, choose, count_below, inline, int64, stack_array
 from ..jit.simd import LANES, lane_numbers, largest, load, load_pairs, splat, store, where
 from ..nodes import BIT_SET, MISSING_LEFT, MISSING_RIGHT
 from ..random import Seed, draw_below
+from ..sorting import ordered_key
 from ..vector_math import maximum
 from .scoring import Scorer, SetRules
 from .state import SET_WORDS
@@ -27,13 +28,6 @@ FEW_CATEGORIES = 3  # Every split of so few sets one apart, and needs no guard.
 KEYS_AT_ONCE = 16  # are compared with one key
 ROOM = 256 + KEYS_AT_ONCE  # for a feature's categories
 LOG_FACTORIALS = np.append(0.0, np.log(np.arange(1, ROOM)).cumsum())
-
-
-@inline
-def _sort_key(value: float, bin_index: int) -> int:
-    """An unsigned number in the order of the values, with the bin in its last byte."""
-    bits = int64(np.float64(value + 0.0).view(np.int64))
-    return uint64(((bits ^ ((bits >> 63) | (-1 << 63))) & ~255) | bin_index)
 
 
 @inline
@@ -53,7 +47,7 @@ def _order_categories(scorer: Scorer, node: Record, sums: Array, column: Record,
         G, H = sums[order[i] * BIN_SIZE + GRADIENT], sums[order[i] * BIN_SIZE + HESSIAN]
         value = (G + prior_G) / max(H + rules.smooth + rules.prior * scorer.reg_lambda, 1e-300)
         is_rare = (rare_hessian > H) | ((order[i] == column.n_bins) & (rare_hessian > 0))
-        keys[i] = _sort_key(choose(is_rare, np.inf, choose(rules.light_hessian > H, 0.0, value)), order[i])
+        keys[i] = ordered_key(choose(is_rare, np.inf, choose(rules.light_hessian > H, 0.0, value)), order[i])
         n_rare += is_rare
     for i in range(KEYS_AT_ONCE):
         keys[n_present + i] = uint64(-1)

@@ -37,18 +37,21 @@ from .intrinsics import (
     swap,
 )
 from .memory import PADDING, per_thread
-from .steps import step
+from .steps import NO_CALL, Call, call_step, step
 from .threads import SERIAL, Threads, count_threads, parallel_for, use_threads
 
 __all__ = [
+    "NO_CALL",
     "PADDING",
     "SERIAL",
     "Array",
+    "Call",
     "Record",
     "Threads",
     "add_pair",
     "allocating",
     "allocating_kernel",
+    "call_step",
     "choose",
     "copy_items",
     "count_below",

@@ -52,7 +52,8 @@ def _as_vector(values: Any) -> Vector:
     return np.full(LANES, values, np.float64).view(_PythonVector)
 
 
-def _run(array: Array, index: Any, count: int) -> Array:
+def run_at(array: Array, index: Any, count: int) -> Array:
+    """In plain Python, a view of `count` items from `array[index]` on."""
     *leading, first = index if isinstance(index, tuple) else (index,)
     items = array[(*leading, slice(first, first + count))]
     if len(items) < count:
@@ -110,7 +111,7 @@ def _load(typing_context: Any, array: Any, index: Any) -> Any:
 @compiled_as(_load)
 def load(array: Array, index: Any) -> Vector:
     """The eight numbers from `array[index]` on."""
-    return _as_vector(_run(array, index, LANES))
+    return _as_vector(run_at(array, index, LANES))
 
 
 def _load_pairs(typing_context: Any, array: Any, index: Any) -> Any:
@@ -125,7 +126,7 @@ def _load_pairs(typing_context: Any, array: Any, index: Any) -> Any:
 @compiled_as(_load_pairs)
 def load_pairs(array: Array, index: Any) -> tuple[Vector, Vector]:
     """The eight pairs from `array[index]` on, as their first and their second members."""
-    pairs = _run(array, index, 2 * LANES)
+    pairs = run_at(array, index, 2 * LANES)
     return _as_vector(pairs[::2]), _as_vector(pairs[1::2])
 
 
@@ -140,6 +141,17 @@ def _mixed(typing_context: Any, values: Any) -> Any:
 def mixed(values: Vector) -> Vector:
     """The lanes 0, 2, 1, 3, 4, 6, 5, 7; twice is no change. AVX2 parts pairs into this order at a third of the cost."""
     return values[_MIXED]
+
+
+def _backwards(typing_context: Any, values: Any) -> Any:
+    picks = range(LANES)[::-1]
+    return _vector(values), lambda context, builder, _, given: shuffle(builder, given[0], given[0], picks)
+
+
+@compiled_as(_backwards)
+def backwards(values: Vector) -> Vector:
+    """The lanes in reverse order."""
+    return values[::-1]
 
 
 def _gather(typing_context: Any, array: Any, start: Any, offsets: Any) -> Any:
@@ -180,7 +192,7 @@ def _load_halves(typing_context: Any, array: Any, index: Any) -> Any:
 @compiled_as(_load_halves)
 def take_halves(array: Array, index: int) -> Vector:
     """Read four int64 of the form low + 2**32 × high as low, high, low, high..., and leave zeros in their place."""
-    words = _run(array, index, LANES // 2)
+    words = run_at(array, index, LANES // 2)
     low = words.astype(np.int32)
     halves = np.column_stack([low, (words - low) >> 32])
     words[:] = 0
@@ -202,7 +214,7 @@ def _store(typing_context: Any, array: Any, index: Any, values: Any) -> Any:
 @compiled_as(_store)
 def store(array: Array, index: Any, values: Vector | float) -> None:
     """Write a vector, or eight copies of a number, from `array[index]` on."""
-    _run(array, index, LANES)[:] = values
+    run_at(array, index, LANES)[:] = values
 
 
 def _store_pairs(typing_context: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
@@ -217,7 +229,7 @@ def _store_pairs(typing_context: Any, array: Any, index: Any, first: Any, second
 @compiled_as(_store_pairs)
 def store_pairs(array: Array, index: Any, first: Vector, second: Vector) -> None:
     """Write eight pairs to a float32 array."""
-    _run(array, index, 2 * LANES)[:] = np.column_stack([first, second]).reshape(-1)
+    run_at(array, index, 2 * LANES)[:] = np.column_stack([first, second]).reshape(-1)
 
 
 def _splat(typing_context: Any, number: Any) -> Any:

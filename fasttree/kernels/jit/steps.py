@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import hashlib
 import struct
+import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -21,7 +22,7 @@ from . import interpreted
 from .calls import compile_inline
 from .decorators import inline, kernel
 from .hooks import MODE
-from .llvm import I32, I64, call_address, load_as, pointer_from
+from .llvm import I32, I64, call_address, check_below, compiled_as, load_as, pointer_from
 
 DONE, PAUSED, OUT_OF_BOUNDS = range(3)  # how a call ends
 
@@ -100,6 +101,32 @@ def call_entry(typing_context: Any, entry: Any, frame: Any, index: Any) -> Any:
     return types.int64(types.int64, types.int64, types.int64), generate
 
 
+class Call(NamedTuple):
+    """A bound step as other kernels hold it. Its type says nothing of the step, so no caller compiles again for it."""
+
+    entry: int
+    frame: int
+
+
+NO_CALL = Call(0, 0)  # for a step that a fit never calls, and so does not compile
+_INTERPRETED: weakref.WeakValueDictionary[int, BoundStep] = weakref.WeakValueDictionary()  # by their frames
+
+
+def _call_step(typing_context: Any, call: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        entry, frame = (builder.extract_value(arguments[0], k) for k in (0, 1))
+        ending = call_address(builder, entry, I64, frame, arguments[1])
+        check_below(context, builder, ending, I64(OUT_OF_BOUNDS))
+
+    return types.void(call, types.int64), generate
+
+
+@compiled_as(_call_step)
+def call_step(call: Call, index: int) -> None:
+    """Run a bound step that never pauses."""
+    _INTERPRETED[call.frame](index)
+
+
 @kernel
 def _call(entry: int, frame: int, index: int) -> int:
     return call_entry(entry, frame, index)
@@ -136,6 +163,13 @@ class BoundStep:
         self.words = np.frombuffer(lay_out(arguments)[0], np.int64).copy()
         self.frame = self.words.__array_interface__["data"][0]
         self.entry = 0 if MODE == "python" else step.entry_for(arguments)
+        if MODE == "python":
+            _INTERPRETED[self.frame] = self
+
+    @property
+    def call(self) -> Call:
+        """For `call_step`. The caller keeps this object alive."""
+        return Call(self.entry, self.frame)
 
     def rebind(self, *arguments: Any) -> None:
         """Take other arguments of the same types."""

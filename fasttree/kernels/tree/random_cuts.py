@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..binning.layouts import Bins
 from ..jit import Array, float64, inline, int64, stack_array, with_methods
 from ..jit.simd import gather, load, splat, store, where
 from ..nodes import THRESHOLD
-from ..random import draw_share
+from ..random import Seed, draw_share
 from ..vector_math import maximum, minimum
 from .histogram import prefetch_bins
 from .search import MISSING_UNSEEN, NARROW, Search
@@ -21,22 +22,33 @@ PLACES_BETWEEN_VALUES = 16
 
 
 @inline
+def drawn_point(bins: Bins, seed: Seed, feature: int, low: int, high: int) -> float:
+    """A number that is uniform between the values of two bins."""
+    first = bins.features[feature].first
+    share = draw_share(seed, len(bins.features) + feature)
+    return (1.0 - share) * bins.values[first + low] + share * bins.values[first + high]
+
+
+@inline
+def threshold_near(bins: Bins, feature: int, cut: int, point: float) -> float:
+    """The threshold for a drawn point, which lies between the values of the bin `cut` and the next."""
+    column = bins.features[feature]
+    if column.is_lossy:
+        return bins.edge(feature, cut)
+    below, above = bins.values[column.first + cut], bins.values[column.first + cut + 1]
+    place = (int64((point - below) / (above - below) * PLACES_BETWEEN_VALUES) + 0.5) / PLACES_BETWEEN_VALUES
+    threshold = (1.0 - place) * below + place * above
+    return threshold if below <= threshold < above else below
+
+
+@inline
 def draw_cut_between(search: Search, feature: int, low: int, high: int) -> tuple[int, float]:
     """A cut uniform between the values of two bins: its bin, and its threshold."""
-    bins = search.bins
-    column = bins.features[feature]
     if high <= low:
         return high, np.inf  # At most the missing values can be split off.
-    least, greatest = bins.values[column.first + low], bins.values[column.first + high]
-    share = draw_share(search.node.seed, len(bins.features) + feature)
-    threshold = (1.0 - share) * least + share * greatest
-    cut = bins.last_bin_within(feature, low, high, threshold)
-    if column.is_lossy:
-        return cut, bins.edge(feature, cut)
-    below, above = bins.values[column.first + cut], bins.values[column.first + cut + 1]
-    place = (int64((threshold - below) / (above - below) * PLACES_BETWEEN_VALUES) + 0.5) / PLACES_BETWEEN_VALUES
-    threshold = (1.0 - place) * below + place * above
-    return cut, threshold if below <= threshold < above else below
+    point = drawn_point(search.bins, search.node.seed, feature, low, high)
+    cut = search.bins.last_bin_within(feature, low, high, point)
+    return cut, threshold_near(search.bins, feature, cut, point)
 
 
 @inline

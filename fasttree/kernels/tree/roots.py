@@ -24,7 +24,7 @@ class Bootstrap(NamedTuple):
 
 
 @inline
-def _draw_rows(seed: int, n_draws: int, chances: Array, times_drawn: Array) -> None:
+def draw_rows(seed: int, n_draws: int, chances: Array, times_drawn: Array) -> None:
     for i in range(len(times_drawn)):
         times_drawn[i] = n_draws == 0
     for draw in range(n_draws):
@@ -40,7 +40,7 @@ def _draw_rows(seed: int, n_draws: int, chances: Array, times_drawn: Array) -> N
 @kernel
 def count_draws(seed: int, n_draws: int, chances: Array, times_drawn: Array) -> None:
     """Write how often the tree of this seed drew each row."""
-    _draw_rows(seed, n_draws, chances, times_drawn)
+    draw_rows(seed, n_draws, chances, times_drawn)
 
 
 @inline
@@ -78,7 +78,7 @@ def _init_root(
     tree: int, worker: int, bootstrap: Bootstrap, pool: Pool, rules: Rules, leaves: Any, spares: Array
 ) -> None:
     times_drawn = bootstrap.times_drawn[worker]
-    _draw_rows(bootstrap.seeds[tree], bootstrap.n_draws, bootstrap.chances, times_drawn)
+    draw_rows(bootstrap.seeds[tree], bootstrap.n_draws, bootstrap.chances, times_drawn)
     samples = pool.samples[tree * bootstrap.samples_per_tree :]
     size = 0
     for row in range(len(times_drawn)):  # An undrawn row is written too, and overwritten, so nothing branches.

@@ -1,23 +1,21 @@
-"""Growing trees, a batch at a time, and collecting them into the model's arrays."""
+"""Growing batches of trees with the general grower, which takes every criterion and option."""
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from ...kernels.binning.layouts import Bins
 from ...kernels.jit import Array, Threads, frozen, per_thread
-from ...kernels.nodes import FIRST_NODE, Nodes, empty_nodes
+from ...kernels.nodes import FIRST_NODE, Nodes
 from ...kernels.tree.assembly import GrownTrees, LeafFormat, write_trees
 from ...kernels.tree.best_first import FRONTIER, grow_best_first
 from ...kernels.tree.class_shares import GrownLeaves, list_shares
 from ...kernels.tree.grower import grow_depth_first
 from ...kernels.tree.pool import (
-    MAX_TERMS,
     NO_NODE,
     NODE,
     NODES_USED,
@@ -31,11 +29,10 @@ from ...kernels.tree.pool import (
 from ...kernels.tree.roots import Bootstrap, init_roots
 from ...kernels.values import NO_SHARES, Shares
 from ...memory import check_memory, is_short_of
-from ...model.shares import join_shares, new_shares
-from ...model.trees import Trees
+from ...model.shares import new_shares
 from ..examples import Target
-from ..interrupts import map_until_halted
-from ..storage import enlarged, trimmed, with_room
+from ..interrupts import run_haltably
+from ..storage import enlarged
 from .params import TreeParams
 from .schedule import next_jobs, open_nodes, plan_trials, with_shortlists
 from .workspace import MULTIWAY_RULES, Workspace, has_few_draws, sample_type
@@ -47,14 +44,10 @@ FIRST_POOL_BYTES = 1 << 29
 MAX_NODES = 2**31 - 1
 MOST_POOLED_CLASSES = 32  # With more, summing a node's classes twice is better than keeping them for every node.
 CLASS_BYTES = 25_000  # of a thread's histograms, for each class or output
-NODE_BYTES = 42  # in the model, without its value
-SHARE_BYTES = 9  # and for that, where leaves list their classes
 REMEDY = "set max_samples, min_samples_leaf or max_depth, or lower n_estimators or n_jobs"
 
-Report: TypeAlias = Callable[[int, Callable[[], Trees]], None]
 
-
-class ForestBuilder:
+class GeneralBuilder:
     """Grows batches of trees in one pool, which it enlarges as they need."""
 
     def __init__(self, threads: Threads, bins: Bins, target: Target, params: TreeParams, n_trees: int) -> None:
@@ -67,12 +60,7 @@ class ForestBuilder:
         )
         self.keeps_values = not self.lists_classes or target.n_classes <= MOST_POOLED_CLASSES
         self.batch_size = self._batch_size(n_trees, samples_per_tree, target)
-        # Scaling by a power of two is exact, and keeps squared sums of any weights within range.
-        weights, unit = np.empty(0), 1.0
-        if target.weights is not None:
-            if params.splitter not in MULTIWAY_RULES:  # C4.5's limits are absolute weights.
-                unit = 2.0 ** math.frexp(target.weights.max())[1]
-            weights = np.maximum(target.weights / unit, 1e-100)
+        weights, unit = scaled_weights(target.weights, are_absolute=params.splitter in MULTIWAY_RULES)
         self.leaf_format = LeafFormat(
             weight_unit=unit,
             are_shares=target.n_classes > 0,
@@ -136,19 +124,9 @@ class ForestBuilder:
         self.grower = self.grower._replace(pool=Pool(nodes, values, n_values, extras, words, samples, counters))
 
     def _call(self, grow: Callable[..., None], largest_node: int, *arguments: Any) -> None:
-        """Where the largest node would keep Ctrl-C waiting, another thread runs the kernel."""
         limits = self.grower.params
-
-        def run(_: object) -> None:
-            self.threads.adopt_in_this_thread()
-            grow(self.threads, self.grower, *arguments)
-
-        if min(largest_node * limits.work_per_row, limits.most_node_work) > 2 * limits.max_work:
-            map_until_halted(run, [None], 1, limits.halt)
-        else:
-            grow(self.threads, self.grower, *arguments)
-        if limits.halt[0]:
-            raise KeyboardInterrupt
+        is_long = min(largest_node * limits.work_per_row, limits.most_node_work) > 2 * limits.max_work
+        run_haltably(self.threads, lambda: grow(self.threads, self.grower, *arguments), is_long, limits.halt)
 
     def _grow_depth_first(self, n_trees: int) -> None:
         queue, n_threads = np.arange(n_trees), self.threads.n_threads
@@ -207,15 +185,29 @@ class ForestBuilder:
         write_trees(self.threads, grown, starts[:-1], out, self.leaf_format)
         if not self.lists_classes:
             return NO_SHARES
-        weights = per_thread(self.threads.n_threads, (pool.n_values,), np.float64)
-        leaves = GrownLeaves(
-            pool.samples, first_samples, out.feature[written], out.n_rows[written], out.impurity[written], weights
-        )
-        sizes = np.empty(len(first_samples), np.uint32)
-        list_shares(self.threads, leaves, sizes, Shares._make(map(np.array, NO_SHARES)))
-        shares = new_shares(sizes)
-        list_shares(self.threads, leaves, sizes, shares)
-        return shares
+        leaves = pool.samples, first_samples, out.feature[written], out.n_rows[written], out.impurity[written]
+        return listed_classes(self.threads, pool.n_values, *leaves)
+
+
+def scaled_weights(weights: Array | None, are_absolute: bool = False) -> tuple[Array, float]:
+    """The weights as kernels take them, and their unit. C4.5's limits are absolute weights.
+
+    Scaling by a power of two is exact, and keeps squared sums of any weights within range.
+    """
+    if weights is None:
+        return np.empty(0), 1.0
+    unit = 1.0 if are_absolute else 2.0 ** math.frexp(weights.max())[1]
+    return np.maximum(weights / unit, 1e-100), unit
+
+
+def listed_classes(threads: Threads, n_classes: int, *arrays: Array) -> Shares:
+    """The classes of each leaf with their shares, from the first five arrays of `GrownLeaves`."""
+    leaves = GrownLeaves._make([*arrays, per_thread(threads.n_threads, (n_classes,), np.float64)])
+    sizes = np.empty(len(leaves.first_samples), np.uint32)
+    list_shares(threads, leaves, sizes, Shares._make(map(np.array, NO_SHARES)))
+    shares = new_shares(sizes)
+    list_shares(threads, leaves, sizes, shares)
+    return shares
 
 
 def _compacted(samples: Array, nodes: Array, queue: Array, counters: Array) -> Array:
@@ -229,32 +221,3 @@ def _compacted(samples: Array, nodes: Array, queue: Array, counters: Array) -> A
     nodes["start"][queue] = ends - sizes
     counters[SAMPLES_USED] = sizes.sum()
     return kept
-
-
-def grow_trees(
-    threads: Threads, bins: Bins, target: Target, params: TreeParams, seeds: Array, report: Report | None = None
-) -> Trees:
-    """One tree per seed. After each batch, `report` gets its size and a way to look at the trees so far."""
-    builder = ForestBuilder(threads, bins, target, params, len(seeds))
-    out = empty_nodes(0, target.n_values, 0, 0 if params.oblique_cells is None else MAX_TERMS)
-    starts = np.zeros((len(seeds) + 1, 2), np.int64)
-    shares: list[Shares] = []
-
-    def trees_up_to(stop: int) -> Trees:
-        return Trees(out, starts, join_shares(shares)).slice(0, stop)
-
-    for first in range(0, len(seeds), builder.batch_size):
-        stop = min(first + builder.batch_size, len(seeds))
-        starts[first + 1 : stop + 1] = starts[first] + builder.grow(seeds[first:stop]).cumsum(axis=0)
-        if first == 0:
-            n_nodes = starts[stop, FIRST_NODE] / stop * len(seeds)
-            node_bytes = NODE_BYTES + (SHARE_BYTES if builder.lists_classes else 8 * target.n_values)
-            check_memory(
-                n_nodes * node_bytes, f"a model of about {n_nodes:,.0f} nodes, judging by its first trees,", REMEDY
-            )
-        out = with_room(out, starts[first], starts[stop], stop / len(seeds), has_values=not builder.lists_classes)
-        shares.append(builder.write(starts[first : stop + 1], out))
-        if report:
-            report(stop - first, functools.partial(trees_up_to, stop))
-    del builder
-    return Trees(trimmed(out, starts), starts, join_shares(shares))

@@ -1,0 +1,286 @@
+"""Histograms of integers, for whole weights and one target. Two classes are a target of 0 and 1.
+
+A cell is an int64. Its high half sums weight × term, and its low half the weights, or 16 bits each of rows and weights.
+The sums are exact, so where all features are drawn a larger child's histogram is its parent's less its sibling's.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..jit import Array, Call, Record, call_step, float64, inline, int64, prefetch, stack_array, step
+from ..jit.lanes import (
+    WIDTH,
+    Floats,
+    Ints,
+    accumulate,
+    bits_of,
+    higher,
+    highest,
+    lane_indices,
+    lower,
+    read_halves,
+    select,
+    spread,
+    spread_last,
+    to_floats,
+    write,
+)
+from ..nodes import MISSING_LEFT, MISSING_RIGHT
+from ..tree.draws import unshuffle
+from .cuts import CHANNELS, ROWS, WEIGHT, draw_group
+from .state import (
+    GROUP,
+    LEAF,
+    MISSING_UNSEEN,
+    MOST_TERM,
+    SLOT,
+    SMALL_ROWS,
+    TERM_SHIFT,
+    Forest,
+    Work,
+    clear_search,
+    is_better,
+    row_of,
+    term_of,
+    times_of,
+)
+
+MOST_WEIGHT = 2**21  # of a node; the mean size of its terms is then at least 2**9
+MOST_COUNTED_WEIGHT = 2**16 - 1  # where the low half also counts rows
+ROW_UNIT = 2**16
+MOST_SUM = 2.0**30  # of weight × |term|
+# A node's targets are rounded afresh if its best split explains a variance of less than this many squared units.
+LEAST_EXPLAINED = 128.0**2
+LOOKAHEAD = 16  # A scattered row's bins are fetched this many rows ahead: about one memory latency.
+CACHED_ROWS = 512  # A smaller node's rows were read for its parent a moment ago.
+TOTAL = SLOT - 1  # The first feature's last cell is the sum of all rows.
+
+
+class Histograms(NamedTuple):
+    """Each array has a first axis for the threads."""
+
+    group: Array  # (GROUP × SLOT,)
+    kept: Array  # (places on the stack, features × SLOT): those of open nodes; it may have too few places, or none
+    stacks: Array  # see `Stages`
+    heights: Array
+    examine: Call  # see `cuts`
+
+
+class Sides(NamedTuple):
+    """What a scan needs to know of its node."""
+
+    counts: int  # the sum of the low halves
+    terms: int  # and of the high ones
+    weight_mask: int
+    min_rows: int
+    min_weight: int
+
+    @inline
+    def weigh(self, counts: Ints) -> tuple[Floats, Floats, Ints]:
+        """The weights on the left and the right, and a mask of the cuts that the limits allow."""
+        left, right = counts & self.weight_mask, (self.counts - counts) & self.weight_mask
+        is_allowed = lower(left, right) >= self.min_weight
+        if self.min_rows > 1:
+            is_allowed = is_allowed & (
+                lower((counts >> 16) & 0xFFFF, ((self.counts - counts) >> 16) & 0xFFFF) >= self.min_rows
+            )
+        return to_floats(left), to_floats(right), is_allowed
+
+    @inline
+    def score(self, counts: Ints, terms: Ints, first_bin: int) -> Ints:
+        """The bits of each cut's gain per weight, with 255 less its bin as the last byte; 0 if it is not allowed."""
+        left, right, is_allowed = self.weigh(counts)
+        # The lighter side's deviation from the node's mean has the smaller rounding error.
+        lighter = to_floats(select(left < right, terms, self.terms - terms))
+        deviation = lighter - lower(left, right) * (self.terms / (self.counts & self.weight_mask))
+        return tag_gains(deviation * deviation / (left * right), first_bin, is_allowed)
+
+
+@inline
+def tag_gains(gains: Floats, first_bin: int, is_allowed: Ints) -> Ints:
+    return select(is_allowed, (bits_of(gains + 1e-30) | 255) - (lane_indices() + first_bin), 0)
+
+
+@inline
+def offer_tagged(work: Work, best: int, missing: int) -> None:
+    """Let the candidate's best cut contend, given as from `tag_gains`."""
+    search = work.search[0]
+    if best > 0 and is_better(search, work.node[0].seed, float64(np.int32(best).view(np.float32))):
+        search.cut = 255 - (best & 255)
+        search.missing = missing
+
+
+@inline
+def sides_of(forest: Forest, job: Record, counts: int, terms: int) -> Sides:
+    min_rows = forest.limits.min_rows_leaf
+    min_weight = max(1, int64(np.ceil(job.min_weight)))
+    return Sides(counts, terms, 0xFFFF if min_rows > 1 else 0x7FFFFFFF, min_rows, min_weight)
+
+
+@inline
+def _round_targets(forest: Forest, samples: Array) -> None:
+    """Give the samples terms about their mean, as fine as the cells allow."""
+    origin = forest.targets[row_of(samples[0])]
+    weight = total = 0.0
+    for sample in samples:
+        weight += times_of(sample)
+        total += times_of(sample) * (forest.targets[row_of(sample)] - origin)
+    mean = origin + total / weight
+    total = farthest = 0.0
+    for sample in samples:
+        distance = abs(forest.targets[row_of(sample)] - mean)
+        total += times_of(sample) * distance
+        farthest = max(farthest, distance)
+    scale = 1.0 / max(max(total / MOST_SUM, farthest / (MOST_TERM - 1)), 1e-300)
+    for i in range(len(samples)):
+        term = int64(np.rint((forest.targets[row_of(samples[i])] - mean) * scale))
+        samples[i] = samples[i] & (1 << TERM_SHIFT) - 1 | term << TERM_SHIFT
+
+
+@inline
+def _add_rows(forest: Forest, samples: Array, features: Array, sign: int, histogram: Array) -> None:
+    """Add the rows to the histograms of at most `GROUP` features, or with a sign of -1 take them away."""
+    matrix = forest.bins.layout_for(len(samples))
+    cells, row_step, n_slots = matrix.cells, matrix.row_step, len(features)
+    offsets = stack_array(GROUP, np.int64)
+    for slot in range(GROUP):
+        offsets[slot] = features[min(slot, n_slots - 1)] * matrix.column_step
+    n_prefetched = len(samples) - LOOKAHEAD if row_step > 1 and len(samples) > CACHED_ROWS else 0
+    row_unit = ROW_UNIT * (forest.limits.min_rows_leaf > 1)
+    total = 0
+    for i in range(len(samples)):
+        if i < n_prefetched:
+            ahead = row_of(samples[i + LOOKAHEAD]) * row_step
+            prefetch(cells, ahead + offsets[0])
+            prefetch(cells, ahead + offsets[GROUP - 1])
+        sample = samples[i]
+        start = row_of(sample) * row_step
+        cell = sign * (times_of(sample) * (term_of(sample) << 32 | 1) + row_unit)
+        total += cell
+        for slot in range(GROUP):  # The bound is a constant, so the loop is unrolled.
+            histogram[slot * SLOT + cells[start + offsets[slot]]] += cell
+            if slot + 1 == n_slots:
+                break
+    histogram[TOTAL] += total
+
+
+@inline
+def _count_cells(forest: Forest, feature: int) -> int:
+    return forest.bins.features[feature].n_bins + forest.bins.features[feature].has_missing
+
+
+@inline
+def _clear(forest: Forest, features: Array, histogram: Array) -> None:
+    for slot in range(len(features)):
+        for first in range(0, _count_cells(forest, features[slot]), WIDTH):
+            write(histogram, slot * SLOT + first, 0)
+    histogram[TOTAL] = 0
+
+
+@inline
+def _scan(work: Work, sides: Sides, cells: Array, n_bins: int, has_missing: bool) -> None:
+    """Try every cut of a numeric feature, with its missing values on the right, and then on the left."""
+    missing = cells[n_bins] * has_missing
+    for is_left in range(1 + (missing != 0)):
+        counts, terms = spread(missing * is_left), spread((missing >> 32) * is_left)
+        best = spread(0)
+        first_bin = 0
+        while is_left and first_bin < n_bins and cells[first_bin] == 0:  # The missing values never go left alone.
+            first_bin += 1
+        for first in range(first_bin & -WIDTH, n_bins, WIDTH):
+            low, high = read_halves(cells, first)
+            low, high = accumulate(low), accumulate(high)
+            scores = sides.score(counts + low, terms + high, first)
+            bins = lane_indices() + first
+            best = higher(best, select((bins >= first_bin) & (bins < n_bins), scores, 0) if is_left else scores)
+            counts, terms = counts + spread_last(low), terms + spread_last(high)
+        offer_tagged(work, highest(best), MISSING_LEFT if is_left else MISSING_RIGHT if missing else MISSING_UNSEEN)
+
+
+@inline
+def _unload(work: Work, sides: Sides, cells: Array, n_cells: int) -> None:
+    work.search[0].n_channels = 1
+    weights, rows, terms = work.sums[WEIGHT], work.sums[ROWS], work.sums[CHANNELS]
+    for i in range(n_cells):
+        weights[i] = np.int32(cells[i] & sides.weight_mask)
+        rows[i] = np.int32((cells[i] >> 16) & 0xFFFF)
+        terms[i] = np.int32(cells[i] >> 32)
+
+
+@inline
+def _search(forest: Forest, work: Work, histograms: Histograms, worker: int, samples: Array) -> float:
+    """Find the node's best split, and return its gain per weight."""
+    node, search, height = work.node[0], work.search[0], histograms.heights[worker, 0]
+    is_kept = height + 1 < histograms.kept.shape[1]  # Its smaller child needs the next place.
+    n_drawn = 0
+    while True:
+        n_new = draw_group(forest, work, n_drawn)
+        if n_new == 0:
+            break
+        features = work.feature_order[n_drawn : n_drawn + n_new]
+        histogram = histograms.kept[worker, height, n_drawn * SLOT :] if is_kept else histograms.group[worker]
+        if not (is_kept and node.has_histogram):
+            _clear(forest, features, histogram)
+            _add_rows(forest, samples, features, 1, histogram)
+        sides = sides_of(forest, work.job[0], histogram[TOTAL] & 0xFFFFFFFF, histogram[TOTAL] >> 32)
+        for slot in range(n_new):
+            search.candidate = features[slot]
+            column, cells = forest.bins.features[features[slot]], histogram[slot * SLOT :]
+            if column.is_categorical or forest.limits.draws_cuts:
+                _unload(work, sides, cells, column.n_bins + column.has_missing)
+                call_step(histograms.examine, worker)
+            else:
+                _scan(work, sides, cells, column.n_bins, column.has_missing)
+        n_drawn += n_new
+    unshuffle(work.feature_order, work.swaps, n_drawn * (forest.limits.max_features < len(forest.bins.features)))
+    node.has_histogram = is_kept
+    return search.gain
+
+
+@step
+def search_integers(worker: int, forest: Forest, histograms: Histograms) -> None:
+    work = forest.work_of(worker)
+    node = work.node[0]
+    samples = forest.samples[node.start : node.start + node.size]
+    is_exact = forest.limits.n_classes > 0
+    rounds_now = not (node.is_rounded or is_exact)
+    node.is_rounded = True
+    while True:
+        if rounds_now:
+            _round_targets(forest, samples)
+            node.has_histogram = False
+        gain = _search(forest, work, histograms, worker, samples)
+        if is_exact or rounds_now or gain >= LEAST_EXPLAINED or work.search[0].feature == LEAF:
+            return
+        rounds_now = True
+        clear_search(work.search[0])
+
+
+@step
+def subtract_sibling(worker: int, forest: Forest, histograms: Histograms) -> None:
+    """The larger child has its parent's place on the stack, and the smaller one the next."""
+    height = histograms.heights[worker, 0]
+    larger, smaller = histograms.stacks[worker, height], histograms.stacks[worker, height + 1]
+    if larger.size <= SMALL_ROWS or larger.depth >= forest.limits.max_depth:
+        return
+    samples, order = forest.samples[smaller.start : smaller.start + smaller.size], forest.work.feature_order[worker]
+    larger.has_histogram = True
+    smaller.has_histogram = smaller.size > SMALL_ROWS
+    for first in range(0, len(forest.bins.features), GROUP):
+        features = order[first : min(first + GROUP, len(forest.bins.features))]
+        parent, own = (
+            histograms.kept[worker, height, first * SLOT :],
+            histograms.kept[worker, height + 1, first * SLOT :],
+        )
+        if not smaller.has_histogram:
+            _add_rows(forest, samples, features, -1, parent)
+            continue
+        _clear(forest, features, own)
+        _add_rows(forest, samples, features, 1, own)
+        parent[TOTAL] -= own[TOTAL]
+        for slot in range(len(features)):
+            for i in range(slot * SLOT, slot * SLOT + _count_cells(forest, features[slot])):
+                parent[i] -= own[i]
