@@ -14,7 +14,8 @@ import fasttree
 from fasttree import embed
 from fasttree.builders.tree import forest_kernel
 from fasttree.kernels.forest import integers
-from fasttree.kernels.forest.small_cuts import list_comparisons
+from fasttree.kernels.forest.small_cuts import sort_keys
+from fasttree.kernels.jit import kernel
 from fasttree.kernels.jit.lanes import WIDTH
 
 
@@ -159,13 +160,13 @@ def test_a_tree_that_threads_share_is_that_of_one_thread(family, n_classes, monk
         assert same_trees(alone, learner(family, n_classes, n_estimators=3, n_jobs=2).fit(X, y))
 
 
-def test_the_networks_sort():
-    pairs, starts = list_comparisons()
+def test_keys_of_any_number_of_rows_are_sorted():
+    sort = kernel(sort_keys)
     for n in range(2, 65):
-        keys = np.random.default_rng(n).random((n, 500))
-        for low, high in pairs[starts[n] : starts[n + 1]] // WIDTH:
-            keys[[low, high]] = np.sort(keys[[low, high]], axis=0)
-        assert (np.diff(keys, axis=0) > 0).all()
+        for keys in np.random.default_rng(n).integers(-99, 99, (20, 64, WIDTH), np.int32):
+            expected = np.sort(keys[:n], axis=0)
+            sort(keys.reshape(-1), n)
+            assert np.array_equal(keys[:n], expected)
 
 
 def test_a_row_drawn_more_often_than_a_sample_counts_keeps_its_weight(monkeypatch):

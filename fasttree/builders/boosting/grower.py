@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from ...kernels.binning.layouts import Bins
-from ...kernels.boosting.categorical import NoCategories, category_sets
+from ...kernels.boosting.categorical import category_sets
 from ...kernels.boosting.constraints import FeatureRules
 from ...kernels.boosting.gradients import SUM_BLOCK, Derivatives
 from ...kernels.boosting.grower import Stages, grow
@@ -169,7 +169,6 @@ class TreeGrower:
         n_partials = min(n_partials, HISTOGRAM_BYTES // (8 * features.histogram_size))
         candidates = (per_thread(2 * n_pairs, (n_groups * LANES,), np.float64) for _ in SplitCandidates._fields)
         branches = np.empty((self.tree.params.batch_size, features.n_bins.max() + 1), np.uint8)
-        categories = category_sets() if bins.features["is_categorical"].any() else NoCategories()
         partial_sums = per_thread(n_partials, (features.histogram_size,), np.float64)
         by_row = bins.by_row
         copies = per_thread(n_threads * (by_row.column_step == 1), (ROW_BLOCK * MOST_COPIED,), by_row.cells.dtype)
@@ -177,7 +176,9 @@ class TreeGrower:
             histograms=Histograms(
                 bins.by_row, terms, features.sparse_rows(), partial_sums, copies, frozen(copies), PACKED_ROWS_PER_BIN
             ),
-            splitter=Splitter(bins, self._feature_rules(), params.directions, SplitCandidates(*candidates), categories),
+            splitter=Splitter(
+                bins, self._feature_rules(), params.directions, SplitCandidates(*candidates), category_sets()
+            ),
             partitioner=Partitioner(bins.by_column, bins.features, branches, features.sparse_columns()),
             rare=features.rare_features(n_threads, self.tree, terms),
             bands_left=np.zeros(n_pairs, np.int64),

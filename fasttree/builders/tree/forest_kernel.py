@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...data.sparse import as_starts
 from ...kernels.binning.layouts import Bins
 from ...kernels.forest import integers
 from ...kernels.forest.assembly import PLACE, Grown, Roots, draw_roots, write_jobs
 from ...kernels.forest.cuts import CHANNELS, examine
 from ...kernels.forest.grower import MOST_OPEN, Jobs, Stages, grow_jobs
 from ...kernels.forest.planes import PLANE, AnyWeights, WholeWeights, search_planes
-from ...kernels.forest.small_cuts import KEYS, N_NOTES, UNORDERED, DrawnCuts, LaneRules, SortedCuts, list_comparisons
-from ...kernels.forest.small_nodes import FURTHER_DRAWS, LANE_BITS, MOST_LANES, Lanes, grow_small
+from ...kernels.forest.small_cuts import (
+    FEATURE_BITS,
+    FIRST_BIN_SHIFT,
+    KEYS,
+    N_NOTES,
+    NO_FIRST_BIN,
+    ORDERING_SHIFT,
+    UNORDERED,
+    DrawnCuts,
+    SortedCuts,
+)
+from ...kernels.forest.small_nodes import FURTHER_DRAWS, MOST_LANES, Lanes, grow_small
 from ...kernels.forest.state import (
     ENTRY,
     GROUP,
@@ -51,8 +61,6 @@ FEWEST_SHARED_ROWS = 4_000  # of a node that is split by itself, so that its chi
 MOST_EXPECTED_TIMES = 100  # that a row is drawn; `MOST_TIMES` is then over 15 standard deviations away
 MOST_WHOLE_WEIGHT = 2**24  # that float32 counts exactly
 
-_comparisons = functools.cache(list_comparisons)
-
 
 def suits_forest_kernel(bins: Bins, target: Target, params: TreeParams) -> bool:
     """Whether the kernel can grow these trees from dense bins."""
@@ -69,7 +77,7 @@ def suits_forest_kernel(bins: Bins, target: Target, params: TreeParams) -> bool:
         and target.values.ndim == 1
         and target.n_classes != 1
         and len(bins.edges) > 0
-        and MOST_LANES * len(bins.features) < 1 << LANE_BITS
+        and MOST_LANES * len(bins.features) < 1 << FEATURE_BITS
         and params.expected_times(bins.n_rows) <= MOST_EXPECTED_TIMES
     )
 
@@ -82,20 +90,15 @@ class Round(NamedTuple):
     tops: Array
 
 
-def _list_lanes(features: Array, n_orderings: int) -> tuple[LaneRules, Array]:
+def _list_lanes(features: Array, n_orderings: int) -> tuple[Array, Array]:
     """The rules of all lanes, and each feature's first lane. Two categories need no ordering."""
-    is_categorical = features["is_categorical"]
-    is_ordered = is_categorical & (features["n_bins"] + features["has_missing"] > 2)
-    is_ordered |= is_categorical & features["has_missing"]
+    is_ordered = features["is_categorical"] & ((features["n_bins"] > 2) | features["has_missing"])
     counts = np.where(is_ordered, n_orderings, 1 + features["has_missing"])
-    firsts = np.append(0, counts.cumsum())
-    owners = np.arange(len(features)).repeat(counts)
+    firsts, owners = as_starts(counts), np.arange(len(features)).repeat(counts)
     turns = np.arange(len(owners)) - firsts[owners]
-    rules = np.zeros((3, len(owners) + WIDTH + MOST_LANES), np.int32)
-    rules[0, : len(owners)] = owners
-    rules[1, : len(owners)] = np.where(~is_ordered[owners] & (turns == 1), features["n_bins"][owners], 256)
-    rules[2, : len(owners)] = np.where(is_ordered[owners], turns, UNORDERED)
-    return LaneRules(*rules), firsts
+    first_bins = np.where(~is_ordered[owners] & (turns == 1), features["n_bins"][owners], NO_FIRST_BIN)
+    rules = owners | first_bins << FIRST_BIN_SHIFT | np.where(is_ordered[owners], turns, UNORDERED) << ORDERING_SHIFT
+    return np.append(rules, np.zeros(WIDTH)).astype(np.int32), firsts
 
 
 class ForestKernel:
@@ -185,24 +188,21 @@ class ForestKernel:
     def _small_nodes(self) -> Call:
         features, limits = self.forest.bins.features, self.forest.limits
         rules, firsts = _list_lanes(features, MOST_LANES if self.lists_classes and not limits.draws_cuts else 1)
-        draws_all = limits.max_features == len(features)
         n_lanes = min(firsts[-1], MOST_LANES * max(limits.max_features, FURTHER_DRAWS))
         n_groups = -(-n_lanes // WIDTH)
         lanes = Lanes(
             rules=rules,
             firsts=firsts,
-            has_categories=np.maximum.reduceat(rules.orderings[: firsts[-1]], np.arange(0, firsts[-1], WIDTH)) >= 0,
-            drawn=self._array(3, n_lanes + MOST_LANES, dtype=np.int32),
-            copied=self._array(n_groups * KEYS * draws_all, dtype=np.int32),
+            drawn=self._array(n_lanes, dtype=np.int32),
             keys=self._array(n_groups * KEYS, dtype=np.int32),
             notes=self._array(n_groups * N_NOTES, dtype=np.int32),
             scores=self._array(n_lanes, dtype=np.int32),
         )
-        lanes.drawn[:, :, :n_lanes] = [rule[:n_lanes] for rule in rules]
+        lanes.drawn[:, :n_lanes] = rules[:n_lanes]
         if limits.draws_cuts:
             is_apart = features["has_missing"] & ~features["is_categorical"]
             return self._bind(grow_small, lanes, DrawnCuts(np.where(is_apart, features["n_bins"], -1)))
-        return self._bind(grow_small, lanes, SortedCuts(*_comparisons(), self.lists_classes))
+        return self._bind(grow_small, lanes, SortedCuts(self.lists_classes))
 
     def _new_stages(self) -> Stages:
         """Only the steps that this fit can reach are compiled."""

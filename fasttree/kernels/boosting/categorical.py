@@ -76,22 +76,6 @@ def _choose_cuts(rules: SetRules, left_H: Array, m: int, n_rare: int, only: int,
                 is_tried[cut], before = only == 0 or size == only, H
 
 
-class NoCategories(NamedTuple):
-    """Stands in for `CategorySets` where all features are numeric, so that less is compiled."""
-
-    @inline
-    def write_bounds(self, scorer: Scorer, node: Record, histogram: Array, n_bins: int, bounds: Array) -> None:
-        pass
-
-    @inline
-    def scan(self, scorer: Scorer, node: Record, column: Record, sums: Array, seed: Seed) -> tuple[float, int]:
-        return 0.0, 0
-
-    @inline
-    def take_split(self, scorer: Scorer, node: Record, column: Record, sums: Array, count: int, words: Array) -> None:
-        pass
-
-
 class CategorySets(NamedTuple):
     log_factorials: Array  # (2, ROOM + LANES): ascending, and then descending from `ROOM - 1`
 

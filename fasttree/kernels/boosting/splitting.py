@@ -12,6 +12,7 @@ from ..jit.simd import LANES, Vector, largest, load, load_pairs, mixed, splat, s
 from ..nodes import MISSING_LEFT, MISSING_RIGHT, THRESHOLD
 from ..random import draw_below, draw_bits
 from ..vector_math import maximum
+from .categorical import CategorySets
 from .constraints import FeatureRules
 from .scoring import Scorer, Screen
 from .state import NONE, GrowerState
@@ -47,7 +48,7 @@ class Splitter(NamedTuple):
     feature_rules: FeatureRules
     directions: Array  # (features,): the monotonic constraints
     candidates: SplitCandidates
-    categories: Any  # see `categorical`
+    categories: CategorySets
 
     @inline
     def read_rules(self, line: int, features: Array, histogram: Array) -> GroupRules:

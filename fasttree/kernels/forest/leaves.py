@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from ..jit import Array, Record, inline
+from ..jit import Array, Record, inline, unvectorised
 from .state import LEAF, Forest, Work, term_of
 
 
-@inline
+@unvectorised
 def weigh_classes(forest: Forest, work: Work, samples: Array) -> int:
     """Sum the rows into `work.class_weights`, list their classes in `work.classes`, and count those."""
     tree, n_present = work.job[0].tree, 0
@@ -18,7 +18,7 @@ def weigh_classes(forest: Forest, work: Work, samples: Array) -> int:
     return n_present
 
 
-@inline
+@unvectorised
 def set_gini(work: Work, n_present: int, node: Record) -> None:
     """Set a node's weight and impurity from the classes that were weighed."""
     weight = mixed_pairs = 0.0
@@ -29,7 +29,7 @@ def set_gini(work: Work, n_present: int, node: Record) -> None:
     node.impurity = 2.0 * mixed_pairs / (weight * weight)
 
 
-@inline
+@unvectorised
 def forget_classes(work: Work, n_present: int) -> None:
     for place in range(n_present):
         work.class_weights[work.classes[place]] = 0.0
@@ -55,7 +55,7 @@ def make_pure_leaf(forest: Forest, node: Record, target: float, weight: float, e
         node.left = 1
 
 
-@inline
+@unvectorised
 def make_leaf(forest: Forest, work: Work, samples: Array, node: Record, entry: int) -> None:
     node.feature = LEAF
     if forest.limits.n_classes == 0:
@@ -74,7 +74,7 @@ def make_leaf(forest: Forest, work: Work, samples: Array, node: Record, entry: i
     forget_classes(work, n_present)
 
 
-@inline
+@unvectorised
 def weighted_mean(forest: Forest, tree: int, samples: Array) -> tuple[float, float]:
     """The rows' weight and mean. It is summed from the heaviest row's target, so no offset or outlier costs digits."""
     origin = heaviest = 0.0
@@ -89,7 +89,7 @@ def weighted_mean(forest: Forest, tree: int, samples: Array) -> tuple[float, flo
     return weight, origin + total / weight
 
 
-@inline
+@unvectorised
 def _set_mean(forest: Forest, tree: int, samples: Array, node: Record) -> None:
     weight, mean = weighted_mean(forest, tree, samples)
     squares = 0.0

@@ -9,13 +9,13 @@ its digits.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..binning.layouts import Bins
-from ..jit import Array, choose, inline, int64, stack_array
-from ..jit.lanes import WIDTH, Floats, Ints, bits_of, higher, lower, permute, read, select, spread, write
+from ..jit import Array, choose, inline, int64, stack_array, unvectorised
+from ..jit.lanes import WIDTH, Floats, Ints, bits_of, higher, lower, permute, read, select, sort_vectors, spread, write
 from ..random import Seed, draw_share
 from .state import SMALL_ROWS
 from .thresholds import draw_cut, drawn_threshold, threshold_between
@@ -25,15 +25,31 @@ PLACE_MASK = SMALL_ROWS - 1
 BIN_MASK = 255 << PLACE_BITS
 KEY_MASK = BIN_MASK | PLACE_MASK  # A category's rank goes above these bits.
 KEYS = SMALL_ROWS * WIDTH  # of a group
-UNORDERED = -1
+RUN = 16  # keys that are sorted in registers
+PADDING_KEY = 2**31 - 1
 
 
-class LaneRules(NamedTuple):
-    """What lanes hold. A numeric feature with missing values has a second lane, in which they come first."""
+# A lane's rule is an int32 of three fields. A numeric feature with missing values has a second lane in which they come
+# first: its missing bin gets the key 0, and the others' keys are 1 above their bins. A categorical feature of over two
+# classes has several lanes, each ordered by the share of another class.
+FEATURE_BITS = 20
+FIRST_BIN_SHIFT, NO_FIRST_BIN = FEATURE_BITS, 256
+ORDERING_SHIFT, UNORDERED = FIRST_BIN_SHIFT + 9, 3
 
-    features: Array
-    first_bins: Array  # the bin whose key is 0, and which puts the others' keys 1 above their bins; or else 256
-    orderings: Array  # `UNORDERED`, or the place of the class whose share orders the categories
+
+@inline
+def feature_of(rule: Any) -> Any:
+    return rule & ((1 << FEATURE_BITS) - 1)
+
+
+@inline
+def first_bin_of(rule: Any) -> Any:
+    return (rule >> FIRST_BIN_SHIFT) & 511
+
+
+@inline
+def ordering_of(rule: Any) -> Any:
+    return rule >> ORDERING_SHIFT
 
 
 class SmallNode(NamedTuple):
@@ -55,20 +71,37 @@ def key_bin(key: int) -> int:
     return (key >> PLACE_BITS) & 255
 
 
-def list_comparisons() -> tuple[Array, Array]:
-    """Batcher's odd-even merge sort for each number of rows: the pairs of keys, and where each network starts."""
-    pairs = np.array(
-        [
-            (low, low + distance)
-            for run in (1 << np.arange(PLACE_BITS)).tolist()
-            for distance in (run >> np.arange(run.bit_length())).tolist()
-            for first in range(distance % run, SMALL_ROWS - distance, 2 * distance)
-            for low in range(first, first + distance)
-            if low // (2 * run) == (low + distance) // (2 * run)
-        ]
-    )
-    networks = [pairs[pairs[:, 1] < n] * WIDTH for n in range(SMALL_ROWS + 1)]
-    return np.concatenate(networks).astype(np.uint16), np.cumsum([0, *map(len, networks)])
+@inline
+def _exchange(keys: Array, low: int, high: int) -> None:
+    first, second = read(keys, low * WIDTH), read(keys, high * WIDTH)
+    write(keys, low * WIDTH, lower(first, second))
+    write(keys, high * WIDTH, higher(first, second))
+
+
+@inline
+def sort_keys(keys: Array, n_rows: int) -> None:
+    """A bitonic merge sort of each lane. Its comparisons within a run give way to sorting that run."""
+    last = (n_rows - 1) & -RUN
+    for i in range(n_rows, last + (4 if n_rows - last <= 4 else 8 if n_rows - last <= 8 else RUN)):
+        write(keys, i * WIDTH, PADDING_KEY)
+    merged = RUN
+    while True:
+        for first in range(0, n_rows, RUN):
+            if n_rows - first <= 4:
+                sort_vectors(keys, first * WIDTH, 4)
+            elif n_rows - first <= 8:
+                sort_vectors(keys, first * WIDTH, 8)
+            else:
+                sort_vectors(keys, first * WIDTH, RUN)
+        if merged >= n_rows:
+            return
+        for middle in range(merged, n_rows, 2 * merged):
+            for k in range(min(merged, n_rows - middle)):
+                _exchange(keys, middle - 1 - k, middle + k)
+        for middle in range(RUN, n_rows * (merged > RUN), 2 * RUN):
+            for k in range(middle, min(middle + RUN, n_rows)):
+                _exchange(keys, k - RUN, k)
+        merged *= 2
 
 
 @inline
@@ -132,26 +165,18 @@ def _square_classes(node: SmallNode, keys: Array, weights: Array, left: Array, r
 class SortedCuts(NamedTuple):
     """Every cut of each lane, from keys that a network sorts."""
 
-    pairs: Array  # see `list_comparisons`
-    starts: Array
     has_labels: bool
 
-    @inline
-    def sort(self, keys: Array, n_rows: int) -> None:
-        for k in range(self.starts[n_rows], self.starts[n_rows + 1]):
-            low, high = self.pairs[k, 0], self.pairs[k, 1]
-            first, second = read(keys, low), read(keys, high)
-            write(keys, low, lower(first, second))
-            write(keys, high, higher(first, second))
-
-    @inline
-    def score(self, bins: Bins, node: SmallNode, lanes: LaneRules, ranks: bool, keys: Array, notes: Array) -> Ints:
+    @unvectorised
+    def score(
+        self, bins: Bins, node: SmallNode, rules: Array, n_lanes: int, ranks: bool, keys: Array, notes: Array
+    ) -> Ints:
         """Score one group. `ranks` says that it has categories to order."""
         n, end = node.n_rows, (node.n_rows - 1) * WIDTH
         for n_sorted in range(1 + (ranks and n > 2)):
             if n_sorted:
-                _rank_categories(node, read(lanes.orderings, 0), self.has_labels, keys)
-            self.sort(keys, n)
+                _rank_categories(node, ordering_of(read(rules, 0)), self.has_labels, keys)
+            sort_keys(keys, n)
         weights, terms = stack_array(KEYS, np.float32), stack_array(KEYS, np.float32)
         right_weights, right_squares = stack_array(KEYS, np.float32), stack_array(KEYS, np.float32)
         weight = total = spread(0.0)
@@ -178,7 +203,7 @@ class SortedCuts(NamedTuple):
             best = higher(best, select(is_allowed, _score(weight, right, on_left, on_right) - place, 0))
         return best
 
-    @inline
+    @unvectorised
     def line_up(self, n_rows: int, score: int, keys: Array, notes: Array, line: Array) -> int:
         """Write a lane's keys with those on the left first, and count those. The arrays start at the lane."""
         for place in range(n_rows):
@@ -200,26 +225,29 @@ class DrawnCuts(NamedTuple):
 
     missing_bins: Array  # (features,): -1 if no value is missing, or if that is a category
 
-    @inline
-    def score(self, bins: Bins, node: SmallNode, lanes: LaneRules, ranks: bool, keys: Array, notes: Array) -> Ints:
-        for lane in range(len(lanes.features)):
-            notes[CUT + lane] = choose(lanes.first_bins[lane] < 256, 0, self.missing_bins[lanes.features[lane]])
+    @unvectorised
+    def score(
+        self, bins: Bins, node: SmallNode, rules: Array, n_lanes: int, ranks: bool, keys: Array, notes: Array
+    ) -> Ints:
+        for lane in range(n_lanes):
+            is_shifted = first_bin_of(rules[lane]) != NO_FIRST_BIN
+            notes[CUT + lane] = choose(is_shifted, 0, self.missing_bins[feature_of(rules[lane])])
         missing, low, high = read(notes, CUT), spread(1 << 30), spread(-1)
-        salts = (read(lanes.features, 0) << 8) + int64(node.seed & 0x3FFFFFFF)
+        salts = (feature_of(read(rules, 0)) << 8) + int64(node.seed & 0x3FFFFFFF)
         for i in range(0, node.n_rows * WIDTH, WIDTH):
             key = read(keys, i)
             if ranks:
                 ranked = key | (scramble(salts + (key >> PLACE_BITS)) & (0x3FFFFFFF & ~KEY_MASK))
-                key = select(read(lanes.orderings, 0) == UNORDERED, key, ranked)
+                key = select(ordering_of(read(rules, 0)) == UNORDERED, key, ranked)
                 write(keys, i, key)
             is_known = (key >> PLACE_BITS) != missing
             low, high = select(is_known, lower(low, key), low), select(is_known, higher(high, key), high)
         write(notes, LOW, low >> PLACE_BITS)
         write(notes, HIGH, high >> PLACE_BITS)
-        for lane in range(len(lanes.features)):
-            feature, shift = lanes.features[lane], int64(lanes.first_bins[lane] < 256)
+        for lane in range(n_lanes):
+            feature, shift = feature_of(rules[lane]), int64(first_bin_of(rules[lane]) != NO_FIRST_BIN)
             first, last = int64(notes[LOW + lane]), int64(notes[HIGH + lane])
-            if lanes.orderings[lane] != UNORDERED:
+            if ordering_of(rules[lane]) != UNORDERED:
                 notes[CUT + lane] = first + int64(draw_share(node.seed, len(bins.features) + feature) * (last - first))
             else:
                 first, last = choose(last < 0, 0, first - shift), choose(last < 0, 0, last - shift)
@@ -249,7 +277,7 @@ class DrawnCuts(NamedTuple):
         is_allowed = (lower(n_left, node.n_rows - n_left) >= node.min_rows) & (lower(left, right) >= node.min_weight)
         return select(is_allowed, _score(left, right, on_left, on_right), 0)
 
-    @inline
+    @unvectorised
     def line_up(self, n_rows: int, score: int, keys: Array, notes: Array, line: Array) -> int:
         left, right = 0, n_rows - 1
         for place in range(n_rows):

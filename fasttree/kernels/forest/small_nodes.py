@@ -10,20 +10,35 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..jit import Array, Record, choose, inline, int64, stack_array, step
-from ..jit.lanes import WIDTH, higher, highest, lane_indices, read, select, spread, write
+from ..jit import Array, Record, choose, copy_items, inline, int64, stack_array, step, unvectorised
+from ..jit.lanes import WIDTH, Ints, higher, highest, is_any, lane_indices, permute, read, select, spread, write
 from ..nodes import MISSING_LEFT, MISSING_RIGHT, THRESHOLD
 from ..random import Seed, draw_bits
 from ..tree.draws import shuffle, unshuffle
 from .leaves import first_entry, make_leaf, make_pure_leaf
-from .small_cuts import KEYS, N_NOTES, PLACE_BITS, PLACE_MASK, UNORDERED, LaneRules, SmallNode, key_bin, scramble
+from .small_cuts import (
+    FEATURE_BITS,
+    KEYS,
+    N_NOTES,
+    NO_FIRST_BIN,
+    PLACE_BITS,
+    PLACE_MASK,
+    UNORDERED,
+    SmallNode,
+    feature_of,
+    first_bin_of,
+    key_bin,
+    ordering_of,
+    scramble,
+)
 from .state import MISSING_UNSEEN, SMALL_ROWS, Forest, Work, row_of
 
 MOST_NODES = 2 * SMALL_ROWS
 NONE = -1
 START, DEPTH, NEXT = range(3)  # lines of `Subtree.waiting`
 MOST_LANES = 3  # of one feature
-LANE_BITS = 20
+COPIED_RULES = 4
+MOST_READ = 64  # bins of a row that are read as vectors, to pick the drawn ones
 FURTHER_DRAWS = 4  # features at a time, once none of the drawn ones can split
 # A node's weights sum to the first, and its terms' sizes to at most the second. Their products stay within float32.
 WEIGHT_SCALE, TERM_SCALE = 2.0**30, 2.0**44
@@ -33,20 +48,17 @@ LEAST_WEIGHT = 2.0**-40
 class Lanes(NamedTuple):
     """All lanes, and each thread's working arrays."""
 
-    rules: LaneRules  # padded to whole groups
+    rules: Array  # with a spare vector at the end
     firsts: Array  # (features + 1,): each feature's first lane
-    has_categories: Array  # (groups,): whether any lane of one needs ordering
-    drawn: Array  # (threads, 3, lanes): the `LaneRules` of a node's drawn features; at first those of all
-    copied: Array  # (threads, groups × KEYS): the keys of the subtree's rows, if all features are drawn
-    keys: Array  # (threads, groups × KEYS): those of a node
+    drawn: Array  # (threads, lanes): the rules of a node's drawn features; at first those of all
+    keys: Array  # (threads, groups × KEYS)
     notes: Array  # (threads, groups × N_NOTES)
     scores: Array  # (threads, lanes)
 
 
 class Subtree(NamedTuple):
-    """The first four have an item for each row."""
-
-    samples: Array
+    has_room: bool  # A vector may be read from any of the rows' bins on.
+    samples: Array  # These four have an item for each row.
     offsets: Array  # in the row-major bins
     targets: Array
     weights: Array
@@ -59,7 +71,7 @@ class Subtree(NamedTuple):
     class_terms: Array
 
 
-@inline
+@unvectorised
 def _weigh_values(tree: Subtree, members: Array) -> tuple[float, int]:
     """Write a node's weights and terms. Returns its weight, and its number of channels, which is 0 if it is pure."""
     origin = tree.targets[members[0]]
@@ -78,7 +90,7 @@ def _weigh_values(tree: Subtree, members: Array) -> tuple[float, int]:
     return weight, 1
 
 
-@inline
+@unvectorised
 def _weigh_classes(work: Work, tree: Subtree, members: Array, grown: Record) -> tuple[float, int]:
     """As `_weigh_values` for over two classes. It also sets the node's impurity."""
     class_weights, n_present = stack_array(SMALL_ROWS, np.float64), 0
@@ -108,39 +120,42 @@ def _weigh_classes(work: Work, tree: Subtree, members: Array, grown: Record) -> 
 
 
 @inline
-def _gather_keys(forest: Forest, tree: Subtree, members: Array, rules: LaneRules, keys: Array) -> None:
-    """Write the bins of one group's lanes."""
-    matrix = forest.bins.by_row
-    for lane in range(len(rules.features)):
-        column = matrix.cells[rules.features[lane] * matrix.column_step :]
+def _as_keys(bins: Ints, first_bins: Ints, place: int) -> Ints:
+    return select(bins == first_bins, 0, select(first_bins != NO_FIRST_BIN, bins + 1, bins)) << PLACE_BITS | place
+
+
+@unvectorised
+def _gather_keys(forest: Forest, tree: Subtree, members: Array, rules: Array, n_lanes: int, keys: Array) -> None:
+    """Write the keys of one group. If its features lie near each other, a row's bins are read as vectors."""
+    matrix, first_bins, n_features = forest.bins.by_row, first_bin_of(read(rules, 0)), len(forest.bins.features)
+    draws_all = forest.limits.max_features >= n_features
+    origin = feature_of(rules[0]) if draws_all else 0
+    span = WIDTH if draws_all else n_features
+    if tree.has_room and span <= min(MOST_READ, n_lanes * WIDTH):
+        picks = feature_of(read(rules, 0)) - origin
+        for place in range(len(members)):
+            start = tree.offsets[members[place]] + origin
+            bins = permute(read(matrix.cells, start), picks)
+            for first in range(WIDTH, span, WIDTH):
+                bins = select(picks >= first, permute(read(matrix.cells, start + first), picks), bins)
+            write(keys, place * WIDTH, _as_keys(bins, first_bins, place))
+        return
+    for lane in range(n_lanes):
+        column = matrix.cells[feature_of(rules[lane]) * matrix.column_step :]
         for place in range(len(members)):
             keys[place * WIDTH + lane] = column[tree.offsets[members[place]]]
-    first_bins = read(rules.first_bins, 0)
-    for i in range(0, len(members) * WIDTH, WIDTH):
-        bins = read(keys, i) & 255
-        write(keys, i, select(bins == first_bins, 0, select(first_bins < 256, bins + 1, bins)) << PLACE_BITS)
+    for place in range(len(members)):
+        write(keys, place * WIDTH, _as_keys(read(keys, place * WIDTH) & 255, first_bins, place))
 
 
-@inline
-def _group_of(rules: LaneRules, first: int, n_lanes: int) -> LaneRules:
-    return LaneRules(
-        rules.features[first : min(first + WIDTH, n_lanes)], rules.first_bins[first:], rules.orderings[first:]
-    )
-
-
-@inline
-def _list_lanes(lanes: Lanes, features: Array, drawn: LaneRules) -> tuple[int, bool]:
-    """Write the rules of some features' lanes. Returns their number, and whether any needs ordering."""
-    n_lanes, has_categories = 0, False
-    for feature in features:
-        first = lanes.firsts[feature]
-        for k in range(MOST_LANES):  # Those of the next feature are overwritten, so nothing branches.
-            drawn.features[n_lanes + k] = feature
-            drawn.first_bins[n_lanes + k] = lanes.rules.first_bins[first + k]
-            drawn.orderings[n_lanes + k] = lanes.rules.orderings[first + k]
-        n_lanes += lanes.firsts[feature + 1] - first
-        has_categories |= lanes.rules.orderings[first] != UNORDERED
-    return n_lanes, has_categories
+@unvectorised
+def _list_lanes(lanes: Lanes, features: Array) -> int:
+    """Write the rules of some features' lanes, and count them."""
+    n_lanes = 0
+    for feature in features:  # The next feature's rules overwrite what is copied too much, so nothing branches.
+        copy_items(lanes.drawn, n_lanes, lanes.rules, lanes.firsts[feature], COPIED_RULES)
+        n_lanes += lanes.firsts[feature + 1] - lanes.firsts[feature]
+    return n_lanes
 
 
 @inline
@@ -153,65 +168,51 @@ def _best_lane(scores: Array, n_lanes: int, seed: Seed) -> int:
     best = spread(NONE)
     for first in range(0, n_lanes, WIDTH):
         own = lane_indices() + first
-        priority = scramble(own + int64(seed & 0x3FFFFFFF)) & ((1 << 31) - (1 << LANE_BITS))
+        priority = scramble(own + int64(seed & 0x3FFFFFFF)) & ((1 << 31) - (1 << FEATURE_BITS))
         best = select(read(scores, first) >= least_tie, higher(best, priority | own), best)
-    return choose(least_tie > 0, highest(best) & ((1 << LANE_BITS) - 1), NONE)
+    return choose(least_tie > 0, highest(best) & ((1 << FEATURE_BITS) - 1), NONE)
 
 
 @inline
-def _first_lane(scores: Array, features: Array) -> int:
+def _first_lane(scores: Array, rules: Array) -> int:
     """The best lane of the first feature that can split, or `NONE`."""
     best = NONE
-    for lane in range(len(features)):
-        if scores[lane] > 0 and (best == NONE or (features[lane] == features[best] and scores[lane] > scores[best])):
-            best = lane
+    for lane in range(len(rules)):
+        if scores[lane] > 0 and (best == NONE or feature_of(rules[lane] ^ rules[best]) == 0):
+            best = lane if best == NONE or scores[lane] > scores[best] else best
     return best
 
 
 @inline
 def _search(
-    forest: Forest,
-    work: Work,
-    lanes: Lanes,
-    finder: Any,
-    tree: Subtree,
-    members: Array,
-    node: SmallNode,
-    rules: LaneRules,
+    forest: Forest, work: Work, lanes: Lanes, finder: Any, tree: Subtree, members: Array, node: SmallNode
 ) -> int:
-    """The winning lane among `rules`, which list the drawn features, or `NONE`."""
+    """The winning lane among `lanes.drawn`, or `NONE`."""
     n_features, n_wanted = len(forest.bins.features), forest.limits.max_features
-    draws_all = n_wanted >= n_features
     n_drawn, winner = 0, NONE
     while winner == NONE and n_drawn < n_features:
         stop = min(n_features, n_drawn + FURTHER_DRAWS if n_drawn else n_wanted)
-        n_lanes, ranks = lanes.firsts[n_features], False
-        if not draws_all:
+        n_lanes = lanes.firsts[n_features]
+        if n_wanted < n_features:
             shuffle(node.seed, work.feature_order, work.swaps, n_features, range(n_drawn, stop))
-            n_lanes, ranks = _list_lanes(lanes, work.feature_order[n_drawn:stop], rules)
+            n_lanes = _list_lanes(lanes, work.feature_order[n_drawn:stop])
         for first in range(0, n_lanes, WIDTH):
-            group, own = first // WIDTH, _group_of(rules, first, n_lanes)
-            keys = lanes.keys[group * KEYS :]
-            if draws_all:
-                ranks = lanes.has_categories[group]
-                for place in range(len(members)):
-                    write(keys, place * WIDTH, read(lanes.copied, group * KEYS + members[place] * WIDTH) | place)
-            else:
-                _gather_keys(forest, tree, members, own, keys)
-                for place in range(len(members)):
-                    write(keys, place * WIDTH, read(keys, place * WIDTH) | place)
-            scores = finder.score(forest.bins, node, own, ranks, keys, lanes.notes[group * N_NOTES :])
-            write(lanes.scores, first, select(lane_indices() < n_lanes - first, scores, 0))
+            rules, count = lanes.drawn[first:], min(WIDTH, n_lanes - first)
+            keys, notes = lanes.keys[first * SMALL_ROWS :], lanes.notes[first * (N_NOTES // WIDTH) :]
+            ranks = is_any((ordering_of(read(rules, 0)) != UNORDERED) & (lane_indices() < count))
+            _gather_keys(forest, tree, members, rules, count, keys)
+            scores = finder.score(forest.bins, node, rules, count, ranks, keys, notes)
+            write(lanes.scores, first, select(lane_indices() < count, scores, 0))
         if n_drawn:
-            winner = _first_lane(lanes.scores, rules.features[:n_lanes])
+            winner = _first_lane(lanes.scores, lanes.drawn[:n_lanes])
         else:
             winner = _best_lane(lanes.scores, n_lanes, node.seed)
         n_drawn = stop
-    unshuffle(work.feature_order, work.swaps, 0 if draws_all else n_drawn)
+    unshuffle(work.feature_order, work.swaps, n_drawn * (n_wanted < n_features))
     return winner
 
 
-@inline
+@unvectorised
 def _take_set(forest: Forest, job: Record, grown: Record, node: SmallNode, line: Array, n_first: int) -> bool:
     """Store the set of the lighter side, which goes left. Returns whether that is the end of the line."""
     excess = 0.0
@@ -230,7 +231,7 @@ def _take_set(forest: Forest, job: Record, grown: Record, node: SmallNode, line:
     return excess > 0
 
 
-@inline
+@unvectorised
 def _take_cut(forest: Forest, grown: Record, line: Array, n_first: int, shift: int) -> bool:
     """Say where missing values go. If the first side has nothing else, it goes right, and this returns True."""
     column = forest.bins.features[grown.feature]
@@ -255,8 +256,8 @@ def _wait(tree: Subtree, index: int, start: int, size: int, depth: int) -> None:
     tree.heads[size] = index
 
 
-@inline
-def _grow_subtree(forest: Forest, work: Work, lanes: Lanes, finder: Any, tree: Subtree, rules: LaneRules) -> None:
+@unvectorised
+def _grow_subtree(forest: Forest, work: Work, lanes: Lanes, finder: Any, tree: Subtree) -> None:
     job, top, limits = work.job[0], work.node[0], forest.limits
     line, moved = stack_array(SMALL_ROWS, np.int64), stack_array(SMALL_ROWS, np.int64)
     before = job.n_nodes - 1  # The subtree's nodes after its top, from 1 on, follow the job's others.
@@ -291,16 +292,16 @@ def _grow_subtree(forest: Forest, work: Work, lanes: Lanes, finder: Any, tree: S
             )
             lane = NONE
             if depth < limits.max_depth and size >= limits.min_rows_split:
-                lane = _search(forest, work, lanes, finder, tree, members, node, rules)
+                lane = _search(forest, work, lanes, finder, tree, members, node)
             if lane == NONE:
                 for place in range(size):
                     moved[place] = tree.samples[members[place]]
                 make_leaf(forest, work, moved[:size], grown, entries + start)
                 continue
-            group, shift = lane // WIDTH, int64(rules.first_bins[lane] < 256)
+            group, shift = lane // WIDTH, int64(first_bin_of(lanes.drawn[lane]) != NO_FIRST_BIN)
             notes = lanes.notes[group * N_NOTES + lane % WIDTH :]
             n_first = finder.line_up(size, lanes.scores[lane], lanes.keys[group * KEYS + lane % WIDTH :], notes, line)
-            grown.feature = rules.features[lane]
+            grown.feature = feature_of(lanes.drawn[lane])
             if forest.bins.features[grown.feature].is_categorical:
                 is_swapped = _take_set(forest, job, grown, node, line, n_first)
             else:
@@ -319,22 +320,35 @@ def _grow_subtree(forest: Forest, work: Work, lanes: Lanes, finder: Any, tree: S
             job.n_nodes += 2
 
 
+@unvectorised
+def _read_rows(forest: Forest, work: Work, tree: Subtree) -> None:
+    for row in range(len(tree.samples)):
+        tree.offsets[row] = row_of(tree.samples[row]) * forest.bins.by_row.row_step
+        tree.targets[row] = forest.target_of(tree.samples[row])
+        tree.weights[row] = forest.weight_of(tree.samples[row], work.job[0].tree)
+        tree.members[row] = row
+        tree.heads[row + 1] = NONE
+
+
 @step
 def grow_small(worker: int, forest: Forest, shared: Lanes, finder: Any) -> None:
     """`finder` is `SortedCuts` or `DrawnCuts`."""
-    work, n_lanes = forest.work_of(worker), shared.firsts[len(shared.firsts) - 1]
+    work, matrix = forest.work_of(worker), forest.bins.by_row
+    samples, last_row = forest.samples[work.node[0].start : work.node[0].start + work.node[0].size], 0
+    for sample in samples:
+        last_row = max(last_row, row_of(sample))
     lanes = Lanes(
         rules=shared.rules,
         firsts=shared.firsts,
-        has_categories=shared.has_categories,
         drawn=shared.drawn[worker],
-        copied=shared.copied[worker],
         keys=shared.keys[worker],
         notes=shared.notes[worker],
         scores=shared.scores[worker],
     )
     tree = Subtree(
-        samples=forest.samples[work.node[0].start : work.node[0].start + work.node[0].size],
+        has_room=matrix.column_step == 1
+        and last_row * matrix.row_step + len(forest.bins.features) + WIDTH <= len(matrix.cells),
+        samples=samples,
         offsets=stack_array(SMALL_ROWS, np.int64),
         targets=stack_array(SMALL_ROWS, np.float64),
         weights=stack_array(SMALL_ROWS, np.float64),
@@ -349,15 +363,5 @@ def grow_small(worker: int, forest: Forest, shared: Lanes, finder: Any) -> None:
     for first in range(0, SMALL_ROWS, WIDTH):  # Spare lanes read these, and odd floats would be slow.
         write(tree.node_weights, first, 1.0)
         write(tree.terms, first, 0.0)
-    for row in range(len(tree.samples)):
-        tree.offsets[row] = row_of(tree.samples[row]) * forest.bins.by_row.row_step
-        tree.targets[row] = forest.target_of(tree.samples[row])
-        tree.weights[row] = forest.weight_of(tree.samples[row], work.job[0].tree)
-        tree.members[row] = row
-        tree.heads[row + 1] = NONE
-    if forest.limits.max_features >= len(forest.bins.features):
-        for first in range(0, n_lanes, WIDTH):
-            members, own = tree.members[: len(tree.samples)], _group_of(lanes.rules, first, n_lanes)
-            _gather_keys(forest, tree, members, own, lanes.copied[first * SMALL_ROWS :])
-    rules = LaneRules(lanes.drawn[0], lanes.drawn[1], lanes.drawn[2])
-    _grow_subtree(forest, work, lanes, finder, tree, rules)
+    _read_rows(forest, work, tree)
+    _grow_subtree(forest, work, lanes, finder, tree)

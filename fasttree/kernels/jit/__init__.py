@@ -21,6 +21,7 @@ from .decorators import (
     int64,
     kernel,
     uint64,
+    unvectorised,
     with_methods,
 )
 from .intrinsics import (
@@ -72,6 +73,7 @@ __all__ = [
     "step",
     "swap",
     "uint64",
+    "unvectorised",
     "use_threads",
     "with_methods",
 ]

@@ -58,6 +58,12 @@ def inline(function: Function) -> Function:
     return function
 
 
+def unvectorised(function: Function) -> Function:
+    """As `inline`, for a function whose loops are too short to repay LLVM's vectorising them."""
+    function.is_unvectorised = True  # type: ignore[attr-defined]
+    return inline(function)
+
+
 def with_methods(**methods: Callable[..., Any]) -> Callable[[Function], Function]:
     """Give a struct `inline` methods that other structs have too, since named tuples cannot inherit."""
 

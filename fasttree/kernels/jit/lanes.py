@@ -231,6 +231,18 @@ def highest(values: Ints) -> int:
     return max(values.tolist())
 
 
+def _is_any(typing_context: Any, mask: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.icmp_unsigned("!=", builder.bitcast(arguments[0], ir.IntType(WIDTH)), ir.IntType(WIDTH)(0))
+
+    return types.boolean(mask), generate
+
+
+@compiled_as(_is_any)
+def is_any(mask: Any) -> bool:
+    return any(mask.tolist())
+
+
 def _to_floats(typing_context: Any, values: Any) -> Any:
     return _floats(values), lambda context, builder, _, given: builder.sitofp(given[0], _floats.vector)
 
@@ -300,3 +312,41 @@ def _spread_last(typing_context: Any, values: Any) -> Any:
 def spread_last(values: Ints) -> Ints:
     """The last lane's value in every lane."""
     return _as_lanes(values[WIDTH - 1], np.int32)
+
+
+def sorting_network(size: int) -> list[tuple[int, int]]:
+    """The comparisons of Batcher's odd-even merge sort, for a power of two."""
+    runs = [1 << power for power in range(size.bit_length() - 1)]
+    return [
+        (low, low + distance)
+        for run in runs
+        for distance in runs[: run.bit_length()][::-1]
+        for first in range(distance % run, size - distance, 2 * distance)
+        for low in range(first, first + distance)
+        if low // (2 * run) == (low + distance) // (2 * run)
+    ]
+
+
+def _sort_vectors(typing_context: Any, array: Any, index: Any, count: Any) -> Any:
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        starts = (builder.add(arguments[1], I64(k * WIDTH)) for k in range(count.literal_value))
+        places = [Items(context, builder, signature.args, (arguments[0], start), WIDTH) for start in starts]
+        vectors = [place.load() for place in places]
+        for low, high in sorting_network(len(vectors)):
+            pair = vectors[low], vectors[high]
+            vectors[low], vectors[high] = (
+                call_llvm(builder, f"llvm.{name}.v{WIDTH}i32", _ints.vector, *pair) for name in ("smin", "smax")
+            )
+        for place, vector in zip(places, vectors, strict=True):
+            place.store(vector)
+
+    return types.void(array, types.int64, count), generate
+
+
+@compiled_as(_sort_vectors, prefer_literal=True)
+def sort_vectors(array: Array, index: int, count: int) -> None:
+    """Sort each lane of `count` int32 vectors from `array[index]` on, in registers. `count` is a constant power of 2."""
+    run_at(array, index, count * WIDTH).reshape(count, WIDTH).sort(axis=0)

@@ -13,36 +13,43 @@ from typing import Any
 
 from llvmlite import binding, ir
 from numba import types
-from numba.core import codegen, compiler, config, typed_passes, untyped_passes
+from numba.core import codegen, compiler, config, ir_utils, ssa, typed_passes, untyped_passes
 from numba.core import ir as numba_ir
 from numba.core.compiler_machinery import FunctionPass, PassManager, register_pass
 from numba.core.registry import cpu_target
+from numba.core.rewrites.static_binop import DetectStaticBinops
+from numba.core.rewrites.static_getitem import RewriteConstGetitems
+from numba.core.rewrites.static_raise import RewriteConstRaises
 from numba.extending import intrinsic
 
-from .indexing import DirectIndexing
+from .llvm import I32
+from .lowering import DirectLowering
 
 
-def _keep_loops_rolled(module: Any) -> None:
+def _keep_loops_rolled(module: Any, is_unvectorised: bool) -> None:
     """Let LLVM unroll only loops of constant length. Most others run a few times, and unrolling slows them."""
-    hint = module.add_metadata(["llvm.loop.unroll.runtime.disable"])
+    hints = [module.add_metadata(["llvm.loop.unroll.runtime.disable"])]
+    if is_unvectorised:
+        hints.append(module.add_metadata(["llvm.loop.isvectorized", I32(1)]))
     for function in module.functions:
         for block in function.blocks:
             if block.terminator is not None and block.terminator.opname == "br":
-                loop = ir.MDValue(module, [hint], name=str(len(module.metadata)))
-                loop.operands = (loop, hint)  # A loop's tag names itself first.
+                loop = ir.MDValue(module, hints, name=str(len(module.metadata)))
+                loop.operands = (loop, *hints)  # A loop's tag names itself first.
                 block.terminator.set_metadata("llvm.loop", loop)
 
 
 class _InlineLibrary(codegen.JITCodeLibrary):
     """Holds a function's LLVM code, and knows its callees' libraries. It never becomes machine code."""
 
-    def __init__(self, generator: Any, name: str) -> None:
-        super().__init__(generator, name)
+    def __init__(self, generator: Any, function: Callable[..., Any]) -> None:
+        super().__init__(generator, function.__qualname__)
+        self.is_unvectorised = getattr(function, "is_unvectorised", False)
         self.modules: list[Any] = []
         self.callees: list[Any] = []
 
     def add_ir_module(self, module: Any) -> None:
-        _keep_loops_rolled(module)
+        _keep_loops_rolled(module, self.is_unvectorised)
         self.modules.append(binding.parse_assembly(str(module)))
 
     def add_linking_library(self, library: Any) -> None:
@@ -118,7 +125,49 @@ class _UseOwnBuiltIns(FunctionPass):
 @register_pass(mutates_CFG=True, analysis_only=False)
 class _DirectLowering(typed_passes.NativeLowering):
     _name = "fasttree_lowering"
-    lowering_class = DirectIndexing
+    lowering_class = DirectLowering
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _ToSSA(FunctionPass):
+    """Numba's passes for this and for `_StripPhis` also work out the variables' lifetimes, to count references."""
+
+    _name = "fasttree_ssa"
+
+    def __init__(self) -> None:
+        FunctionPass.__init__(self)
+
+    def run_pass(self, state: Any) -> bool:
+        state.func_ir = ssa.reconstruct_ssa(state.func_ir)
+        state.func_ir._definitions = ir_utils.build_definitions(state.func_ir.blocks)
+        return True
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _StripPhis(typed_passes.PreLowerStripPhis):
+    _name = "fasttree_strip_phis"
+
+    def run_pass(self, state: Any) -> bool:
+        state.func_ir = self._strip_phi_nodes(state.func_ir)
+        return True
+
+
+@register_pass(mutates_CFG=False, analysis_only=False)
+class _FindConstants(FunctionPass):
+    """Mark constant indices, by which tuples are typed, and constant exceptions."""
+
+    _name = "fasttree_constants"
+
+    def __init__(self) -> None:
+        FunctionPass.__init__(self)
+
+    def run_pass(self, state: Any) -> bool:
+        blocks = state.func_ir.blocks
+        for rewrite in RewriteConstGetitems(state), DetectStaticBinops(state), RewriteConstRaises(state):
+            for label, block in blocks.items():
+                if rewrite.match(state.func_ir, block, None, None):
+                    blocks[label] = rewrite.apply()
+        return True
 
 
 class _Translator(compiler.CompilerBase):
@@ -129,12 +178,11 @@ class _Translator(compiler.CompilerBase):
         for stage in (
             untyped_passes.TranslateByteCode,
             untyped_passes.FixupArgs,
-            untyped_passes.IRProcessing,
             _UseOwnBuiltIns,
-            untyped_passes.GenericRewrites,
-            untyped_passes.ReconstructSSA,
+            _FindConstants,
+            _ToSSA,
             typed_passes.NopythonTypeInference,
-            typed_passes.PreLowerStripPhis,
+            _StripPhis,
             _DirectLowering,
             typed_passes.NoPythonBackend,
         ):
@@ -182,7 +230,7 @@ def translate(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> 
     flags.boundscheck = bool(config.BOUNDSCHECK)
     flags.forceinline = flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     target = cpu_target.target_context
-    library = _InlineLibrary(target.codegen(), function.__qualname__)
+    library = _InlineLibrary(target.codegen(), function)
     return compiler.compile_extra(
         _typing_context(), target, function, argument_types, None, flags, {}, library, pipeline_class=_Translator
     )

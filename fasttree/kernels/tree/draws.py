@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ..jit import Array, choose, inline, int64, kernel
+from ..jit import Array, choose, inline, int64, kernel, unvectorised
 from ..random import Seed, draw_below
 
 MOST_SHUFFLED = 1000
@@ -63,7 +63,7 @@ def shuffle(seed: Seed, order: Array, swaps: Array, n: int, draws: Any) -> None:
         order[k], order[pick] = order[pick], order[k]
 
 
-@inline
+@unvectorised
 def unshuffle(order: Array, swaps: Array, n_drawn: int) -> None:
     for k in range(n_drawn):
         order[k] = k
