@@ -54,7 +54,7 @@ from .general import CLASS_BYTES, REMEDY, listed_classes, scaled_weights
 from .params import TreeParams
 from .workspace import WORK_AT_ONCE
 
-BATCH_ROWS = 60_000  # of a thread's trees in a batch. More spread Python's cost per batch; fewer stay in the cache.
+BATCH_ROWS = 100_000  # of a thread's trees in a batch. More spread Python's cost per batch; fewer stay in the cache.
 KEPT_BYTES = 1 << 24  # of a thread's histograms of open nodes
 JOBS_PER_THREAD = 8  # where threads share trees
 FEWEST_SHARED_ROWS = 4_000  # of a node that is split by itself, so that its children can be two jobs
@@ -88,6 +88,17 @@ class Round(NamedTuple):
     jobs: Array
     parents: Array  # for each, the job that delegated its top, counted through all rounds; -1 for a root
     tops: Array
+
+
+class Piece(NamedTuple):
+    """A finished job, with its top's index among its parent's nodes, and its top's size."""
+
+    tree: int
+    n_nodes: int
+    n_words: int
+    parent: int
+    top: int
+    size: int
 
 
 def _list_lanes(features: Array, n_orderings: int) -> tuple[Array, Array]:
@@ -213,7 +224,7 @@ class ForestKernel:
         most_weight *= are_whole and not self.lists_classes
         needs_planes = total_weight > most_weight
         are_planes_whole = are_whole and limits.n_classes > 0 and total_weight <= MOST_WHOLE_WEIGHT
-        needs_cuts = self.set_words or limits.draws_cuts or (needs_planes and not are_planes_whole)
+        needs_cuts = self.set_words or (needs_planes and (limits.draws_cuts or not are_planes_whole))
         examining = self._bind(examine) if needs_cuts else NO_CALL
         stacks, heights = self._records(MOST_OPEN, OPEN), self._array(1, dtype=np.int64)
         stages = Stages(self._small_nodes(), NO_CALL, NO_CALL, NO_CALL, most_weight, stacks, heights, halt_flag())
@@ -290,8 +301,15 @@ class ForestKernel:
             jobs["min_weight"] = [share * self._weigh_root(tree) for tree in range(n_trees)]
         tops["start"], tops["size"], tops["seed"] = jobs["tree"] * self.room, self.roots.sizes[:n_trees], ~seeds
         self.rounds, self.n_used = [], (0, 0)
-        largest = max(FEWEST_SHARED_ROWS, tops["size"].sum() / (JOBS_PER_THREAD * n_threads))
-        while n_trees % n_threads and (is_large := tops["size"] > largest).any():
+        if n_trees % n_threads:
+            jobs, parents, tops = self._split_tops(jobs, parents, tops)
+        self._run(jobs, parents, tops, False)
+        return self._place_jobs(n_trees)
+
+    def _split_tops(self, jobs: Array, parents: Array, tops: Array) -> Round:
+        """Split large nodes one at a time, until threads can share the rest evenly. Returns that, largest first."""
+        largest = max(FEWEST_SHARED_ROWS, tops["size"].sum() / (JOBS_PER_THREAD * self.threads.n_threads))
+        while (is_large := tops["size"] > largest).any():
             n_before = sum(len(done.jobs) for done in self.rounds)
             children = self._run(jobs[is_large], parents[is_large], tops[is_large], True).reshape(-1)
             owners = np.flatnonzero(children["size"]) // 2
@@ -299,25 +317,34 @@ class ForestKernel:
             tops = np.concatenate([tops[~is_large], children[children["size"] > 0]], dtype=OPEN)
             parents = np.concatenate([parents[~is_large], n_before + owners])
         order = np.argsort(-tops["size"], kind="stable")
-        self._run(jobs[order], parents[order], tops[order], False)
-        return self._place_jobs(n_trees)
+        return Round(jobs[order], parents[order], tops[order])
 
     def _place_jobs(self, n_trees: int) -> Array:
-        """Number the nodes as one job for each tree would have, and return the trees' sizes."""
-        jobs, parents, tops = (np.concatenate(parts, dtype=parts[0].dtype) for parts in zip(*self.rounds, strict=True))
+        """Number each tree's nodes as one job would have, and return the trees' sizes."""
+        listed = [
+            Piece(*fields)
+            for jobs, parents, tops in self.rounds
+            for fields in zip(
+                *(
+                    x.tolist()
+                    for x in (jobs["tree"], jobs["n_nodes"], jobs["n_words"], parents, tops["index"], tops["size"])
+                ),
+                strict=True,
+            )
+        ]
         children: dict[int, list[int]] = {}
-        for job in np.lexsort((-tops["index"], -tops["size"])).tolist():  # The smaller child is last, or else the left.
-            children.setdefault(int(parents[job]), []).append(job)
-        self.places, sizes = np.zeros(len(jobs), PLACE), np.tile([1, 0], (n_trees, 1))
-        stack = children[-1]
+        for number in sorted(range(len(listed)), key=lambda k: (-listed[k].size, -listed[k].top)):
+            children.setdefault(listed[number].parent, []).append(number)  # The smaller is last, or else the left.
+        places, sizes, stack = [(0, 0, 0, 0, 0)] * len(listed), [(1, 0)] * n_trees, children[-1]
         while stack:
-            job = stack.pop()
-            size, parent = sizes[jobs["tree"][job]], parents[job]
-            top = self.places["second_node"][parent] + tops["index"][job] - 1 if parent >= 0 else 0
-            self.places[job] = top, *size, 0, 0
-            size += jobs["n_nodes"][job] - 1, jobs["n_words"][job]
-            stack += children.get(job, [])
-        return sizes
+            piece = listed[number := stack.pop()]
+            n_nodes, n_words = sizes[piece.tree]
+            top = places[piece.parent][1] + piece.top - 1 if piece.parent >= 0 else 0
+            places[number] = top, n_nodes, n_words, 0, 0
+            sizes[piece.tree] = n_nodes + piece.n_nodes - 1, n_words + piece.n_words
+            stack += children.get(number, [])
+        self.places = np.array(places, PLACE)
+        return np.array(sizes)
 
     def write(self, starts: Array, out: Nodes) -> Shares:
         """`starts` has a row for each tree of the batch, and one for their end."""

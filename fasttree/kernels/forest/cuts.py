@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..jit import Array, Record, choose, count_below, inline, int64, stack_array, step, uint64
+from ..jit import Array, choose, count_below, inline, int64, stack_array, step, uint64, unvectorised
 from ..jit.simd import LANES, backwards, lane_numbers, largest, last_lane, load, running_sum, splat, store, where
 from ..nodes import MISSING_LEFT, MISSING_RIGHT
-from ..random import draw_below, draw_share
+from ..random import draw_below, draw_bits, draw_share
 from ..sorting import ordered_key
 from ..tree.draws import shuffle
 from ..vector_math import minimum, sum_lanes
 from .state import GROUP, LEAF, MISSING_UNSEEN, SLOT, Forest, Work, is_better
-from .thresholds import draw_cut, drawn_threshold
+from .thresholds import drawn_threshold
 
 WEIGHT, ROWS, CHANNELS = range(3)
 MISSING = SLOT - 1  # the column to which the missing values' sums are moved
@@ -48,8 +48,10 @@ def _add_up(line: Array, n: int) -> float:
 
 
 @inline
-def _best_cut(forest: Forest, work: Work, sums: Array, n: int, n_cuts: int, is_missing_left: bool) -> tuple[float, int]:
-    """The gain per weight and the place of the best of the first `n_cuts` cuts, or a negative gain."""
+def _best_cut(
+    forest: Forest, work: Work, sums: Array, n: int, tried: range, is_missing_left: bool
+) -> tuple[float, int]:
+    """The gain per weight and the place of the best of the tried cuts among `n` bins, or a negative gain."""
     left, right = stack_array(SLOT, np.float64), stack_array(SLOT, np.float64)
     squared, added = stack_array(SLOT, np.float64), stack_array(SLOT, np.float64)
     # Each side's weight is summed by itself, since a light side would vanish in a difference.
@@ -68,7 +70,7 @@ def _best_cut(forest: Forest, work: Work, sums: Array, n: int, n_cuts: int, is_m
     for line in range(CHANNELS, CHANNELS + work.search[0].n_channels):
         mean = (_add_up(sums[line], n) + sums[line, MISSING]) / (before + right[last + LANES])
         total = sums[line, MISSING] * is_missing_left
-        for first in range(0, n_cuts, LANES):
+        for first in range(0, tried.stop, LANES):
             running = running_sum(load(sums, (line, first))) + total
             total = last_lane(running)
             deviation = running - load(left, first) * mean
@@ -78,9 +80,10 @@ def _best_cut(forest: Forest, work: Work, sums: Array, n: int, n_cuts: int, is_m
     n_rows = _add_up(sums[ROWS], n) + sums[ROWS, MISSING] if min_rows > 1 else 0.0
     total = sums[ROWS, MISSING] * is_missing_left
     best_gain, best_cut = splat(-1.0), splat(0.0)
-    for first in range(0, n_cuts, LANES):
+    for first in range(0, tried.stop, LANES):
         on_left, on_right, cuts = load(left, first), load(right, first + 1), lane_numbers() + first
-        is_allowed = (minimum(on_left, on_right) >= min_weight) & (load(sums, (WEIGHT, first)) > 0.0) & (cuts < n_cuts)
+        is_allowed = (minimum(on_left, on_right) >= min_weight) & (load(sums, (WEIGHT, first)) > 0.0)
+        is_allowed = is_allowed & (cuts >= tried.start) & (cuts < tried.stop)
         if min_rows > 1:
             running = running_sum(load(sums, (ROWS, first))) + total
             total = last_lane(running)
@@ -92,7 +95,7 @@ def _best_cut(forest: Forest, work: Work, sums: Array, n: int, n_cuts: int, is_m
     return gain, -int64(largest(where(best_gain >= gain, 0.0 - best_cut, -np.inf)))
 
 
-@inline
+@unvectorised
 def _order_categories(work: Work, n_cells: int, line: int, seed: int, order: Array) -> int:
     """Sort the bins that hold rows by their mean in a line, or at random for the line 0, and count them."""
     keys, sums, n_present = stack_array(SLOT, np.uint64), work.sums, 0
@@ -113,7 +116,7 @@ def _order_categories(work: Work, n_cells: int, line: int, seed: int, order: Arr
     return n_present
 
 
-@inline
+@unvectorised
 def _take_set(work: Work, n_bins: int, has_missing: bool, order: Array, n_first: int) -> None:
     """Split the first categories of the order from the others.
 
@@ -131,83 +134,54 @@ def _take_set(work: Work, n_bins: int, has_missing: bool, order: Array, n_first:
 
 
 @inline
-def _collapse(sums: Array, n_lines: int, cut: int, high: int, out: Array) -> None:
-    """Sum the bins up to a cut into one, and the others up to `high` into a second."""
-    for line in range(n_lines):
-        left = right = splat(0.0)
-        for first in range(0, high + 1, LANES):
-            is_left = lane_numbers() <= cut - first
-            left += where(is_left, load(sums, (line, first)), 0.0)
-            right += where(is_left, 0.0, load(sums, (line, first)))
-        out[line, MISSING] = sums[line, MISSING]
-        store(
-            out,
-            (line, 0),
-            where(lane_numbers() < 1, sum_lanes(left), where(lane_numbers() < 2, sum_lanes(right), splat(0.0))),
-        )
-
-
-@inline
-def _find_range(weights: Array, n: int) -> tuple[int, int]:
-    """The lowest and the highest bin with rows; the highest is -1 if there are none."""
-    low, high = splat(-256.0), splat(-1.0)
-    for first in range(0, n, LANES):
-        has_rows, bins = load(weights, first) > 0.0, lane_numbers() + first
-        low, high = where(has_rows & (low < -255.0), 0.0 - bins, low), where(has_rows, bins, high)
-    return -int64(largest(low)), int64(largest(high))
-
-
-@inline
-def _set_missing_apart(sums: Array, n_lines: int, column: Record) -> bool:
+def _set_missing_apart(sums: Array, n_lines: int, n_bins: int, has_missing: bool) -> bool:
     """Move the missing values' sums to their own column, and tell whether there are any."""
     for line in range(n_lines):
-        sums[line, MISSING] = sums[line, column.n_bins] if column.has_missing else 0.0
-        store(sums, (line, column.n_bins), 0.0)
+        sums[line, MISSING] = sums[line, n_bins] if has_missing else 0.0
+        store(sums, (line, n_bins), 0.0)
     return sums[WEIGHT, MISSING] > 0
+
+
+@unvectorised
+def _reorder(sums: Array, n_lines: int, order: Array, out: Array) -> None:
+    for line in range(n_lines):
+        for place in range(len(order)):
+            out[line, place] = sums[line, order[place]]
+        store(out, (line, len(order)), 0.0)
+        out[line, MISSING] = 0.0
 
 
 @step
 def examine(worker: int, forest: Forest) -> None:
-    """Let the best cut of the candidate contend, or in an extra tree one that is drawn."""
+    """Let the best cut of the candidate contend, or in an extra tree one that is drawn.
+
+    A numeric feature of an extra tree comes as three bins: left of its drawn cut, right of it, and missing.
+    """
     work, bins, draws_cuts = forest.work_of(worker), forest.bins, forest.limits.draws_cuts
     search, seed = work.search[0], work.node[0].seed
     feature, n_lines = search.candidate, CHANNELS + search.n_channels
-    column, spare, order = bins.features[feature], work.sums[len(work.sums) >> 1 :], stack_array(SLOT, np.int64)
-    sums = spare if column.is_categorical or draws_cuts else work.sums
-    n = n_cuts = column.n_bins
-    has_missing = False
-    low = high = drawn = 0
-    if column.is_categorical:
-        n_tries = 1 if draws_cuts or search.n_channels == 1 else min(N_ORDERINGS, search.n_channels + 1)
-    else:
-        has_missing = _set_missing_apart(work.sums, n_lines, column)
-        n_tries = 1 + has_missing
+    column, order = bins.features[feature], stack_array(SLOT, np.int64)
+    sums = work.sums[(len(work.sums) >> 1) * column.is_categorical :]
+    n, cuts = (2, range(1)) if draws_cuts else (column.n_bins, range(column.n_bins))
+    has_missing = not column.is_categorical and _set_missing_apart(sums, n_lines, n, column.has_missing)
+    n_tries = 1 + has_missing
+    if column.is_categorical and search.n_channels > 1 and not draws_cuts:
+        n_tries = min(N_ORDERINGS, search.n_channels + 1)
     for attempt in range(n_tries):
         if column.is_categorical:
             line = 0 if draws_cuts else n_lines - attempt - (search.n_channels == 1)
-            n = _order_categories(work, column.n_bins + column.has_missing, line, seed + uint64(feature + 1), order)
-            n_cuts = n - 1
-            for line in range(n_lines):
-                for place in range(n):
-                    spare[line, place] = work.sums[line, order[place]]
-                store(spare, (line, n), 0.0)
-                spare[line, MISSING] = 0.0
-        n_places = n
-        if draws_cuts and attempt == 0:
-            if column.is_categorical:
-                high, drawn = n - 1, draw_below(seed, len(bins.features) + feature, n - 1)
-            else:
-                low, high = _find_range(work.sums[WEIGHT], n)
-                drawn = draw_cut(bins, seed, feature, low, high) if low <= high else 0
-            _collapse(spare if column.is_categorical else work.sums, n_lines, drawn, high, spare)
-            n, n_cuts = 2, 1
-        gain, cut = _best_cut(forest, work, sums, n, n_cuts, has_missing and attempt == 1)
+            n = _order_categories(work, column.n_bins + column.has_missing, line, draw_bits(seed, feature), order)
+            _reorder(work.sums, n_lines, order[:n], sums)
+            drawn = draw_below(seed, len(bins.features) + feature, n - 1)
+            cuts = range(drawn, drawn + 1) if draws_cuts else range(n)
+        gain, cut = _best_cut(forest, work, sums, n, cuts, has_missing and attempt == 1)
         if gain < 0 or not is_better(search, seed, gain):
             continue
-        search.cut = drawn if draws_cuts else cut
+        search.cut = cut
         if column.is_categorical:
-            _take_set(work, column.n_bins, column.has_missing, order[:n_places], search.cut + 1)
+            _take_set(work, column.n_bins, column.has_missing, order[:n], cut + 1)
             continue
         search.missing = MISSING_UNSEEN if not has_missing else MISSING_LEFT if attempt else MISSING_RIGHT
         if draws_cuts:
-            search.threshold = drawn_threshold(bins, seed, feature, low, high, drawn)
+            search.cut = search.drawn
+            search.threshold = drawn_threshold(bins, seed, feature, search.low, search.high, search.drawn)

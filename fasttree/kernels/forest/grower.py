@@ -25,17 +25,17 @@ from ..jit import (
     read_shared,
     stack_array,
     uint64,
+    unvectorised,
 )
 from ..nodes import MISSING_LEFT, THRESHOLD
 from ..random import draw_bits
 from .leaves import first_entry, make_leaf
-from .state import DELEGATED, LEAF, SMALL_ROWS, Forest, Work, clear_search, row_of, times_of
+from .state import BLOCK, DELEGATED, LEAF, SMALL_ROWS, Forest, Work, clear_search, row_of, times_of
 from .thresholds import threshold_between
 
 MOST_OPEN = 34  # The smaller child goes first, so the stack grows only where a node halves.
 CACHED_ROWS = 4096  # The search has just read the bins of a node up to this size, and they are still in the cache.
 LOOKAHEAD = 32  # rows
-READ_TOGETHER = 8  # rows
 
 
 class Stages(NamedTuple):
@@ -57,7 +57,7 @@ class Jobs(NamedTuple):
     children: Array  # (jobs, 2) OPEN if each job makes only its first split, with the smaller child last; else empty
 
 
-@inline
+@unvectorised
 def _is_pure(forest: Forest, samples: Array) -> bool:
     first = forest.target_of(samples[0])
     for sample in samples:  # noqa: SIM110  # Kernels have no generators.
@@ -76,7 +76,7 @@ def _fits_integers(stages: Stages, samples: Array) -> bool:
     return weight <= stages.most_integer_weight
 
 
-@inline
+@unvectorised
 def _partition(forest: Forest, work: Work, samples: Array, target: Array) -> tuple[int, int]:
     """Write the left rows from the front and the others from the back.
 
@@ -85,24 +85,23 @@ def _partition(forest: Forest, work: Work, samples: Array, target: Array) -> tup
     search, branches = work.search[0], work.branches
     matrix = forest.bins.layout_for(len(samples))
     column, row_step = matrix.cells[search.feature * matrix.column_step :], matrix.row_step
-    n_prefetched = len(samples) - LOOKAHEAD - READ_TOGETHER if len(samples) > CACHED_ROWS and row_step > 1 else 0
+    n_prefetched = len(samples) - LOOKAHEAD - BLOCK if len(samples) > CACHED_ROWS and row_step > 1 else 0
     after_cut = search.cut + 1
     nearest = uint64(256)
     left, right = 0, len(samples) - 1
-    # Reading a few rows before writing any keeps a read from waiting for the address of a write.
-    own, bins = stack_array(READ_TOGETHER, np.int64), stack_array(READ_TOGETHER, np.int64)
-    sides = stack_array(READ_TOGETHER, np.int64)
-    n_whole = len(samples) & -READ_TOGETHER
-    for first in range(0, n_whole, READ_TOGETHER):
+    own, bins = stack_array(BLOCK, np.int64), stack_array(BLOCK, np.int64)
+    sides = stack_array(BLOCK, np.int64)
+    n_whole = len(samples) & -BLOCK
+    for first in range(0, n_whole, BLOCK):
         if first < n_prefetched:
-            for k in range(READ_TOGETHER):
+            for k in range(BLOCK):
                 prefetch(column, row_of(samples[first + LOOKAHEAD + k]) * row_step)
-        for k in range(READ_TOGETHER):
+        for k in range(BLOCK):
             own[k] = samples[first + k]
             bins[k] = column[row_of(own[k]) * row_step]
             sides[k] = branches[bins[k]]
             nearest = min(nearest, uint64(bins[k] - after_cut))  # A bin on the left wraps around.
-        for k in range(READ_TOGETHER):  # A row is written to both ends and kept at one, so nothing branches.
+        for k in range(BLOCK):  # A row is written to both ends and kept at one, so nothing branches.
             target[left] = target[right] = own[k]
             left += 1 - sides[k]
             right -= sides[k]

@@ -10,7 +10,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..jit import Array, Call, Record, call_step, float64, inline, int64, prefetch, stack_array, step
+from ..jit import (
+    Array,
+    Call,
+    Record,
+    call_step,
+    choose,
+    copy_items,
+    float64,
+    inline,
+    int64,
+    prefetch,
+    stack_array,
+    step,
+    unvectorised,
+)
 from ..jit.lanes import (
     WIDTH,
     Floats,
@@ -28,17 +42,21 @@ from ..jit.lanes import (
     to_floats,
     write,
 )
+from ..matrix import Matrix
 from ..nodes import MISSING_LEFT, MISSING_RIGHT
 from ..tree.draws import unshuffle
 from .cuts import CHANNELS, ROWS, WEIGHT, draw_group
 from .state import (
+    BLOCK,
     GROUP,
     LEAF,
     MISSING_UNSEEN,
     MOST_TERM,
+    MOST_TIMES,
     SLOT,
     SMALL_ROWS,
     TERM_SHIFT,
+    TIMES_SHIFT,
     Forest,
     Work,
     clear_search,
@@ -47,6 +65,7 @@ from .state import (
     term_of,
     times_of,
 )
+from .thresholds import draw_cut, drawn_threshold
 
 MOST_WEIGHT = 2**21  # of a node; the mean size of its terms is then at least 2**9
 MOST_COUNTED_WEIGHT = 2**16 - 1  # where the low half also counts rows
@@ -105,12 +124,14 @@ def tag_gains(gains: Floats, first_bin: int, is_allowed: Ints) -> Ints:
 
 
 @inline
-def offer_tagged(work: Work, best: int, missing: int) -> None:
-    """Let the candidate's best cut contend, given as from `tag_gains`."""
+def offer_tagged(work: Work, best: int, missing: int) -> bool:
+    """Let the candidate's best cut contend, given as from `tag_gains`, and tell whether it won."""
     search = work.search[0]
-    if best > 0 and is_better(search, work.node[0].seed, float64(np.int32(best).view(np.float32))):
-        search.cut = 255 - (best & 255)
-        search.missing = missing
+    if best <= 0 or not is_better(search, work.node[0].seed, float64(np.int32(best).view(np.float32))):
+        return False
+    search.cut = 255 - (best & 255)
+    search.missing = missing
+    return True
 
 
 @inline
@@ -120,7 +141,7 @@ def sides_of(forest: Forest, job: Record, counts: int, terms: int) -> Sides:
     return Sides(counts, terms, 0xFFFF if min_rows > 1 else 0x7FFFFFFF, min_rows, min_weight)
 
 
-@inline
+@unvectorised
 def _round_targets(forest: Forest, samples: Array) -> None:
     """Give the samples terms about their mean, as fine as the cells allow."""
     origin = forest.targets[row_of(samples[0])]
@@ -141,29 +162,49 @@ def _round_targets(forest: Forest, samples: Array) -> None:
 
 
 @inline
+def read_block(matrix: Matrix, samples: Array, first: int, features: Array, own: Array, starts: Array) -> None:
+    """Read `BLOCK` samples, and where their rows' bins start. Past the end come copies that were drawn 0 times."""
+    if matrix.row_step > 1 and len(samples) > CACHED_ROWS and first + LOOKAHEAD + BLOCK <= len(samples):
+        for k in range(BLOCK):
+            ahead = matrix.cells[row_of(samples[first + LOOKAHEAD + k]) * matrix.row_step :]
+            prefetch(ahead, features[0])
+            prefetch(ahead, features[len(features) - 1])
+    if first + BLOCK <= len(samples):
+        copy_items(own, 0, samples, first, BLOCK)
+    else:
+        for k in range(BLOCK):
+            last = samples[min(first + k, len(samples) - 1)]
+            own[k] = choose(first + k < len(samples), last, last & ~(MOST_TIMES << TIMES_SHIFT))
+    for k in range(BLOCK):
+        starts[k] = row_of(own[k]) * matrix.row_step
+
+
+@inline
+def add_block(column: Array, starts: Array, amounts: Array, histogram: Array) -> None:
+    bins = stack_array(BLOCK, np.int64)
+    for k in range(BLOCK):
+        bins[k] = column[starts[k]]
+    for k in range(BLOCK):
+        histogram[bins[k]] += amounts[k]
+
+
+@unvectorised
 def _add_rows(forest: Forest, samples: Array, features: Array, sign: int, histogram: Array) -> None:
-    """Add the rows to the histograms of at most `GROUP` features, or with a sign of -1 take them away."""
-    matrix = forest.bins.layout_for(len(samples))
-    cells, row_step, n_slots = matrix.cells, matrix.row_step, len(features)
-    offsets = stack_array(GROUP, np.int64)
-    for slot in range(GROUP):
-        offsets[slot] = features[min(slot, n_slots - 1)] * matrix.column_step
-    n_prefetched = len(samples) - LOOKAHEAD if row_step > 1 and len(samples) > CACHED_ROWS else 0
-    row_unit = ROW_UNIT * (forest.limits.min_rows_leaf > 1)
+    """Add the rows to some features' histograms, or with a sign of -1 take them away."""
+    matrix, row_unit = forest.bins.layout_for(len(samples)), ROW_UNIT * (forest.limits.min_rows_leaf > 1)
+    own, starts, cells = stack_array(BLOCK, np.int64), stack_array(BLOCK, np.int64), stack_array(BLOCK, np.int64)
     total = 0
-    for i in range(len(samples)):
-        if i < n_prefetched:
-            ahead = row_of(samples[i + LOOKAHEAD]) * row_step
-            prefetch(cells, ahead + offsets[0])
-            prefetch(cells, ahead + offsets[GROUP - 1])
-        sample = samples[i]
-        start = row_of(sample) * row_step
-        cell = sign * (times_of(sample) * (term_of(sample) << 32 | 1) + row_unit)
-        total += cell
-        for slot in range(GROUP):  # The bound is a constant, so the loop is unrolled.
-            histogram[slot * SLOT + cells[start + offsets[slot]]] += cell
-            if slot + 1 == n_slots:
-                break
+    for first in range(0, len(samples), BLOCK):
+        read_block(matrix, samples, first, features, own, starts)
+        for k in range(BLOCK):
+            cells[k] = times_of(own[k]) * (term_of(own[k]) << 32 | 1)
+        if row_unit or sign < 0:
+            for k in range(BLOCK):
+                cells[k] = sign * (cells[k] + row_unit * (cells[k] != 0))
+        for k in range(BLOCK):
+            total += cells[k]
+        for slot in range(len(features)):
+            add_block(matrix.cells[features[slot] * matrix.column_step :], starts, cells, histogram[slot * SLOT :])
     histogram[TOTAL] += total
 
 
@@ -211,6 +252,34 @@ def _unload(work: Work, sides: Sides, cells: Array, n_cells: int) -> None:
 
 
 @inline
+def _try_drawn_cut(forest: Forest, work: Work, sides: Sides, cells: Array) -> None:
+    """Try one cut of a numeric feature, with its missing values on the right, and on the left."""
+    search, seed = work.search[0], work.node[0].seed
+    column = forest.bins.features[search.candidate]
+    negated_low, highs = spread(-256), spread(-1)
+    for first in range(0, column.n_bins, WIDTH):
+        bins = lane_indices() + first
+        has_rows = (read_halves(cells, first)[0] != 0) & (bins < column.n_bins)
+        negated_low, highs = select(has_rows, higher(negated_low, 0 - bins), negated_low), select(has_rows, bins, highs)
+    low, high = -highest(negated_low), highest(highs)
+    if high < 0:
+        return
+    cut, left, missing = (
+        draw_cut(forest.bins, seed, search.candidate, low, high),
+        0,
+        cells[column.n_bins] * column.has_missing,
+    )
+    for bin_index in range(low, cut + 1):
+        left += cells[bin_index]
+    for is_left in range(1 + (missing != 0)):
+        best = highest(sides.score(spread(left), spread(left >> 32), 0))
+        if offer_tagged(work, best, MISSING_LEFT if is_left else MISSING_RIGHT if missing else MISSING_UNSEEN):
+            search.cut = cut
+            search.threshold = drawn_threshold(forest.bins, seed, search.candidate, low, high, cut)
+        left += missing
+
+
+@inline
 def _search(forest: Forest, work: Work, histograms: Histograms, worker: int, samples: Array) -> float:
     """Find the node's best split, and return its gain per weight."""
     node, search, height = work.node[0], work.search[0], histograms.heights[worker, 0]
@@ -229,9 +298,11 @@ def _search(forest: Forest, work: Work, histograms: Histograms, worker: int, sam
         for slot in range(n_new):
             search.candidate = features[slot]
             column, cells = forest.bins.features[features[slot]], histogram[slot * SLOT :]
-            if column.is_categorical or forest.limits.draws_cuts:
+            if column.is_categorical:
                 _unload(work, sides, cells, column.n_bins + column.has_missing)
                 call_step(histograms.examine, worker)
+            elif forest.limits.draws_cuts:
+                _try_drawn_cut(forest, work, sides, cells)
             else:
                 _scan(work, sides, cells, column.n_bins, column.has_missing)
         n_drawn += n_new

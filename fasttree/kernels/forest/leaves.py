@@ -7,9 +7,9 @@ from .state import LEAF, Forest, Work, term_of
 
 
 @unvectorised
-def weigh_classes(forest: Forest, work: Work, samples: Array) -> int:
-    """Sum the rows into `work.class_weights`, list their classes in `work.classes`, and count those."""
-    tree, n_present = work.job[0].tree, 0
+def weigh_classes(forest: Forest, work: Work, samples: Array, n_present: int) -> int:
+    """Add the rows to `work.class_weights`, and their classes to the first of `work.classes`. Returns their count."""
+    tree = work.job[0].tree
     for sample in samples:
         label = term_of(sample)
         work.classes[n_present] = label
@@ -61,7 +61,7 @@ def make_leaf(forest: Forest, work: Work, samples: Array, node: Record, entry: i
     if forest.limits.n_classes == 0:
         _set_mean(forest, work.job[0].tree, samples, node)
         return
-    n_present = weigh_classes(forest, work, samples)
+    n_present = weigh_classes(forest, work, samples, 0)
     set_gini(work, n_present, node)
     node.first_share = work.class_weights[0] / node.weight
     node.value = work.class_weights[1] / node.weight

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..jit import Array, Call, call_step, inline, int64, prefetch, stack_array, step
+from ..jit import Array, Call, call_step, choose, copy_items, inline, int64, stack_array, step, unvectorised
 from ..jit.lanes import (
     WIDTH,
     accumulate,
@@ -28,12 +28,13 @@ from ..nodes import MISSING_LEFT, MISSING_RIGHT
 from ..sorting import sort_by
 from ..tree.draws import unshuffle
 from .cuts import CHANNELS, ROWS, WEIGHT, draw_group
-from .integers import CACHED_ROWS, LOOKAHEAD, offer_tagged, tag_gains
+from .integers import offer_tagged, read_block, tag_gains
 from .leaves import forget_classes, set_gini, weigh_classes, weighted_mean
-from .state import GROUP, MISSING_UNSEEN, SLOT, Forest, Work, row_of, term_of, times_of
+from .state import BLOCK, GROUP, MISSING_UNSEEN, SLOT, Forest, Work, row_of, term_of, times_of
+from .thresholds import draw_cut
 
 PLANE = GROUP * SLOT  # The first plane counts the rows, if `min_rows_leaf` needs that.
-BLOCK_ROWS = 256  # whose weights and targets are looked up together
+LOW, HIGH, DRAWN = range(3)  # lines of the draws of a group
 
 
 class WholeWeights(NamedTuple):
@@ -41,19 +42,28 @@ class WholeWeights(NamedTuple):
 
     histogram: Array  # (threads, planes × PLANE) int32
 
-    @inline
-    def add_rows(self, forest: Forest, work: Work, samples: Array, offsets: Array, mean: float, planes: Array) -> None:
-        matrix = forest.bins.layout_for(len(samples))
-        cells, row_step, places = matrix.cells, matrix.row_step, work.class_places
-        n_prefetched = len(samples) - LOOKAHEAD if row_step > 1 and len(samples) > CACHED_ROWS else 0
-        for i in range(len(samples)):
-            if i < n_prefetched:
-                for offset in offsets:
-                    prefetch(cells, row_of(samples[i + LOOKAHEAD]) * row_step + offset)
-            start = row_of(samples[i]) * row_step
-            _add_row(cells[start:], offsets, planes[places[term_of(samples[i])] :], times_of(samples[i]))
-            if forest.limits.min_rows_leaf > 1:
-                _add_row(cells[start:], offsets, planes, 1)
+    @unvectorised
+    def weigh_classes(self, forest: Forest, work: Work, samples: Array, planes: Array) -> int:
+        """As `leaves.weigh_classes`, in integers. Each row of a block has its own counters, so none waits for another."""
+        n_classes, own, n_present = forest.limits.n_classes, stack_array(BLOCK, np.int64), 0
+        n_whole = len(samples) & -BLOCK if len(samples) > n_classes else 0
+        for first in range(0, n_whole, BLOCK):
+            copy_items(own, 0, samples, first, BLOCK)
+            for k in range(BLOCK):
+                planes[term_of(own[k]) * BLOCK + k] += times_of(own[k])
+        for label in range(n_classes if n_whole else 0):
+            weight = 0
+            for k in range(label * BLOCK, (label + 1) * BLOCK):
+                weight += planes[k]
+                planes[k] = 0
+            work.classes[n_present], work.class_weights[label] = label, weight
+            n_present += weight > 0
+        return weigh_classes(forest, work, samples[n_whole:], n_present)
+
+    @unvectorised
+    def read_amounts(self, forest: Forest, tree: int, own: Array, mean: float, weights: Array, terms: Array) -> None:
+        for k in range(BLOCK):
+            weights[k] = times_of(own[k])
 
     @inline
     def scan(self, forest: Forest, work: Work, cells: Array, n_present: int) -> bool:
@@ -112,37 +122,68 @@ class AnyWeights(NamedTuple):
     histogram: Array  # (threads, planes × PLANE) float64
 
     @inline
-    def add_rows(self, forest: Forest, work: Work, samples: Array, offsets: Array, mean: float, planes: Array) -> None:
-        matrix, tree = forest.bins.layout_for(len(samples)), work.job[0].tree
-        weights, terms = stack_array(BLOCK_ROWS, np.float64), stack_array(BLOCK_ROWS, np.float64)
-        has_classes = forest.limits.n_classes > 0
-        for first in range(0, len(samples), BLOCK_ROWS):
-            block = samples[first : first + BLOCK_ROWS]
-            for i in range(len(block)):
-                prefetch(matrix.cells, row_of(block[i]) * matrix.row_step + offsets[0])
-                weights[i] = forest.weight_of(block[i], tree)
-                terms[i] = weights[i] * (forest.target_of(block[i]) - mean)
-            for i in range(len(block)):
-                cells = matrix.cells[row_of(block[i]) * matrix.row_step :]
-                if has_classes:
-                    _add_row(cells, offsets, planes[work.class_places[term_of(block[i])] :], weights[i])
-                else:
-                    _add_row(cells, offsets, planes[PLANE:], terms[i])
-                    _add_row(cells, offsets, planes[2 * PLANE :], weights[i])
-                if forest.limits.min_rows_leaf > 1:
-                    _add_row(cells, offsets, planes, 1.0)
+    def weigh_classes(self, forest: Forest, work: Work, samples: Array, planes: Array) -> int:
+        return weigh_classes(forest, work, samples, 0)
+
+    @unvectorised
+    def read_amounts(self, forest: Forest, tree: int, own: Array, mean: float, weights: Array, terms: Array) -> None:
+        for k in range(BLOCK):
+            weights[k] = forest.weight_of(own[k], tree)
+            terms[k] = weights[k] * (forest.target_of(own[k]) - mean)
 
     @inline
     def scan(self, forest: Forest, work: Work, cells: Array, n_present: int) -> bool:
         return False
 
 
-@inline
-def _add_row(cells: Array, offsets: Array, plane: Array, amount: float) -> None:
-    for slot in range(GROUP):  # The bound is a constant, so the loop is unrolled.
-        plane[slot * SLOT + cells[offsets[slot]]] += amount
-        if slot + 1 == len(offsets):
-            break
+@unvectorised
+def _draw_cuts(forest: Forest, work: Work, samples: Array, features: Array, draws: Array) -> None:
+    """Write each numeric feature's lowest and highest bin in the node, and a cut between them."""
+    matrix = forest.bins.layout_for(len(samples))
+    for slot in range(len(features)):
+        column, cells = forest.bins.features[features[slot]], matrix.cells[features[slot] * matrix.column_step :]
+        low, high = 255, 0
+        for sample in samples[: 0 if column.is_categorical else len(samples)]:
+            bin_index = int64(cells[row_of(sample) * matrix.row_step])
+            low, high = min(low, bin_index), max(high, choose(bin_index < column.n_bins, bin_index, 0))
+        draws[LOW, slot], draws[HIGH, slot] = min(low, high), high
+        draws[DRAWN, slot] = draw_cut(forest.bins, work.node[0].seed, features[slot], min(low, high), high)
+
+
+@unvectorised
+def _add_rows(
+    forest: Forest, work: Work, method: Any, samples: Array, features: Array, mean: float, draws: Array, planes: Array
+) -> None:
+    """In an extra tree, a numeric feature gets three bins: left of its drawn cut, right of it, and missing."""
+    matrix, limits = forest.bins.layout_for(len(samples)), forest.limits
+    own, starts, bins = stack_array(BLOCK, np.int64), stack_array(BLOCK, np.int64), stack_array(BLOCK, np.int64)
+    weights, terms, places = (
+        stack_array(BLOCK, planes.dtype),
+        stack_array(BLOCK, planes.dtype),
+        stack_array(BLOCK, np.int64),
+    )
+    for first in range(0, len(samples), BLOCK):
+        read_block(matrix, samples, first, features, own, starts)
+        method.read_amounts(forest, work.job[0].tree, own, mean, weights, terms)
+        for k in range(BLOCK):
+            places[k] = work.class_places[term_of(own[k])]
+        for slot in range(len(features)):
+            column, histogram = matrix.cells[features[slot] * matrix.column_step :], planes[slot * SLOT :]
+            for k in range(BLOCK):
+                bins[k] = column[starts[k]]
+            if limits.draws_cuts and not forest.bins.features[features[slot]].is_categorical:
+                for k in range(BLOCK):
+                    bins[k] = int64(bins[k] > draws[DRAWN, slot]) + (
+                        bins[k] == forest.bins.features[features[slot]].n_bins
+                    )
+            for k in range(BLOCK):
+                histogram[places[k] + bins[k]] += weights[k]
+            if limits.n_classes == 0:
+                for k in range(BLOCK):
+                    histogram[PLANE + bins[k]] += terms[k]
+            if limits.min_rows_leaf > 1:
+                for k in range(BLOCK):
+                    histogram[bins[k]] += int64(times_of(own[k]) > 0)
 
 
 @inline
@@ -150,7 +191,8 @@ def _unload(forest: Forest, work: Work, cells: Array, n_planes: int) -> None:
     """Move the candidate's histogram to `work.sums`."""
     column = forest.bins.features[work.search[0].candidate]
     work.search[0].n_channels = n_planes - 1
-    for first in range(0, column.n_bins + column.has_missing, LANES):
+    is_drawn = forest.limits.draws_cuts and not column.is_categorical
+    for first in range(0, 3 if is_drawn else column.n_bins + column.has_missing, LANES):
         weights = splat(0.0)
         for place in range(n_planes):
             own = load(cells, (place + 1) * PLANE + first)
@@ -167,27 +209,30 @@ def _unload(forest: Forest, work: Work, cells: Array, n_planes: int) -> None:
 def search_planes(worker: int, forest: Forest, method: Any, examine: Call) -> None:
     """`method` is `WholeWeights` or `AnyWeights`."""
     work, histogram = forest.work_of(worker), method.histogram[worker]
-    job, node = work.job[0], work.node[0]
+    job, node, search = work.job[0], work.node[0], work.search[0]
     samples = forest.samples[node.start : node.start + node.size]
     n_present, mean = 0, 0.0
     if forest.limits.n_classes:
-        n_present = weigh_classes(forest, work, samples)
+        n_present = method.weigh_classes(forest, work, samples, histogram)
         sort_by(work.classes[:n_present], work.class_weights)
         set_gini(work, n_present, forest.nodes[job.first_node + node.index])
         for place in range(n_present):
             work.class_places[work.classes[place]] = (place + 1) * PLANE
     else:
         mean = weighted_mean(forest, job.tree, samples)[1]
-    offsets, n_drawn = stack_array(GROUP, np.int64), 0
+        work.class_places[0] = 2 * PLANE  # Its samples have the term 0, since no ancestor was rounded.
+    draws, n_drawn = stack_array(GROUP, np.int64, 3), 0
     while True:
         n_new = draw_group(forest, work, n_drawn)
         if n_new == 0:
             break
+        features = work.feature_order[n_drawn : n_drawn + n_new]
+        if forest.limits.draws_cuts:
+            _draw_cuts(forest, work, samples, features, draws)
+        _add_rows(forest, work, method, samples, features, mean, draws, histogram)
         for slot in range(n_new):
-            offsets[slot] = work.feature_order[n_drawn + slot] * forest.bins.layout_for(node.size).column_step
-        method.add_rows(forest, work, samples, offsets[:n_new], mean, histogram)
-        for slot in range(n_new):
-            work.search[0].candidate = work.feature_order[n_drawn + slot]
+            search.candidate = features[slot]
+            search.low, search.high, search.drawn = draws[LOW, slot], draws[HIGH, slot], draws[DRAWN, slot]
             if not method.scan(forest, work, histogram[slot * SLOT :], n_present):
                 _unload(forest, work, histogram[slot * SLOT :], max(n_present, 2))
                 call_step(examine, worker)

@@ -15,10 +15,26 @@ import numpy as np
 
 from ..binning.layouts import Bins
 from ..jit import Array, choose, inline, int64, stack_array, unvectorised
-from ..jit.lanes import WIDTH, Floats, Ints, bits_of, higher, lower, permute, read, select, sort_vectors, spread, write
+from ..jit.lanes import (
+    WIDTH,
+    Floats,
+    Ints,
+    bits_of,
+    higher,
+    highest,
+    lane_indices,
+    lower,
+    permute,
+    read,
+    select,
+    sort_vectors,
+    spread,
+    write,
+)
 from ..random import Seed, draw_share
+from ..tree.random_cuts import drawn_point
 from .state import SMALL_ROWS
-from .thresholds import draw_cut, drawn_threshold, threshold_between
+from .thresholds import drawn_threshold, threshold_between
 
 PLACE_BITS = 6
 PLACE_MASK = SMALL_ROWS - 1
@@ -220,6 +236,34 @@ LOW, HIGH, CUT = (line * WIDTH for line in range(3))  # where a group's notes ha
 N_NOTES = 3 * WIDTH
 
 
+@unvectorised
+def _draw_cuts(bins: Bins, seed: Seed, rules: Array, widest: int, notes: Array) -> None:
+    """Note what `draw_cut` would give for each lane. Their binary searches take turns, and so overlap."""
+    points, cuts, limits = stack_array(WIDTH, np.float64), stack_array(WIDTH, np.int64), stack_array(WIDTH, np.int64)
+    for lane in range(len(rules)):
+        feature, low, high = feature_of(rules[lane]), int64(notes[LOW + lane]), int64(notes[HIGH + lane])
+        notes[CUT + lane] = low + int64(draw_share(seed, len(bins.features) + feature) * (high - low))
+        has_range, shift = (
+            (ordering_of(rules[lane]) == UNORDERED) & (low < high),
+            first_bin_of(rules[lane]) != NO_FIRST_BIN,
+        )
+        low, high = choose(has_range, low - shift, 0), choose(has_range, high - shift, 0)
+        points[lane] = drawn_point(bins, seed, feature, low, high)
+        cuts[lane] = bins.features[feature].first + low
+        limits[lane] = cuts[lane] + max(high - low - 1, 0)
+        notes[CUT + lane] = choose(has_range, int64(notes[LOW + lane]), int64(notes[CUT + lane])) - cuts[lane]
+    stride = 128
+    while stride > (widest >> PLACE_BITS) + 1:
+        stride >>= 1
+    while stride:
+        for lane in range(len(rules)):
+            probe = min(cuts[lane] + stride, limits[lane])
+            cuts[lane] = choose(bins.values[probe] <= points[lane], probe, cuts[lane])
+        stride >>= 1
+    for lane in range(len(rules)):
+        notes[CUT + lane] += cuts[lane]
+
+
 class DrawnCuts(NamedTuple):
     """One random cut of each lane, for extra trees."""
 
@@ -244,14 +288,7 @@ class DrawnCuts(NamedTuple):
             low, high = select(is_known, lower(low, key), low), select(is_known, higher(high, key), high)
         write(notes, LOW, low >> PLACE_BITS)
         write(notes, HIGH, high >> PLACE_BITS)
-        for lane in range(n_lanes):
-            feature, shift = feature_of(rules[lane]), int64(first_bin_of(rules[lane]) != NO_FIRST_BIN)
-            first, last = int64(notes[LOW + lane]), int64(notes[HIGH + lane])
-            if ordering_of(rules[lane]) != UNORDERED:
-                notes[CUT + lane] = first + int64(draw_share(node.seed, len(bins.features) + feature) * (last - first))
-            else:
-                first, last = choose(last < 0, 0, first - shift), choose(last < 0, 0, last - shift)
-                notes[CUT + lane] = draw_cut(bins, node.seed, feature, first, last) + shift
+        _draw_cuts(bins, node.seed, rules[:n_lanes], highest(select(lane_indices() < n_lanes, high - low, 0)), notes)
         return self.score_drawn(node, keys, (read(notes, CUT) << PLACE_BITS) | PLACE_MASK)
 
     @inline

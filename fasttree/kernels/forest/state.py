@@ -13,6 +13,8 @@ from ..random import draw_bits
 
 SMALL_ROWS = 64  # Up to here, sorting a node's rows costs less than scanning histograms.
 SLOT = 272  # a feature's room in a histogram: 256 bins, and a vector more
+# Rows whose bins are read before anything is written. A read may have to wait for the addresses of all earlier writes.
+BLOCK = 8
 GROUP = 8  # features whose histograms fill in one pass over the rows
 
 # A sample is an int64: a row's number, how often its tree drew it, and its class or rounded target.
@@ -69,6 +71,9 @@ SEARCH = np.dtype(
     [
         ("candidate", np.int64),
         ("n_channels", np.int64),
+        ("low", np.int64),  # In an extra tree: the candidate's lowest and highest bin in the node,
+        ("high", np.int64),
+        ("drawn", np.int64),  # and the cut that was drawn between them.
         ("gain", np.float64),
         ("priority", np.uint64),  # decides between features of equal gain
         ("feature", np.int64),
