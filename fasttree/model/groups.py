@@ -13,6 +13,7 @@ import numpy as np
 from ..data.schema import Schema
 from ..data.sparse import as_starts
 from ..data.tables import Derived
+from ..kernels.groups import Folding, fold_tests
 from ..kernels.jit import Array
 from ..kernels.nodes import BIT_SET, FIRST_NODE, FIRST_WORD, GROUP_SET, GROUP_SET_WORDS, MAX_GROUPS, THRESHOLD
 from .trees import Trees
@@ -43,36 +44,19 @@ def fold_groups(trees: Trees, sources: Array, n_bins: Array, tables: dict[int, A
         np.append(table[:-1], np.zeros((1 - len(table)) % 4, np.uint8)).view(np.uint32) for table in tables.values()
     ]
     *first_words, n_shared = itertools.accumulate(map(len, shared), initial=0)
-    table_starts = np.full(len(sources) + 1, -1)  # The last entry serves leaves.
+    table_starts, missing_groups = np.full(len(sources), -1), np.zeros(len(sources), np.int64)
     table_starts[list(tables)] = first_words
-    missing_groups = np.zeros(len(sources), np.int64)
     missing_groups[list(tables)] = [table[-1] for table in tables.values()]
-
-    chosen = np.flatnonzero((table_starts[nodes.feature] >= 0) | (nodes.kind == BIT_SET))
-    features = nodes.feature[chosen]
-    is_grouped = table_starts[features] >= 0
-    sets = _read_sets(trees, chosen, n_bins[features])
-    has_table = table_starts[:-1, None] >= 0
-    kept_words = np.column_stack([has_table, has_table | (32 * np.arange(8) < n_bins[:, None])])  # by feature
-    words = np.column_stack([table_starts[features].astype(np.uint32), sets])[kept_words.take(features, axis=0)]
-    offsets = n_shared + np.append(0, kept_words.sum(axis=1)[features].cumsum())
-    firsts = np.searchsorted(chosen, trees.starts[:, FIRST_NODE])
-
-    threshold, kind, gap = nodes.threshold.copy(), nodes.kind.copy(), nodes.gap.copy()
-    threshold[chosen] = offsets[:-1] - np.repeat(offsets[firsts[:-1]], np.diff(firsts))
-    kind[chosen[is_grouped]] = GROUP_SET
-    missing = missing_groups[features[is_grouped]]
-    gap[chosen[is_grouped]] = 1 - ((sets[is_grouped, missing >> 5] >> (missing & 31)) & 1)
-    renumbered = np.append(sources, -1).astype(np.int32)
-    folded = nodes._replace(
-        feature=renumbered[nodes.feature],
-        threshold=threshold,
-        kind=kind,
-        gap=gap,
-        terms=renumbered[nodes.terms],
-        categories=np.concatenate([*shared, words]),
-    )
-    return Trees(folded, np.column_stack([trees.starts[:, FIRST_NODE], offsets[firsts]]), trees.shares)
+    n_inner = (len(nodes.feature) - len(trees)) // 2
+    changed = {name: np.empty_like(getattr(nodes, name)) for name in ("feature", "threshold", "kind", "gap")}
+    words, starts = np.empty(n_shared + GROUP_SET_WORDS * n_inner, np.uint32), trees.starts.copy()
+    words[:n_shared] = np.concatenate([np.empty(0, np.uint32), *shared])
+    starts[0, FIRST_WORD] = n_shared
+    folded = nodes._replace(**changed, terms=np.append(sources, -1).astype(np.int32)[nodes.terms], categories=words)
+    folding = Folding(sources, np.ascontiguousarray(n_bins), table_starts, missing_groups)
+    fold_tests(nodes, trees.starts, folding, folded, starts)
+    words.resize(starts[-1, FIRST_WORD], refcheck=False)
+    return Trees(folded, starts, trees.shares)
 
 
 def cuts_as_sets(trees: Trees, n_codes: dict[int, int]) -> Trees:

@@ -49,14 +49,14 @@ from ...kernels.values import NO_SHARES, Shares
 from ...memory import check_memory, is_short_of
 from ..examples import Target
 from ..interrupts import halt_flag, run_haltably
-from ..storage import enlarged
 from .general import CLASS_BYTES, REMEDY, listed_classes, scaled_weights
 from .params import TreeParams
 from .workspace import WORK_AT_ONCE
 
-BATCH_ROWS = 100_000  # of a thread's trees in a batch. More spread Python's cost per batch; fewer stay in the cache.
+BATCH_ROWS = 60_000  # of a thread's trees in a batch. More spread Python's cost per batch; fewer stay in the cache.
 KEPT_BYTES = 1 << 24  # of a thread's histograms of open nodes
 JOBS_PER_THREAD = 8  # where threads share trees
+MOST_ROUNDS = 12  # of such splits; a tree that sheds few rows at each would need any number
 FEWEST_SHARED_ROWS = 4_000  # of a node that is split by itself, so that its children can be two jobs
 MOST_EXPECTED_TIMES = 100  # that a row is drawn; `MOST_TIMES` is then over 15 standard deviations away
 MOST_WHOLE_WEIGHT = 2**24  # that float32 counts exactly
@@ -123,6 +123,10 @@ class ForestKernel:
         self.batch_size = self._batch_size(n_trees, target)
         weights, self.weight_unit = scaled_weights(target.weights)
         min_rows_leaf = int(params.min_samples_leaf)
+        categories = bins.features["n_bins"][bins.features["is_categorical"]]
+        self.set_words = (int(categories.max(initial=0)) + 31) // 32
+        most_leaves = self.batch_size * max(1, min(self.room // min_rows_leaf, 2 ** min(params.max_depth, 31)))
+        most_leaves += 3 * MOST_ROUNDS * JOBS_PER_THREAD * threads.n_threads  # Each job has a copy of its top.
         self.forest = Forest(
             bins=bins,
             limits=Limits(
@@ -137,8 +141,8 @@ class ForestKernel:
             weights=weights,
             class_factors=np.empty((self.batch_size, target.n_classes * params.balances)),
             samples=np.empty(2 * self.batch_size * self.room, np.int64),
-            nodes=np.empty(0, GROWN),
-            words=np.empty(0, np.uint32),
+            nodes=np.empty(2 * most_leaves, GROWN),
+            words=np.empty(most_leaves * self.set_words, np.uint32),
             entries=np.empty(self.batch_size * self.room * self.lists_classes, ENTRY),
             work=self._new_work(len(bins.features), target.n_classes),
         )
@@ -151,11 +155,10 @@ class ForestKernel:
             samples=self.forest.samples[: self.batch_size * self.room].reshape(self.batch_size, -1),
             sizes=np.empty(self.batch_size, np.int64),
         )
-        categories = bins.features["n_bins"][bins.features["is_categorical"]]
-        self.set_words = (int(categories.max(initial=0)) + 31) // 32
         self.steps: list[BoundStep] = []
         self.stages = self._new_stages()
         self.rounds: list[Round] = []
+        self.n_used = 0, 0  # nodes and words
         self.places = np.empty(0, PLACE)
 
     def _batch_size(self, n_trees: int, target: Target) -> int:
@@ -262,7 +265,7 @@ class ForestKernel:
 
     def _make_room(self, jobs: Array, tops: Array, splits_once: bool) -> None:
         """Give each job room for the most nodes and words that it can need. Unused pages cost nothing."""
-        limits, forest = self.forest.limits, self.forest
+        limits = self.forest.limits
         n_levels = np.minimum(limits.max_depth - tops["depth"].astype(np.int64), 1 if splits_once else 31)
         n_splits = np.minimum(tops["size"] // limits.min_rows_leaf, 2**n_levels).clip(1) - 1
         first_node, first_word = self.n_used
@@ -270,13 +273,7 @@ class ForestKernel:
         jobs["first_node"], jobs["n_nodes"] = first_node + n_nodes.cumsum() - n_nodes, 1
         jobs["first_word"], jobs["n_words"] = first_word + n_words.cumsum() - n_words, 0
         self.n_used = first_node + int(n_nodes.sum()), first_word + int(n_words.sum())
-        if self.n_used[0] > len(forest.nodes) or self.n_used[1] > len(forest.words):
-            nodes = enlarged(forest.nodes, self.n_used[0] * 9 // 8, first_node)
-            self.forest = forest._replace(
-                nodes=nodes, words=enlarged(forest.words, self.n_used[1] * 9 // 8, first_word)
-            )
-            for step in self.steps:
-                step.rebind(self.forest, *step.arguments[1:])
+        assert self.n_used[0] <= len(self.forest.nodes) and self.n_used[1] <= len(self.forest.words)
 
     def _run(self, jobs: Array, parents: Array, tops: Array, splits_once: bool) -> Array:
         """Run a round of jobs, and return the two children of each if they split only once."""
@@ -309,7 +306,7 @@ class ForestKernel:
     def _split_tops(self, jobs: Array, parents: Array, tops: Array) -> Round:
         """Split large nodes one at a time, until threads can share the rest evenly. Returns that, largest first."""
         largest = max(FEWEST_SHARED_ROWS, tops["size"].sum() / (JOBS_PER_THREAD * self.threads.n_threads))
-        while (is_large := tops["size"] > largest).any():
+        while len(self.rounds) < MOST_ROUNDS and (is_large := tops["size"] > largest).any():
             n_before = sum(len(done.jobs) for done in self.rounds)
             children = self._run(jobs[is_large], parents[is_large], tops[is_large], True).reshape(-1)
             owners = np.flatnonzero(children["size"]) // 2

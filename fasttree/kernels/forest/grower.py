@@ -89,7 +89,6 @@ def _partition(forest: Forest, work: Work, samples: Array, target: Array) -> tup
     after_cut = search.cut + 1
     nearest = uint64(256)
     left, right = 0, len(samples) - 1
-    own, bins = stack_array(BLOCK, np.int64), stack_array(BLOCK, np.int64)
     sides = stack_array(BLOCK, np.int64)
     n_whole = len(samples) & -BLOCK
     for first in range(0, n_whole, BLOCK):
@@ -97,12 +96,11 @@ def _partition(forest: Forest, work: Work, samples: Array, target: Array) -> tup
             for k in range(BLOCK):
                 prefetch(column, row_of(samples[first + LOOKAHEAD + k]) * row_step)
         for k in range(BLOCK):
-            own[k] = samples[first + k]
-            bins[k] = column[row_of(own[k]) * row_step]
-            sides[k] = branches[bins[k]]
-            nearest = min(nearest, uint64(bins[k] - after_cut))  # A bin on the left wraps around.
+            bin_index = int64(column[row_of(samples[first + k]) * row_step])
+            sides[k] = branches[bin_index]
+            nearest = min(nearest, uint64(bin_index - after_cut))  # A bin on the left wraps around.
         for k in range(BLOCK):  # A row is written to both ends and kept at one, so nothing branches.
-            target[left] = target[right] = own[k]
+            target[left] = target[right] = samples[first + k]
             left += 1 - sides[k]
             right -= sides[k]
     for sample in samples[n_whole:]:

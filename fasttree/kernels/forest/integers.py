@@ -180,7 +180,7 @@ def read_block(matrix: Matrix, samples: Array, first: int, features: Array, own:
 
 
 @inline
-def add_block(column: Array, starts: Array, amounts: Array, histogram: Array) -> None:
+def _add_block(column: Array, starts: Array, amounts: Array, histogram: Array) -> None:
     bins = stack_array(BLOCK, np.int64)
     for k in range(BLOCK):
         bins[k] = column[starts[k]]
@@ -204,7 +204,7 @@ def _add_rows(forest: Forest, samples: Array, features: Array, sign: int, histog
         for k in range(BLOCK):
             total += cells[k]
         for slot in range(len(features)):
-            add_block(matrix.cells[features[slot] * matrix.column_step :], starts, cells, histogram[slot * SLOT :])
+            _add_block(matrix.cells[features[slot] * matrix.column_step :], starts, cells, histogram[slot * SLOT :])
     histogram[TOTAL] += total
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..binning.edges import midpoint
 from ..binning.layouts import Bins
-from ..jit import choose, inline
+from ..jit import inline
 from ..random import Seed
 from ..tree.random_cuts import drawn_point, threshold_near
 from .state import last_byte_within
@@ -19,8 +19,9 @@ def threshold_between(bins: Bins, feature: int, low: int, high: int) -> float:
     if high >= column.n_bins:
         return np.inf
     middle = midpoint(bins.values[column.first + low], bins.values[column.first + high])
-    edge = bins.edges[column.first + last_byte_within(bins.values, column.first, low, high, middle)]
-    return choose(column.is_lossy, edge, middle)
+    if not column.is_lossy:
+        return middle
+    return bins.edges[column.first + last_byte_within(bins.values, column.first, low, high, middle)]
 
 
 @inline

@@ -71,7 +71,7 @@ def _compile_entry(function: Callable[..., Any], kinds: Any) -> Callable[[], int
 def lay_out(value: Any) -> tuple[bytes, int]:
     """A value as compiled code holds it, and its alignment. Numba's own conversion would have to be compiled."""
     if isinstance(value, np.ndarray):
-        fields = 0, 0, value.size, value.itemsize, value.__array_interface__["data"][0], *value.shape, *value.strides
+        fields = 0, 0, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides
         return struct.pack(f"{len(fields)}q", *fields), 8
     if not isinstance(value, tuple):
         number = np.int64(value) if type(value) is int else np.array(value)
