@@ -14,7 +14,7 @@ import fasttree
 from fasttree import embed
 from fasttree.builders.tree import forest_kernel
 from fasttree.kernels.forest import integers
-from fasttree.kernels.forest.small_cuts import sort_keys
+from fasttree.kernels.forest.small_cuts import GROUP_ROWS, sort_keys
 from fasttree.kernels.jit import kernel
 from fasttree.kernels.jit.lanes import WIDTH
 
@@ -163,7 +163,7 @@ def test_a_tree_that_threads_share_is_that_of_one_thread(family, n_classes, monk
 def test_keys_of_any_number_of_rows_are_sorted():
     sort = kernel(sort_keys)
     for n in range(2, 65):
-        for keys in np.random.default_rng(n).integers(-99, 99, (20, 64, WIDTH), np.int32):
+        for keys in np.random.default_rng(n).integers(-99, 99, (20, GROUP_ROWS, WIDTH), np.int32):
             expected = np.sort(keys[:n], axis=0)
             sort(keys.reshape(-1), n)
             assert np.array_equal(keys[:n], expected)

@@ -12,7 +12,7 @@ from ...kernels.forest import integers
 from ...kernels.forest.assembly import PLACE, Grown, Roots, draw_roots, write_jobs
 from ...kernels.forest.cuts import CHANNELS, examine
 from ...kernels.forest.grower import MOST_OPEN, Jobs, Stages, grow_jobs
-from ...kernels.forest.planes import PLANE, AnyWeights, WholeWeights, search_planes
+from ...kernels.forest.planes import AllBins, DrawnBins, WeightedClasses, WeightedValues, WholeClasses, search_planes
 from ...kernels.forest.small_cuts import (
     FEATURE_BITS,
     FIRST_BIN_SHIFT,
@@ -32,6 +32,7 @@ from ...kernels.forest.state import (
     JOB,
     MOST_TIMES,
     OPEN,
+    PLANE,
     SEARCH,
     SLOT,
     SMALL_ROWS,
@@ -190,6 +191,8 @@ class ForestKernel:
             class_weights=self._array(n_classes),
             classes=self._array(n_classes, dtype=np.int64),
             class_places=self._array(n_classes, dtype=np.int64),
+            draws=self._array(3, GROUP, dtype=np.int64),
+            positions=self._array(PLANE, dtype=np.uint8),
             sums=self._array(2 * (CHANNELS + max(2, n_classes)), SLOT),
         )
         work.feature_order[:, :n_features] = np.arange(n_features)
@@ -243,11 +246,13 @@ class ForestKernel:
             if n_kept:
                 stages = stages._replace(subtract_sibling=self._bind(integers.subtract_sibling, histograms))
         if needs_planes:
-            planes = self._array(
-                (1 + max(2, limits.n_classes)) * PLANE, dtype=np.int32 if are_planes_whole else np.float64
-            )
-            method = WholeWeights(planes) if are_planes_whole else AnyWeights(planes)
-            stages = stages._replace(search_planes=self._bind(search_planes, method, examining))
+            if limits.n_classes:
+                sum_type, kind = (np.int32, WholeClasses) if are_planes_whole else (np.float64, WeightedClasses)
+                method: Any = kind(self._array((1 + limits.n_classes) * PLANE, dtype=sum_type))
+            else:
+                method = WeightedValues(self._array(4 * PLANE))
+            cells = DrawnBins() if limits.draws_cuts else AllBins()
+            stages = stages._replace(search_planes=self._bind(search_planes, method, cells, examining))
         return stages
 
     def _weigh_root(self, tree: int) -> float:

@@ -15,12 +15,9 @@ from ..jit import (
     Call,
     Record,
     call_step,
-    choose,
-    copy_items,
     float64,
     inline,
     int64,
-    prefetch,
     stack_array,
     step,
     unvectorised,
@@ -42,21 +39,17 @@ from ..jit.lanes import (
     to_floats,
     write,
 )
-from ..matrix import Matrix
 from ..nodes import MISSING_LEFT, MISSING_RIGHT
 from ..tree.draws import unshuffle
 from .cuts import CHANNELS, ROWS, WEIGHT, draw_group
 from .state import (
-    BLOCK,
     GROUP,
     LEAF,
     MISSING_UNSEEN,
     MOST_TERM,
-    MOST_TIMES,
     SLOT,
     SMALL_ROWS,
     TERM_SHIFT,
-    TIMES_SHIFT,
     Forest,
     Work,
     clear_search,
@@ -65,6 +58,7 @@ from .state import (
     term_of,
     times_of,
 )
+from .summing import CHUNK_ROWS, add_rows
 from .thresholds import draw_cut, drawn_threshold
 
 MOST_WEIGHT = 2**21  # of a node; the mean size of its terms is then at least 2**9
@@ -73,8 +67,6 @@ ROW_UNIT = 2**16
 MOST_SUM = 2.0**30  # of weight × |term|
 # A node's targets are rounded afresh if its best split explains a variance of less than this many squared units.
 LEAST_EXPLAINED = 128.0**2
-LOOKAHEAD = 16  # A scattered row's bins are fetched this many rows ahead: about one memory latency.
-CACHED_ROWS = 512  # A smaller node's rows were read for its parent a moment ago.
 TOTAL = SLOT - 1  # The first feature's last cell is the sum of all rows.
 
 
@@ -161,50 +153,33 @@ def _round_targets(forest: Forest, samples: Array) -> None:
         samples[i] = samples[i] & (1 << TERM_SHIFT) - 1 | term << TERM_SHIFT
 
 
-@inline
-def read_block(matrix: Matrix, samples: Array, first: int, features: Array, own: Array, starts: Array) -> None:
-    """Read `BLOCK` samples, and where their rows' bins start. Past the end come copies that were drawn 0 times."""
-    if matrix.row_step > 1 and len(samples) > CACHED_ROWS and first + LOOKAHEAD + BLOCK <= len(samples):
-        for k in range(BLOCK):
-            ahead = matrix.cells[row_of(samples[first + LOOKAHEAD + k]) * matrix.row_step :]
-            prefetch(ahead, features[0])
-            prefetch(ahead, features[len(features) - 1])
-    if first + BLOCK <= len(samples):
-        copy_items(own, 0, samples, first, BLOCK)
-    else:
-        for k in range(BLOCK):
-            last = samples[min(first + k, len(samples) - 1)]
-            own[k] = choose(first + k < len(samples), last, last & ~(MOST_TIMES << TIMES_SHIFT))
-    for k in range(BLOCK):
-        starts[k] = row_of(own[k]) * matrix.row_step
+class Cells(NamedTuple):
+    """What rows add to a histogram; see `summing`."""
+
+    cells: Array
+    sign: int  # -1 takes them away
+
+    @inline
+    def prepare(self, forest: Forest, work: Work, chunk: Array) -> int:
+        row_unit, total = ROW_UNIT * (forest.limits.min_rows_leaf > 1), 0
+        for i in range(len(chunk)):
+            cell = (int64(np.int32(times_of(chunk[i]) * term_of(chunk[i]))) << 32) + times_of(chunk[i]) + row_unit
+            self.cells[i] = -cell if self.sign < 0 else cell
+            total += cell
+        return self.sign * total
+
+    @inline
+    def position(self, i: int, slot: int, bin_index: int) -> int:
+        return bin_index
+
+    @inline
+    def add(self, histogram: Array, position: int, i: int) -> None:
+        histogram[position] += self.cells[i]
 
 
 @inline
-def _add_block(column: Array, starts: Array, amounts: Array, histogram: Array) -> None:
-    bins = stack_array(BLOCK, np.int64)
-    for k in range(BLOCK):
-        bins[k] = column[starts[k]]
-    for k in range(BLOCK):
-        histogram[bins[k]] += amounts[k]
-
-
-@unvectorised
-def _add_rows(forest: Forest, samples: Array, features: Array, sign: int, histogram: Array) -> None:
-    """Add the rows to some features' histograms, or with a sign of -1 take them away."""
-    matrix, row_unit = forest.bins.layout_for(len(samples)), ROW_UNIT * (forest.limits.min_rows_leaf > 1)
-    own, starts, cells = stack_array(BLOCK, np.int64), stack_array(BLOCK, np.int64), stack_array(BLOCK, np.int64)
-    total = 0
-    for first in range(0, len(samples), BLOCK):
-        read_block(matrix, samples, first, features, own, starts)
-        for k in range(BLOCK):
-            cells[k] = times_of(own[k]) * (term_of(own[k]) << 32 | 1)
-        if row_unit or sign < 0:
-            for k in range(BLOCK):
-                cells[k] = sign * (cells[k] + row_unit * (cells[k] != 0))
-        for k in range(BLOCK):
-            total += cells[k]
-        for slot in range(len(features)):
-            _add_block(matrix.cells[features[slot] * matrix.column_step :], starts, cells, histogram[slot * SLOT :])
+def _add_rows(forest: Forest, work: Work, samples: Array, features: Array, sign: int, histogram: Array) -> None:
+    total = add_rows(forest, work, samples, features, Cells(stack_array(CHUNK_ROWS, np.int64), sign), histogram)
     histogram[TOTAL] += total
 
 
@@ -293,7 +268,7 @@ def _search(forest: Forest, work: Work, histograms: Histograms, worker: int, sam
         histogram = histograms.kept[worker, height, n_drawn * SLOT :] if is_kept else histograms.group[worker]
         if not (is_kept and node.has_histogram):
             _clear(forest, features, histogram)
-            _add_rows(forest, samples, features, 1, histogram)
+            _add_rows(forest, work, samples, features, 1, histogram)
         sides = sides_of(forest, work.job[0], histogram[TOTAL] & 0xFFFFFFFF, histogram[TOTAL] >> 32)
         for slot in range(n_new):
             search.candidate = features[slot]
@@ -333,11 +308,11 @@ def search_integers(worker: int, forest: Forest, histograms: Histograms) -> None
 @step
 def subtract_sibling(worker: int, forest: Forest, histograms: Histograms) -> None:
     """The larger child has its parent's place on the stack, and the smaller one the next."""
-    height = histograms.heights[worker, 0]
+    work, height = forest.work_of(worker), histograms.heights[worker, 0]
     larger, smaller = histograms.stacks[worker, height], histograms.stacks[worker, height + 1]
     if larger.size <= SMALL_ROWS or larger.depth >= forest.limits.max_depth:
         return
-    samples, order = forest.samples[smaller.start : smaller.start + smaller.size], forest.work.feature_order[worker]
+    samples, order = forest.samples[smaller.start : smaller.start + smaller.size], work.feature_order
     larger.has_histogram = True
     smaller.has_histogram = smaller.size > SMALL_ROWS
     for first in range(0, len(forest.bins.features), GROUP):
@@ -346,11 +321,18 @@ def subtract_sibling(worker: int, forest: Forest, histograms: Histograms) -> Non
             histograms.kept[worker, height, first * SLOT :],
             histograms.kept[worker, height + 1, first * SLOT :],
         )
+        if smaller.has_histogram:
+            _clear(forest, features, own)
+        _add_rows(
+            forest,
+            work,
+            samples,
+            features,
+            1 if smaller.has_histogram else -1,
+            own if smaller.has_histogram else parent,
+        )
         if not smaller.has_histogram:
-            _add_rows(forest, samples, features, -1, parent)
             continue
-        _clear(forest, features, own)
-        _add_rows(forest, samples, features, 1, own)
         parent[TOTAL] -= own[TOTAL]
         for slot in range(len(features)):
             for i in range(slot * SLOT, slot * SLOT + _count_cells(forest, features[slot])):

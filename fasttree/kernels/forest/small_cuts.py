@@ -40,9 +40,12 @@ PLACE_BITS = 6
 PLACE_MASK = SMALL_ROWS - 1
 BIN_MASK = 255 << PLACE_BITS
 KEY_MASK = BIN_MASK | PLACE_MASK  # A category's rank goes above these bits.
-KEYS = SMALL_ROWS * WIDTH  # of a group
+MOST_PADDING = 7  # rows, that fill up a run
+GROUP_ROWS = SMALL_ROWS + MOST_PADDING
+KEYS = GROUP_ROWS * WIDTH  # of a group
 RUN = 16  # keys that are sorted in registers
 PADDING_KEY = 2**31 - 1
+PAIR_SCORE = 256 + PLACE_MASK
 
 
 # A lane's rule is an int32 of three fields. A numeric feature with missing values has a second lane in which they come
@@ -97,9 +100,8 @@ def _exchange(keys: Array, low: int, high: int) -> None:
 @inline
 def sort_keys(keys: Array, n_rows: int) -> None:
     """A bitonic merge sort of each lane. Its comparisons within a run give way to sorting that run."""
-    last = (n_rows - 1) & -RUN
-    for i in range(n_rows, last + (4 if n_rows - last <= 4 else 8 if n_rows - last <= 8 else RUN)):
-        write(keys, i * WIDTH, PADDING_KEY)
+    for i in range(MOST_PADDING):  # A constant number, so that no branch is mispredicted.
+        write(keys, (n_rows + i) * WIDTH, PADDING_KEY)
     merged = RUN
     while True:
         for first in range(0, n_rows, RUN):
@@ -189,7 +191,11 @@ class SortedCuts(NamedTuple):
     ) -> Ints:
         """Score one group. `ranks` says that it has categories to order."""
         n, end = node.n_rows, (node.n_rows - 1) * WIDTH
-        for n_sorted in range(1 + (ranks and n > 2)):
+        if n == 2:  # Every cut is as good as any other.
+            _exchange(keys, 0, 1)
+            is_allowed = min(node.weights[0], node.weights[1]) >= node.min_weight
+            return select((read(keys, 0) ^ read(keys, WIDTH)) > PLACE_MASK, spread(is_allowed * PAIR_SCORE), 0)
+        for n_sorted in range(1 + ranks):
             if n_sorted:
                 _rank_categories(node, ordering_of(read(rules, 0)), self.has_labels, keys)
             sort_keys(keys, n)
@@ -220,10 +226,14 @@ class SortedCuts(NamedTuple):
         return best
 
     @unvectorised
-    def line_up(self, n_rows: int, score: int, keys: Array, notes: Array, line: Array) -> int:
-        """Write a lane's keys with those on the left first, and count those. The arrays start at the lane."""
-        for place in range(n_rows):
+    def line_up(self, members: Array, score: int, keys: Array, notes: Array, line: Array, moved: Array) -> int:
+        """Write a lane's keys and their rows with those on the left first, and count those.
+
+        `keys` and `notes` start at the lane.
+        """
+        for place in range(len(members)):
             line[place] = keys[place * WIDTH]
+            moved[place] = members[keys[place * WIDTH] & PLACE_MASK]
         return SMALL_ROWS - (score & PLACE_MASK)
 
     @inline
@@ -315,9 +325,10 @@ class DrawnCuts(NamedTuple):
         return select(is_allowed, _score(left, right, on_left, on_right), 0)
 
     @unvectorised
-    def line_up(self, n_rows: int, score: int, keys: Array, notes: Array, line: Array) -> int:
-        left, right = 0, n_rows - 1
-        for place in range(n_rows):
+    def line_up(self, members: Array, score: int, keys: Array, notes: Array, line: Array, moved: Array) -> int:
+        left, right = 0, len(members) - 1
+        for place in range(len(members)):
+            moved[left] = moved[right] = members[place]
             line[left] = line[right] = key = keys[place * WIDTH]
             is_left = int64(key >> PLACE_BITS <= notes[CUT])
             left += is_left

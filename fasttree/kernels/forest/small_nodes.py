@@ -18,6 +18,7 @@ from ..tree.draws import shuffle, unshuffle
 from .leaves import first_entry, make_leaf, make_pure_leaf
 from .small_cuts import (
     FEATURE_BITS,
+    GROUP_ROWS,
     KEYS,
     N_NOTES,
     NO_FIRST_BIN,
@@ -62,7 +63,7 @@ class Subtree(NamedTuple):
     offsets: Array  # in the row-major bins
     targets: Array
     weights: Array
-    members: Array  # the rows' numbers, such that a node's are consecutive
+    members: Array  # (2, rows): for even and odd depths, the rows' numbers, such that a node's are consecutive
     waiting: Array  # (3, MOST_NODES): each node's first member, its depth, and the next node of its size
     heads: Array  # (sizes,): the first waiting node of each
     node_weights: Array  # These four are those of `SmallNode`.
@@ -198,7 +199,7 @@ def _search(
             n_lanes = _list_lanes(lanes, work.feature_order[n_drawn:stop])
         for first in range(0, n_lanes, WIDTH):
             rules, count = lanes.drawn[first:], min(WIDTH, n_lanes - first)
-            keys, notes = lanes.keys[first * SMALL_ROWS :], lanes.notes[first * (N_NOTES // WIDTH) :]
+            keys, notes = lanes.keys[first * GROUP_ROWS :], lanes.notes[first * (N_NOTES // WIDTH) :]
             ranks = is_any((ordering_of(read(rules, 0)) != UNORDERED) & (lane_indices() < count))
             _gather_keys(forest, tree, members, rules, count, keys)
             scores = finder.score(forest.bins, node, rules, count, ranks, keys, notes)
@@ -268,7 +269,7 @@ def _grow_subtree(forest: Forest, work: Work, lanes: Lanes, finder: Any, tree: S
             index = tree.heads[size]
             tree.heads[size] = tree.waiting[NEXT, index]
             start, depth = tree.waiting[START, index], tree.waiting[DEPTH, index]
-            members = tree.members[start : start + size]
+            members, children = tree.members[depth & 1, start : start + size], tree.members[1 - (depth & 1), start:]
             grown = forest.nodes[job.first_node + choose(index > 0, before + index, top.index)]
             grown.n_rows = size
             weight, n_channels = tree.weights[members[0]], 0
@@ -300,7 +301,9 @@ def _grow_subtree(forest: Forest, work: Work, lanes: Lanes, finder: Any, tree: S
                 continue
             group, shift = lane // WIDTH, int64(first_bin_of(lanes.drawn[lane]) != NO_FIRST_BIN)
             notes = lanes.notes[group * N_NOTES + lane % WIDTH :]
-            n_first = finder.line_up(size, lanes.scores[lane], lanes.keys[group * KEYS + lane % WIDTH :], notes, line)
+            n_first = finder.line_up(
+                members, lanes.scores[lane], lanes.keys[group * KEYS + lane % WIDTH :], notes, line, children
+            )
             grown.feature = feature_of(lanes.drawn[lane])
             if forest.bins.features[grown.feature].is_categorical:
                 is_swapped = _take_set(forest, job, grown, node, line, n_first)
@@ -310,10 +313,6 @@ def _grow_subtree(forest: Forest, work: Work, lanes: Lanes, finder: Any, tree: S
                 if not is_swapped:
                     last_left = line[n_first - 1 :]
                     grown.threshold = finder.threshold(forest.bins, node.seed, grown.feature, shift, last_left, notes)
-            for place in range(size):
-                moved[place] = members[line[place] & PLACE_MASK]
-            for place in range(size):
-                members[place] = moved[place]
             grown.left = job.n_nodes
             _wait(tree, job.n_nodes - before + is_swapped, start, n_first, depth + 1)
             _wait(tree, job.n_nodes - before + 1 - is_swapped, start + n_first, size - n_first, depth + 1)
@@ -326,7 +325,7 @@ def _read_rows(forest: Forest, work: Work, tree: Subtree) -> None:
         tree.offsets[row] = row_of(tree.samples[row]) * forest.bins.by_row.row_step
         tree.targets[row] = forest.target_of(tree.samples[row])
         tree.weights[row] = forest.weight_of(tree.samples[row], work.job[0].tree)
-        tree.members[row] = row
+        tree.members[work.node[0].depth & 1, row] = row
         tree.heads[row + 1] = NONE
 
 
@@ -352,7 +351,7 @@ def grow_small(worker: int, forest: Forest, shared: Lanes, finder: Any) -> None:
         offsets=stack_array(SMALL_ROWS, np.int64),
         targets=stack_array(SMALL_ROWS, np.float64),
         weights=stack_array(SMALL_ROWS, np.float64),
-        members=stack_array(SMALL_ROWS, np.uint8),
+        members=stack_array(SMALL_ROWS, np.int64, 2),
         waiting=stack_array(MOST_NODES, np.int64, 3),
         heads=stack_array(MOST_NODES, np.int64),
         node_weights=stack_array(SMALL_ROWS, np.float32),

@@ -16,6 +16,7 @@ SLOT = 272  # a feature's room in a histogram: 256 bins, and a vector more
 # Rows whose bins are read before anything is written. A read may have to wait for the addresses of all earlier writes.
 BLOCK = 8
 GROUP = 8  # features whose histograms fill in one pass over the rows
+PLANE = GROUP * SLOT
 
 # A sample is an int64: a row's number, how often its tree drew it, and its class or rounded target.
 TIMES_SHIFT, TERM_SHIFT = 32, 40
@@ -107,6 +108,8 @@ class Work(NamedTuple):
     class_weights: Array  # (classes,) zeros between uses
     classes: Array  # those that are present in the node
     class_places: Array  # (classes,): each one's place among those
+    draws: Array  # (3, GROUP): see `planes.DrawnBins`
+    positions: Array  # (PLANE,) uint8: likewise
     sums: Array  # (2 × lines, SLOT): one feature's histogram for `cuts`, and room to reorder it
 
 
@@ -135,6 +138,8 @@ class Forest(NamedTuple):
             class_weights=work.class_weights[worker],
             classes=work.classes[worker],
             class_places=work.class_places[worker],
+            draws=work.draws[worker],
+            positions=work.positions[worker],
             sums=work.sums[worker],
         )
 
