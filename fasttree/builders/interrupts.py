@@ -27,7 +27,7 @@ def map_until_halted(function: Callable[[Any], Any], items: Iterable[Any], n_thr
     return map_threads(run, items, n_threads, lambda: flag.fill(1))
 
 
-def run_haltably(threads: Threads, kernel: Callable[[], None], is_long: bool, flag: Array) -> None:
+def run_haltably(threads: Threads, kernel: Callable[[], object], is_long: bool, flag: Array) -> None:
     """Run a kernel that watches the flag. If it would keep Ctrl-C waiting, another thread runs it."""
 
     def run(_: object) -> None:

@@ -59,6 +59,7 @@ KEPT_BYTES = 1 << 24  # of a thread's histograms of open nodes
 JOBS_PER_THREAD = 8  # where threads share trees
 MOST_ROUNDS = 12  # of such splits; a tree that sheds few rows at each would need any number
 FEWEST_SHARED_ROWS = 4_000  # of a node that is split by itself, so that its children can be two jobs
+USUAL_DEPTH = 20  # of a row, for reckoning how long a job takes
 MOST_EXPECTED_TIMES = 100  # that a row is drawn; `MOST_TIMES` is then over 15 standard deviations away
 MOST_WHOLE_WEIGHT = 2**24  # that float32 counts exactly
 
@@ -158,6 +159,11 @@ class ForestKernel:
         )
         self.steps: list[BoundStep] = []
         self.stages = self._new_stages()
+        most_jobs = self.batch_size + MOST_ROUNDS * JOBS_PER_THREAD * threads.n_threads
+        self.jobs = Jobs(
+            np.zeros(most_jobs, JOB), np.zeros(most_jobs, OPEN), np.zeros(1, bool), np.zeros((most_jobs, 2), OPEN)
+        )
+        self.grow_jobs = grow_jobs.bind(self.forest, threads, self.stages, self.jobs)
         self.rounds: list[Round] = []
         self.n_used = 0, 0  # nodes and words
         self.places = np.empty(0, PLACE)
@@ -283,14 +289,13 @@ class ForestKernel:
     def _run(self, jobs: Array, parents: Array, tops: Array, splits_once: bool) -> Array:
         """Run a round of jobs, and return the two children of each if they split only once."""
         self._make_room(jobs, tops, splits_once)
-        work = Jobs(jobs, tops, np.zeros((len(jobs) * splits_once, 2), OPEN))
-        n_cells = int(tops["size"].sum()) * self.forest.limits.max_features * (1 if splits_once else 20)
+        room, n_jobs = self.jobs, len(jobs)
+        room.jobs[:n_jobs], room.tops[:n_jobs], room.splits_once[0], room.children["size"] = jobs, tops, splits_once, 0
+        n_cells = int(tops["size"].sum()) * self.forest.limits.max_features * (1 if splits_once else USUAL_DEPTH)
         is_long = n_cells > 2 * WORK_AT_ONCE * self.threads.n_threads
-        run_haltably(
-            self.threads, lambda: grow_jobs(self.threads, self.forest, self.stages, work), is_long, self.stages.halt
-        )
-        self.rounds.append(Round(jobs, parents, tops))
-        return work.children
+        run_haltably(self.threads, lambda: self.grow_jobs(n_jobs), is_long, self.stages.halt)
+        self.rounds.append(Round(room.jobs[:n_jobs].copy(), parents, tops))
+        return room.children[:n_jobs]
 
     def grow(self, seeds: Array) -> Array:
         """Grow a tree per seed, and return the (trees, 2) counts of nodes and of category words."""
@@ -323,6 +328,11 @@ class ForestKernel:
 
     def _place_jobs(self, n_trees: int) -> Array:
         """Number each tree's nodes as one job would have, and return the trees' sizes."""
+        if n_trees % self.threads.n_threads == 0:
+            jobs = self.rounds[0].jobs
+            self.places = np.zeros(n_trees, PLACE)
+            self.places["second_node"] = 1
+            return np.column_stack([jobs["n_nodes"], jobs["n_words"]])
         listed = [
             Piece(*fields)
             for jobs, parents, tops in self.rounds

@@ -19,6 +19,7 @@ from ..jit.lanes import (
     write,
 )
 from ..nodes import MISSING_LEFT, MISSING_RIGHT
+from .cuts import note_constant
 from .integers import offer_tagged, tag_gains
 from .state import MISSING_UNSEEN, PLANE, SLOT, Forest, Work
 
@@ -65,9 +66,11 @@ def scan_classes(forest: Forest, work: Work, cells: Array, n_present: int) -> No
                 before = spread_last(running)
                 is_allowed = is_allowed & (lower(running, node.size - running) >= min_rows)
             gains = (read(squared, first) + read(added, first) * read(added, first)) / (2.0 * on_left * on_right)
-            best = higher(best, tag_gains(gains, first, is_allowed))
+            best = higher(best, tag_gains(gains, lane_indices() + first, is_allowed))
         side = MISSING_LEFT if is_left else MISSING_RIGHT if has_missing else MISSING_UNSEEN
         offer_tagged(work, highest(best), side)
+        if highest(best) == 0 and not has_missing:
+            note_constant(work)
     for plane in range(min_rows == 1, n_present + 1):
         for first in range(0, n_cells, WIDTH):
             write(cells, plane * PLANE + first, 0)

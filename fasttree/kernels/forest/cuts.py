@@ -15,7 +15,7 @@ from ..random import draw_below, draw_bits, draw_share
 from ..sorting import ordered_key
 from ..tree.draws import shuffle
 from ..vector_math import minimum, sum_lanes
-from .state import GROUP, LEAF, MISSING_UNSEEN, SLOT, Forest, Work, is_better
+from .state import GROUP, LEAF, MISSING_UNSEEN, REMEMBERED, SLOT, Forest, Work, is_better
 from .thresholds import drawn_threshold
 
 WEIGHT, ROWS, CHANNELS = range(3)
@@ -37,6 +37,23 @@ def draw_group(forest: Forest, work: Work, n_drawn: int) -> int:
     if n_wanted < n_features:
         shuffle(work.node[0].seed, work.feature_order, work.swaps, n_features, range(n_drawn, n_drawn + count))
     return count
+
+
+@unvectorised
+def list_varying(work: Work, features: Array, out: Array) -> int:
+    """Write the features that no ancestor found without a cut, and count them."""
+    count = 0
+    for feature in features:
+        out[count] = feature
+        count += (work.node[0].constants >> min(feature, REMEMBERED)) & 1 == 0
+    return count
+
+
+@inline
+def note_constant(work: Work) -> None:
+    """Note that the candidate has no cut in this node, and so has none in its descendants."""
+    if work.search[0].candidate < REMEMBERED:
+        work.node[0].constants |= 1 << work.search[0].candidate
 
 
 @inline
@@ -175,6 +192,8 @@ def examine(worker: int, forest: Forest) -> None:
             drawn = draw_below(seed, len(bins.features) + feature, n - 1)
             cuts = range(drawn, drawn + 1) if draws_cuts else range(n)
         gain, cut = _best_cut(forest, work, sums, n, cuts, has_missing and attempt == 1)
+        if column.is_categorical and n < 2:
+            note_constant(work)
         if gain < 0 or not is_better(search, seed, gain):
             continue
         search.cut = cut

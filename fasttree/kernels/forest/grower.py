@@ -18,12 +18,12 @@ from ..jit import (
     call_step,
     inline,
     int64,
-    kernel,
     parallel_for,
     prefetch,
     put,
     read_shared,
     stack_array,
+    step,
     uint64,
     unvectorised,
 )
@@ -54,7 +54,8 @@ class Stages(NamedTuple):
 class Jobs(NamedTuple):
     jobs: Array  # JOB
     tops: Array  # OPEN
-    children: Array  # (jobs, 2) OPEN if each job makes only its first split, with the smaller child last; else empty
+    splits_once: Array  # one cell: whether each job makes only its first split
+    children: Array  # (jobs, 2) OPEN: the nodes that it then leaves, with the smaller one last
 
 
 @unvectorised
@@ -165,6 +166,7 @@ def _split_large(forest: Forest, work: Work, stages: Stages, worker: int, childr
         child.seed = draw_bits(node.seed, -1 - branch)
         child.depth = node.depth + 1
         child.index = grown.left + branch
+        child.constants = node.constants
         child.is_rounded = node.is_rounded
         child.has_histogram = False
         forest.nodes[job.first_node + child.index].feature = DELEGATED
@@ -186,7 +188,7 @@ def _grow_job(number: int, worker: int, forest: Forest, stages: Stages, jobs: Jo
             height -= 1
         elif not _split_large(forest, work, stages, worker, stack[height:]):
             height -= 1
-        elif len(jobs.children):
+        elif jobs.splits_once[0]:
             put(jobs.children[number], 0, stack[0])
             put(jobs.children[number], 1, stack[1])
             break
@@ -197,6 +199,6 @@ def _grow_job(number: int, worker: int, forest: Forest, stages: Stages, jobs: Jo
     put(jobs.jobs, number, work.job[0])
 
 
-@kernel
-def grow_jobs(threads: Threads, forest: Forest, stages: Stages, jobs: Jobs) -> None:
-    parallel_for(threads, len(jobs.jobs), _grow_job, (forest, stages, jobs))
+@step
+def grow_jobs(n_jobs: int, forest: Forest, threads: Threads, stages: Stages, jobs: Jobs) -> None:
+    parallel_for(threads, n_jobs, _grow_job, (forest, stages, jobs))

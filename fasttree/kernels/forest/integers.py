@@ -41,7 +41,7 @@ from ..jit.lanes import (
 )
 from ..nodes import MISSING_LEFT, MISSING_RIGHT
 from ..tree.draws import unshuffle
-from .cuts import CHANNELS, ROWS, WEIGHT, draw_group
+from .cuts import CHANNELS, ROWS, WEIGHT, draw_group, list_varying, note_constant
 from .state import (
     GROUP,
     LEAF,
@@ -86,33 +86,30 @@ class Sides(NamedTuple):
     counts: int  # the sum of the low halves
     terms: int  # and of the high ones
     weight_mask: int
-    min_rows: int
+    min_rows: int  # 0 if the rows are not counted
     min_weight: int
 
     @inline
-    def weigh(self, counts: Ints) -> tuple[Floats, Floats, Ints]:
-        """The weights on the left and the right, and a mask of the cuts that the limits allow."""
-        left, right = counts & self.weight_mask, (self.counts - counts) & self.weight_mask
-        is_allowed = lower(left, right) >= self.min_weight
-        if self.min_rows > 1:
-            is_allowed = is_allowed & (
-                lower((counts >> 16) & 0xFFFF, ((self.counts - counts) >> 16) & 0xFFFF) >= self.min_rows
-            )
-        return to_floats(left), to_floats(right), is_allowed
-
-    @inline
-    def score(self, counts: Ints, terms: Ints, first_bin: int) -> Ints:
-        """The bits of each cut's gain per weight, with 255 less its bin as the last byte; 0 if it is not allowed."""
-        left, right, is_allowed = self.weigh(counts)
+    def score(self, counts: Ints, terms: Ints, tags: Ints, has_limits: bool) -> Ints:
+        """Each cut's gain per weight, as from `tag_gains`. `has_limits` is a constant."""
+        others = self.counts - counts
+        if has_limits:
+            left, right = to_floats(counts & self.weight_mask), to_floats(others & self.weight_mask)
+        else:
+            left, right = to_floats(counts), to_floats(others)
         # The lighter side's deviation from the node's mean has the smaller rounding error.
-        lighter = to_floats(select(left < right, terms, self.terms - terms))
-        deviation = lighter - lower(left, right) * (self.terms / (self.counts & self.weight_mask))
-        return tag_gains(deviation * deviation / (left * right), first_bin, is_allowed)
+        lighter, weight = to_floats(select(left < right, terms, self.terms - terms)), lower(left, right)
+        deviation = lighter - weight * (self.terms / (self.counts & self.weight_mask))
+        scores = tag_gains(deviation * deviation / (left * right), tags, weight >= self.min_weight)
+        if has_limits:
+            return select(lower((counts >> 16) & 0xFFFF, (others >> 16) & 0xFFFF) >= self.min_rows, scores, 0)
+        return scores
 
 
 @inline
-def tag_gains(gains: Floats, first_bin: int, is_allowed: Ints) -> Ints:
-    return select(is_allowed, (bits_of(gains + 1e-30) | 255) - (lane_indices() + first_bin), 0)
+def tag_gains(gains: Floats, bins: Ints, is_allowed: Ints) -> Ints:
+    """The bits of each gain, with 255 less its bin as the last byte, or 0 if the cut is not allowed."""
+    return select(is_allowed, (bits_of(gains + 1e-30) | 255) - bins, 0)
 
 
 @inline
@@ -130,7 +127,7 @@ def offer_tagged(work: Work, best: int, missing: int) -> bool:
 def sides_of(forest: Forest, job: Record, counts: int, terms: int) -> Sides:
     min_rows = forest.limits.min_rows_leaf
     min_weight = max(1, int64(np.ceil(job.min_weight)))
-    return Sides(counts, terms, 0xFFFF if min_rows > 1 else 0x7FFFFFFF, min_rows, min_weight)
+    return Sides(counts, terms, 0xFFFF if min_rows > 1 else 0x7FFFFFFF, min_rows * (min_rows > 1), min_weight)
 
 
 @unvectorised
@@ -197,23 +194,37 @@ def _clear(forest: Forest, features: Array, histogram: Array) -> None:
 
 
 @inline
-def _scan(work: Work, sides: Sides, cells: Array, n_bins: int, has_missing: bool) -> None:
-    """Try every cut of a numeric feature, with its missing values on the right, and then on the left."""
-    missing = cells[n_bins] * has_missing
+def _best_cut(sides: Sides, cells: Array, bins: range, before: int, has_limits: bool) -> int:
+    """The best score of the cuts after some bins, where `before` is on the left too. `has_limits` is a constant."""
+    counts, terms, best = spread(before), spread(before >> 32), spread(0)
+    own = lane_indices() + (bins.start & -WIDTH)
+    for first in range(bins.start & -WIDTH, bins.stop, WIDTH):
+        low, high = read_halves(cells, first)
+        counts, terms = counts + accumulate(low), terms + accumulate(high)
+        scores = sides.score(counts, terms, own, has_limits)
+        best = higher(best, select((own >= bins.start) & (own < bins.stop), scores, 0) if has_limits else scores)
+        counts, terms, own = spread_last(counts), spread_last(terms), own + WIDTH
+    return highest(best)
+
+
+@inline
+def _scan(work: Work, sides: Sides, cells: Array, n_bins: int, has_missing: bool) -> bool:
+    """Try every cut of a numeric feature, with its missing values on the right, and then on the left.
+
+    Returns whether the limits allow any.
+    """
+    missing, has_cut = cells[n_bins] * has_missing, False
     for is_left in range(1 + (missing != 0)):
-        counts, terms = spread(missing * is_left), spread((missing >> 32) * is_left)
-        best = spread(0)
-        first_bin = 0
-        while is_left and first_bin < n_bins and cells[first_bin] == 0:  # The missing values never go left alone.
-            first_bin += 1
-        for first in range(first_bin & -WIDTH, n_bins, WIDTH):
-            low, high = read_halves(cells, first)
-            low, high = accumulate(low), accumulate(high)
-            scores = sides.score(counts + low, terms + high, first)
-            bins = lane_indices() + first
-            best = higher(best, select((bins >= first_bin) & (bins < n_bins), scores, 0) if is_left else scores)
-            counts, terms = counts + spread_last(low), terms + spread_last(high)
-        offer_tagged(work, highest(best), MISSING_LEFT if is_left else MISSING_RIGHT if missing else MISSING_UNSEEN)
+        first = 0
+        while is_left and first < n_bins and cells[first] == 0:  # The missing values never go left alone.
+            first += 1
+        if is_left or sides.min_rows:
+            best = _best_cut(sides, cells, range(first, n_bins), missing * is_left, True)
+        else:
+            best = _best_cut(sides, cells, range(n_bins), 0, False)
+        offer_tagged(work, best, MISSING_LEFT if is_left else MISSING_RIGHT if missing else MISSING_UNSEEN)
+        has_cut |= best > 0
+    return has_cut
 
 
 @inline
@@ -247,7 +258,7 @@ def _try_drawn_cut(forest: Forest, work: Work, sides: Sides, cells: Array) -> No
     for bin_index in range(low, cut + 1):
         left += cells[bin_index]
     for is_left in range(1 + (missing != 0)):
-        best = highest(sides.score(spread(left), spread(left >> 32), 0))
+        best = highest(sides.score(spread(left), spread(left >> 32), spread(0), True))
         if offer_tagged(work, best, MISSING_LEFT if is_left else MISSING_RIGHT if missing else MISSING_UNSEEN):
             search.cut = cut
             search.threshold = drawn_threshold(forest.bins, seed, search.candidate, low, high, cut)
@@ -259,18 +270,23 @@ def _search(forest: Forest, work: Work, histograms: Histograms, worker: int, sam
     """Find the node's best split, and return its gain per weight."""
     node, search, height = work.node[0], work.search[0], histograms.heights[worker, 0]
     is_kept = height + 1 < histograms.kept.shape[1]  # Its smaller child needs the next place.
-    n_drawn = 0
+    varying, n_drawn = stack_array(GROUP, np.int32), 0
     while True:
         n_new = draw_group(forest, work, n_drawn)
         if n_new == 0:
             break
         features = work.feature_order[n_drawn : n_drawn + n_new]
+        if not is_kept:
+            features = varying[: list_varying(work, features, varying)]
         histogram = histograms.kept[worker, height, n_drawn * SLOT :] if is_kept else histograms.group[worker]
+        n_drawn += n_new
+        if len(features) == 0:
+            continue
         if not (is_kept and node.has_histogram):
             _clear(forest, features, histogram)
             _add_rows(forest, work, samples, features, 1, histogram)
         sides = sides_of(forest, work.job[0], histogram[TOTAL] & 0xFFFFFFFF, histogram[TOTAL] >> 32)
-        for slot in range(n_new):
+        for slot in range(len(features)):
             search.candidate = features[slot]
             column, cells = forest.bins.features[features[slot]], histogram[slot * SLOT :]
             if column.is_categorical:
@@ -278,9 +294,8 @@ def _search(forest: Forest, work: Work, histograms: Histograms, worker: int, sam
                 call_step(histograms.examine, worker)
             elif forest.limits.draws_cuts:
                 _try_drawn_cut(forest, work, sides, cells)
-            else:
-                _scan(work, sides, cells, column.n_bins, column.has_missing)
-        n_drawn += n_new
+            elif not _scan(work, sides, cells, column.n_bins, column.has_missing):
+                note_constant(work)
     unshuffle(work.feature_order, work.swaps, n_drawn * (forest.limits.max_features < len(forest.bins.features)))
     node.has_histogram = is_kept
     return search.gain

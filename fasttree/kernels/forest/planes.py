@@ -35,9 +35,9 @@ from ..jit.simd import LANES, load, load_pairs, splat, store
 from ..sorting import sort_by
 from ..tree.draws import unshuffle
 from .class_cuts import scan_classes
-from .cuts import CHANNELS, ROWS, WEIGHT, draw_group
+from .cuts import CHANNELS, ROWS, WEIGHT, draw_group, list_varying
 from .leaves import forget_classes, set_gini, weigh_classes, weighted_mean
-from .state import BLOCK, PLANE, SLOT, Forest, Work, row_of, term_of, times_of
+from .state import BLOCK, GROUP, PLANE, SLOT, Forest, Work, row_of, term_of, times_of
 from .summing import CHUNK_ROWS, add_rows
 from .thresholds import draw_cut
 
@@ -260,16 +260,16 @@ def search_planes(worker: int, forest: Forest, method: Any, bins: Any, examine: 
     node, search, draws = work.node[0], work.search[0], work.draws
     samples = forest.samples[node.start : node.start + node.size]
     n_present, mean = method.start_node(forest, work, samples, histogram)
-    n_drawn = 0
+    varying, n_drawn = stack_array(GROUP, np.int32), 0
     while True:
         n_new = draw_group(forest, work, n_drawn)
         if n_new == 0:
             break
-        features = work.feature_order[n_drawn : n_drawn + n_new]
+        features = varying[: list_varying(work, work.feature_order[n_drawn : n_drawn + n_new], varying)]
         bins.start_group(forest, work, samples, features)
         for turn in range(1 + (forest.limits.min_rows_leaf > 1)):
             method.add_rows(forest, work, samples, features, Chunk(bins, work.positions, mean, turn > 0), histogram)
-        for slot in range(n_new):
+        for slot in range(len(features)):
             search.candidate = features[slot]
             search.low, search.high, search.drawn = draws[LOW, slot], draws[HIGH, slot], draws[DRAWN, slot]
             if method.take(forest, work, histogram, slot, n_present):

@@ -213,16 +213,18 @@ class SortedCuts(NamedTuple):
         if node.n_channels > 1:
             _square_classes(node, keys, weights, more_left, more_right)
         weight = total = spread(0.0)
-        best = spread(0)
-        for place in range(n - node.min_rows):
-            i = place * WIDTH
+        best, first_cut = spread(0), (node.min_rows - 1) * WIDTH
+        for i in range(0, first_cut, WIDTH):
+            weight, total = weight + read(weights, i), total + read(terms, i)
+        places, key = spread(node.min_rows - 1), read(keys, first_cut)
+        for i in range(first_cut, end - first_cut, WIDTH):
             weight, total = weight + read(weights, i), total + read(terms, i)
             right, on_left, on_right = read(right_weights, i + WIDTH), total * total, read(right_squares, i + WIDTH)
             if node.n_channels > 1:
                 on_left, on_right = on_left + read(more_left, i), on_right + read(more_right, i + WIDTH)
-            is_cut = ((read(keys, i) ^ read(keys, i + WIDTH)) & BIN_MASK) != 0
-            is_allowed = is_cut & (lower(weight, right) >= choose(place + 1 < node.min_rows, np.inf, node.min_weight))
-            best = higher(best, select(is_allowed, _score(weight, right, on_left, on_right) - place, 0))
+            is_allowed = (((key ^ read(keys, i + WIDTH)) & BIN_MASK) > 0) & (lower(weight, right) >= node.min_weight)
+            best = higher(best, select(is_allowed, _score(weight, right, on_left, on_right) - places, 0))
+            places, key = places + 1, read(keys, i + WIDTH)
         return best
 
     @unvectorised

@@ -32,6 +32,7 @@ OPEN = np.dtype(
         ("start", np.int64),
         ("size", np.int64),
         ("seed", np.uint64),
+        ("constants", np.int64),  # a bit for each of the first features that is known to have no cut
         ("depth", np.int32),
         ("index", np.int32),  # among its job's nodes
         ("is_rounded", np.bool_),  # Its samples' terms fit integer histograms.
@@ -39,6 +40,7 @@ OPEN = np.dtype(
     ],
     align=True,
 )
+REMEMBERED = 63  # features that have a bit in `constants`
 # The subtree of an open node, or only its first split. A job's nodes count from 0, and start with its top.
 JOB = np.dtype(
     [

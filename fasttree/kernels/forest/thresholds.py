@@ -6,7 +6,7 @@ import numpy as np
 
 from ..binning.edges import midpoint
 from ..binning.layouts import Bins
-from ..jit import inline
+from ..jit import choose, inline
 from ..random import Seed
 from ..tree.random_cuts import drawn_point, threshold_near
 from .state import last_byte_within
@@ -14,14 +14,12 @@ from .state import last_byte_within
 
 @inline
 def threshold_between(bins: Bins, feature: int, low: int, high: int) -> float:
-    """As `Bins.threshold_between`."""
+    """Midway between the values of two bins. If bins hold several values, it is the middle one of the edges between."""
     column = bins.features[feature]
     if high >= column.n_bins:
-        return np.inf
+        return np.inf  # Only missing values go right.
     middle = midpoint(bins.values[column.first + low], bins.values[column.first + high])
-    if not column.is_lossy:
-        return middle
-    return bins.edges[column.first + last_byte_within(bins.values, column.first, low, high, middle)]
+    return choose(column.is_lossy, bins.edges[column.first + ((low + high - 1) >> 1)], middle)
 
 
 @inline

@@ -73,8 +73,10 @@ def lay_out(value: Any) -> tuple[bytes, int]:
     if isinstance(value, np.ndarray):
         fields = 0, 0, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides
         return struct.pack(f"{len(fields)}q", *fields), 8
+    if type(value) is int:
+        return struct.pack("q", value), 8
     if not isinstance(value, tuple):
-        number = np.int64(value) if type(value) is int else np.array(value)
+        number = np.array(value)
         return number.tobytes(), number.itemsize
     whole, widest = b"", 1
     for member, alignment in map(lay_out, value):
