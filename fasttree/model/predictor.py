@@ -33,7 +33,7 @@ from .trees import Trees
 NO_SKIPS = np.empty((0, 0), np.uint8)
 # Measured costs, in steps of a row through a packed tree. Small jobs never repay loading or compiling further kernels.
 STEPS_TO_PREPARE = 500_000
-STEPS_TO_PACK_NODE = 4
+STEPS_TO_PACK_NODE = 24  # what a layout saves in so many steps repays making it
 STEPS_TO_WALK_STEP = 3
 STEPS_TO_END_WALK = 4
 STEPS_TO_CALL = 20_000
@@ -58,9 +58,10 @@ def _walk_sparse(threads: Threads, trees: Trees, matrix: SparseMatrix, recorder_
     slots = per_thread(threads.n_threads, (matrix.shape[1],), np.int32)
     stored = per_thread(threads.n_threads, (n_slots,), np.int64)
     cells = np.empty((threads.n_threads, n_slots * WORD_ROWS), matrix.dtype)
+    fills = frozen(matrix.fills if matrix.fills.any() else matrix.fills[:1])
     for first in range(0, len(matrix), step):
         rows = slice(first, min(len(matrix), first + step))
-        batch = SparseBatch(read_only(matrix[rows].rows), frozen(matrix.fills), skipped, first, slots, stored, cells)
+        batch = SparseBatch(read_only(matrix[rows].rows), fills, skipped, first, slots, stored, cells)
         walk_sparse_rows(threads, trees.routes, batch, recorder_for(rows))
 
 
@@ -73,7 +74,8 @@ def walk_table(threads: Threads, trees: Trees, table: Table, recorder_for: Any, 
         table = select_columns(table, columns)
     for rows, block in table.blocks(max(traversal.WALK_ROWS, WALKS_PER_CALL // len(trees)) * threads.n_threads):
         n_rows = rows.stop - rows.start
-        batch = traversal.Batch(block, n_rows, chunk_rows(threads, n_rows), skipped, rows.start)
+        lists = np.empty((threads.n_threads, 2, chunk_rows(threads, n_rows)), np.int32)
+        batch = traversal.Batch(block, n_rows, lists.shape[2], skipped, rows.start, lists)
         traversal.walk_trees(threads, trees.routes, batch, recorder_for(rows))
 
 

@@ -20,7 +20,7 @@ WORD_ROWS = 64
 
 class SparseBatch(NamedTuple):
     rows: Lines
-    fills: Array
+    fills: Array  # (features,); just one if all are 0, since each step down a tree waits for its fill
     skipped: Array  # as in `Batch`
     first_bit: int
     # Each thread's view of the rows of a block, by feature:
@@ -55,7 +55,7 @@ def _walk_block(routes: Routes, tree: int, batch: SparseBatch, worker: int, here
         feature = routes.feature[node]
         if feature >= 0:
             slot, left = int64(slots[feature]), root + routes.left[node]
-            default_branch = branch(routes, tree, node, batch.fills[feature])
+            default_branch = branch(routes, tree, node, batch.fills[min(feature, len(batch.fills) - 1)])
             tested, parting = here & stored[slot], 0
             while tested:
                 i = lowest_bit(tested)

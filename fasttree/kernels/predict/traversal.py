@@ -1,7 +1,7 @@
 """Prediction: walking rows down trees.
 
-Many rows walk a tree together, a level at a time, so their cache misses overlap and nothing branches on the
-data. A row stops at a leaf, or at a node that blends its missing value; `add_blend` finishes those.
+A node that many rows reach partitions them, as in growing. Below such nodes, rows walk together a level at a time, so
+their cache misses overlap. A row stops at a leaf, or at a node that blends its missing value; `add_blend` finishes those.
 """
 
 from __future__ import annotations
@@ -10,28 +10,49 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..jit import Array, Threads, choose, inline, kernel, parallel_for, prefetch, stack_array
+from ..jit import (
+    Array,
+    Threads,
+    choose,
+    float64,
+    inline,
+    int64,
+    kernel,
+    parallel_for,
+    prefetch,
+    stack_array,
+    unvectorised,
+)
 from ..matrix import Matrix
-from ..nodes import FIRST_NODE, Routes
+from ..nodes import FIRST_NODE, MISSING_BLEND, MULTIWAY, OBLIQUE, THRESHOLD, Routes
 from ..values import LeafValues
-from .routing import NO_CHILD, branch_of_row
+from .routing import NO_CHILD, branch, branch_of_row
 
 # Rows that walk together: enough to hide a miss, few enough that their cells stay in the cache.
 WALK_ROWS = 256
+FEWEST_PARTITIONED = 16  # rows; for fewer, a node's mispredicted branches cost more than walking them
+BLOCK = 8  # rows whose cells are read before any is written
+LOOKAHEAD = 32  # rows
+MOST_PENDING = 32  # The smaller child goes first, so nodes wait only where the rows halve.
+NODE, START, STOP, SIDE = range(4)  # of a pending node
 # A blend's pending branches. The heaviest is visited last, so each further one has at most half the share.
 BLEND_DEPTH = 64
 
 
-@inline
+@unvectorised
 def walk(routes: Routes, tree: int, X: Matrix, rows: Array, ends: Array) -> None:
-    """Write, for each of up to `WALK_ROWS` rows, the node where it stops."""
+    """Take up to `WALK_ROWS` rows from the nodes in `ends` to those where they stop."""
     live = stack_array(WALK_ROWS, np.int64)
-    first = routes.starts[tree, FIRST_NODE]
-    for i in range(len(rows)):
+    first, kept = routes.starts[tree, FIRST_NODE], len(rows)
+    for i in range(kept):
         live[i] = i
-        ends[i] = first
-    n_live = len(rows) if routes.feature[first] >= 0 else 0
-    while n_live:
+    while kept:
+        n_live = 0
+        for k in range(kept):
+            i = live[k]
+            live[n_live] = i
+            n_live += routes.feature[ends[i]] >= 0
+            prefetch(X.cells, rows[i] * X.row_step + routes.feature[ends[i]] * X.column_step)
         kept = 0
         for k in range(n_live):
             i = live[k]
@@ -44,11 +65,6 @@ def walk(routes: Routes, tree: int, X: Matrix, rows: Array, ends: Array) -> None
             ends[i] = choose(taken != NO_CHILD, child, node)
             live[kept] = i
             kept += taken != NO_CHILD
-        n_live = 0
-        for k in range(kept):
-            i = live[k]
-            live[n_live] = i
-            n_live += routes.feature[ends[i]] >= 0
 
 
 @inline
@@ -121,8 +137,9 @@ class SumValues(NamedTuple):
     @inline
     def record(self, routes: Routes, tree: int, X: Matrix, rows: Array, ends: Array) -> None:
         column = tree * self.values.width() % self.out.shape[1]
-        for node in ends:
-            self.values.fetch(node)
+        for i in range(len(rows)):
+            self.values.fetch(ends[i])
+            prefetch(self.out, (rows[i], column))
         for i in range(len(rows)):
             self.values.add(ends[i], 1.0, self.out[rows[i]], column)
 
@@ -166,24 +183,80 @@ class Batch(NamedTuple):
     chunk: int  # rows per task; a tree stays in the cache while they all walk it
     skipped: Array  # (trees, bytes): bit `first_bit + row` set keeps the row from the tree; may be empty
     first_bit: int
+    lists: Array  # (threads, 2, chunk) int32: a node's rows are in one, and its children's in the other
+
+
+@unvectorised
+def _partition(routes: Routes, tree: int, node: int, X: Matrix, rows: Array, out: Array) -> int:
+    """Write the rows that go left from the front and the others from the back, and count the former."""
+    column, sides = X.cells[routes.feature[node] * X.column_step :], stack_array(BLOCK, np.int64)
+    threshold, missing = routes.threshold[node], int64(routes.gap[node])
+    for row in rows[:LOOKAHEAD]:
+        prefetch(column, row * X.row_step)
+    left, right = 0, len(rows) - 1
+    n_whole = len(rows) & -BLOCK if routes.kind[node] == THRESHOLD else 0
+    for first in range(0, n_whole, BLOCK):
+        for row in rows[first + LOOKAHEAD : first + LOOKAHEAD + BLOCK]:
+            prefetch(column, row * X.row_step)
+        for k in range(BLOCK):
+            x = float64(column[rows[first + k] * X.row_step])
+            sides[k] = choose(x != x, missing, int64(x > threshold))
+        for k in range(BLOCK):
+            out[left] = out[right] = rows[first + k]
+            left += 1 - sides[k]
+            right -= sides[k]
+    for first in range(n_whole, len(rows), BLOCK):
+        for row in rows[first + LOOKAHEAD : first + LOOKAHEAD + BLOCK]:
+            prefetch(column, row * X.row_step)
+        block = rows[first : first + BLOCK]
+        for k in range(len(block)):
+            sides[k] = branch(routes, tree, node, float64(column[block[k] * X.row_step]))
+        for k in range(len(block)):
+            out[left] = out[right] = block[k]
+            left += 1 - sides[k]
+            right -= sides[k]
+    return left
 
 
 @inline
+def _has_two_ways(routes: Routes, node: int) -> bool:
+    """Whether a node tests one feature, and sends each row to one of two children."""
+    kind = routes.kind[node]
+    return (routes.feature[node] >= 0) & (kind != MULTIWAY) & (kind != OBLIQUE) & (routes.gap[node] != MISSING_BLEND)
+
+
+@unvectorised
 def _walk_chunk(chunk: int, worker: int, routes: Routes, batch: Batch, recorder: Any) -> None:
-    rows = stack_array(WALK_ROWS, np.int64)
-    ends = stack_array(WALK_ROWS, np.int64)
-    stop = min(batch.n_rows, (chunk + 1) * batch.chunk)
+    rows, ends = stack_array(WALK_ROWS, np.int64), stack_array(WALK_ROWS, np.int64)
+    pending, lists = stack_array(4, np.int64, MOST_PENDING), batch.lists[worker]
     for tree in range(len(routes.starts) - 1):
-        row = chunk * batch.chunk
-        while row < stop:
-            n = 0
-            while n < WALK_ROWS and row < stop:
-                rows[n] = row
-                bit = batch.first_bit + row
-                n += 1 - ((batch.skipped[tree, bit >> 3] >> (bit & 7)) & 1) if len(batch.skipped) else 1
-                row += 1
-            walk(routes, tree, batch.X, rows[:n], ends)
-            recorder.record(routes, tree, batch.X, rows[:n], ends[:n])
+        root, size = routes.starts[tree, FIRST_NODE], 0
+        for row in range(chunk * batch.chunk, min(batch.n_rows, (chunk + 1) * batch.chunk)):
+            lists[0, size], bit = row, batch.first_bit + row
+            size += 1 - ((batch.skipped[tree, bit >> 3] >> (bit & 7)) & 1) if len(batch.skipped) else 1
+        pending[0, NODE], pending[0, START], pending[0, STOP], pending[0, SIDE] = root, 0, size, 0
+        height, n_walkers = 1, 0
+        while height:
+            top = pending[height - 1]
+            node, start, stop, side = top[NODE], top[START], top[STOP], top[SIDE]
+            if stop - start >= FEWEST_PARTITIONED and _has_two_ways(routes, node):
+                n_left = _partition(routes, tree, node, batch.X, lists[side, start:stop], lists[1 - side, start:])
+                for way in range(2):
+                    child = pending[height - 1 + (way ^ (2 * n_left <= stop - start))]
+                    child[NODE], child[SIDE] = root + routes.left[node] + way, 1 - side
+                    child[START], child[STOP] = start + way * n_left, stop if way else start + n_left
+                height += 1
+                continue
+            n_taken = min(stop - start, WALK_ROWS - n_walkers)
+            for k in range(n_taken):
+                rows[n_walkers + k], ends[n_walkers + k] = lists[side, start + k], node
+            n_walkers += n_taken
+            top[START] += n_taken
+            height -= start + n_taken == stop
+            if n_walkers == WALK_ROWS or height == 0:
+                walk(routes, tree, batch.X, rows[:n_walkers], ends)
+                recorder.record(routes, tree, batch.X, rows[:n_walkers], ends[:n_walkers])
+                n_walkers = 0
 
 
 @kernel
