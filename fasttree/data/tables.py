@@ -72,9 +72,10 @@ class Table(ABC):
         return max(min(1024, MOST_BLOCK_CELLS // self.shape[1]), BLOCK_CELLS // self.shape[1], 1)
 
     def blocks(
-        self, most_rows: int = 1 << 62, rows: slice = ALL, keeps_bytes: bool = False
+        self, most_rows: int = 1 << 62, rows: slice = ALL, keeps_bytes: bool = False, n_times: int = 1
     ) -> Iterator[tuple[slice, Matrix]]:
-        step = max(1, min(most_rows, self.block_rows()))
+        """Runs of rows as matrices, of at most `n_times` the usual size."""
+        step = max(1, min(most_rows, n_times * self.block_rows()))
         first, stop, _ = rows.indices(self.shape[0])
         for start in range(first, stop, step):
             part = slice(start, min(start + step, stop))
@@ -97,12 +98,12 @@ class MatrixTable(Table):
         return self.matrix[rows, columns].astype(self.dtype, copy=False)
 
     def blocks(
-        self, most_rows: int = 1 << 62, rows: slice = ALL, keeps_bytes: bool = False
+        self, most_rows: int = 1 << 62, rows: slice = ALL, keeps_bytes: bool = False, n_times: int = 1
     ) -> Iterator[tuple[slice, Matrix]]:
         is_ready = self.matrix.dtype == self.dtype or (keeps_bytes and self.matrix.dtype == np.uint8)
         if is_ready and rows is ALL and 0 < self.shape[0] <= most_rows and self.matrix.flags.forc:
             return iter([(slice(0, self.shape[0]), as_matrix(self.matrix))])
-        return super().blocks(most_rows, rows)
+        return super().blocks(most_rows, rows, n_times=n_times)
 
     def block_rows(self) -> int:
         return super().block_rows() * (64 if self.matrix.dtype == self.dtype else 1)  # views cost nothing

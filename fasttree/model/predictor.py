@@ -41,6 +41,7 @@ STEPS_TO_WALK_FEW = 0.9
 STEPS_TO_RANK_CELL = 2
 STEPS_TO_SLICE_TREE = 100
 STEPS_TO_ADD_VALUE = 0.5
+NODES_PER_BLOCK = 200_000  # Each block of rows reads a forest anew, so a larger forest takes larger blocks.
 FEWEST_UNFOLDED_ROWS = 32
 FEW_ROWS = 256
 MOST_SERIAL_STEPS = 100_000
@@ -72,7 +73,9 @@ def walk_table(threads: Threads, trees: Trees, table: Table, recorder_for: Any, 
             return _walk_sparse(threads, trees, table.matrix, recorder_for, skipped)
         trees, columns = trees.on_used_columns()
         table = select_columns(table, columns)
-    for rows, block in table.blocks(max(traversal.WALK_ROWS, WALKS_PER_CALL // len(trees)) * threads.n_threads):
+    most_rows = max(traversal.WALK_ROWS, WALKS_PER_CALL // len(trees)) * threads.n_threads
+    n_times = min(threads.n_threads * 2, 1 + len(trees.nodes.feature) // NODES_PER_BLOCK)
+    for rows, block in table.blocks(most_rows, n_times=n_times):
         n_rows = rows.stop - rows.start
         lists = np.empty((threads.n_threads, 2, chunk_rows(threads, n_rows)), np.int32)
         batch = traversal.Batch(block, n_rows, lists.shape[2], skipped, rows.start, lists)

@@ -24,19 +24,28 @@ from ..jit import (
     unvectorised,
 )
 from ..matrix import Matrix
-from ..nodes import FIRST_NODE, MISSING_BLEND, MULTIWAY, OBLIQUE, THRESHOLD, Routes
+from ..nodes import FIRST_NODE, FIRST_WORD, MISSING_BLEND, MULTIWAY, OBLIQUE, THRESHOLD, Routes
 from ..values import LeafValues
 from .routing import NO_CHILD, branch, branch_of_row
 
 # Rows that walk together: enough to hide a miss, few enough that their cells stay in the cache.
 WALK_ROWS = 256
-FEWEST_PARTITIONED = 16  # rows; for fewer, a node's mispredicted branches cost more than walking them
+FEWEST_PARTITIONED = 8  # rows; for fewer, a node's mispredicted branches cost more than walking them
 BLOCK = 8  # rows whose cells are read before any is written
 LOOKAHEAD = 32  # rows
 MOST_PENDING = 32  # The smaller child goes first, so nodes wait only where the rows halve.
 NODE, START, STOP, SIDE = range(4)  # of a pending node
 # A blend's pending branches. The heaviest is visited last, so each further one has at most half the share.
 BLEND_DEPTH = 64
+
+
+@inline
+def _fetch_node(routes: Routes, node: int) -> None:
+    prefetch(routes.feature, node)
+    prefetch(routes.threshold, node)
+    prefetch(routes.left, node)
+    prefetch(routes.kind, node)
+    prefetch(routes.gap, node)
 
 
 @unvectorised
@@ -53,15 +62,16 @@ def walk(routes: Routes, tree: int, X: Matrix, rows: Array, ends: Array) -> None
             live[n_live] = i
             n_live += routes.feature[ends[i]] >= 0
             prefetch(X.cells, rows[i] * X.row_step + routes.feature[ends[i]] * X.column_step)
+        for k in range(n_live if len(routes.categories) else 0):
+            place = choose(routes.kind[ends[live[k]]] == THRESHOLD, 0.0, routes.threshold[ends[live[k]]])
+            prefetch(routes.categories, routes.starts[tree, FIRST_WORD] + int64(place))
         kept = 0
         for k in range(n_live):
             i = live[k]
             node = ends[i]
             taken = branch_of_row(routes, tree, node, X, rows[i])
             child = first + routes.left[node] + taken
-            prefetch(routes.threshold, child)
-            prefetch(routes.left, child)
-            prefetch(routes.feature, child)
+            _fetch_node(routes, child)
             ends[i] = choose(taken != NO_CHILD, child, node)
             live[kept] = i
             kept += taken != NO_CHILD
@@ -194,23 +204,19 @@ def _partition(routes: Routes, tree: int, node: int, X: Matrix, rows: Array, out
     for row in rows[:LOOKAHEAD]:
         prefetch(column, row * X.row_step)
     left, right = 0, len(rows) - 1
-    n_whole = len(rows) & -BLOCK if routes.kind[node] == THRESHOLD else 0
-    for first in range(0, n_whole, BLOCK):
-        for row in rows[first + LOOKAHEAD : first + LOOKAHEAD + BLOCK]:
-            prefetch(column, row * X.row_step)
-        for k in range(BLOCK):
-            x = float64(column[rows[first + k] * X.row_step])
-            sides[k] = choose(x != x, missing, int64(x > threshold))
-        for k in range(BLOCK):
-            out[left] = out[right] = rows[first + k]
-            left += 1 - sides[k]
-            right -= sides[k]
-    for first in range(n_whole, len(rows), BLOCK):
-        for row in rows[first + LOOKAHEAD : first + LOOKAHEAD + BLOCK]:
-            prefetch(column, row * X.row_step)
+    is_cut = routes.kind[node] == THRESHOLD
+    for first in range(0, len(rows), BLOCK):
         block = rows[first : first + BLOCK]
-        for k in range(len(block)):
-            sides[k] = branch(routes, tree, node, float64(column[block[k] * X.row_step]))
+        if first + LOOKAHEAD + BLOCK <= len(rows):
+            for k in range(BLOCK):
+                prefetch(column, rows[first + LOOKAHEAD + k] * X.row_step)
+        if is_cut:
+            for k in range(BLOCK):  # The last row fills up a short block, so that the loop's length is a constant.
+                x = float64(column[block[min(k, len(block) - 1)] * X.row_step])
+                sides[k] = choose(x != x, missing, int64(x > threshold))
+        else:
+            for k in range(len(block)):
+                sides[k] = branch(routes, tree, node, float64(column[block[k] * X.row_step]))
         for k in range(len(block)):
             out[left] = out[right] = block[k]
             left += 1 - sides[k]
@@ -240,6 +246,7 @@ def _walk_chunk(chunk: int, worker: int, routes: Routes, batch: Batch, recorder:
             top = pending[height - 1]
             node, start, stop, side = top[NODE], top[START], top[STOP], top[SIDE]
             if stop - start >= FEWEST_PARTITIONED and _has_two_ways(routes, node):
+                _fetch_node(routes, root + routes.left[node])
                 n_left = _partition(routes, tree, node, batch.X, lists[side, start:stop], lists[1 - side, start:])
                 for way in range(2):
                     child = pending[height - 1 + (way ^ (2 * n_left <= stop - start))]
