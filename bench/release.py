@@ -129,3 +129,5 @@ def main() -> None:
             rows.append([f"**geometric mean, {task}**", *(f"{x:.3f}" for x in np.exp(np.log(figures).mean(axis=0)))])
         titles = [group, "theirs, s", "ours, s", "gain", "in first predict", "peak ÷ theirs", "error ÷ theirs"]
         print(f"{report.markdown(titles, rows)}\n", flush=True)
+    for side in sides:
+        side.shutdown()

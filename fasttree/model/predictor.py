@@ -189,6 +189,12 @@ class Predictor:
         Trees with fewer values than `out` has columns take turns at them.
         """
         name = "walk" if votes or len(skipped) or self.blends else self._choose(table)
+        self.add_by(name, table, n_jobs, out, votes, skipped)
+
+    def add_by(
+        self, name: str, table: Table, n_jobs: int | None, out: Array, votes: bool = False, skipped: Array = NO_SKIPS
+    ) -> None:
+        """As `add_values`, with the named predictor."""
         if name == "unfolded":
             predictor, columns = self._unfolded
             return predictor.add_values(DerivedTable(table, columns), n_jobs, out)

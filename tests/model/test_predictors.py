@@ -33,8 +33,7 @@ def table(rng, n, form):
 def sums(model, X, name):
     fitted = model._model
     predictor, out = Predictor(fitted.trees, fitted.schema), np.full((len(X), fitted.width), 0.1)
-    predictor._choose = lambda table: name
-    predictor.add_values(encode_rows(model, X), 2, out)
+    predictor.add_by(name, encode_rows(model, X), 2, out)
     return out
 
 

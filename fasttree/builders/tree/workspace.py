@@ -239,7 +239,7 @@ class Workspace:
             return self._multiway()
         if self.is_sparse:
             return self._sparse_splitter()
-        categorical = self._subsets() if self.n_categories else NoCategories()
+        categorical = self._subsets()
         if params.criterion == "absolute_error":
             return MedianSplitter(
                 categorical=categorical,

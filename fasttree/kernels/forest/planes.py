@@ -22,7 +22,6 @@ from ..jit import (
     Call,
     add_pair,
     call_step,
-    choose,
     copy_items,
     inline,
     int64,
@@ -31,6 +30,7 @@ from ..jit import (
     unvectorised,
     with_methods,
 )
+from ..jit.lanes import WIDTH, higher, highest, lane_indices, read, select, spread
 from ..jit.simd import LANES, load, load_pairs, splat, store
 from ..sorting import sort_by
 from ..tree.draws import unshuffle
@@ -80,14 +80,25 @@ class DrawnBins(NamedTuple):
 
 
 @unvectorised
+def _gather_bins(forest: Forest, n_rows: int, chunk: Array, feature: int, out: Array) -> None:
+    matrix = forest.bins.layout_for(n_rows)
+    column = matrix.cells[feature * matrix.column_step :]
+    for i in range(len(chunk)):
+        out[i] = column[row_of(chunk[i]) * matrix.row_step]
+
+
+@inline
 def _find_range(forest: Forest, samples: Array, feature: int) -> tuple[int, int]:
     """The lowest and the highest bin of the known values, or twice 0."""
-    matrix, missing_bin = forest.bins.layout_for(len(samples)), forest.bins.features[feature].n_bins
-    low, high = 255, 0
-    for sample in samples:
-        bin_index = int64(matrix.at(row_of(sample), feature))
-        low, high = min(low, bin_index), max(high, choose(bin_index < missing_bin, bin_index, 0))
-    return min(low, high), high
+    bins, missing_bin = stack_array(CHUNK_ROWS, np.int32), forest.bins.features[feature].n_bins
+    negated_low, high = spread(-255), spread(0)
+    for first in range(0, len(samples), CHUNK_ROWS):
+        chunk = samples[first : first + CHUNK_ROWS]
+        _gather_bins(forest, len(samples), chunk, feature, bins)
+        for i in range(0, len(chunk), WIDTH):
+            own = select(lane_indices() < len(chunk) - i, read(bins, i), missing_bin)
+            negated_low, high = higher(negated_low, 0 - own), higher(high, select(own < missing_bin, own, 0))
+    return min(-highest(negated_low), highest(high)), highest(high)
 
 
 class Chunk(NamedTuple):
@@ -100,17 +111,17 @@ class Chunk(NamedTuple):
 
 
 class ClassEntries(NamedTuple):
+    method: Any
     chunk: Chunk
     planes: Array
     weights: Array
 
     @unvectorised
     def prepare(self, forest: Forest, work: Work, chunk: Array) -> int:
-        is_weighted = len(forest.weights) + forest.class_factors.shape[1] > 0
+        tree = work.job[0].tree
         for i in range(len(chunk)):
-            self.planes[i], self.weights[i] = work.class_places[term_of(chunk[i])], times_of(chunk[i])
-        for i in range(len(chunk) * is_weighted):
-            self.weights[i] = forest.weight_of(chunk[i], work.job[0].tree)
+            self.planes[i] = work.class_places[term_of(chunk[i])]
+            self.weights[i] = self.method.weight_of(forest, chunk[i], tree)
         for i in range(len(chunk) * self.chunk.counts_rows):
             self.planes[i], self.weights[i] = 0, 1
         return 0
@@ -165,7 +176,7 @@ def _place_classes(forest: Forest, work: Work, n_present: int) -> tuple[int, flo
 def _add_classes(
     self: Any, forest: Forest, work: Work, samples: Array, features: Array, chunk: Chunk, planes: Array
 ) -> None:
-    entries = ClassEntries(chunk, stack_array(CHUNK_ROWS, np.int64), stack_array(CHUNK_ROWS, planes.dtype))
+    entries = ClassEntries(self, chunk, stack_array(CHUNK_ROWS, np.int64), stack_array(CHUNK_ROWS, planes.dtype))
     add_rows(forest, work, samples, features, entries, planes)
 
 
@@ -186,27 +197,35 @@ def _unload_classes(self: Any, forest: Forest, work: Work, histogram: Array, slo
     return True
 
 
-@with_methods(add_rows=_add_classes)
+@unvectorised
+def _start_classes(self: Any, forest: Forest, work: Work, samples: Array, planes: Array) -> tuple[int, float]:
+    """Each row of a block has its own counters of the classes, so that none waits for another."""
+    n_classes, own, n_present = forest.limits.n_classes, stack_array(BLOCK, np.int64), 0
+    weights, tree = stack_array(BLOCK, planes.dtype), work.job[0].tree
+    n_whole = len(samples) & -BLOCK if len(samples) > n_classes else 0
+    for first in range(0, n_whole, BLOCK):
+        copy_items(own, 0, samples, first, BLOCK)
+        for k in range(BLOCK):
+            weights[k] = self.weight_of(forest, own[k], tree)
+        for k in range(BLOCK):
+            planes[term_of(own[k]) * BLOCK + k] += weights[k]
+    for label in range(n_classes if n_whole else 0):
+        weight = 0
+        for k in range(label * BLOCK, (label + 1) * BLOCK):
+            weight += planes[k]
+            planes[k] = 0
+        work.classes[n_present], work.class_weights[label] = label, weight
+        n_present += weight > 0
+    return _place_classes(forest, work, weigh_classes(forest, work, samples[n_whole:], n_present))
+
+
+@with_methods(start_node=_start_classes, add_rows=_add_classes)
 class WholeClasses(NamedTuple):
     histogram: Array  # (threads, (1 + classes) × PLANE) int32
 
-    @unvectorised
-    def start_node(self, forest: Forest, work: Work, samples: Array, planes: Array) -> tuple[int, float]:
-        """Each row of a block has its own counters of the classes, so that none waits for another."""
-        n_classes, own, n_present = forest.limits.n_classes, stack_array(BLOCK, np.int64), 0
-        n_whole = len(samples) & -BLOCK if len(samples) > n_classes else 0
-        for first in range(0, n_whole, BLOCK):
-            copy_items(own, 0, samples, first, BLOCK)
-            for k in range(BLOCK):
-                planes[term_of(own[k]) * BLOCK + k] += times_of(own[k])
-        for label in range(n_classes if n_whole else 0):
-            weight = 0
-            for k in range(label * BLOCK, (label + 1) * BLOCK):
-                weight += planes[k]
-                planes[k] = 0
-            work.classes[n_present], work.class_weights[label] = label, weight
-            n_present += weight > 0
-        return _place_classes(forest, work, weigh_classes(forest, work, samples[n_whole:], n_present))
+    @inline
+    def weight_of(self, forest: Forest, sample: int, tree: int) -> int:
+        return times_of(sample)
 
     @inline
     def take(self, forest: Forest, work: Work, histogram: Array, slot: int, n_present: int) -> bool:
@@ -216,13 +235,13 @@ class WholeClasses(NamedTuple):
         return False
 
 
-@with_methods(add_rows=_add_classes, take=_unload_classes)
+@with_methods(start_node=_start_classes, add_rows=_add_classes, take=_unload_classes)
 class WeightedClasses(NamedTuple):
     histogram: Array  # (threads, (1 + classes) × PLANE) float64
 
     @inline
-    def start_node(self, forest: Forest, work: Work, samples: Array, planes: Array) -> tuple[int, float]:
-        return _place_classes(forest, work, weigh_classes(forest, work, samples, 0))
+    def weight_of(self, forest: Forest, sample: int, tree: int) -> float:
+        return forest.weight_of(sample, tree)
 
 
 class WeightedValues(NamedTuple):

@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import logging
 import os
 import pickle
 import sys
@@ -26,15 +27,17 @@ from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 
 _SOURCES = Path(__file__).parents[1]
+_LOGGER = logging.getLogger("fasttree")
+
+# The folders that hold the kernels of this process, and None if some kernel is in no folder.
+used_folders: set[Path | None] = set()
 
 
 def folders() -> list[Path]:
     """Where kernels are looked for, in order. They are written to the first folder that accepts them."""
-    found = [_SOURCES / "__pycache__"]
-    if config.CACHE_DIR:
-        return [Path(config.CACHE_DIR) / "fasttree", *found]
+    chosen = [Path(config.CACHE_DIR) / "fasttree"] if config.CACHE_DIR else []
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    return [*found, user_cache / "fasttree"] if user_cache.is_absolute() else found
+    return [*chosen, _SOURCES / "__pycache__", *[user_cache / "fasttree"] * user_cache.is_absolute()]
 
 
 @functools.cache
@@ -47,9 +50,16 @@ def _build_stamp() -> str:
 
 
 @functools.cache
-def _announce_compiling() -> None:
+def _prepare_to_compile() -> None:
+    from .self_test import check_numba
+
     if sys.stderr is not None and sys.stderr.isatty():
         print("fasttree: compiling kernels for this machine; this happens once.", file=sys.stderr)
+    check_numba()
+
+
+def log_compiling(name: str) -> None:
+    _LOGGER.info("compiling the kernel %s", name)
 
 
 class KernelCache(NullCache):
@@ -73,9 +83,12 @@ class KernelCache(NullCache):
                 continue
             checksum, payload = stored[:32], stored[32:]
             if hashlib.sha256(payload).digest() == checksum:  # a crash can leave a file short
+                used_folders.add(path.parents[1])
                 return CompileResult._rebuild(target_context, *pickle.loads(payload))
-        _announce_compiling()
         target_context.refresh()
+        if not self._name.startswith("jit."):  # The self-test itself needs those.
+            _prepare_to_compile()
+        log_compiling(self._name)
         return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
@@ -86,7 +99,9 @@ class KernelCache(NullCache):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 draft.write_bytes(hashlib.sha256(payload).digest() + payload)
                 draft.replace(path)
+                used_folders.add(path.parents[1])
                 return
             except OSError:
                 with contextlib.suppress(OSError):
                     draft.unlink()
+        used_folders.add(None)

@@ -6,25 +6,19 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numba
 from numba import types
 from numba.core.typing import templates
 from numba.extending import lower_builtin
 
-from .hooks import MODE
 from .methods import TEMPLATES
 
 
 @functools.cache
 def compile_inline(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:
     """Numba's compile result for one specialisation. Its signature may take some structs by reference."""
-    if MODE == "fast":
-        from . import references, translation
+    from . import references, translation
 
-        return translation.translate(function, tuple(map(references.parameter_type, argument_types)))
-    dispatcher = numba.njit(function, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
-    dispatcher.compile(argument_types)
-    return dispatcher.overloads[argument_types]
+    return translation.translate(function, tuple(map(references.parameter_type, argument_types)))
 
 
 def cast_arguments(
@@ -52,7 +46,7 @@ def register(function: Callable[..., Any]) -> None:
         if len(arguments) < len(signature.args):  # Numba takes a struct without fields for no receiver at all.
             arguments = [context.get_constant_null(signature.args[0]), *arguments]
         arguments = cast_arguments(context, builder, arguments, signature.args, compiled.signature.args)
-        if context.enable_boundscheck or MODE == "njit":
+        if context.enable_boundscheck:
             return context.call_internal(builder, compiled.fndesc, compiled.signature, arguments)
         # Nothing else makes an inline function raise, so no error needs passing on.
         return context.call_internal_no_propagate(builder, compiled.fndesc, compiled.signature, arguments)[1]

@@ -1,4 +1,4 @@
-"""`kernel` and `inline`, for each of the three modes of `hooks`."""
+"""`kernel` and `inline`, compiled or interpreted."""
 
 from __future__ import annotations
 
@@ -11,25 +11,23 @@ from numba.extending import register_jitable
 
 from ...lazy import without_garbage_collection
 from . import calls, interpreted
-from .hooks import MODE
+from .hooks import IS_INTERPRETED
 
 Array: TypeAlias = np.ndarray[Any, Any]
 Record: TypeAlias = Any  # one item of a structured array: its fields read and write the array
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Conversions that wrap around, as the machine's do.
-int64: Any = interpreted.int64 if MODE == "python" else numba.int64
-uint64: Any = interpreted.uint64 if MODE == "python" else numba.uint64
-float64: Any = np.float64 if MODE == "python" else numba.float64
+int64: Any = interpreted.int64 if IS_INTERPRETED else numba.int64
+uint64: Any = interpreted.uint64 if IS_INTERPRETED else numba.uint64
+float64: Any = np.float64 if IS_INTERPRETED else numba.float64
 
 
 def kernel(function: Function, **options: Any) -> Function:
     """Compile `function` on its first call from Python, cache it, and release the GIL while it runs."""
-    if MODE == "python":
+    if IS_INTERPRETED:
         return interpreted.kernel(function)
     settings: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    if MODE == "njit":
-        return numba.njit(**settings | options)(function)
     from .cache import KernelCache
     from .translation import KernelCompiler
 
@@ -48,12 +46,12 @@ def allocating_kernel(function: Function) -> Function:
 
 def allocating(function: Function) -> Function:
     """A plain NumPy function that allocating kernels may call too."""
-    return function if MODE == "python" else register_jitable(function)
+    return function if IS_INTERPRETED else register_jitable(function)
 
 
 def inline(function: Function) -> Function:
     """Let compiled code call `function`. Python still sees the plain function."""
-    if MODE != "python":
+    if not IS_INTERPRETED:
         calls.register(function)
     return function
 

@@ -1,17 +1,13 @@
-"""Which of three ways runs the kernels, decided once at import.
-
-"fast" uses private parts of Numba, to compile each function once and to cache kernels soundly. "njit" is the
-fallback where one of those is absent. "python" is Numba's own switch, `NUMBA_DISABLE_JIT=1`.
-"""
+"""The private parts of Numba that compiling relies on. Their names are checked at import; see also `self_test`."""
 
 from __future__ import annotations
 
 import pkgutil
-import warnings
 
 import numba
 
-# What `translation`, `indexing`, `references` and `cache` use, by module.
+IS_INTERPRETED = bool(numba.config.DISABLE_JIT)  # Kernels run as plain Python.
+
 PRIVATE_HOOKS = {
     "numba.core.caching": "NullCache",
     "numba.core.codegen": (
@@ -24,37 +20,40 @@ PRIVATE_HOOKS = {
     "numba.core.compiler_machinery": "FunctionPass PassManager register_pass",
     "numba.core.dispatcher": "Dispatcher.enable_caching",
     "numba.core.imputils": "lower_getattr_generic",
-    "numba.core.ir": "Assign Global",
-    "numba.core.lowering": "Lower.lower_getitem Lower.lower_setitem",
+    "numba.core.ir": "Assign Global SetItem StaticSetItem",
+    "numba.core.ir_utils": "build_definitions",
+    "numba.core.lowering": (
+        "Lower.init Lower.loadvar Lower.storevar Lower.lower_function_body Lower.lower_assign Lower.lower_expr "
+        "Lower.lower_binop Lower.lower_getitem"
+    ),
     "numba.core.registry": "cpu_target",
+    "numba.core.rewrites.static_binop": "DetectStaticBinops",
+    "numba.core.rewrites.static_getitem": "RewriteConstGetitems",
+    "numba.core.rewrites.static_raise": "RewriteConstRaises",
     "numba.core.serialize": "dumps",
-    "numba.core.typed_passes": "NativeLowering.lowering_class NoPythonBackend NopythonTypeInference PreLowerStripPhis",
-    "numba.core.untyped_passes": "FixupArgs GenericRewrites IRProcessing ReconstructSSA TranslateByteCode",
+    "numba.core.ssa": "reconstruct_ssa",
+    "numba.core.typed_passes": (
+        "NativeLowering.lowering_class NoPythonBackend NopythonTypeInference PreLowerStripPhis._strip_phi_nodes"
+    ),
+    "numba.core.untyped_passes": "FixupArgs TranslateByteCode",
 }
 
 
-def _find_absent_hook() -> str | None:
+def unsupported(finding: str) -> ImportError:
+    return ImportError(
+        f"fasttree cannot compile its kernels with Numba {numba.__version__}: {finding}. "
+        "Install a version of Numba that fasttree's requirements allow."
+    )
+
+
+def _check_names() -> None:
     for module, names in PRIVATE_HOOKS.items():
         for name in names.split():
             try:
                 pkgutil.resolve_name(f"{module}:{name}")
             except (ImportError, AttributeError):
-                return f"{module}.{name}"
-    return None
+                raise unsupported(f"it lacks {module}.{name}") from None
 
 
-def _choose_mode() -> str:
-    if numba.config.DISABLE_JIT:
-        return "python"
-    if absent := _find_absent_hook():
-        warnings.warn(
-            f"Numba {numba.__version__} lacks {absent}, so fasttree falls back to plain njit. Results are the same, "
-            "but kernels run slower and compile again in every process. Install a Numba that fasttree supports.",
-            RuntimeWarning,
-            stacklevel=1,
-        )
-        return "njit"
-    return "fast"
-
-
-MODE = _choose_mode()
+if not IS_INTERPRETED:
+    _check_names()

@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .hooks import MODE
+from .hooks import IS_INTERPRETED
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -25,7 +25,7 @@ def compiled_as(definition: Callable[..., Any], prefer_literal: bool = False) ->
     """
 
     def decorate(meaning: Function) -> Function:
-        if MODE == "python":
+        if IS_INTERPRETED:
             return meaning
         compiled = intrinsic(prefer_literal=prefer_literal)(definition)
         compiled.py_func, compiled.__doc__ = meaning, meaning.__doc__

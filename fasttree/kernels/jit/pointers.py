@@ -10,8 +10,9 @@ import numba
 import numpy as np
 from numba import types
 
+from .cache import log_compiling
 from .decorators import Array
-from .hooks import MODE
+from .hooks import IS_INTERPRETED
 from .llvm import compiled_as, load_as, pointer_from
 from .steps import lay_out
 
@@ -38,7 +39,7 @@ def make_pinning(
     def pin(struct: Any) -> Array:
         assert [*map(numba.typeof, struct)] == arrays
         words = np.frombuffer(lay_out(struct)[0], np.int64).copy()
-        if MODE == "python":
+        if IS_INTERPRETED:
             pinned[words.ctypes.data] = struct
         return words
 
@@ -51,9 +52,10 @@ def make_pinning(
 
 def as_c_function(function: Callable[..., None], address: int) -> Any:
     """A ctypes pointer to `void f(double *a, double *b)`, which calls the kernel `function(address, a, b)`."""
-    if MODE == "python":
+    if IS_INTERPRETED:
         raise RuntimeError("a C function needs compiled kernels, but NUMBA_DISABLE_JIT is set")
     doubles = types.CPointer(types.float64)
+    log_compiling(f"{function.__name__} as a C function")
     compiled = numba.cfunc(types.void(doubles, doubles))(lambda a, b: function(address, a, b))
     pointer: Any = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(compiled.address)
     pointer.address, pointer.owners = compiled.address, [compiled]

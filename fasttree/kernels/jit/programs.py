@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .decorators import Array, inline
-from .hooks import MODE
+from .hooks import IS_INTERPRETED
 from .intrinsics import words_at
 from .steps import DONE, call_entry, check_bounds, step
 from .threads import SERIAL, Threads, parallel_for
@@ -124,7 +124,7 @@ def for_each_index(threads: Threads, programs: Sequence[Program], count: int, fa
 
     Those may pause only to give up, and `fail` must then raise.
     """
-    assert MODE != "python" and len(programs) == threads.n_threads and all(x.is_compiled for x in programs)
+    assert not IS_INTERPRETED and len(programs) == threads.n_threads and all(x.is_compiled for x in programs)
     endings = np.zeros(count, np.int64)
     bound = _run_for_each.bind(threads, np.array([x.address for x in programs], np.int64), endings)
 

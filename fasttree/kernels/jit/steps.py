@@ -21,7 +21,7 @@ from numba.extending import intrinsic
 from . import interpreted
 from .calls import compile_inline
 from .decorators import inline, kernel
-from .hooks import MODE
+from .hooks import IS_INTERPRETED
 from .llvm import I32, I64, call_address, check_below, compiled_as, load_as, pointer_from
 
 DONE, PAUSED, OUT_OF_BOUNDS = range(3)  # how a call ends
@@ -164,8 +164,8 @@ class BoundStep:
         self.arguments = arguments
         self.words = np.frombuffer(lay_out(arguments)[0], np.int64).copy()
         self.frame = self.words.__array_interface__["data"][0]
-        self.entry = 0 if MODE == "python" else step.entry_for(arguments)
-        if MODE == "python":
+        self.entry = 0 if IS_INTERPRETED else step.entry_for(arguments)
+        if IS_INTERPRETED:
             _INTERPRETED[self.frame] = self
 
     @property

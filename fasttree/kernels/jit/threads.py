@@ -28,7 +28,7 @@ from ...workers import running
 from . import team
 from .calls import cast_arguments, compile_inline
 from .decorators import Array, kernel
-from .hooks import MODE
+from .hooks import IS_INTERPRETED
 from .intrinsics import fetch_add, run_task
 from .llvm import I64, call_address, compiled_as, load_as, on_stack, pointer_from, store_at
 from .memory import per_thread
@@ -258,7 +258,7 @@ def use_threads(n_jobs: int | None, work: float, as_team: bool = False) -> Itera
     A job of many short steps should take them `as_team`.
     """
     _Process.work_done += work
-    is_worth_it = work >= PARALLEL_WORK and _Process.work_done >= STARTING_WORK and MODE != "python"
+    is_worth_it = work >= PARALLEL_WORK and _Process.work_done >= STARTING_WORK and not IS_INTERPRETED
     n_threads = count_threads(n_jobs) if is_worth_it else 1
     lock = _Process.pool_lock
     if n_threads == 1 or _Process.pool_is_lost or not lock.acquire(blocking=False):

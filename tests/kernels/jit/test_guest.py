@@ -76,12 +76,12 @@ def test_many_processes_start_on_one_cold_cache(tmp_path):
         return subprocess.Popen([sys.executable, "-c", SMALL_JOB], cwd=tmp_path, env=settings, stdout=subprocess.PIPE)
 
     assert {process.communicate()[0] for process in [start() for _ in range(5)]} == {b"[2, 1, 0]\n"}
-    (kernel,) = (tmp_path / "cache").glob("*/*/*")
+    (kernel,) = (tmp_path / "cache").glob("*/*/[!j]*")  # Those of the self-test start with "jit".
     kernel.write_bytes(kernel.read_bytes()[:-50])
     assert start().communicate()[0] == b"[2, 1, 0]\n"
     with open(tmp_path / "fasttree/kernels/jit/intrinsics.py", "a") as callee:
         callee.write("# changed\n")
-    assert start().communicate()[0] == b"[2, 1, 0]\n" and len(list((tmp_path / "cache").glob("*/*/*"))) == 2
+    assert start().communicate()[0] == b"[2, 1, 0]\n" and len(list((tmp_path / "cache").glob("*/*/[!j]*"))) == 2
 
 
 def test_works_where_no_cache_folder_is_writable(tmp_path):
@@ -89,6 +89,15 @@ def test_works_where_no_cache_folder_is_writable(tmp_path):
     (tmp_path / "fasttree/kernels/__pycache__").touch()  # a file in a folder's place stops even root
     nowhere = {"HOME": os.devnull, "XDG_CACHE_HOME": None, "NUMBA_CACHE_DIR": None, "PYTHONPATH": None}
     assert run_python(SMALL_JOB, cwd=tmp_path, **nowhere) == "[2, 1, 0]\n" and not list(tmp_path.rglob("*.kernel"))
+
+
+def test_an_unwritable_cache_dir_falls_back_to_the_users_cache_and_compiling_is_logged(tmp_path):
+    shutil.copytree(ROOT / "fasttree", tmp_path / "fasttree", ignore=shutil.ignore_patterns("__pycache__"))
+    (tmp_path / "fasttree/kernels/__pycache__").touch()
+    places = {"XDG_CACHE_HOME": str(tmp_path / "user"), "NUMBA_CACHE_DIR": os.devnull, "PYTHONPATH": None}
+    job = "import logging, sys; logging.basicConfig(stream=sys.stdout, level=logging.INFO)\n" + SMALL_JOB
+    assert "INFO:fasttree:compiling the kernel predict" in run_python(job, cwd=tmp_path, **places)
+    assert run_python(job, cwd=tmp_path, **places) == "[2, 1, 0]\n" and list(tmp_path.glob("user/fasttree/*/*"))
 
 
 def test_needs_nothing_but_numpy_and_numba():
@@ -156,7 +165,7 @@ except KeyboardInterrupt:
         assert process.stdout.readline() == "ready\n"
         time.sleep(0.5)
         process.send_signal(signal.SIGINT)
-        assert process.communicate(timeout=60)[0] == "6\n"
+        assert process.communicate(timeout=5)[0] == "6\n"
 
 
 def test_the_hosts_openmp_settings_stay():

@@ -1,11 +1,9 @@
-"""The three ways to run kernels, and the checks on indices."""
+"""The two ways to run kernels, and the checks on indices."""
 
 import ast
 
 import pytest
 from conftest import ROOT, run_python
-
-from fasttree.kernels.jit import hooks
 
 pytestmark = pytest.mark.slow
 
@@ -49,13 +47,33 @@ for options in {"split_axis": "oblique"}, {"criterion": "absolute_error"}, {"max
     run_python(code, NUMBA_DISABLE_JIT="1")
 
 
-def test_without_a_private_hook_plain_njit_gives_the_same_model_and_one_warning():
-    code = FITS.replace("CASES", "[('GradientBoosting', 2, {}), ('RandomForest', 2, {})]")
-    remove = "import warnings; from numba.core import caching; hook = vars(caching).pop('NullCache')\n"
-    remove += "warnings.simplefilter('always', RuntimeWarning); warnings.showwarning = lambda *x: print(x[0])\n"
-    remove += "import fasttree.kernels.jit; caching.NullCache = hook\n"  # Numba itself needs it later.
-    warning, *models = run_python(remove + code).splitlines()
-    assert "lacks numba.core.caching.NullCache" in warning and models == run_python(code).splitlines()
+@pytest.mark.parametrize(
+    ("change", "finding"),
+    [
+        ("from numba.core import ssa; del ssa.reconstruct_ssa", "it lacks numba.core.ssa.reconstruct_ssa"),
+        (
+            "from numba import float64; from numba.core.datamodel import default_manager as models\n"
+            "models[float64[:, ::1]]._fields += ('device',)",
+            "it holds array(float64, 2d, C) in another layout",
+        ),
+        (
+            "from fasttree.kernels.jit import steps; pack = steps.lay_out\n"
+            "steps.lay_out = lambda x: pack(np.float32(x) if type(x) is float else x)",
+            "a test kernel gave a wrong result",
+        ),
+    ],
+)
+def test_a_numba_that_behaves_otherwise_is_refused(change, finding, tmp_path):
+    (tmp_path / "own.py").write_text(f"""
+import numpy as np
+{change}
+try:
+    from fasttree.kernels.jit import kernel
+    kernel(lambda: 1)()
+except ImportError as error:
+    print(error)
+""")
+    assert finding in run_python("import own", cwd=tmp_path, NUMBA_CACHE_DIR=str(tmp_path))
 
 
 @pytest.mark.parametrize("switch", ["NUMBA_BOUNDSCHECK", "NUMBA_DISABLE_JIT"])
@@ -104,7 +122,6 @@ def test_only_the_jit_package_imports_numba_or_llvmlite():
     assert [x.name for x in files if any(name.startswith(("numba", "llvmlite")) for name in imported_modules(x))] == []
 
 
-def test_this_numba_has_every_hook_and_no_pointer_type_is_relied_on():
-    assert hooks.MODE == "fast"
+def test_no_pointer_type_is_relied_on():
     sources = "".join(path.read_text() for path in (ROOT / "fasttree").rglob("*.py"))
     assert ".pointee" not in sources and "as_pointer" not in sources
