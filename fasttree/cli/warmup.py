@@ -36,7 +36,7 @@ from .arguments import MODELS, WARMUP_GROUPS
 
 ROWS = 600  # enough for deep trees, and for more distinct values than a byte can number
 N_FEATURES = 3
-NEIGHBOURS = 6  # cases that one process takes together; they share most of their code, which it translates once
+NEIGHBOURS = 6  # cases of separate kernels; one process translates the code that they share only once
 VALUE_LOSSES: tuple[str, ...] = ("absolute_error", "huber", "poisson", "gamma", "tweedie", "pseudo_huber", "mape")
 VALUE_LOSSES += ("squared_log_error",)
 
@@ -68,7 +68,11 @@ def _cases(group: str) -> Iterator[Case]:
         yield Case(name, 0, {"early_stopping_rounds": 2}, ranks=True)
         yield Case(name, 3, {"multi_strategy": "multi_output_tree", "early_stopping_rounds": 2})
     if group == "classic":
-        yield from (Case("ID3", 3, {}, n_categories=0, is_coarse=True), Case("C45", 3, {}), Case("C45", 3, {}, is_coarse=True))
+        yield from (
+            Case("ID3", 3, {}, n_categories=0, is_coarse=True),
+            Case("C45", 3, {}),
+            Case("C45", 3, {}, is_coarse=True),
+        )
     if group == "sparse":
         for learner in "RandomForest", "ExtraTrees", "GradientBoosting":
             yield from (Case(learner, n_classes, {}, n_categories=0, is_sparse=True) for n_classes in (2, 3, 0))
@@ -190,6 +194,12 @@ def _compile_for_large_tables() -> None:
     place_edges_by_counts(np.zeros(1), np.ones(1), 1.0, MAX_BINS, new_edges(1))
 
 
+def _divide(group: str, jobs: list[Any]) -> list[list[Any]]:
+    """The jobs that one process takes together. In most groups they share their largest kernel."""
+    size = NEIGHBOURS if group in ("cart", "sparse", "options") else len(jobs)
+    return [jobs[first : first + size] for first in range(0, len(jobs), size)]
+
+
 def _run_jobs(jobs: list[Callable[[], None]]) -> set[Path | None]:
     for job in jobs:
         job()
@@ -206,8 +216,7 @@ def run(arguments: argparse.Namespace) -> None:
     processes = ProcessPoolExecutor(min(8, count_threads(None)), multiprocessing.get_context("spawn"))
     try:
         futures = {
-            group: [processes.submit(_run_jobs, jobs[k : k + NEIGHBOURS]) for k in range(0, len(jobs), NEIGHBOURS)]
-            for group, jobs in work.items()
+            group: [processes.submit(_run_jobs, part) for part in _divide(group, jobs)] for group, jobs in work.items()
         }
         for group, own in futures.items():
             folders.update(*(future.result() for future in own))

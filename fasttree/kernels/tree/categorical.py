@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..jit import Array, inline, int64, with_methods
+from ..jit import Array, inline, int64, unvectorised, with_methods
 from ..nodes import BIT_SET, CODE_LIST, MAX_BIT_SET, MISSING_LEFT, MISSING_RIGHT, count_set_words
 from ..random import draw_below, draw_share
 from ..sorting import make_key, sort_by
@@ -20,7 +20,7 @@ EXHAUSTIVE_CATEGORIES = 10
 N_ORDERINGS = 8
 
 
-@inline
+@unvectorised
 def sum_by_category(search: Search, feature: int, place_of: Array, present: Array) -> int:
     """Sum the rows into `accumulators.left`, with a place for each category that is present, and count those.
 
@@ -54,7 +54,7 @@ class CategorySubsets(NamedTuple):
     chosen: Array  # the bins on the left of the best split; `node.cut` counts them
     branches: Array  # (bins,): all 1 between uses
 
-    @inline
+    @unvectorised
     def of(self, worker: int) -> CategorySubsets:
         return CategorySubsets(
             place_of=self.place_of[worker],
@@ -66,7 +66,7 @@ class CategorySubsets(NamedTuple):
             branches=self.branches[worker],
         )
 
-    @inline
+    @unvectorised
     def collect(self, search: Search, feature: int, n_positions: int, bin_at: Array) -> tuple[int, int]:
         """Keep the unloaded positions that take part.
 
@@ -92,24 +92,23 @@ class CategorySubsets(NamedTuple):
             self.order[place] = place
         return n, total
 
-    @inline
+    @unvectorised
     def collect_from_rows(self, search: Search, feature: int) -> tuple[int, int]:
         n_positions = sum_by_category(search, feature, self.place_of, self.present)
         return self.collect(search, feature, n_positions, self.present)
 
-    @inline
-    def examine(self, search: Search, feature: int) -> None:
-        """For a feature with more categories than a slot has positions."""
-        n, total = self.collect_from_rows(search, feature)
+    @unvectorised
+    def examine(self, search: Search, feature: int, slot: int, n_positions: int, bin_slot: int) -> None:
+        """From a slot's histogram. A feature with more categories than a slot has positions has none, and 0 of those."""
+        bin_at = search.scratch.bin_at[bin_slot * SLOT :]
+        if n_positions:
+            search.unload(slot, n_positions)
+        else:
+            n_positions, bin_at = sum_by_category(search, feature, self.place_of, self.present), self.present
+        n, total = self.collect(search, feature, n_positions, bin_at)
         self.offer_subsets(search, feature, n, total)
 
-    @inline
-    def examine_histogram(self, search: Search, feature: int, slot: int, n_positions: int, bin_slot: int) -> None:
-        search.unload(slot, n_positions)
-        n, total = self.collect(search, feature, n_positions, search.scratch.bin_at[bin_slot * SLOT :])
-        self.offer_subsets(search, feature, n, total)
-
-    @inline
+    @unvectorised
     def offer_subsets(self, search: Search, feature: int, n: int, total: int) -> None:
         if n < 2:
             search.note_constant(feature)
@@ -132,7 +131,7 @@ class CategorySubsets(NamedTuple):
                 best = search.first_best(n_cuts, gain)
                 self.accept(search, gain, feature, n, self.put_first(best, n) if is_exhaustive else best + 1)
 
-    @inline
+    @unvectorised
     def examine_at_random(self, search: Search, feature: int) -> None:
         """One random subset, for extra trees."""
         n, total = self.collect_from_rows(search, feature)
@@ -147,7 +146,7 @@ class CategorySubsets(NamedTuple):
         if search.is_contender(gain, feature):
             self.accept(search, gain, feature, n, n_left)
 
-    @inline
+    @unvectorised
     def key_rows(self, search: Search, feature: int, is_random: bool) -> int:
         """For splitters that score rows: order the categories, key each row by its category's place, and return `n`.
 
@@ -169,12 +168,12 @@ class CategorySubsets(NamedTuple):
             self.place_of[self.present[place]] = -1
         return n
 
-    @inline
+    @unvectorised
     def rank_by_mean(self, channel: int, n: int) -> None:
         for place in range(n):
             self.rank[place] = self.sums[channel, place] / self.sums[WEIGHT, place]
 
-    @inline
+    @unvectorised
     def rank_at_random(self, search: Search, feature: int, n: int) -> int:
         """Also draws how many categories go left."""
         seed, n_features = search.node.seed, len(search.bins.features)
@@ -182,14 +181,14 @@ class CategorySubsets(NamedTuple):
             self.rank[place] = draw_share(seed, (2 + self.present[place]) * n_features + feature)
         return 1 + draw_below(seed, n_features + feature, n - 1)
 
-    @inline
+    @unvectorised
     def has_missing(self, search: Search, feature: int, n: int) -> bool:
         is_found = False
         for place in range(n):
             is_found |= self.present[place] == search.bins.features[feature].n_bins
         return is_found
 
-    @inline
+    @unvectorised
     def sum_in_order(self, search: Search, n: int) -> int:
         """Sort the categories by rank, make a cut after each but the last, and count the cuts."""
         sort_by(self.order[:n], self.rank)
@@ -200,7 +199,7 @@ class CategorySubsets(NamedTuple):
                 search.accumulators.left[channel, j] = running
         return n - 1
 
-    @inline
+    @unvectorised
     def sum_all_subsets(self, search: Search, n: int) -> int:
         """Cut `j` has the categories of `j`'s bits on its left, and the last category stays right. Counts the cuts."""
         left = search.accumulators.left
@@ -211,7 +210,7 @@ class CategorySubsets(NamedTuple):
                     left[channel, (1 << place) + j] = left[channel, j] + self.sums[channel, place]
         return 1 << (n - 1)
 
-    @inline
+    @unvectorised
     def put_first(self, bits: int, n: int) -> int:
         """Order the places so that those in `bits` come first, and count them."""
         front, back = 0, n - 1
@@ -224,7 +223,7 @@ class CategorySubsets(NamedTuple):
                 back -= 1
         return front
 
-    @inline
+    @unvectorised
     def accept(self, search: Search, gain: float, feature: int, n: int, n_first: int) -> None:
         """Accept the first `n_first` of `order` against the rest.
 
@@ -248,7 +247,7 @@ class CategorySubsets(NamedTuple):
                 n_chosen += 1
         search.accept(gain, feature, BIT_SET if missing_bin <= MAX_BIT_SET else CODE_LIST, n_chosen, missing)
 
-    @inline
+    @unvectorised
     def partition(self, search: Search, pool: Pool, first_child: int) -> int:
         """Store the chosen set, and send the rows on by it. Returns as the methods of `partition` do."""
         node = search.node
@@ -279,11 +278,7 @@ class NoCategories(NamedTuple):
     """Stands in for `CategorySubsets` where no feature is categorical, so that it is not compiled."""
 
     @inline
-    def examine(self, search: Search, feature: int) -> None:
-        pass
-
-    @inline
-    def examine_histogram(self, search: Search, feature: int, slot: int, n_positions: int, bin_slot: int) -> None:
+    def examine(self, search: Search, feature: int, slot: int, n_positions: int, bin_slot: int) -> None:
         pass
 
     @inline
@@ -303,7 +298,7 @@ class NoCategories(NamedTuple):
         return 0
 
 
-@inline
+@unvectorised
 def _is_heavy(search: Search, channel: int) -> bool:
     """Whether a class is among the node's `N_ORDERINGS` heaviest. Of equals, the first counts as heavier."""
     totals = search.accumulators.sums[TOTAL]
@@ -313,7 +308,7 @@ def _is_heavy(search: Search, channel: int) -> bool:
     return n_heavier < N_ORDERINGS
 
 
-@inline
+@unvectorised
 def _write_set(words: Array, kind: int, chosen: Array) -> None:
     if kind == BIT_SET:
         for i in range(len(words)):

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..jit import Array, float64, inline, int64, stack_array
+from ..jit import Array, float64, inline, int64, stack_array, unvectorised
 from ..jit.simd import LANES, Vector, gather, largest, load, splat, store, where
 from ..vector_math import absolute, maximum
 from .search import Search
@@ -33,7 +33,7 @@ def _order_by_means(values: Array, terms: Array, n_rows: int, is_categorical: Ve
         store(values, (i, 0), load(means, (i, 0)))
 
 
-@inline
+@unvectorised
 def screen(search: Search, features: Array, kept: Array) -> int:
     """Write the features that may win to `kept`, in their order, and count them. The node has a narrow target."""
     samples, matrix, left = search.samples, search.matrix, search.accumulators.left

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..binning.layouts import Bins
-from ..jit import Array, Record, inline, int64, read_shared, stack_array
+from ..jit import Array, Record, inline, int64, read_shared, stack_array, unvectorised
 from ..jit.simd import (
     LANES,
     Vector,
@@ -117,7 +117,7 @@ class Search(NamedTuple):
         for j in range(0, n, LANES):
             self.unload_vector(slot * SLOT + j, self.accumulators.left, j)
 
-    @inline
+    @unvectorised
     def take_missing(self, j: int) -> bool:
         """Note the unloaded position `j` as the missing values' sums, and tell whether it holds any."""
         sums = self.accumulators.sums
@@ -171,12 +171,12 @@ class Search(NamedTuple):
             best = maximum(gains, best)
         return largest(best)
 
-    @inline
+    @unvectorised
     def start_sweep(self) -> None:
         for channel in range(self.n_channels):
             self.accumulators.sums[SWEPT, channel] = 0.0
 
-    @inline
+    @unvectorised
     def sweep(self, slot: int, n: int, total: int) -> float:
         """Unload a slot's `n` positions, add them up after those already swept, and `score` the cut after each."""
         left = self.accumulators.left

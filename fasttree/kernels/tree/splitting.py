@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..jit import Array, Record, count_below, inline, stack_array, with_methods
+from ..jit import Array, Record, count_below, inline, stack_array, unvectorised, with_methods
 from ..nodes import MISSING_LEFT, MISSING_RIGHT, THRESHOLD
 from .draws import MOST_SHUFFLED, draw_stride, shuffle, unshuffle
 from .histogram import build_histograms_by_bin, build_histograms_by_rank, build_window, start_sorted_sweep
@@ -24,7 +24,7 @@ from .workspace import FEW_ROWS, GROUP, IDENTITY, KNOWN, MISSING, SLOT, SPARE, T
 SINGLY_ROWS = 2  # A node this small examines its features one by one, since the first may already part it purely.
 
 
-@inline
+@unvectorised
 def search_drawn_features(splitter: Any, search: Search) -> None:
     """Examine `max_features` features, a group at a time, and then one by one until some feature can split.
 
@@ -102,7 +102,7 @@ class BestSplitter(NamedTuple):
     def of(self, worker: int) -> BestSplitter:
         return BestSplitter(self.categorical.of(worker), self.many_bins)
 
-    @inline
+    @unvectorised
     def examine(self, search: Search, features: Array) -> None:
         """Of at most `GROUP` features, leave out those that are constant, and those that a screen rules out."""
         kept, n_kept = stack_array(GROUP, np.int32), 0
@@ -115,7 +115,7 @@ class BestSplitter(NamedTuple):
         if n_kept:
             self.examine_fully(search, kept[:n_kept])
 
-    @inline
+    @unvectorised
     def examine_fully(self, search: Search, features: Array) -> None:
         """Build their histograms together, and scan each."""
         columns = search.bins.features
@@ -133,26 +133,18 @@ class BestSplitter(NamedTuple):
         slot = 0
         for feature in features:
             column = columns[feature]
-            if _fits_a_slot(column, is_small):
-                self.scan_slot(search, feature, slot, is_small)
-                slot += 1
-            elif column.n_bins > 1 and column.is_categorical:
-                self.categorical.examine(search, feature)
+            has_slot, bin_slot = _fits_a_slot(column, is_small), slot if is_small else IDENTITY
+            n_positions = n_rows if is_small else column.n_bins
+            if column.is_categorical and (has_slot or column.n_bins > 1):
+                self.categorical.examine(search, feature, slot, (n_positions + column.has_missing) * has_slot, bin_slot)
+            elif has_slot:
+                if is_small and column.has_missing:
+                    n_positions = count_below(search.scratch.few_bins, slot * FEW_ROWS, FEW_ROWS, column.n_bins)
+                if not scan_histogram(search, feature, slot, n_positions, bin_slot):
+                    search.note_constant(feature)
             elif column.n_bins > 1:
                 self.many_bins.examine(search, feature)
-
-    @inline
-    def scan_slot(self, search: Search, feature: int, slot: int, is_by_rank: bool) -> None:
-        column = search.bins.features[feature]
-        n_positions = len(search.samples) if is_by_rank else column.n_bins
-        bin_slot = slot if is_by_rank else IDENTITY
-        if column.is_categorical:
-            self.categorical.examine_histogram(search, feature, slot, n_positions + column.has_missing, bin_slot)
-            return
-        if is_by_rank and column.has_missing:
-            n_positions = count_below(search.scratch.few_bins, slot * FEW_ROWS, FEW_ROWS, column.n_bins)
-        if not scan_histogram(search, feature, slot, n_positions, bin_slot):
-            search.note_constant(feature)
+            slot += has_slot
 
     @inline
     def threshold(self, search: Search, next_bin: int) -> float:
@@ -162,7 +154,7 @@ class BestSplitter(NamedTuple):
 class SortedCuts(NamedTuple):
     """Every cut of a feature that has too many bins for one histogram."""
 
-    @inline
+    @unvectorised
     def examine(self, search: Search, feature: int) -> None:
         line, n_known = start_sorted_sweep(search, feature)
         keys = search.scratch.keys[line, :n_known]
@@ -175,6 +167,6 @@ class SortedCuts(NamedTuple):
 class NoSorting(NamedTuple):
     """Stands in for `SortedCuts` where no feature needs it, so that it is not compiled."""
 
-    @inline
+    @unvectorised
     def examine(self, search: Search, feature: int) -> None:
         pass
