@@ -65,6 +65,7 @@ def _cases(group: str) -> Iterator[Case]:
     if group == "boosting":
         yield from (Case(name, 0, {"loss": loss, "early_stopping_rounds": 2}) for loss in VALUE_LOSSES)
         yield from (Case(name, n, {"max_depth": 9, "early_stopping_rounds": 2}) for n in (2, 3))
+        yield Case(name, 3, {"n_estimators": 1000, "n_jobs": 2})  # enough work for threads to take whole trees
         yield Case(name, 0, {"early_stopping_rounds": 2}, ranks=True)
         yield Case(name, 3, {"multi_strategy": "multi_output_tree", "early_stopping_rounds": 2})
     if group == "classic":
@@ -122,10 +123,10 @@ def _compile_predictors() -> None:
 
 
 def _use_predictors(predictor: Predictor, X: Array) -> None:
-    for table in MatrixTable(X), MatrixTable(X[:2]):
-        names = ["walk", "packed", "sliced"] + ["few"] * (table.shape[0] == 2) + ["bytes"] * (X.dtype == np.uint8)
+    for dense in MatrixTable(X), MatrixTable(X[:2]):
+        names = ["walk", "packed", "sliced"] + ["few"] * (dense.shape[0] == 2) + ["bytes"] * (X.dtype == np.uint8)
         for name in names:
-            predictor.add_by(name, table, 1, np.zeros((table.shape[0], 1)))
+            predictor.add_by(name, dense, 1, np.zeros((dense.shape[0], 1)))
     tables: list[Table] = [MatrixTable(X)]
     if X.dtype != np.uint8:  # With so many empty columns, a table is walked by its stored cells.
         rows = Lines(2 * np.arange(ROWS + 1), np.tile(np.arange(2, dtype=np.int32), ROWS), X.reshape(-1))

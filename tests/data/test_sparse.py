@@ -18,6 +18,12 @@ from fasttree.model import predictor
 pytestmark = pytest.mark.slow
 
 
+@pytest.fixture(autouse=True)
+def one_grower(monkeypatch):
+    """The forest kernel takes only dense bins, and draws in another order."""
+    monkeypatch.setattr("fasttree.builders.tree.ensemble.suits_forest_kernel", lambda *_: False)
+
+
 @contextlib.contextmanager
 def dense_engines():
     with pytest.MonkeyPatch.context() as patch:

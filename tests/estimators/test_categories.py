@@ -156,3 +156,21 @@ def test_oblique_forests_and_single_trees_take_such_columns():
 def test_a_table_of_nothing_but_distinct_labels_predicts_the_mean():
     X, y = pd.DataFrame({"label": np.arange(1000).astype(str)}), mixed(1000, 0)[1]
     assert learner("GradientBoosting", 0).fit(X, y).predict(X[:5]) == pytest.approx(y.mean())
+
+
+@pytest.mark.parametrize(
+    ("kind", "outlier", "weight", "offset"),
+    [
+        *((fasttree.RandomForestRegressor, *case) for case in [(1e4, 1, 0), (-1e12, 1, 0), (0, 1e9, 0), (0, 1, 1e13)]),
+        *((fasttree.GradientBoostingRegressor, *case) for case in [(1e4, 1, 0), (0, 1e9, 0), (0, 1, 1e13)]),
+    ],
+)
+def test_one_extreme_row_or_an_offset_does_not_hide_a_column_of_many_categories(kind, outlier, weight, offset):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(0, 2000, 20_000)
+    truth = rng.normal(size=2000)[codes]
+    y, weights = truth + 0.5 * rng.normal(size=len(codes)) + offset, np.ones(len(codes))
+    y[0], weights[0] = y[0] + outlier, weight
+    X = pd.DataFrame({"shop": pd.Categorical(codes)})
+    predicted = kind(20, random_state=0).fit(X, y, sample_weight=weights).predict(X)
+    assert np.corrcoef(predicted.argsort().argsort(), truth.argsort().argsort())[0, 1] > 0.9

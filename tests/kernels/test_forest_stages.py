@@ -116,6 +116,18 @@ def test_drawn_features_and_cuts_send_the_rows_where_prediction_does(n_classes, 
         assert limits or forest[0].tree_.impurity[forest[0].tree_.feature < 0].max() == 0
 
 
+@seeds(12)
+def test_wide_tables_whose_cells_are_mostly_missing_or_alike(seed):
+    rng = np.random.default_rng(seed)
+    family, n_classes = ["ExtraTrees", "RandomForest"][seed % 2], [0, 2, 5][seed % 3]
+    X = rng.integers(0, [9, 9, 1, 250][seed % 4], (200, 70)).astype(float)
+    X[rng.random(X.shape) < rng.choice([0.8, 0.97])] = np.nan
+    y = rng.integers(0, n_classes or 50, len(X))
+    for max_features in 1, 16, None:
+        forest = learner(family, n_classes, n_estimators=1, max_features=max_features).fit(X, y)
+        check_tree(forest, 0, X, y, np.ones(len(y)), checks_best=False)
+
+
 @seeds(8)
 def test_no_scale_of_targets_or_weights_hides_a_split(seed):
     rng = np.random.default_rng(seed)

@@ -57,6 +57,7 @@ def test_draws_are_a_fair_permutation(n_features):
 
 @pytest.mark.parametrize("n_classes", [0, 2])
 def test_screening_small_nodes_changes_no_tree(n_classes, monkeypatch):
+    monkeypatch.setattr("fasttree.builders.tree.ensemble.suits_forest_kernel", lambda *_: False)
     X, y, _ = mixed(600, n_classes)
     screened = learner("RandomForest", n_classes, max_features=0.8).fit(X, y)
     monkeypatch.setattr(Workspace, "_allows_any_cut", lambda _: False)

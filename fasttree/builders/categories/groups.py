@@ -24,6 +24,10 @@ LEAST_PRIOR_ROWS = 0.1
 GROUPS_PER_STANDARD_ERROR = 2.0
 GROUPS_PER_DEVIATION = 32.0  # at most, so that the groups span four deviations to each side
 GROUPS_PER_DOUBLING = 8
+SAMPLE_ROWS = 10_000  # from which the usual targets and weights are taken
+USUAL_SHARES = 0.01, 0.99
+MOST_RANGES = 8.0  # by which a target may lie beyond the range of the usual ones
+MOST_WEIGHT_RATIO = 100.0  # to the heaviest usual row
 
 
 class Grouping(NamedTuple):
@@ -62,20 +66,36 @@ def _draw_folds(seed: int, runs: list[range]) -> Array:
     return np.concatenate([np.empty(0, np.uint8), *(x.astype(np.uint8) for x in folds)])
 
 
+def _clip_outliers(values: Array, sample: Array) -> Array:
+    """The values less their median, without far outliers. Distinct values count too, as most targets may be 0."""
+    ranked = np.sort(sample), np.unique(sample)
+    low = min(np.quantile(x, USUAL_SHARES[0], method="higher") for x in ranked)
+    high = max(np.quantile(x, USUAL_SHARES[1], method="lower") for x in ranked)
+    if low < high:
+        values = values.clip(low - MOST_RANGES * (high - low), high + MOST_RANGES * (high - low))
+    return values - np.median(sample)
+
+
 class TargetMeans:
-    """Groups categories by the mean target of their rows. No training row's group depends on its own target."""
+    """Groups categories by the mean target of their rows. No training row's group depends on its own target.
+
+    Far targets and huge weights are clipped, or a single row would decide the variances and with them every group.
+    """
 
     def __init__(self, target: Target, seed: int, communicator: Communicator) -> None:
         placement = target.placement(communicator)
         self.target = target
         self.add = communicator.add
+        self.communicator = communicator
+        drawn = np.random.default_rng(seed).choice(placement.n_rows, min(placement.n_rows, SAMPLE_ROWS), replace=False)
+        self.sampled = placement.find(np.sort(drawn))
         self.n_rows = placement.n_rows
         self.folds = _draw_folds(seed, placement.runs)
         self.weights = np.ones(len(target.values))
         if target.weights is not None:
-            self.weights = target.weights / max(communicator.gather(target.weights.max(initial=0)))
+            usual = np.quantile(communicator.join(target.weights[self.sampled]), USUAL_SHARES[1], method="lower")
+            self.weights = self._scaled(np.minimum(target.weights, MOST_WEIGHT_RATIO * usual or np.inf))
             self.weights *= self.n_rows / self._total(self.weights)
-        self.largest = max(communicator.gather(float(np.abs(target.values).max(initial=0)))) or 1.0
         width = target.n_values
         self.mixtures = np.eye(min(width, MAX_TARGET_COLUMNS))[int(target.n_classes == 2) :]
         if width > MAX_TARGET_COLUMNS:
@@ -84,11 +104,18 @@ class TargetMeans:
     def _total(self, terms: Array) -> float:
         return float(self.add(np.array([terms.sum()]))[0])
 
+    def _scaled(self, values: Array) -> Array:
+        return values / (max(self.communicator.gather(float(np.abs(values).max(initial=0)))) or 1.0)
+
     def _centred_targets(self) -> Iterator[Array]:
         """The target, an indicator for each class, or where classes are many, random mixtures of those."""
         values = self.target.values
+        if not self.target.n_classes:
+            columns = values.reshape(-1, self.target.n_values).T
+            clipped = (_clip_outliers(x, self.communicator.join(x[self.sampled])) for x in columns)
+            values = np.column_stack([self._scaled(x) for x in clipped])
         for mixture in self.mixtures:
-            y = mixture[values] if self.target.n_classes else values.reshape(-1, len(mixture)) / self.largest @ mixture
+            y = mixture[values] if self.target.n_classes else values @ mixture
             yield y - self._total(self.weights * y) / self.n_rows
 
     def _sum_by_fold(self, places: Array, terms: Array, n_codes: int) -> tuple[Array, Array]:

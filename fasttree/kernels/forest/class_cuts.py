@@ -48,10 +48,10 @@ def scan_classes(forest: Forest, work: Work, cells: Array, n_present: int) -> No
             write(squared, first, 0.0)
             write(added, first, 0.0)
         for place in range(n_present - 1):
-            plane, share = cells[(place + 1) * PLANE :], work.class_weights[work.classes[place]] / total
-            before = spread(plane[missing] * is_left)
+            counts, share = cells[(place + 1) * PLANE :], work.class_weights[work.classes[place]] / total
+            before = spread(counts[missing] * is_left)
             for first in range(0, n_cells, WIDTH):
-                running = accumulate(read(plane, first))
+                running = accumulate(read(counts, first))
                 deviation = to_floats(before + running) - read(left, first) * share
                 before += spread_last(running)
                 write(squared, first, read(squared, first) + deviation * deviation)

@@ -265,7 +265,7 @@ def _draw_cuts(bins: Bins, seed: Seed, rules: Array, widest: int, notes: Array) 
         limits[lane] = cuts[lane] + max(high - low - 1, 0)
         notes[CUT + lane] = choose(has_range, int64(notes[LOW + lane]), int64(notes[CUT + lane])) - cuts[lane]
     stride = 128
-    while stride > (widest >> PLACE_BITS) + 1:
+    while stride > (max(widest, 0) >> PLACE_BITS) + 1:  # It is negative if every value is missing.
         stride >>= 1
     while stride:
         for lane in range(len(rules)):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..jit import Array, Record, choose, copy_items, inline, int64, stack_array, step, unvectorised
+from ..jit import Array, Record, choose, copy_items, inline, int64, stack_array, step, uint64, unvectorised
 from ..jit.lanes import WIDTH, Ints, higher, highest, is_any, lane_indices, permute, read, select, spread, write
 from ..nodes import MISSING_LEFT, MISSING_RIGHT, THRESHOLD
 from ..random import Seed, draw_bits
@@ -36,7 +36,7 @@ from .state import MISSING_UNSEEN, SMALL_ROWS, Forest, Work, row_of
 
 MOST_NODES = 2 * SMALL_ROWS
 NONE = -1
-START, DEPTH, NEXT = range(3)  # lines of `Subtree.waiting`
+START, DEPTH, NEXT, SEED = range(4)  # lines of `Subtree.waiting`
 MOST_LANES = 3  # of one feature
 COPIED_RULES = 4
 MOST_READ = 64  # bins of a row that are read as vectors, to pick the drawn ones
@@ -64,7 +64,7 @@ class Subtree(NamedTuple):
     targets: Array
     weights: Array
     members: Array  # (2, rows): for even and odd depths, the rows' numbers, such that a node's are consecutive
-    waiting: Array  # (3, MOST_NODES): each node's first member, its depth, and the next node of its size
+    waiting: Array  # (4, MOST_NODES): each node's first member, its depth, the next node of its size, and its seed
     heads: Array  # (sizes,): the first waiting node of each
     node_weights: Array  # These four are those of `SmallNode`.
     terms: Array
@@ -165,7 +165,9 @@ def _best_lane(scores: Array, n_lanes: int, seed: Seed) -> int:
     best = spread(0)
     for first in range(0, n_lanes, WIDTH):
         best = higher(best, read(scores, first))
-    least_tie = highest(best) & ~255
+    least_tie = (
+        highest(best) | PLACE_MASK
+    ) - 255  # A tolerance, since equal gains may round to either side of a bound.
     best = spread(NONE)
     for first in range(0, n_lanes, WIDTH):
         own = lane_indices() + first
@@ -250,7 +252,8 @@ def _take_cut(forest: Forest, grown: Record, line: Array, n_first: int, shift: i
 
 
 @inline
-def _wait(tree: Subtree, index: int, start: int, size: int, depth: int) -> None:
+def _wait(tree: Subtree, index: int, start: int, size: int, depth: int, seed: Seed) -> None:
+    tree.waiting[SEED, index] = seed >> uint64(1)
     tree.waiting[START, index] = start
     tree.waiting[DEPTH, index] = depth
     tree.waiting[NEXT, index] = tree.heads[size]
@@ -263,7 +266,7 @@ def _grow_subtree(forest: Forest, work: Work, lanes: Lanes, finder: Any, tree: S
     line, moved = stack_array(SMALL_ROWS, np.int64), stack_array(SMALL_ROWS, np.int64)
     before = job.n_nodes - 1  # The subtree's nodes after its top, from 1 on, follow the job's others.
     entries = first_entry(forest, top.start)
-    _wait(tree, 0, 0, top.size, top.depth)
+    _wait(tree, 0, 0, top.size, top.depth, top.seed)
     for size in range(top.size, 0, -1):
         while tree.heads[size] != NONE:
             index = tree.heads[size]
@@ -289,7 +292,7 @@ def _grow_subtree(forest: Forest, work: Work, lanes: Lanes, finder: Any, tree: S
                 class_terms=tree.class_terms,
                 min_rows=limits.min_rows_leaf,
                 min_weight=max(job.min_weight / weight * WEIGHT_SCALE * (1 - 1e-6), LEAST_WEIGHT),
-                seed=draw_bits(top.seed, index),
+                seed=uint64(tree.waiting[SEED, index]),
             )
             lane = NONE
             if depth < limits.max_depth and size >= limits.min_rows_split:
@@ -314,8 +317,9 @@ def _grow_subtree(forest: Forest, work: Work, lanes: Lanes, finder: Any, tree: S
                     last_left = line[n_first - 1 :]
                     grown.threshold = finder.threshold(forest.bins, node.seed, grown.feature, shift, last_left, notes)
             grown.left = job.n_nodes
-            _wait(tree, job.n_nodes - before + is_swapped, start, n_first, depth + 1)
-            _wait(tree, job.n_nodes - before + 1 - is_swapped, start + n_first, size - n_first, depth + 1)
+            first, second = job.n_nodes - before + is_swapped, job.n_nodes - before + 1 - is_swapped
+            _wait(tree, first, start, n_first, depth + 1, draw_bits(node.seed, -1))
+            _wait(tree, second, start + n_first, size - n_first, depth + 1, draw_bits(node.seed, -2))
             job.n_nodes += 2
 
 
@@ -352,7 +356,7 @@ def grow_small(worker: int, forest: Forest, shared: Lanes, finder: Any) -> None:
         targets=stack_array(SMALL_ROWS, np.float64),
         weights=stack_array(SMALL_ROWS, np.float64),
         members=stack_array(SMALL_ROWS, np.int64, 2),
-        waiting=stack_array(MOST_NODES, np.int64, 3),
+        waiting=stack_array(MOST_NODES, np.int64, 4),
         heads=stack_array(MOST_NODES, np.int64),
         node_weights=stack_array(SMALL_ROWS, np.float32),
         terms=stack_array(SMALL_ROWS, np.float32),

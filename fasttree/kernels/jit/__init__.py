@@ -24,6 +24,7 @@ from .decorators import (
     unvectorised,
     with_methods,
 )
+from .hooks import IS_INTERPRETED
 from .intrinsics import (
     add_pair,
     choose,
@@ -40,6 +41,12 @@ from .intrinsics import (
 from .memory import PADDING, per_thread
 from .steps import NO_CALL, Call, call_step, step
 from .threads import SERIAL, Threads, count_threads, parallel_for, use_threads
+
+if not IS_INTERPRETED:
+    from .cache import checks
+    from .self_test import check_numba
+
+    checks.append(check_numba)
 
 __all__ = [
     "NO_CALL",

@@ -31,6 +31,7 @@ _LOGGER = logging.getLogger("fasttree")
 
 # The folders that hold the kernels of this process, and None if some kernel is in no folder.
 used_folders: set[Path | None] = set()
+checks: list[Callable[[], None]] = []  # These run before a process compiles its first kernel.
 
 
 def folders() -> list[Path]:
@@ -51,11 +52,10 @@ def _build_stamp() -> str:
 
 @functools.cache
 def _prepare_to_compile() -> None:
-    from .self_test import check_numba
-
     if sys.stderr is not None and sys.stderr.isatty():
         print("fasttree: compiling kernels for this machine; this happens once.", file=sys.stderr)
-    check_numba()
+    for check in checks:
+        check()
 
 
 def log_compiling(name: str) -> None:
