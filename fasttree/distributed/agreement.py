@@ -110,6 +110,11 @@ def bin_together(estimator: Any, dataset: Dataset) -> Dataset:
     max_bins, fills = min(dataset.max_bins or MAX_BINS, MAX_BINS), next((x for x in all_fills if x is not None), None)
     with use_threads(estimator.n_jobs, table.n_stored) as threads:
         binned = parts.bin(threads, max_bins, table.shape[0], fills, sum(sizes))
+        if any(communicator.gather(dataset.kept is not None)):  # One process would not see the rows of weight 0.
+            kept = [dataset.table] if dataset.n_rows else []
+            parts = Parts(lambda: kept, parts.schema, parts.placement, None if counts is None else counts[counts > 0])
+            flags = ["has_missing", "is_lossy"]
+            binned.features[flags] = parts.bin(threads, max_bins, dataset.n_rows, fills, sum(sizes)).features[flags]
     return dataclasses.replace(dataset, whole_binned=binned)
 
 
