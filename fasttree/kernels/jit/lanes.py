@@ -348,5 +348,5 @@ def _sort_vectors(typing_context: Any, array: Any, index: Any, count: Any) -> An
 
 @compiled_as(_sort_vectors, prefer_literal=True)
 def sort_vectors(array: Array, index: int, count: int) -> None:
-    """Sort each lane of `count` int32 vectors from `array[index]` on, in registers. `count` is a constant power of 2."""
+    """Sort each lane of `count` int32 vectors from `array[index]` on, in registers. `count` is a fixed power of 2."""
     run_at(array, index, count * WIDTH).reshape(count, WIDTH).sort(axis=0)

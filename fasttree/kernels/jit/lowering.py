@@ -72,7 +72,7 @@ def _in_dominance_order(blocks: dict[int, Any]) -> list[int]:
     order, seen = [], {min(blocks)}
     path = [(min(blocks), sorted(blocks[min(blocks)].terminator.get_targets()))]
     while path:
-        label, successors = path[-1]
+        successors = path[-1][1]
         if not successors:
             order.append(path.pop()[0])
         elif (successor := successors.pop()) not in seen:

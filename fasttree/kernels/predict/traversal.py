@@ -1,7 +1,7 @@
 """Prediction: walking rows down trees.
 
 A node that many rows reach partitions them, as in growing. Below such nodes, rows walk together a level at a time, so
-their cache misses overlap. A row stops at a leaf, or at a node that blends its missing value; `add_blend` finishes those.
+their cache misses overlap. A row stops at a leaf, or at a node that blends its missing value; see `add_blend`.
 """
 
 from __future__ import annotations

@@ -99,7 +99,7 @@ class CategorySubsets(NamedTuple):
 
     @unvectorised
     def examine(self, search: Search, feature: int, slot: int, n_positions: int, bin_slot: int) -> None:
-        """From a slot's histogram. A feature with more categories than a slot has positions has none, and 0 of those."""
+        """From a slot's histogram. `n_positions` is 0 if the feature has too many categories for a slot."""
         bin_at = search.scratch.bin_at[bin_slot * SLOT :]
         if n_positions:
             search.unload(slot, n_positions)
