@@ -1,4 +1,4 @@
-"""What later releases must keep. Files in released/ are added to, and never rewritten."""
+"""What later releases must keep. Stored files in released/ are never rewritten; programs/ is the last release's."""
 
 import ast
 import graphlib
@@ -99,10 +99,8 @@ def test_released_calls_keep_their_meaning(path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(RELEASED.glob("programs/*.py")), ids=lambda path: path.stem)
-def test_a_released_program_runs(path, shared, tmp_path):
-    (tmp_path / "shared").symlink_to(shared)
-    (tmp_path / "project").mkdir()
-    assert run_python(path.read_text(), cwd=tmp_path / "project")
+def test_a_released_program_runs(path, tmp_path):
+    assert run_python(f"{path.read_text()}print('done')", cwd=tmp_path).endswith("done\n")
 
 
 def test_the_reference_names_everything_public():

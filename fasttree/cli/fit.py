@@ -144,13 +144,11 @@ def _score(
     return companions.take(rows).measure(estimator, np.concatenate(outputs), truth, labels) | {"on": method}
 
 
-def _describe_columns(estimator: Any, rows: TrainingRows, is_json: bool) -> list[dict[str, Any]]:
+def _describe_columns(estimator: Any, rows: TrainingRows) -> list[dict[str, Any]]:
     schema = estimator._model.schema
     counts = [len(schema.categories[j]) if j in schema.categories else "" for j in range(schema.n_features)]
     lines = zip(rows.features, schema.kinds, counts, map(rows.n_missing.get, rows.features), strict=True)
-    described = [dict(zip(("column", "kind", "categories", "missing"), line, strict=True)) for line in lines]
-    # Scripts written for the first release read the count under its earlier name.
-    return [line | {"gaps": line["missing"]} for line in described] if is_json else described
+    return [dict(zip(("column", "kind", "categories", "missing"), line, strict=True)) for line in lines]
 
 
 def _fit(
@@ -197,7 +195,7 @@ def _run_on_table(arguments: argparse.Namespace) -> dict[str, Any]:
         "blank_rows_left_out": source.n_blank_rows or None,
         "index_left_out": [name for name in source.index if name not in rows.kinds] or None,
         "unnamed_columns_left_out": source.names.count("") or None,
-        "columns": _describe_columns(estimator, rows, arguments.json),
+        "columns": _describe_columns(estimator, rows),
         "target": rows.target,
         **rows.named,
         **outcome,

@@ -54,7 +54,7 @@ def folder(table, tmp_path_factory):
 def test_fit_says_what_it_read_and_gives_the_librarys_model(folder, table):
     report, X = json.loads((folder / "report.json").read_text()), table.drop(columns="late")
     kinds = ["number", "category", "number", "category", "number", "category", "date", "category"]
-    assert [(x["kind"], x["gaps"]) for x in report["columns"]] == list(zip(kinds, X.isna().sum(), strict=True))
+    assert [(x["kind"], x["missing"]) for x in report["columns"]] == list(zip(kinds, X.isna().sum(), strict=True))
     assert (report["rows"], report["task"]) == (300, "classification") and 0.7 < report["score"]["auc"] < 0.97
     expected = fasttree.GradientBoostingClassifier(8).fit(X, table.late)
     assert np.array_equal(fasttree.load(folder / "model").predict_proba(X), expected.predict_proba(X))

@@ -180,10 +180,12 @@ def test_wide_columns_in_warm_starts_merges_and_importances():
 def test_embedded_models_give_one_probability_per_label():
     X = numeric(200)[0].astype(float)
     model = learner("GradientBoosting", 2).fit(X, X[:, :3] > 0)
-    out, pairs = np.full(6, -1.0), np.empty(6)
+    out, own = np.full(6, -1.0), np.empty(3)
     embed.c_function(model)(X[0].ctypes, out.ctypes)
-    embed.predict_row(embed.arrays(model), X[0], pairs)
-    assert out == pytest.approx([*outputs(model, X)[0], -1, -1, -1]) and np.array_equal(pairs[1::2], out[:3])
+    embed.predict_row(embed.arrays(model), X[0], own)
+    assert out == pytest.approx([*outputs(model, X)[0], -1, -1, -1]) and np.array_equal(own, out[:3])
+    with pytest.raises(ValueError, match="one cell for each"):
+        embed.predict_row(embed.arrays(model), X[0], out)
 
 
 def test_what_cannot_work_is_refused_before_it_starts(tmp_path):

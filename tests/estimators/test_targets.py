@@ -113,8 +113,8 @@ def test_several_outputs_learn_resume_explain_and_export(job, strategy, tmp_path
     expected, rows = outputs(model, X), X.astype(np.float64)
     assert np.array_equal(outputs(fasttree.load(tmp_path / "file"), X), expected)
     assert np.vstack([outputs(model, row[None]) for row in X[:200]]) == pytest.approx(expected[:200])
-    embed.predict_row(embed.arrays(model), rows[0], out := np.empty(6 if n_classes else 3))
-    assert (out[1::2] if n_classes else out) == pytest.approx(expected[0])
+    embed.predict_row(embed.arrays(model), rows[0], out := np.empty(3))
+    assert out == pytest.approx(expected[0])
     raw = model.shap_values(X[:9]).sum(axis=1) + model.expected_value_
     assert (np.sort(raw) if job == "quantiles" else raw) == pytest.approx(
         model.decision_function(X[:9]) if n_classes else expected[:9]

@@ -156,8 +156,7 @@ def predict_row(arrays: Arrays, row: Array, out: Array) -> None:
     """Write one row's class probabilities or values into `out`. It allocates nothing, and is thread-safe."""
     if len(row) != len(arrays.label_starts) - 1:
         raise ValueError("row must have one number for each of the model's columns")
-    is_in_pairs = arrays.settings[LINK] == LOGISTIC_LINK and len(out) == 2 * len(arrays.base)  # of 0 and of 1
-    if len(out) != arrays.settings[N_OUTPUTS] and not is_in_pairs:
+    if len(out) != arrays.settings[N_OUTPUTS]:
         raise ValueError("out must have one cell for each of the model's classes or outputs")
     _predict(arrays, row, out)
 
