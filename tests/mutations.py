@@ -4,6 +4,7 @@ import contextlib
 import copy
 import json
 import os
+import pickle
 import random
 import resource
 import signal
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from tables import outputs
 
 import fasttree
 from fasttree.data.archive import read_archive, write_archive
@@ -63,7 +65,7 @@ def mutate_array(rng, array):
 
 
 def use(model, is_thorough):
-    """Any of these may refuse in words; none may crash or hang."""
+    """Any of these may refuse in words; none may crash or hang. Returns whether the model's outputs were checked."""
     schema = model._model.schema
     X = pd.DataFrame(
         {
@@ -80,6 +82,14 @@ def use(model, is_thorough):
     for call in uses:
         with contextlib.suppress(ValueError):
             call()
+    try:
+        together = outputs(model, X)
+    except ValueError:
+        return False
+    copied = outputs(pickle.loads(pickle.dumps(model)), X)
+    assert len(together) == len(X) and np.array_equal(together, copied, equal_nan=True)
+    assert np.allclose(together[:1], outputs(model, X[:1]), equal_nan=True)
+    return True
 
 
 def run(folder, n_mutations):
@@ -87,7 +97,7 @@ def run(folder, n_mutations):
     os.fsync = lambda descriptor: None
     resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, 4 << 30))
     originals, path = [read_archive(path) for path in sorted(Path(folder).glob("*.model"))], Path(folder) / "mutant"
-    counts = {"refused": 0, "opened": 0}
+    counts = {"refused": 0, "opened": 0, "checked": 0}
     for seed in range(n_mutations):
         rng = random.Random(seed)
         header, arrays = rng.choice(originals)
@@ -101,6 +111,6 @@ def run(folder, n_mutations):
         except fasttree.ModelFileError:
             counts["refused"] += 1
         else:
-            use(model, seed % 2)
+            counts["checked"] += use(model, seed % 2)
             counts["opened"] += 1
     print(json.dumps(counts))

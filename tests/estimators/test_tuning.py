@@ -1,6 +1,9 @@
 """DART, GOSS, random cuts, fine bins and the rules for categories, on our own estimators."""
 
+import itertools
+
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.model_selection import KFold, cross_val_predict
 from tables import learner, mixed, numeric, outputs, same_trees
@@ -80,3 +83,36 @@ def test_cv_gives_models_and_out_of_fold_predictions():
     assert found.models[0].predict_proba(X[:100]) == pytest.approx(found.predictions[:100])
     partial = fasttree.cv(model, X, y, cv=[(range(200), range(200, 300))], return_predictions=True).predictions
     assert np.isnan(partial[:200]).all() and not np.isnan(partial[200:]).any()
+
+
+@pytest.mark.parametrize(("top_rate", "other_rate"), [(0.1, 0.3), (0.4, 0.1)])
+def test_goss_keeps_the_largest_gradients_and_weighs_up_a_share_of_the_rest(top_rate, other_rate):
+    """Each sampled row gets a leaf, whose weight is the row's. The first two rounds keep all rows."""
+    y = np.random.default_rng(0).normal(size=4000)
+    free = {"max_bins": None, "max_depth": None, "reg_lambda": 0, "min_child_weight": 0, "base_score": 0}
+    rates = {"sampling_method": "goss", "top_rate": top_rate, "other_rate": other_rate, "learning_rate": 0.5}
+    tree = learner("GradientBoosting", 0, n_estimators=3, **free, **rates).fit(y[:, None], y)[2][0].tree_
+    weights, sizes = tree.weight[tree.feature < 0], np.abs(tree.value[tree.feature < 0, 0])
+    is_top = np.isclose(weights, 1, rtol=0.01)
+    assert [is_top.sum(), (~is_top).sum()] == pytest.approx([top_rate * len(y), other_rate * len(y)], rel=0.12)
+    assert np.median(weights[~is_top]) == pytest.approx((1 - top_rate) / other_rate, rel=0.01)
+    assert sizes[is_top].min() > 0.99 * sizes[~is_top].max()
+
+
+@pytest.mark.parametrize("max_drop", [1, 3, None])
+def test_a_round_of_dart_shrinks_at_most_max_drop_earlier_trees(max_drop):
+    X, y = numeric(300, 0)
+    values = []
+    for n in range(1, 13):
+        model = learner("GradientBoosting", 0, n_estimators=n, drop_rate=1, skip_drop=0, max_drop=max_drop).fit(X, y)
+        values.append(np.array([model[k][0].tree_.value[-1, 0] for k in range(n)]))
+    n_shrunk = [np.count_nonzero(before != after[:-1]) for before, after in itertools.pairwise(values)]
+    assert max(n_shrunk) == (max_drop or 11)
+
+
+@pytest.mark.parametrize(("n_categories", "penalty"), [(3, 1), (6, 1 + 40)])
+def test_cat_l2_adds_to_the_penalty_on_a_split_of_over_three_categories(n_categories, penalty):
+    codes = np.arange(600) % n_categories
+    X, y = pd.DataFrame({"shop": pd.Categorical(codes)}), np.where(codes % 3, -1.0, 4.0)
+    stump = learner("GradientBoosting", 0, n_estimators=1, max_depth=1, learning_rate=1, base_score=0, cat_l2=40)
+    assert stump.fit(X, y).predict(X[:2]) == pytest.approx([800 / (200 + penalty), -400 / (400 + penalty)], rel=1e-3)

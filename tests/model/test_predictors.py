@@ -54,9 +54,8 @@ def test_each_predictor_agrees_with_the_plain_walk(seed):
         inner = np.flatnonzero(nodes.feature >= 0)[:1500]
         new[np.arange(len(inner)), nodes.feature[inner]] = nodes.threshold[inner]
     expected = sums(model, new, "walk")
-    names = ["few", "packed", "sliced", *["bytes"] * int(form == "bytes")] * (
-        model._model.predictor.quantizer is not None
-    )
+    assert model._model.predictor.quantizer is not None
+    names = ["few", "packed", "sliced", *["bytes"] * int(form == "bytes")]
     for name, n in itertools.product(names, [1, 65, 256, 512, 1500]):
         assert (name == "few" and n > 256) or np.array_equal(sums(model, new[:n], name), expected[:n]), (name, n)
 
