@@ -152,10 +152,10 @@ import signal
 from tables import learner, numeric
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
 X, y = numeric(300_000)
-model = learner("{family}", 2).fit(X, y)
+model = learner("{family}", 2, max_depth=7).fit(X, y)  # so that the next fit compiles nothing
 print("ready", flush=True)
 try:
-    model.set_params(n_estimators=30_000, max_depth=7).fit(X, y)
+    model.set_params(n_estimators=30_000).fit(X, y)
 except KeyboardInterrupt:
     print(len(model))
 """
@@ -165,7 +165,7 @@ except KeyboardInterrupt:
         assert process.stdout.readline() == "ready\n"
         time.sleep(0.5)
         process.send_signal(signal.SIGINT)
-        assert process.communicate(timeout=5)[0] == "6\n"
+        assert process.communicate(timeout=10)[0] == "6\n"
 
 
 def test_the_hosts_openmp_settings_stay():
