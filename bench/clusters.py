@@ -15,9 +15,9 @@ from pathlib import Path
 import numpy as np
 
 import fasttree
+from fasttree.builders.reader import Rows as Shard
 from fasttree.cli.demo import generate
 from fasttree.estimators.base import adopt
-from fasttree.estimators.inputs import Rows as Shard
 from fasttree.kernels.jit import count_threads
 
 from . import tables

@@ -4,7 +4,7 @@ git worktree add ../release main
 python -m bench release ../release                       # every group
 python -m bench release ../release codes --tables wine
 
-Forests have 100 trees, and a fit includes binning. A gain is the other checkout's time over ours.
+Ensembles have 100 trees or rounds, and a fit includes binning. A gain is the other checkout's time over ours.
 """
 
 from __future__ import annotations
@@ -37,7 +37,13 @@ OTHER_SETTINGS: list[tuple[str, dict[str, Any]]] = [
     ("GradientBoosting", {}),
 ]
 OTHER_TABLES = ("adult", "storms", "deliveries", "hotel_rates")
-GROUPS = ("codes", "frames", "extra-trees", "large", "others")
+EVERYDAY = {"learning_rate": 0.03, "subsample": 0.8, "colsample_bytree": 0.7}
+BOOSTING_GROUPS: dict[str, tuple[str, dict[str, Any]]] = {
+    "boosting": ("GradientBoosting", EVERYDAY | {"eval_set": True}),
+    "cv": ("GradientBoosting", EVERYDAY | {"cv": True}),
+    "auto": ("AutoBoost", {"effort": "low"}),
+}
+GROUPS = ("codes", "frames", "extra-trees", "large", "others", *BOOSTING_GROUPS)
 
 
 class Case(NamedTuple):
@@ -67,12 +73,15 @@ def _measure(case: Case, n_trees: int, n_threads: int, seed: int) -> tuple[float
     table, settings = _table(case.table, case.as_codes), dict(case.settings)
     has_classes = table.task == "classification"
     weights = np.random.default_rng(0).uniform(0.1, 2, len(table.y)) if settings.pop("sample_weight", 0) else None
+    arguments = {"eval_set": [(table.X_test, table.y_test)]} if settings.pop("eval_set", 0) else {}
+    has_folds = settings.pop("cv", 0)
     model = getattr(fasttree, case.family + ("Classifier" if has_classes else "Regressor"))(**settings)
     model.set_params(
-        n_jobs=n_threads, random_state=seed, **{"n_estimators": n_trees} if case.family != "DecisionTree" else {}
+        n_jobs=n_threads, random_state=seed, **{"n_estimators": n_trees} if hasattr(model, "n_estimators") else {}
     )
     before = reset_peak()
-    fit = timed(partial(model.fit, table.X, table.y, weights))
+    fit = timed(partial(model.fit, table.X, table.y, weights, **arguments))
+    fit = timed(partial(fasttree.cv, model, table.X, table.y)) if has_folds else fit
     peak = memory_mb("VmHWM") - before
     predict = partial(model.predict_proba if has_classes else model.predict, table.X_test)
     first_prediction = timed(predict)
@@ -85,6 +94,8 @@ def _cases(group: str, chosen: list[str]) -> Iterator[Case]:
     for table in chosen or usual:
         if group == "others":
             yield from (Case(table, *setting) for setting in OTHER_SETTINGS)
+        elif group in BOOSTING_GROUPS:
+            yield Case(table, *BOOSTING_GROUPS[group])
         else:
             yield Case(table, "ExtraTrees" if group == "extra-trees" else "RandomForest", {}, group == "codes")
 

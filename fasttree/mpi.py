@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from .builders.reader import Rows
 from .distributed.fitting import fit_across
 from .distributed.ranks import Ranks
 from .estimators.base import adopt
 from .estimators.boosting.eval_sets import list_eval_sets
-from .estimators.inputs import Rows
 from .kernels.jit import count_threads
 
 __all__ = ["fit"]

@@ -6,8 +6,9 @@
 from __future__ import annotations
 
 import contextlib
+import queue
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 
@@ -74,3 +75,63 @@ def map_threads(
                 raise errors[0]
         is_whole = True
     return results
+
+
+def one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Keep threads from calling a user's function at the same time."""
+    lock = threading.Lock()
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        with lock:
+            return function(*arguments, **keywords)
+
+    return call
+
+
+@contextlib.contextmanager
+def taking_turns(jobs: Sequence[Callable[[], None]], n_threads: int) -> Iterator[Callable[[int], None]]:
+    """Give a function that calls each job so many times. The same threads serve all its calls.
+
+    A job runs on one thread at a time. It goes to the back of the queue after each turn, so that all end together.
+    """
+    turns: queue.SimpleQueue[tuple[Callable[[], None], int, int] | None] = queue.SimpleQueue()
+    endings: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+    is_over = threading.Event()
+    n_threads = min(n_threads, len(jobs))
+
+    def work() -> None:
+        try:
+            for job, n_left, turn_size in iter(turns.get, None):
+                for _ in range(min(n_left, turn_size)):
+                    if is_over.is_set():
+                        return
+                    job()
+                if n_left > turn_size:
+                    turns.put((job, n_left - turn_size, turn_size))
+                else:
+                    endings.put(None)
+        except BaseException as error:
+            endings.put(error)
+
+    def stop() -> None:
+        is_over.set()
+        for _ in range(n_threads):
+            turns.put(None)
+
+    def repeat_here(n_times: int) -> None:
+        for job in jobs:
+            for _ in range(n_times):
+                job()
+
+    def repeat_in_threads(n_times: int) -> None:
+        for job in jobs:
+            turns.put((job, n_times, -(-n_times // n_threads)))
+        for _ in jobs:
+            if error := endings.get():
+                raise error
+
+    if n_threads == 1:
+        yield repeat_here
+    else:
+        with running(work, n_threads, stop):
+            yield repeat_in_threads

@@ -6,25 +6,24 @@ import numpy as np
 import pytest
 
 import fasttree
+from fasttree.builders import checkpoints
 from fasttree.builders.boosting.scores import Scores, new_schedule
 from fasttree.builders.tree.forest_kernel import ForestKernel
 from fasttree.builders.tree.general import GeneralBuilder
-from fasttree.estimators import checkpoints
 from fasttree.kernels.boosting.gradients import TOTALS, Derivatives, differentiate
 from fasttree.kernels.jit import SERIAL, team, threads
-from fasttree.kernels.jit.programs import Line, run_once
 
 
 def derivatives_of(objective, target, raw, share=1.0):
     """(rows, 2): the first column's gradients and hessians, as float32."""
-    scores, loss = Scores(SERIAL, target, raw), np.empty(1)
-    gradients = objective.gradients(scores, new_schedule(share=share), loss)
+    scores = Scores(SERIAL, target, raw)
+    gradients = objective.gradients(scores, new_schedule(share=share))
     totals = np.zeros(1, TOTALS)
     totals["gradient_unit"] = totals["hessian_unit"] = 1
     out = Derivatives(np.empty(2 * scores.n_padded, np.float32), np.zeros(scores.n_blocks, TOTALS), totals, False)
-    run_once(
-        [*gradients.lines, Line(differentiate.bind(SERIAL, gradients.loss, scores.rows, new_schedule(), out, loss))]
-    )
+    if gradients.refresh:
+        gradients.refresh()
+    differentiate.bind(SERIAL, gradients.loss, scores.rows, new_schedule(), out, np.empty(1))()
     return out.grad_hess.reshape(-1, 2)[: len(raw)].astype(np.float64)
 
 

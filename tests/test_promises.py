@@ -21,7 +21,7 @@ from fasttree.estimators.loading import LEARNERS
 
 RELEASED = ROOT / "tests/released"
 LAYERS = [
-    "cpus lazy memory notebooks optional pickling workers",
+    "cpus lazy memory notebooks notices optional pickling workers",
     "kernels",
     "data",
     "model",

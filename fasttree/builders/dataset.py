@@ -11,15 +11,19 @@ import numpy as np
 
 from ..data.binning import Binned
 from ..data.communicator import LOCAL, Communicator
+from ..data.dataset import bin_centers
 from ..data.fine_bins import bin_finely
-from ..data.layouts import bin_table, bins_for_boosting
+from ..data.layouts import bins_for_boosting
+from ..data.parts import bin_table, join_across
 from ..data.schema import Schema
+from ..data.sparse import SparseMatrix
+from ..data.tables import ALL
 from ..data.targets import EVENT, TIME, read_ids
 from ..kernels.binning.edges import MAX_BINS
 from ..kernels.binning.layouts import Bins
 from ..kernels.jit import Array, Threads
 from .categories.encoding import BOOSTING_LABEL_ROWS, Encoding, derive_features
-from .examples import Examples
+from .examples import Examples, Target, join_examples
 from .folds import Split, deal_folds, deal_groups, hold_out
 
 
@@ -45,12 +49,16 @@ class Dataset:
             self.kept = np.flatnonzero(self.target.weights)
             self.table, self.target = self.whole.take(self.kept)
             self.binned = self.binned and self.binned.take(self.kept)
-        if self.target.weights is not None and self.communicator.size == 1 and (self.target.weights == 1).all():
+        if self.target.weights is not None and all(self.communicator.gather(bool((self.target.weights == 1).all()))):
             self.target = self.target._replace(weights=None)
 
     @property
     def n_rows(self) -> int:
         return self.table.shape[0]
+
+    def count_all_rows(self) -> int:
+        """The rows of all processes."""
+        return sum(self.communicator.gather(self.n_rows))
 
     @property
     def n_cells(self) -> int:
@@ -66,15 +74,41 @@ class Dataset:
 
     @property
     def has_missing(self) -> Array:
-        """For each column. It is known once the rows are binned."""
+        """Whether each column has missing values. It is known once the rows are binned."""
         assert self.binned is not None
         return self.binned.features["has_missing"].copy()
 
     def bin(self, threads: Threads) -> Binned:
         """The rows' bins, which the first call chooses. Parts that are taken afterwards share them."""
-        max_bins = self.max_bins and min(self.max_bins, MAX_BINS)
-        self.binned = self.binned or bin_table(threads, self.table, self.schema, max_bins, self.target.weights)
+        self.binned = self.binned or self._bin(threads, self.examples)
         return self.binned
+
+    def _bin(self, threads: Threads, examples: Examples) -> Binned:
+        max_bins, placement = self.max_bins and min(self.max_bins, MAX_BINS), self.target.placement(self.communicator)
+        return bin_table(threads, examples.table, self.schema, max_bins, examples.target.weights, placement)
+
+    def joined(self, threads: Threads) -> Dataset:
+        """Give every process a dataset of all rows. They travel as bins, unless splits are exact."""
+        communicator, placement = self.communicator, self.whole.target.placement(self.communicator)
+        order = placement.order()
+        target = self.whole.target._replace(parts=None).map(lambda array: communicator.join(array)[order])
+        if self.is_exact and not self.whole_binned:
+            return Dataset(self.schema, self.classes, Examples(join_across(self.whole.table, placement), target))
+        own = self.whole_binned or self._bin_whole(threads)
+        is_sparse = isinstance(own.matrix, SparseMatrix)
+        matrix = SparseMatrix.stack(communicator.gather(own.matrix)) if is_sparse else communicator.join(own.matrix)
+        codes = {j: communicator.join(column.astype(np.float64)) for j, column in own.codes.items()}
+        binned = Binned(matrix, own.features, own.values, own.edges, codes=codes).take(order)
+        return Dataset(self.schema, self.classes, Examples(bin_centers(binned), target), whole_binned=binned)
+
+    def _bin_whole(self, threads: Threads) -> Binned:
+        """Bin the rows of weight 0 too, for out-of-bag predictions. They change nothing that a fit sees."""
+        kept = self.bin(threads)
+        if not any(self.communicator.gather(self.kept is not None)):
+            return kept
+        whole, flags = self._bin(threads, self.whole), ["has_missing", "is_lossy"]
+        whole.features[flags] = kept.features[flags]
+        return whole
 
     def boosting_features(self, threads: Threads, cat_encoding: str) -> tuple[Encoding, Bins]:
         """The features that boosted trees grow on, and their bins. The last answer is kept."""
@@ -102,7 +136,7 @@ class Dataset:
             raise ValueError("y has no events, so there is nothing to learn: every row is censored")
 
     def in_order_of_time(self) -> Dataset:
-        """The same, with the rows of positive weight sorted by their censored times. `kept` gives their places."""
+        """A copy with the rows of positive weight sorted by their censored times. `kept` gives their places."""
         order, twin = self.target.values[:, TIME].argsort(kind="stable"), copy.copy(self)
         twin.kept = order if self.kept is None else self.kept[order]
         twin.table, twin.target = self.examples.take(order)
@@ -110,8 +144,19 @@ class Dataset:
         return twin
 
     def hold_out(self, share: float, seed: int) -> tuple[Dataset, Examples]:
-        kept, held = hold_out(self.target, share, seed)
-        return self.take(kept), self.examples.take(held)
+        """Part the rows into those to train on and that share to test on. Every process gets all of the latter."""
+        communicator, target = self.communicator, self.target
+        if communicator.size == 1:
+            kept, held = hold_out(target, share, seed)
+            return self.take(kept), self.examples.take(held)
+        placement = target.placement(communicator)
+        order = placement.order() if target.n_classes or target.queries is not None else ALL
+        classes = communicator.join(target.values)[order] if target.n_classes else np.empty(placement.n_rows, np.uint8)
+        queries = None if target.queries is None else communicator.join(target.queries)[order]
+        kept, held = map(
+            placement.find, hold_out(Target(classes, None, target.n_classes, queries=queries), share, seed)
+        )
+        return self.take(kept), join_examples([self.examples.take(held)], placement.numbers()[held], communicator)
 
     def read_folds(self, cv: Any, seed: int, groups: Any = None) -> list[Split]:
         """The rows to train on and to test on, by a number of folds, a splitter or a list.

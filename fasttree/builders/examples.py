@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..data.communicator import Communicator
 from ..data.placement import Placement, place_rows
-from ..data.tables import Table
+from ..data.tables import Table, join_tables
 from ..kernels.jit import Array
 
 
@@ -30,14 +31,19 @@ class Target(NamedTuple):
 
     @property
     def is_censored(self) -> bool:
-        """Then `values` is as from `read_censored`."""
+        """Whether the target holds survival times and events."""
         return self.values.ndim == 2 and self.n_outputs == 1
 
     def placement(self, communicator: Communicator) -> Placement:
         return place_rows(self.parts, len(self.values), communicator)
 
+    def map(self, function: Callable[[Array], Array]) -> Target:
+        """Apply a function to each field that has an entry per row."""
+        arrays: Any = {name: function(x) for name, x in self._asdict().items() if isinstance(x, np.ndarray)}
+        return self._replace(**arrays)
+
     def take(self, rows: Array) -> Target:
-        return self._replace(**{name: x[rows] for name, x in self._asdict().items() if isinstance(x, np.ndarray)})  # type: ignore[arg-type]
+        return self.map(lambda array: array[rows])
 
 
 class Examples(NamedTuple):
@@ -48,3 +54,15 @@ class Examples(NamedTuple):
 
     def take(self, rows: Array) -> Examples:
         return Examples(self.table.take(rows), self.target.take(rows))
+
+
+def join_examples(own: list[Examples], keys: Array, communicator: Communicator) -> Examples:
+    """Give every process the examples of all as one set, in the order of their rows' keys. There must be some."""
+    theirs = communicator.gather([(table.in_memory(), target) for table, target in own if table.shape[0]])
+    tables, targets = zip(*(examples for part in theirs for examples in part), strict=True)
+    if any(x.weights is not None for x in targets):
+        targets = tuple(x._replace(weights=np.ones(len(x.values))) if x.weights is None else x for x in targets)
+    fields = zip(*(target._replace(parts=None) for target in targets), strict=True)
+    target = Target._make(np.concatenate(x) if isinstance(x[0], np.ndarray) else x[0] for x in fields)
+    table, target = Examples(join_tables(list(tables)), target).take(communicator.join(keys).argsort(kind="stable"))
+    return Examples(table.in_memory(), target)

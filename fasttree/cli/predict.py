@@ -16,7 +16,7 @@ from ..data.arrow import decoded
 from ..estimators.base import predict_outputs
 from ..estimators.forests.isolation import label_scores
 from ..estimators.loading import load
-from ..estimators.tasks import label_outputs
+from ..model.outputs import label_outputs
 from ..optional import need
 from .arguments import is_svmlight
 from .companions import Companions

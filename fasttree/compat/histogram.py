@@ -10,12 +10,13 @@ from typing import Any, Self
 import numpy as np
 
 from ..builders.boosting.callbacks import EarlyStopping
+from ..builders.boosting.params import Variant
+from ..builders.params import is_whole
+from ..builders.reader import Rows
 from ..data.targets import read_classes
+from ..estimators.base import adopt
 from ..estimators.boosting.eval_sets import list_eval_sets
-from ..estimators.boosting.fitting import fit_rows
-from ..estimators.boosting.translation import Conventions
-from ..estimators.inputs import Rows
-from ..estimators.parameters import is_whole
+from ..estimators.boosting.translation import BoostingJob, Conventions
 from ..kernels.jit import Array
 from ..optional import need
 from .plans import count_earlier, new_booster
@@ -53,7 +54,7 @@ RENAMED = {name: (name, None) for name in SAME.split()} | {
 # What scikit-learn has built in.
 FIXED = {"min_child_weight": 1e-3, "gamma": 0.0, "max_delta_step": 0.0, "cat_encoding": "sets", "cat_penalty": 0.0}
 LOSSES = {"classifier": ["log_loss"], "regressor": ["squared_error", "absolute_error", "gamma", "poisson", "quantile"]}
-CONVENTIONS = Conventions(functools.partial(learn_like, "sklearn"), params={"rounds_columns": math.ceil})
+CONVENTIONS = Conventions(functools.partial(learn_like, "sklearn"), variant=Variant(rounds_columns=math.ceil))
 STOPPING = "class_weight warm_start early_stopping scoring validation_fraction n_iter_no_change tol"
 AUTO_STOPPING_ROWS = 10_000
 
@@ -128,7 +129,8 @@ class HistGradientBoosting(Ported):
             self.n_iter_no_change, sign > 0, first=count_earlier(booster), min_delta=self.tol, tries_every_round=True
         )
         eval_rows = list_eval_sets(Rows(X_val, y_val, sample_weight_val), None, None, None)
-        fit_rows(booster, Rows(X, y, sample_weight), eval_rows, CONVENTIONS, callbacks=[stopping] * stops)
+        job = BoostingJob(booster, {0: Rows(X, y, sample_weight)}, conventions=CONVENTIONS)
+        adopt(booster, job.fit(job.read_eval_sets([{0: rows} for rows in eval_rows]), [stopping] * stops))
         watched = sign * booster.validation_loss_ if stops else np.empty(0)
         return self._keep(
             booster,

@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..builders.boosting.booster import start_model
-from ..builders.boosting.metrics import Metric
 from ..builders.examples import Examples
 from ..builders.folds import Split
+from ..builders.reader import Rows
 from ..estimators.base import Estimator, adopt, fitted_model
-from ..estimators.boosting.cross_validation import fold_estimators, train_folds
-from ..estimators.boosting.eval_sets import read_eval_set
-from ..estimators.boosting.fitting import fit_dataset, read_boosting_dataset, translate
 from ..estimators.boosting.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from ..estimators.boosting.ranker import GradientBoostingRanker
 from ..estimators.boosting.survival import GradientBoostingSurvival
-from ..estimators.boosting.translation import Conventions
-from ..estimators.checkpoints import Checkpoint
-from ..estimators.inputs import Rows
+from ..estimators.boosting.translation import BoostingJob, Conventions
 from ..estimators.parameters import draw_seed
 from ..importers.models import from_model
 from ..kernels.jit import Array
@@ -56,23 +52,21 @@ class Plan(NamedTuple):
     watcher: Watcher
     adds_offsets: bool = False  # An evaluation set's offsets add to the base, and do not take its place.
 
-    @property
-    def metrics(self) -> list[Metric]:
-        return [measure.metric._replace(name=str(k)) for k, measure in enumerate(self.watcher.measures)]
+    def _job(self) -> BoostingJob:
+        job = BoostingJob(self.booster, {0: self.rows}, conventions=self.conventions)
+        job.metrics = [x.metric._replace(name=str(k)) for k, x in enumerate(self.watcher.measures)] or job.metrics
+        return job
 
     def fit(self, sets: list[tuple[str, Rows]]) -> Any:
         """`sets` are the evaluation sets with their names. Returns the fitted booster."""
-        booster, watcher = self.booster, self.watcher
-        dataset = read_boosting_dataset(booster, self.rows, self.conventions)
-        objective, params = translate(booster, dataset, self.conventions)
-        eval_sets = [read_eval_set(dataset, rows, objective, needs_like_offsets=False) for _, rows in sets]
+        booster, watcher, job = self.booster, self.watcher, self._job()
+        eval_sets = job.read_eval_sets([{0: rows} for _, rows in sets], needs_like_offsets=False)
         for k, (table, target) in enumerate(eval_sets):
-            if self.adds_offsets and target.offsets is not None and dataset.target.offsets is None:
-                start = fitted_model(booster) if booster.warm_start else start_model(dataset, objective, params)
+            if self.adds_offsets and target.offsets is not None and job.dataset.target.offsets is None:
+                start = job.start or start_model(job.dataset, job.objective, job.params)
                 eval_sets[k] = Examples(table, target._replace(offsets=target.offsets + start.base))
         watcher.prepare([name for name, _ in sets], count_earlier(booster), booster)
-        options: Any = {"callbacks": [watcher], "metrics": self.metrics}
-        model = fit_dataset(booster, dataset, eval_sets, Checkpoint(booster), self.conventions, **options)
+        model = job.fit(eval_sets, [watcher])
         records = {name: x for name, x in model.records.items() if name != "evals_result"}
         if watcher.history:
             records["evals_result"] = watcher.curves()
@@ -81,10 +75,10 @@ class Plan(NamedTuple):
     def cross_validate(self, folds: Any, set_names: list[str]) -> list[Any]:
         """Two names measure the training rows too. Returns each fold's fitted booster."""
         booster, seed = self.booster, draw_seed(self.booster.random_state)
-        dataset = read_boosting_dataset(booster, self.rows, self.conventions)
+        job = self._job()
         self.watcher.prepare(set_names, count_earlier(booster), booster, is_cv=True)
-        given = dataset.read_folds(list(folds), seed), seed, self.metrics, self.conventions, [self.watcher]
-        return fold_estimators(booster, train_folds(booster, dataset, *given, len(set_names) > 1)[0], seed)
+        models = job.fit_folds(job.dataset.read_folds(list(folds), seed), seed, [self.watcher], len(set_names) > 1)
+        return [adopt(copy.copy(booster), model) for model in models]
 
 
 def deal_evenly(units: Array, n_folds: int, shuffles: bool, seed: int) -> list[Split]:

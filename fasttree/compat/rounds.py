@@ -16,8 +16,8 @@ from ..builders.boosting.objectives.base import Objective
 from ..builders.boosting.scores import Scores
 from ..builders.boosting.training import Callback, Training
 from ..builders.examples import Target
+from ..builders.reader import Rows
 from ..data.targets import EVENT, TIME
-from ..estimators.inputs import Rows
 from ..kernels.jit import Array
 from .settings import LEAST_RATE
 

@@ -24,7 +24,7 @@ from ..workers import map_threads
 from .communicator import LOCAL, Communicator
 from .schema import Schema
 from .sparse import Rows, SparseMatrix, as_starts
-from .tables import ALL, MatrixTable, Table
+from .tables import ALL, Table
 
 # Rows that edges are chosen from: about 400 per bin, which places an edge within 5% of a bin's width.
 SAMPLE_ROWS = 100_000
@@ -218,26 +218,11 @@ def new_bins(shape: tuple[int, int]) -> Array:
     return np.empty(shape, np.uint8)
 
 
-def bin_bytes(matrix: Array, schema: Schema) -> Binned:
-    """Bytes are their own bins."""
+def bin_bytes(matrix: Array, schema: Schema, communicator: Communicator) -> Binned:
+    """Take bytes as their own bins."""
     never = np.zeros(schema.n_features, bool)
-    return describe_bins(matrix, schema, _whole_numbers(matrix.max(axis=0) + np.int64(1)), never, never)
-
-
-def bin_dense(threads: Threads, table: Table, schema: Schema, max_bins: int, weights: Array | None) -> Binned:
-    matrix = new_bins(table.shape)
-    edges = choose_edges(threads, table, schema, max_bins, weights)
-    binner = assign_bins(threads, table, edges, matrix)
-    for j in rebin_rare_values(edges, binner.is_lossy, max_bins, len(matrix), lambda: [table], weights, LOCAL):
-        own_edges = Edges(edges.upper[j : j + 1], edges.values[j : j + 1])
-        own_bins = np.empty((len(matrix), 1), np.uint8)
-        own_binner = assign_bins(threads, MatrixTable(table.column(j)[:, None]), own_edges, own_bins)
-        binner.is_lossy[j] = own_binner.is_lossy[0]
-        matrix[:, j] = own_bins[:, 0]
-    binned = describe_bins(matrix, schema, edges, binner.has_missing, binner.is_lossy)
-    binned.is_lean = table.is_on_disk
-    binned.codes = {j: table.column(j) for j in schema.wide_columns}
-    return binned
+    largest = np.max(communicator.gather(matrix.max(axis=0, initial=0)), axis=0)
+    return describe_bins(matrix, schema, _whole_numbers(largest + np.int64(1)), never, never)
 
 
 def _rank_column(table: Table, schema: Schema, j: int) -> tuple[Array, Array, bool]:

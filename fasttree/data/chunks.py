@@ -13,7 +13,8 @@ from .archive import PathLike
 from .bins_file import BinsFile, Content
 from .communicator import LOCAL, Communicator
 from .frames import Frame, as_array, collected, from_named_columns, is_empty, named_columns, read_frame
-from .parts import Parts, survey_parts
+from .layouts import is_binned_sparsely
+from .parts import PartitionedTable, survey_parts
 from .targets import read_weights
 
 
@@ -67,18 +68,22 @@ class Chunks(NamedTuple):
         weight = None if self.weight is None else np.concatenate([np.empty(0), *weights])
         targets.clear()
         weights.clear()
-        pooled = survey.schema()
+        pooled = survey.schema(pools=True)
         schema, shape = pooled.unpooled(), (sum(sizes), pooled.n_features)
         counts = binning.as_counts(weight, communicator)
-        parts = Parts(lambda: (schema.encode(frame) for frame, _ in self._parted()), schema, placement, counts)
+        rows = PartitionedTable(
+            lambda: (schema.encode(frame) for frame, _ in self._parted()), schema, placement, counts
+        )
         is_on_disk = any(communicator.gather(path is not None))
         file = communicator.together(lambda: BinsFile.create(path, shape) if path is not None and shape[0] else None)
         try:
             with use_threads(self.n_jobs, survey.n_stored) as threads:
-                fills = None if is_on_disk else survey.fills
-                binned = parts.bin(
-                    threads, self.max_bins, shape[0], fills, survey.n_stored, file.matrix if file else None
-                )
+                is_sparse = is_binned_sparsely((placement.n_rows, schema.n_features), survey.n_stored)
+                if survey.fills is not None and is_sparse and not is_on_disk:
+                    binned = rows.bin_sparse(threads, self.max_bins, survey.fills, shape[0])
+                else:
+                    out = communicator.together(lambda: file.matrix if file else binning.new_bins(shape))
+                    binned = rows.bin_dense(threads, self.max_bins, out)
             content = Content(pooled, binned, target, weight)
             communicator.together(lambda: file.seal(content) if file else None)
         except BaseException:

@@ -34,3 +34,12 @@ class Communicator:
 
 
 LOCAL = Communicator()
+
+
+def check_alike(communicator: Communicator, settings: dict[str, Any]) -> None:
+    """Refuse settings that differ between processes."""
+    first, *others = communicator.gather(settings)
+    for rank, theirs in enumerate(others, 1):
+        for name in first:
+            if first[name] != theirs.get(name):
+                raise ValueError(f"{name} is {first[name]!r} on rank 0 but {theirs.get(name)!r} on rank {rank}")

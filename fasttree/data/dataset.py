@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import hashlib
+import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
@@ -16,11 +19,12 @@ from ..lazy import cached_property
 from ..pickling import reduction
 from . import binning
 from .archive import PathLike
-from .bins_file import BinsFile, Content, write_bins
+from .bins_file import BinsFile, Content, scratch_folder, write_bins
 from .chunks import Chunks
+from .communicator import Communicator, check_alike
 from .folder import Folder
 from .frames import MAX_ROWS, read_frame
-from .layouts import bin_table
+from .parts import bin_table
 from .schema import Schema, learn_schema
 from .sparse import Rows, SparseMatrix
 from .tables import ALL, MatrixTable, SparseTable, Table
@@ -225,12 +229,6 @@ class BinnedDataset:
         """With every category that the dataset tells apart. Those that the first release pickled pool the rare ones."""
         return self._schema.unpooled() if self._binned.codes else self._schema
 
-    def _table(self, pools: bool = False) -> Table:
-        if not len(self):
-            raise ValueError("X has no rows")
-        binned = self._verified_bins()
-        return bin_centers(dataclasses.replace(binned, codes={}) if pools else binned)
-
 
 def with_own_target(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any]:
     """A `BinnedDataset` gives those that are None."""
@@ -246,7 +244,47 @@ def encode_input(schema: Schema, X: Any, owner: str) -> Table:
     if not isinstance(X, BinnedDataset):
         lists_unused = bool(schema.dialect and schema.dialect.garbled)
         return schema.encode(read_frame(X, schema.names or (), lists_unused), owner)
-    own = X._schema if schema.pools else X._full_schema
+    if not len(X):
+        raise ValueError("X has no rows")
+    return bin_centers(bins_of(X, schema))
+
+
+def schema_of(X: BinnedDataset, pools: bool) -> Schema:
+    """The dataset's schema, with its rare categories under one code or each under its own."""
+    return X._schema if pools else X._full_schema
+
+
+def bins_of(X: BinnedDataset, schema: Schema) -> binning.Binned:
+    """The dataset's verified bins, for a model of this schema."""
+    own = schema_of(X, schema.pools)
     if own is not schema and not own.is_like(schema):
         raise ValueError("this BinnedDataset has other columns or categories than X had in fit; pass the table itself")
-    return X._table(schema.pools)
+    binned = X._verified_bins()
+    return dataclasses.replace(binned, codes={}) if schema.pools and binned.codes else binned
+
+
+def _describe_bins(X: Any) -> bytes | None:
+    if not isinstance(X, BinnedDataset):
+        return None
+    binned, schema = X._verified_bins(), X._schema
+    parts = schema.names, schema.keys, schema.categories, binned.features.tolist(), type(binned.matrix) is SparseMatrix
+    return hashlib.sha256(repr(parts).encode() + binned.values.tobytes() + binned.edges.tobytes()).digest()
+
+
+def with_common_bins(X: Any, communicator: Communicator) -> Any:
+    """Let datasets that processes binned apart read their chunks again, and choose the bins together."""
+    if communicator.size == 1:
+        return X
+    if len(set(communicator.gather(communicator.together(lambda: _describe_bins(X))))) == 1:
+        return X
+    chunks, file = getattr(X, "_chunks", None), getattr(X, "_file", None)
+    if not all(communicator.gather(chunks is not None or X is None)):
+        raise ValueError(
+            "if one rank passes a BinnedDataset, all must pass rows of the same one, "
+            "or each a whole one from from_parquet, or from from_chunks with a function"
+        )
+    settings = next(filter(None, communicator.gather(chunks and chunks._replace(read=list))))
+    check_alike(communicator, {name: repr(getattr(chunks or settings, name)) for name in Chunks._fields[1:-1]})
+    with contextlib.ExitStack() as stack:
+        folder = communicator.together(lambda: file and stack.enter_context(scratch_folder(file.path)))
+        return BinnedDataset._of(*(chunks or settings).bin(folder and os.path.join(folder, "bins"), communicator))

@@ -12,7 +12,7 @@ from ..kernels.binning.edges import MAX_BINS, Edges, count_bins, new_edges
 from ..kernels.binning.layouts import describe_features
 from ..kernels.jit import Array, Threads
 from . import binning
-from .parts import Parts
+from .parts import PartitionedTable
 from .placement import Placement
 from .schema import Schema
 from .sparse import SparseMatrix
@@ -52,8 +52,7 @@ def bin_finely(
         warnings.warn(f"a large sparse table gets {MAX_BINS} bins for each column, and not {max_bins}", stacklevel=2)
     if not columns or isinstance(binned.matrix, SparseMatrix):
         return None
-    parts = Parts(lambda: [table], schema, placement, binning.as_counts(weights, placement.communicator))
-    sample, counts = parts.sample()
+    sample, counts = PartitionedTable.of(table, schema, placement, weights).sample()
     fine = {j: binning.place_edges(sample.column(j)[:, None], counts, max_bins) for j in columns}
     n_parts = {j: -(-int(count_bins(fine[j])[0] - 1) // (MAX_BINS - 1)) for j in columns}
     if not (columns := [j for j in columns if n_parts[j] > 1]):

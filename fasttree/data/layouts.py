@@ -1,6 +1,6 @@
 """Choosing between dense and sparse bins: when a table is binned, and when a grower is to read it.
 
-Both give the same trees. A small table is always dense, which spares compiling further kernels.
+Both give the same trees.
 """
 
 from __future__ import annotations
@@ -9,20 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.binning.edges import MAX_BINS
 from ..kernels.binning.layouts import AllDense, Bins, SparseBins, transpose
 from ..kernels.jit import Array, Threads, frozen
 from ..kernels.sorting import MAX_DIGIT_BITS
 from ..kernels.sparse import Lines, compress_rows, count_stored, sort_by_bin
 from ..memory import is_short_of
-from .binning import THREAD_CELLS, Binned, as_counts, bin_bytes, bin_dense, rank_dense, sample_rows
+from .binning import THREAD_CELLS, Binned
 from .communicator import LOCAL, Communicator
-from .schema import Schema
 from .sparse import SparseMatrix, look_up, read_only, transposed
-from .sparse_binning import bin_sparse
-from .tables import ALL, MatrixTable, SparseTable, Table, as_matrix
+from .tables import as_matrix
 
-FEWEST_SPARSE_CELLS = 1_000_000
+FEWEST_SPARSE_CELLS = 1_000_000  # A smaller table is always dense, which spares compiling further kernels.
 # The most that may be stored, as shares of the cells:
 SPARSE_INPUT_SHARE = 1 / 4  # of a table that is binned by its stored values,
 SPARSE_TREE_SHARE = 1 / 16  # of one that trees and forests read by them,
@@ -33,27 +30,6 @@ PROBED_ROWS = 63  # show whether a dense column is mostly constant
 
 def is_binned_sparsely(shape: tuple[int, int], n_stored: int) -> bool:
     return shape[0] * shape[1] >= max(FEWEST_SPARSE_CELLS, n_stored / SPARSE_INPUT_SHARE)
-
-
-def bin_table(
-    threads: Threads, table: Table, schema: Schema, max_bins: int | None, weights: Array | None = None
-) -> Binned:
-    """The table's bins; exact ones if `max_bins` is None. The weights are positive."""
-    weights = as_counts(weights) if max_bins else None
-    keeps_bytes = max_bins in (None, MAX_BINS)
-    if isinstance(table, SparseTable) and is_binned_sparsely(table.shape, table.n_stored):
-        matrix, are_bytes = table.matrix, table.are_bytes and keeps_bytes
-        rows = ALL if max_bins is None else sample_rows(len(matrix))
-        sample = matrix if max_bins is None else matrix[rows], None if weights is None else weights[rows]
-        limit = MAX_BINS if are_bytes else max_bins
-        binned = bin_sparse(threads, lambda: [matrix], weights, sample, len(matrix), schema, limit, are_bytes=are_bytes)
-        binned.codes = {j: table.column(j) for j in schema.wide_columns if max_bins}
-        return binned
-    if isinstance(table, SparseTable) and table.are_bytes:
-        table = MatrixTable(table.cells(ALL).astype(np.uint8))
-    if isinstance(table, MatrixTable) and table.matrix.dtype == np.uint8 and keeps_bytes:
-        return bin_bytes(table.matrix, schema)
-    return bin_dense(threads, table, schema, max_bins, weights) if max_bins else rank_dense(threads, table, schema)
 
 
 def _transposed(threads: Threads, source: Array) -> Array:

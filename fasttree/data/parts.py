@@ -1,4 +1,4 @@
-"""One schema and one set of bins for a table that comes in parts: chunks of a file, or the shards of a cluster."""
+"""One schema and one set of bins for a table in any partitions: one array, chunks of files, or parts of a cluster."""
 
 from __future__ import annotations
 
@@ -14,15 +14,16 @@ import numpy as np
 from ..kernels.binning.edges import MAX_BINS, Edges
 from ..kernels.jit import Array, Threads
 from . import binning
+from .binning import Binned
 from .columns import Labels, as_labels, in_order, kind_of
-from .communicator import Communicator
+from .communicator import LOCAL, Communicator
 from .frames import MAX_ROWS, Frame, column_title, find_order
 from .layouts import is_binned_sparsely
-from .placement import Placement
+from .placement import Placement, place_rows
 from .schema import Schema, arrange_categories, count_labels, learn_schema
 from .sparse import SparseMatrix
 from .sparse_binning import bin_sparse
-from .tables import ALL, SparseTable, Table, join_tables
+from .tables import ALL, ColumnTable, MatrixTable, SparseTable, Table, as_bytes, join_tables
 
 
 @dataclass
@@ -105,21 +106,21 @@ class Survey:
             first, later = next(iter(self.counts[j])), next(iter(labels))
             raise ValueError(f"{title} has categories such as {first!r}, but from row {self.n_rows} such as {later!r}")
 
-    def schema(self) -> Schema:
+    def schema(self, pools: bool) -> Schema:
         categories = {}
         for j, counts in sorted(self.counts.items()):
             if self.kinds[j] == "category":
                 labels = list(counts) if j in self.declared else in_order(counts)
-                categories[j] = arrange_categories(labels, counts.copy, column_title(self.names, j), pools=True)
+                categories[j] = arrange_categories(labels, counts.copy, column_title(self.names, j), pools)
         ordered = frozenset(j for j in self.orders if 0 < len(categories.get(j, ())) <= MAX_BINS)
         found: Any = {"ordered": ordered, "declared": frozenset(self.declared & categories.keys())}
-        return Schema(self.names, self.kinds, categories, True, self.keys, frozenset(self.empty), **found)
+        return Schema(self.names, self.kinds, categories, pools, self.keys, frozenset(self.empty), **found)
 
 
 def survey_parts(
     frames: Iterable[tuple[int, Frame]], categorical_features: Any, communicator: Communicator
 ) -> tuple[Survey, Placement]:
-    """Of all processes' frames, which come with the numbers of their parts. Rows of no weight have no place."""
+    """Survey all processes' frames, which come with the numbers of their parts. Rows of no weight have no place."""
     surveys: dict[int, Survey] = {}
     sizes: Counter[int] = Counter()
 
@@ -139,21 +140,82 @@ def survey_parts(
     return functools.reduce(Survey.absorb, (every[part] for part in sorted(every))), placement
 
 
+def bin_table(
+    threads: Threads,
+    table: Table,
+    schema: Schema,
+    max_bins: int | None,
+    weights: Array | None = None,
+    placement: Placement | None = None,
+) -> Binned:
+    """Bin a table, exactly if `max_bins` is None.
+
+    With a `placement`, the table is this process's part of a larger one, and gets the bins that the whole would get.
+    """
+    placement = placement or place_rows(None, table.shape[0], LOCAL)
+    communicator = placement.communicator
+    if max_bins is None and communicator.size > 1:
+        return bin_table(threads, join_across(table, placement), schema, None).take(placement.numbers())
+    own = table.holds_bytes or not table.shape[0], table.matrix.fills if isinstance(table, SparseTable) else None
+    hold_bytes, all_fills = zip(*communicator.gather(own), strict=True)
+    are_bytes = all(hold_bytes) and max_bins in (None, MAX_BINS)
+    fills = [x.astype(np.float64) if communicator.size > 1 else x for x in all_fills if x is not None]
+    rows = PartitionedTable.of(table, schema, placement, weights if max_bins else None)
+    if fills and is_binned_sparsely((rows.n_rows, schema.n_features), sum(communicator.gather(table.n_stored))):
+        return rows.bin_sparse(threads, max_bins, fills[0], table.shape[0], are_bytes)
+    if are_bytes:
+        return binning.bin_bytes(as_bytes(table), schema, communicator)
+    if max_bins is None:
+        return binning.rank_dense(threads, table, schema)
+    binned = rows.bin_dense(threads, max_bins, communicator.together(lambda: binning.new_bins(table.shape)))
+    binned.is_lean = table.is_on_disk
+    return binned
+
+
+def join_across(table: Table, placement: Placement) -> Table:
+    """Give every process the whole table, in its order."""
+    whole = join_tables(placement.communicator.gather(table if table.holds_bytes else table.in_memory()))
+    order = placement.order()
+    return whole if isinstance(order, slice) else reordered(whole, order)
+
+
+def reordered(table: Table, order: Array) -> Table:
+    """Reorder the rows of a table that `join_tables` has made."""
+    return MatrixTable(table.matrix[order]) if isinstance(table, MatrixTable) else table.take(order)
+
+
 @dataclass
-class Parts:
-    """This process's rows. `read` yields them, again and again. `placement` is that of those of positive weight."""
+class PartitionedTable:
+    """This process's rows, which `read` yields again and again. `placement` is that of those of positive weight."""
 
     read: Callable[[], Iterable[Table]]
     schema: Schema
     placement: Placement
     weights: Array | None = None  # from `as_counts`
+    whole: Table | None = None  # the table itself, if it is all rows of all processes and each has weight
 
     def __post_init__(self) -> None:
         self.n_rows, self.communicator = self.placement.n_rows, self.placement.communicator
 
-    def _own_sample(self) -> list[tuple[Table, Array]]:
+    @classmethod
+    def of(cls, table: Table, schema: Schema, placement: Placement, weights: Array | None) -> PartitionedTable:
+        """Take this process's rows from one table."""
+        is_whole = placement.communicator.size == 1 and table.shape[0] == placement.n_rows
+        tables, counts = [table] if table.shape[0] else [], binning.as_counts(weights, placement.communicator)
+        return cls(lambda: tables, schema, placement, counts, table if is_whole else None)
+
+    def sample(self) -> tuple[Table, Array | None]:
+        """The rows that bins are chosen from, and their weights. They do not depend on the partitions."""
         numbers = binning.sample_rows(self.n_rows)
+        if self.whole:
+            table = self.whole if isinstance(numbers, slice) else self.whole.take(numbers)
+            return table, None if self.weights is None else self.weights[numbers]
         wanted = self.placement.find(np.arange(self.n_rows) if isinstance(numbers, slice) else numbers)
+        found = self.communicator.gather(self.communicator.together(lambda: self._read_rows(wanted)))
+        tables, weights = zip(*itertools.chain(*found), strict=True)
+        return join_tables(list(tables)), None if self.weights is None else np.concatenate(weights)
+
+    def _read_rows(self, wanted: Array) -> list[tuple[Table, Array]]:
         found, first = [], 0
         for table, rows, weights in binning.with_weights(self.read(), self.weights):
             chosen = wanted[slice(*np.searchsorted(wanted, [first, first + len(rows)]))] - first
@@ -162,59 +224,63 @@ class Parts:
         _check_rows(sum(map(len, self.placement.runs)), first)
         return found
 
-    def sample(self) -> tuple[Table, Array | None]:
-        """The very rows that the table in one piece would choose its bins from, and their weights."""
-        found = self.communicator.gather(self.communicator.together(self._own_sample))
-        tables, lines = zip(*itertools.chain(*found), strict=True)
-        return join_tables(list(tables)), None if self.weights is None else np.concatenate(lines)
-
-    def _assign(self, threads: Threads, edges: Edges, out: Array) -> Array:
-        """Write the bins. Returns which columns have missing values, and which lose detail."""
-        flags = np.zeros((2, self.schema.n_features))
-
-        def write() -> None:
-            first = 0
-            for table in self.read():
-                if first + table.shape[0] <= len(out):
-                    binner = binning.assign_bins(threads, table, edges, out[first : first + table.shape[0]])
-                    flags[:] += binner.has_missing, binner.is_lossy
-                first += table.shape[0]
-            _check_rows(len(out), first)
-
-        self.communicator.together(write)
-        return self.communicator.add(flags) > 0
-
-    def bin(
-        self, threads: Threads, max_bins: int, n_own: int, fills: Array | None, n_stored: int, out: Array | None = None
-    ) -> binning.Binned:
-        """`fills` is what a sparse table omits, and `n_stored` counts all processes' cells. Dense bins go to `out`."""
-        if fills is None or not is_binned_sparsely((self.n_rows, len(fills)), n_stored):
-            shape = n_own, self.schema.n_features
-            out = self.communicator.together(lambda: binning.new_bins(shape) if out is None else out)
-            return self._bin_into(threads, max_bins, out)
+    def bin_sparse(
+        self, threads: Threads, max_bins: int | None, fills: Array, n_own: int, are_bytes: bool = False
+    ) -> Binned:
+        """Bin the `n_own` rows by their stored values. `fills` is what the table omits."""
 
         def read() -> Iterator[SparseMatrix]:
-            yield SparseMatrix.from_dense(np.empty((0, len(fills))), fills)
+            if not n_own:
+                yield SparseMatrix.from_dense(np.empty((0, len(fills))), fills)
             yield from (table.as_sparse(fills) for table in self.read())
 
-        table, weights = self.sample()
-        sample = table.as_sparse(fills), weights
-        binned = bin_sparse(threads, read, self.weights, sample, self.n_rows, self.schema, max_bins, self.communicator)
+        table, weights = (self.whole, None) if self.whole and not max_bins else self.sample()
+        sample, limit = (table.as_sparse(fills), weights), MAX_BINS if are_bytes else max_bins
+        binned = bin_sparse(
+            threads, read, self.weights, sample, self.n_rows, self.schema, limit, self.communicator, are_bytes
+        )
         _check_rows(n_own, len(binned.matrix))
-        return self._with_codes(binned)
+        return self._with_codes(binned) if max_bins else binned
 
-    def _bin_into(self, threads: Threads, max_bins: int, out: Array) -> binning.Binned:
+    def bin_dense(self, threads: Threads, max_bins: int, out: Array) -> Binned:
+        """Bin every cell, into the (own rows, features) bytes `out`."""
         sample, weights = self.sample()
         edges = binning.choose_edges(threads, sample, self.schema, max_bins, weights)
         del sample
-        has_missing, is_lossy = self._assign(threads, edges, out)
-        if binning.rebin_rare_values(
+        flags = self._assign(threads, edges, out)
+        has_missing, is_lossy = flags
+        rare = binning.rebin_rare_values(
             edges, is_lossy, max_bins, self.n_rows, self.read, self.weights, self.communicator
-        ):
-            has_missing, is_lossy = self._assign(threads, edges, out)
+        )
+        if rare:
+            flags[:, rare] = self._assign(threads, Edges(edges.upper[rare], edges.values[rare]), out, rare)
         return self._with_codes(binning.describe_bins(out, self.schema, edges, has_missing, is_lossy))
 
-    def _with_codes(self, binned: binning.Binned) -> binning.Binned:
+    def _assign(self, threads: Threads, edges: Edges, out: Array, columns: list[int] | None = None) -> Array:
+        """Write the bins of all columns or of some. Return which of those miss values, and which lose detail."""
+        flags = np.zeros((2, len(edges.upper)))
+
+        def write(table: Table, own: Array) -> None:
+            if columns is None:
+                binner = binning.assign_bins(threads, table, edges, own)
+            else:
+                chosen = ColumnTable([*map(table.column, columns)], [None] * len(columns))
+                binner = binning.assign_bins(threads, chosen, edges, bins := np.empty(chosen.shape, np.uint8))
+                own[:, columns] = bins
+            flags[:] += binner.has_missing, binner.is_lossy
+
+        def write_all() -> None:
+            first = 0
+            for table in self.read():
+                if first + table.shape[0] <= len(out):
+                    write(table, out[first : first + table.shape[0]])
+                first += table.shape[0]
+            _check_rows(len(out), first)
+
+        self.communicator.together(write_all)
+        return self.communicator.add(flags) > 0
+
+    def _with_codes(self, binned: Binned) -> Binned:
         for j in self.schema.wide_columns:
             binned.codes[j] = np.concatenate([np.empty(0, np.float32), *(table.column(j) for table in self.read())])
         return binned

@@ -112,6 +112,7 @@ def bin_sparse(
         n_whole = np.ones(schema.n_features, np.int64)
         for part in read():
             np.maximum.at(n_whole, part.rows.indices, part.rows.cells.astype(np.int64) + 1)
+        n_whole = np.max(communicator.gather(n_whole), axis=0)
 
     def bin_by(values: SparseMatrix, own_weights: Array | None, totals: Array) -> Binned:
         tables = _with_whole_numbers(_choose_bins(threads, values, own_weights, totals, schema, max_bins), n_whole)

@@ -47,6 +47,7 @@ class Table(ABC):
     shape: tuple[int, int]
     dtype: np.dtype[Any]  # float32 or float64
     is_on_disk = False
+    holds_bytes = False  # The user's matrix had bytes, which can be their own bins.
 
     @abstractmethod
     def cells(self, rows: Rows, columns: slice = ALL) -> Array:
@@ -91,6 +92,7 @@ class MatrixTable(Table):
         self.shape = matrix.shape
         self.dtype = float_type(matrix.dtype)
         self.is_on_disk = isinstance(matrix, np.memmap)
+        self.holds_bytes = matrix.dtype == np.uint8
 
     def cells(self, rows: Rows, columns: slice = ALL) -> Array:
         if isinstance(rows, np.ndarray) and columns == ALL and self.matrix.flags.c_contiguous:
@@ -110,9 +112,9 @@ class MatrixTable(Table):
 
 
 class SparseTable(Table):
-    def __init__(self, matrix: SparseMatrix, are_bytes: bool = False) -> None:
+    def __init__(self, matrix: SparseMatrix, holds_bytes: bool = False) -> None:
         self.matrix = matrix
-        self.are_bytes = are_bytes  # in the user's matrix
+        self.holds_bytes = holds_bytes
         self.shape = matrix.shape
         self.dtype = matrix.dtype
 
@@ -142,7 +144,7 @@ class SparseTable(Table):
         )
 
     def take(self, rows: Array) -> Table:
-        return SparseTable(self.matrix[rows], self.are_bytes)
+        return SparseTable(self.matrix[rows], self.holds_bytes)
 
 
 def sparse_table(columns: list[Any], n_rows: int) -> SparseTable:
@@ -160,11 +162,19 @@ def sparse_table(columns: list[Any], n_rows: int) -> SparseTable:
 
 
 def join_tables(tables: list[Table]) -> Table:
-    """One below the other, in memory."""
+    """Put tables one below the other, in memory."""
     fills = next((table.matrix.fills for table in tables if isinstance(table, SparseTable)), None)
-    if fills is None:
-        return MatrixTable(np.concatenate([table.cells(ALL) for table in tables]))
-    return SparseTable(SparseMatrix.stack([table.as_sparse(fills.astype(np.float64)) for table in tables]))
+    holds_bytes = all(table.holds_bytes for table in tables if table.shape[0])
+    if fills is not None:
+        matrix = SparseMatrix.stack([table.as_sparse(fills.astype(np.float64)) for table in tables])
+        return SparseTable(matrix, holds_bytes)
+    return MatrixTable(np.concatenate([as_bytes(table) if holds_bytes else table.cells(ALL) for table in tables]))
+
+
+def as_bytes(table: Table) -> Array:
+    """The cells of a table that holds bytes."""
+    cells = table.matrix if isinstance(table, MatrixTable) else table.cells(ALL)
+    return cells.astype(np.uint8, copy=False)
 
 
 def select_columns(table: Table, columns: Array) -> Table:

@@ -234,3 +234,12 @@ def class_factors(class_weight: Any, classes: Array, totals: Array) -> Array:
     if unknown and any(label not in class_weight for label in labels):
         raise ValueError(f"class_weight names {unknown[0]!r}, which is not among the classes {labels[:20]}")
     return np.array([class_weight.get(label, 1.0) for label in labels], np.float64)
+
+
+def have_same_classes(first: Any, second: Any) -> bool:
+    def labels(classes: Any) -> Any:
+        return (
+            classes if classes is None else [*map(labels, classes)] if isinstance(classes, list) else classes.tolist()
+        )
+
+    return labels(first) == labels(second)

@@ -1,9 +1,8 @@
-"""How each learner divides its work among processes."""
+"""A fit across processes: what they must agree on, and the threads of each."""
 
 from __future__ import annotations
 
 import copy
-import dataclasses
 import hashlib
 import json
 import os
@@ -12,32 +11,25 @@ import zlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
-
-from ..builders.dataset import Dataset
+from ..builders.checkpoints import Checkpoint
+from ..builders.reader import Partitions, Rows
 from ..cpus import count_cpus
-from ..data.communicator import LOCAL, Communicator
-from ..estimators.boosting.fitting import fit_dataset
+from ..data.communicator import Communicator, check_alike
 from ..estimators.boosting.gradient_boosting import GradientBoosting
-from ..estimators.checkpoints import Checkpoint
+from ..estimators.boosting.translation import BoostingJob
+from ..estimators.checkpoints import seed_and_checkpoint
 from ..estimators.ensemble import earlier_model
-from ..estimators.forests.fitting import fit_forest
-from ..estimators.forests.random_forest import Forest
-from ..estimators.inputs import Rows
+from ..estimators.forests.random_forest import Forest, fit_forest_estimator
 from ..estimators.parameters import check_parameters
 from ..estimators.storage import plain_parameters
 from ..model.file import pack_model
 from ..model.fitted import Model
-from ..model.trees import Trees
-from .agreement import bin_together, check_alike, join_datasets, read_shard
-from .shards import Shard
-from .validation import share_validation
 
 NEED_ALL_ROWS = ("oob_score", "keep_samples", "checkpoint", "warm_start")
 
 
 def check_fit(estimator: Any, parts: Iterable[Rows], has_validation: bool, local: bool) -> dict[str, Any]:
-    """Returns what all processes must agree on."""
+    """Check that the fit can be distributed, and return what all processes must agree on."""
     if not isinstance(estimator, Forest | GradientBoosting):
         raise TypeError(f"forests and boosting can be fitted across ranks, but not a {type(estimator).__name__}")
     check_parameters(estimator)
@@ -79,19 +71,6 @@ def _describe_model(model: Model | None) -> str | None:
     return f"{len(model.trees)} trees (digest {digest.hexdigest()[:12]})"
 
 
-def _grow_locally(forest: Any, dataset: Dataset, seed: int) -> Model:
-    """Ranks grow trees in proportion to their rows."""
-    communicator = dataset.communicator
-    sizes = np.cumsum([0, *communicator.gather(dataset.n_rows)])
-    n_trees = int(np.diff(np.round(forest.n_estimators * sizes / sizes[-1]))[communicator.rank])
-    forest.set_params(n_estimators=n_trees, random_state=seed * communicator.size + communicator.rank, verbose=0)
-    alone = dataclasses.replace(dataset, communicator=LOCAL)
-    grown = communicator.gather(
-        communicator.together(lambda: [fit_forest(forest, alone, Checkpoint(forest)).trees] if n_trees else [])
-    )
-    return Model(dataset.schema, Trees.join([trees for theirs in grown for trees in theirs]), dataset.classes)
-
-
 def _count_fair_threads(communicator: Communicator) -> int:
     """This process's part of the cores that it shares with others."""
     cores = socket.gethostname(), os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
@@ -102,25 +81,22 @@ def _count_fair_threads(communicator: Communicator) -> int:
 def fit_across(
     communicator: Communicator,
     estimator: Any,
-    shard: Shard,
-    *eval_sets: Shard,
+    partitions: Partitions,
+    *eval_sets: Partitions,
     local: bool,
     most_threads: int,
     new_checkpoint: Callable[[], Checkpoint] | None = None,
 ) -> Model:
-    check_alike(
-        communicator, communicator.together(lambda: check_fit(estimator, shard.values(), bool(eval_sets), local))
-    )
+    """Fit an estimator on the partitions of all processes, and return the model, which is the same in each."""
+    settings = communicator.together(lambda: check_fit(estimator, partitions.values(), bool(eval_sets), local))
+    check_alike(communicator, settings)
     threads = min(most_threads, _count_fair_threads(communicator))
     worker = copy.copy(estimator).set_params(n_jobs=estimator.n_jobs or threads)
-    dataset = read_shard(worker, shard, communicator)
-    checkpoint = new_checkpoint() if new_checkpoint else Checkpoint(estimator, communicator)
-    if isinstance(worker, GradientBoosting):
-        dataset, held_out = share_validation(worker, dataset, [*eval_sets], checkpoint.seed)
-        return fit_dataset(worker, bin_together(worker, dataset), held_out, checkpoint)
-    dataset = bin_together(worker, dataset)
-    return (
-        _grow_locally(worker, dataset, checkpoint.seed)
-        if local
-        else fit_forest(worker, join_datasets(dataset), checkpoint)
-    )
+    if new_checkpoint:
+        checkpoint: Checkpoint | None = new_checkpoint()
+    else:
+        checkpoint = None if estimator.checkpoint is None else seed_and_checkpoint(estimator, communicator, None)[1]
+    if isinstance(worker, Forest):
+        return fit_forest_estimator(worker, partitions, communicator, checkpoint, local)
+    job = BoostingJob(worker, partitions, communicator)
+    return job.fit(job.read_eval_sets([*eval_sets]), checkpoint=checkpoint)

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..builders.checkpoints import Checkpoint
 from ..builders.interrupts import map_until_halted
-from ..estimators.checkpoints import Checkpoint
-from ..estimators.inputs import Rows
+from ..builders.reader import Rows
+from ..estimators.checkpoints import CheckpointFile
 from ..model.fitted import Model
 from ..optional import need
 from ..workers import running
@@ -40,13 +41,16 @@ class Outcome(NamedTuple):
 
 
 class _Progress(Checkpoint):
-    """It starts from the earlier attempts' model, and remembers how to get the latest one."""
+    """A checkpoint that starts from the earlier attempts' model, and remembers how to get the latest one."""
 
     def __init__(self, attempt: Attempt, links: Links, offers: list[Callable[[], Model]]) -> None:
-        super().__init__(attempt.estimator, links)
-        self.links, self.offers, self.is_on = links, offers, True
-        self.saved = Model.from_state(attempt.start) if attempt.start else self.saved
-        self.seed = int(self.saved.records["seed"]) if self.saved else attempt.seed
+        storage = None if attempt.estimator.checkpoint is None else CheckpointFile(attempt.estimator)
+        super().__init__(storage, attempt.seed, links)
+        self.links = links
+        self.offers = offers
+        if attempt.start:
+            self.saved = Model.from_state(attempt.start)
+            self.seed = int(self.saved.records["seed"])
 
     def offer(self, snapshot: Callable[[], Model]) -> None:
         def with_seed() -> Model:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transf
 
 import numpy as np
 
-from ..builders.examples import Target
 from ..data.archive import PathLike, require
 from ..data.dataset import encode_input
 from ..data.frames import is_instance
@@ -258,13 +257,13 @@ def n_jobs_of(estimator: Estimator) -> int | None:
     return estimator.n_jobs
 
 
-def is_voting(estimator: Estimator, model: Model | Target | None = None) -> bool:
-    """Whether the trees' votes are counted, and not their probabilities averaged. A fit passes its own model."""
+def is_voting(estimator: Estimator) -> bool:
+    """Whether the trees' votes are counted, and not their probabilities averaged."""
     voting = getattr(estimator, "voting", "soft")
     if voting == "soft":
         return False
     check_parameter("voting", voting)
-    if (model or estimator._model).n_outputs > 1:
+    if estimator._model.n_outputs > 1:
         raise ValueError("voting='hard' is not supported with several outputs")
     return True
 

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-import warnings
 from typing import Any
 
-from ..builders.dataset import Dataset
 from ..kernels.jit import Array
 from ..model.fitted import Model
 from .base import Estimator, encode_rows, fitted_model, n_jobs_of, with_parameters
@@ -53,23 +51,3 @@ def earlier_model(estimator: Any) -> Model | None:
         return None
     fitted_model(estimator).trees.check_whole("warm_start")
     return fitted_model(estimator)
-
-
-def check_continuation(estimator: Any, dataset: Dataset, n_fitted: int, n_outputs: int) -> None:
-    earlier, n_estimators = fitted_model(estimator), estimator.n_estimators
-    if n_estimators < n_fitted:
-        raise ValueError(f"with warm_start, n_estimators={n_estimators} cannot be below the {n_fitted} fitted")
-    if earlier.n_outputs != n_outputs or not have_same_classes(earlier.classes, dataset.classes):
-        raise ValueError(f"with warm_start, y must have the same outputs and classes as before: {earlier.classes}")
-    if n_estimators == n_fitted:
-        message = "Warm-start fitting without increasing n_estimators does not fit new trees."
-        warnings.warn(message, stacklevel=4 + 2 * estimator._is_boosted)
-
-
-def have_same_classes(first: Any, second: Any) -> bool:
-    def labels(classes: Any) -> Any:
-        return (
-            classes if classes is None else [*map(labels, classes)] if isinstance(classes, list) else classes.tolist()
-        )
-
-    return labels(first) == labels(second)

@@ -12,11 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.schema import Schema, find_column
+from ..builders.params import LARGEST, is_whole
 from ..kernels.binning.edges import MAX_BINS
-from ..kernels.jit import Array
-
-LARGEST = 2**31 - 1
 
 
 class Allowed(NamedTuple):
@@ -25,10 +22,6 @@ class Allowed(NamedTuple):
 
     def __or__(self, other: Allowed) -> Allowed:
         return Allowed(f"{self.words} or {other.words}", lambda value: self.test(value) or other.test(value))
-
-
-def is_whole(value: Any) -> bool:
-    return isinstance(value, int | np.integer) and not isinstance(value, bool)
 
 
 def whole(least: int, most: int | None = None) -> Allowed:
@@ -204,47 +197,8 @@ def check_parameters(estimator: Any) -> None:
             check_parameter(name, getattr(estimator, name), estimator._own_rules.get(name), type(estimator).__name__)
 
 
-def count_rows(amount: float, n_rows: int) -> int:
-    """A parameter that is a count, or else a share of the rows."""
-    return int(amount) if is_whole(amount) else math.ceil(amount * n_rows)
-
-
-def count_features(max_features: str | float | None, n_features: int) -> int:
-    if max_features is None:
-        return n_features
-    if isinstance(max_features, str):
-        return max(1, int(math.sqrt(n_features) if max_features == "sqrt" else math.log2(n_features)))
-    return min(n_features, int(max_features)) if is_whole(max_features) else max(1, int(max_features * n_features))
-
-
-def read_directions(monotonic_cst: Any, schema: Schema) -> Array | None:
-    """`monotonic_cst` as a number per column; None if it constrains none."""
-    if monotonic_cst is None:
-        return None
-    directions = np.zeros(schema.n_features)
-    if isinstance(monotonic_cst, Mapping):
-        for column, direction in monotonic_cst.items():
-            directions[find_column(schema.names or schema.keys, schema.n_features, column, "monotonic_cst")] = direction
-    elif len(monotonic_cst) == schema.n_features:
-        directions[:] = monotonic_cst
-    else:
-        raise ValueError(f"monotonic_cst has {len(monotonic_cst)} entries, but X has {schema.n_features} columns")
-    for j in schema.categories.keys() - schema.ordered:
-        if directions[j]:
-            raise ValueError(
-                f"monotonic_cst constrains {schema.name_of(j)!r}, which is categorical and has no order; "
-                "it takes booleans, and ordered categoricals of up to 255 labels"
-            )
-    return directions if directions.any() else None
-
-
 def draw_seed(random_state: Any) -> int:
     """One number that all of a fit's randomness follows from. None draws it from NumPy's global generator."""
     if is_whole(random_state):
         return int(random_state)
     return int.from_bytes((random_state or np.random).bytes(8), "little")
-
-
-def spread_seed(seed: int, n: int) -> Any:
-    """`n` independent uint64 seeds; a longer list starts with the shorter one."""
-    return np.random.SeedSequence(seed).generate_state(n, np.uint64)

@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from ..builders.params import is_whole
 from ..data.archive import PathLike, write_archive
-from ..data.frames import column_title
 from ..data.plain import check_storable, to_plain
-from ..data.schema import Schema
 from ..model.file import pack_model
 from ..model.fitted import Model
-from .parameters import check_parameters, defaults_of, is_whole
+from .parameters import check_parameters, defaults_of
 
 
 def public_class(estimator: Any) -> Any:
@@ -39,12 +38,8 @@ def write_estimator(path: PathLike, estimator: Any, model: Model) -> None:
     write_archive(path, {"estimator": owner.__name__, "parameters": parameters} | header, arrays)
 
 
-def check_storable_fit(estimator: Any, schema: Schema, classes: Any) -> None:
-    """Refuse, before the fit, what `save` could not write or `load` could not read."""
-    for j, labels in schema.categories.items():
-        check_storable(labels, f"the categories of {column_title(schema.names, j)}")
-    for labels in classes if isinstance(classes, list) else [] if classes is None else [classes]:
-        check_storable(labels, "the classes of y")
+def check_storable_parameters(estimator: Any) -> None:
+    """Refuse, before the fit, parameters that `save` could not write or `load` could not read."""
     for name in "categorical_features", "class_weight", "interaction_cst", "monotonic_cst":
         if not isinstance(value := getattr(estimator, name, None), str | None):
             check_storable([_storable(value)], name)

@@ -9,9 +9,9 @@ import numpy as np
 
 from ..estimators.base import fitted_model
 from ..estimators.parameters import NONE, check_parameter, whole
-from ..estimators.tasks import label_outputs
 from ..kernels.nodes import MISSING_BLEND, MULTIWAY, OBLIQUE, THRESHOLD
 from ..model.fitted import Model
+from ..model.outputs import label_outputs
 from .conditions import Condition, printable, spell_number
 
 MOST_OTHERS = 50  # categories that "not in" is worth listing

@@ -11,8 +11,8 @@ import numpy as np
 
 from ..data.dataset import encode_input
 from ..data.tables import ALL
-from ..estimators.tasks import label_outputs
 from ..kernels.jit import Array
+from ..model.outputs import label_outputs
 from .conditions import Condition
 from .reading import Reading
 

@@ -13,13 +13,15 @@ from ..builders.dataset import Dataset
 from ..builders.examples import Target
 from ..builders.measures import Contingency, gini_of
 from ..builders.pruning.methods import list_visits
+from ..builders.reader import Rows
 from ..builders.tree.batches import grow_trees
 from ..builders.tree.params import TreeParams
-from ..data.layouts import bin_table, dense_bins
+from ..data.layouts import dense_bins
+from ..data.parts import bin_table
 from ..data.schema import Schema
 from ..data.tables import ALL, MatrixTable
 from ..estimators.base import adopt
-from ..estimators.inputs import Rows, read_dataset
+from ..estimators.inputs import read_input
 from ..estimators.parameters import check_parameter, whole
 from ..estimators.trees.single import SingleTree, tree_params
 from ..kernels.jit import SERIAL, Array
@@ -118,7 +120,7 @@ def explain_split(model: Any, X: Any, y: Any, node: int = 0, *, sample_weight: A
     tree = model.tree_
     schema = model._model.schema
     check_parameter("node", node, whole(0, tree.node_count - 1))
-    dataset = read_dataset(model, Rows(X, y, sample_weight), schema)
+    dataset = read_input(model, {0: Rows(X, y, sample_weight)}, schema=schema)
     visits = list_visits(tree, dataset.table)[1]
     reached = visits.items[slice(*visits.spans[node])]
     if not len(reached):

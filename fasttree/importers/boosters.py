@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from ..builders.boosting.objectives.regression import REGRESSION
+from ..builders.reader import check_storable_labels
 from ..data.dialects import Dialect
 from ..data.schema import Schema
 from ..estimators.base import adopt_checked
 from ..estimators.boosting.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from ..estimators.boosting.ranker import GradientBoostingRanker
 from ..estimators.boosting.survival import GradientBoostingSurvival
-from ..estimators.storage import check_storable_fit
 from ..kernels.binning.edges import MAX_BINS
 from ..model.file import pack_model, unpack_model
 from ..model.fitted import Model
@@ -131,7 +131,7 @@ def as_booster(source: Any, trees: list[ForeignTree], about: Description) -> Any
 
 def adopted(estimator: Any, model: Model) -> Any:
     """The estimator with a model that has passed the checks of a model file."""
-    check_storable_fit(estimator, model.schema, model.classes)
+    check_storable_labels(model.schema, model.classes)
     return adopt_checked(estimator, unpack_model(*pack_model(model)))
 
 

@@ -1,20 +1,28 @@
 """The boosting core by itself: its loop, its stopping rule, its evaluation sets and a loss from outside."""
 
+import gc
+import itertools
 import math
+import threading
+import time
+import weakref
 from typing import NamedTuple
 
 import numpy as np
 import pytest
-from probes import sharing_work
 from scipy.special import log_softmax
 from sklearn.metrics import mean_squared_error
 from tables import labelled, learner, mixed, numeric, same_trees, sparse_counts
 
 import fasttree
+from fasttree.builders.boosting.booster import Booster
 from fasttree.builders.boosting.callbacks import EarlyStopping
 from fasttree.builders.boosting.objectives.base import Objective
 from fasttree.builders.boosting.objectives.regression import REGRESSION
-from fasttree.kernels.jit import inline, programs
+from fasttree.builders.boosting.params import resolve
+from fasttree.builders.reader import Rows
+from fasttree.estimators.boosting.translation import BoostingJob
+from fasttree.kernels.jit import SERIAL, inline
 from fasttree.kernels.jit.simd import splat
 
 
@@ -56,18 +64,82 @@ def test_the_history_is_that_of_the_models_own_predictions(table, n_classes, opt
         assert found["loss"] == pytest.approx(expected, rel=1e-6)
 
 
-def count_compiled_calls(monkeypatch, job):
-    counts, run = [], programs.Runner.run
-    monkeypatch.setattr(programs.Runner, "run", lambda runner, n: (counts.append(n), run(runner, n)))
-    job()
-    return counts
-
-
-def test_rounds_run_in_few_calls_and_none_beyond_the_stop(monkeypatch):
+def test_no_round_grows_beyond_the_stop(monkeypatch):
     X, y, _ = mixed(600, 2)
     model = learner("GradientBoosting", 2, n_estimators=10**7, early_stopping_rounds=40, learning_rate=0.02)
-    counts = count_compiled_calls(monkeypatch, lambda: model.fit(X, y))
-    assert sum(counts) == len(model.validation_loss_) == model.best_iteration_ + 41 and len(counts) < sum(counts) / 8
+    rounds, grow_round = [], Booster.grow_round
+    monkeypatch.setattr(Booster, "grow_round", lambda booster: rounds.append(grow_round(booster)))
+    model.fit(X, y)
+    assert len(rounds) == len(model.validation_loss_) == model.best_iteration_ + 41
+
+
+@pytest.mark.parametrize("n_classes", [0, 3])
+def test_rounds_that_are_grown_one_at_a_time_give_the_fitted_model(n_classes):
+    X, y, weights = mixed(600, n_classes)
+    model = learner("GradientBoosting", n_classes, subsample=0.7)
+    job = BoostingJob(model, {0: Rows(X, y, weights)})
+    booster = Booster(
+        SERIAL, job.dataset, job.objective, resolve(job.params, job.dataset, job.objective, job.variant), 0
+    )
+    for _ in range(model.n_estimators):
+        booster.grow_round()
+    assert np.array_equal(booster.model().trees.nodes.value, model.fit(X, y, weights)._model.trees.nodes.value)
+
+
+@pytest.mark.parametrize("options", [{}, {"drop_rate": 0.3}, {"multi_strategy": "multi_output_tree"}], ids=str)
+def test_a_boosters_arrays_are_freed_without_the_garbage_collector(options, monkeypatch):
+    X, y, _ = mixed(600, 3)
+    model = learner("GradientBoosting", 3, validation_fraction=0.2, **options).fit(X, y)
+    arrays, grow_round = [], Booster.grow_round
+    monkeypatch.setattr(
+        Booster, "grow_round", lambda x: (arrays.append(weakref.ref(x.scores.rows.scores)), grow_round(x))
+    )
+    gc.disable()
+    try:
+        model.fit(X, y)
+        assert arrays[0]() is None
+    finally:
+        gc.enable()
+
+
+def test_folds_never_call_a_users_function_at_the_same_time():
+    X, y, _ = mixed(3000, 0)
+    busy, threads = threading.Lock(), set()
+
+    def loss(y, raw):
+        assert busy.acquire(blocking=False)
+        threads.add(threading.get_ident())
+        time.sleep(0.001)
+        busy.release()
+        return raw - y, np.ones(len(y))
+
+    fasttree.cv(learner("GradientBoosting", 0, loss=loss, n_estimators=30, eval_metric="rmse", n_jobs=2), X, y)
+    assert len(threads) > 1
+
+
+def test_an_error_in_one_fold_ends_all_threads():
+    X, y, _ = mixed(3000, 0)
+    calls, n_before = itertools.count(), threading.active_count()
+
+    def loss(y, raw):
+        return (raw - y) * (1 if next(calls) < 20 else np.nan), np.ones(len(y))
+
+    with pytest.raises(ValueError, match="gradients contain NaN"):
+        fasttree.cv(learner("GradientBoosting", 0, loss=loss, n_estimators=10**6, eval_metric="rmse", n_jobs=2), X, y)
+    assert threading.active_count() == n_before
+
+
+def test_cv_gives_the_curves_and_the_warnings_of_fit():
+    X, y, _ = mixed(400, 0)
+    censored, rows = np.column_stack([np.arange(400) % 3 > 0, np.exp(y)]), np.arange(300)
+    booster = fasttree.GradientBoostingSurvival(5, random_state=0)
+    (model,) = fasttree.cv(booster, X, censored, cv=[(rows, np.arange(300, 400))], return_models=True).models
+    expected = booster.fit(X[:300], censored[:300]).predict_survival_function(X[:300], True)
+    assert model.predict_survival_function(X[:300], True) == pytest.approx(expected)
+    for fit in fasttree.cv, fasttree.GradientBoostingRegressor.fit:
+        with pytest.warns(UserWarning, match="huber_slope") as caught:
+            fit(learner("GradientBoosting", 0, loss="huber", huber_slope=1.0), X, 1e5 * y)
+        assert [x.filename for x in caught] == [__file__]
 
 
 @pytest.mark.parametrize("options", [{}, {"multi_strategy": "multi_output_tree"}], ids=str)
@@ -87,8 +159,7 @@ def test_threads_that_take_whole_folds_change_nothing():
         model = learner("GradientBoosting", 2, eval_metric=["auc", "loss"], n_jobs=n_jobs)
         return fasttree.cv(model, X, y, weights, cv=3), learner("AutoBoost", 2, effort="low", n_jobs=n_jobs).fit(X, y)
 
-    with sharing_work():
-        (folds, auto), (alone, auto_alone) = results(2), results(1)
+    (folds, auto), (alone, auto_alone) = results(2), results(1)
     assert all(np.array_equal(folds[name], alone[name]) for name in alone) and same_trees(auto, auto_alone)
 
 

@@ -7,10 +7,10 @@ import sys
 import numpy as np
 import pytest
 from mpi4py import MPI
-from tables import learner, mixed, outputs, queried, same_trees, sparse_counts
+from tables import learner, mixed, numeric, outputs, queried, same_trees, sparse_counts
 
 import fasttree
-from fasttree.estimators.checkpoints import Checkpoint
+from fasttree.builders.checkpoints import Checkpoint
 
 comm, folder = MPI.COMM_WORLD, sys.argv[1]
 N_ROWS = 6000
@@ -65,6 +65,34 @@ for family in "GradientBoosting", "RandomForest":
     model = fasttree.mpi.fit(learner(family, 3), data)
     assert outputs(model, X) == pytest.approx(outputs(learner(family, 3).fit(X, y, weights), X), abs=1e-7)
 passed("each rank's own files", model)
+
+X, y, weights = table(2)
+weights[::7] = 0
+numbers, counts = numeric(N_ROWS)[0], abs(sparse_counts(N_ROWS, n_features=200, has_missing=False)[0])
+as_bytes = np.clip(numbers * 90 + 128, 0, 255).astype(np.uint8)
+for family, parameters in (
+    ("GradientBoosting", {"validation_fraction": 0.1}),
+    ("GradientBoosting", {}),
+    ("RandomForest", {}),
+):
+    for max_bins, whole, own_weights in [
+        ("auto", X.drop(columns="label"), weights),
+        ("auto", counts, np.ones(N_ROWS)),
+        ("auto", as_bytes, np.ones(N_ROWS)),
+        (255, as_bytes, np.ones(N_ROWS)),
+        (255, (counts * 60).minimum(255).astype(np.uint8), weights),
+    ]:
+        expected = learner(family, 2, max_bins=max_bins, **parameters).fit(whole, y, own_weights)
+        model = learner(family, 2, max_bins=max_bins, **parameters)
+        fasttree.mpi.fit(model, whole[own], y[own], sample_weight=own_weights[own])
+        assert np.array_equal(model._model.trees.nodes.threshold, expected._model.trees.nodes.threshold)
+        assert outputs(model, whole) == pytest.approx(outputs(expected, whole), abs=1e-7)
+Y = np.column_stack([y, numbers[:, 0] > 0])
+expected = learner("RandomForest", 2, class_weight="balanced").fit(X, Y)
+assert same_trees(fasttree.mpi.fit(learner("RandomForest", 2, class_weight="balanced"), X[own], Y[own]), expected)
+with pytest.warns(UserWarning, match="allows only 4 of max_leaf_nodes"):
+    fasttree.mpi.fit(learner("GradientBoosting", 2, max_depth=2, max_leaf_nodes=9), X[own], y[own])
+passed("exact splits, bytes and several outputs", model)
 
 X, y, weights = table(0)
 y = np.column_stack([np.arange(N_ROWS) % 3 > 0, np.exp(y).round(1) + 0.1])

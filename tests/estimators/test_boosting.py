@@ -11,7 +11,6 @@ from fasttree.builders.boosting.scores import Scores
 from fasttree.builders.examples import Target
 from fasttree.estimators.boosting.translation import objective_for
 from fasttree.kernels.jit import SERIAL
-from fasttree.kernels.jit.programs import run_once
 
 
 def coarse(n_classes, n=3000):
@@ -76,11 +75,9 @@ def test_derivatives_agree_with_differences_of_the_loss(name):
     for _ in range(20):
         y = rng.integers(0, n_classes, 1).astype(np.uint16) if n_classes else rng.uniform(0.1, 4, 1)
         raw, target = rng.normal(size=(1, 3 if name == "softmax" else 1)), Target(y, None, n_classes)
-        objective, (below, at, above) = objective_for(estimator, target), np.empty((3, 1))
-        for shift, out in (-h, below), (0, at), (h, above):
-            run_once(objective.measure(Scores(SERIAL, target, raw + shift * np.eye(1, raw.shape[1])), out))
+        objective, shift = objective_for(estimator, target), h * np.eye(1, raw.shape[1])
+        below, at, above = (objective.measure(Scores(SERIAL, target, raw + k * shift))() for k in (-1, 0, 1))
         gradient, hessian = derivatives_of(objective, target, raw)[0]
-        below, at, above = below[0], at[0], above[0]
         second = (above - 2 * at + below) / h**2
         expected = {"softmax": 2 * second, "absolute_error": 1, "quantile": 1, "huber": gradient / (raw[0, 0] - y[0])}
         assert gradient == pytest.approx((above - below) / (2 * h), rel=1e-5, abs=1e-6)

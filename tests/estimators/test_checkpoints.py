@@ -27,7 +27,7 @@ def test_a_fit_killed_again_and_again_ends_as_the_uninterrupted_one(family, tmp_
     expected = learner(family, 2, **SETTINGS[family]).fit(*rows)
     code = f"""
 import os, time, tables
-from fasttree.estimators import checkpoints
+from fasttree.builders import checkpoints
 checkpoints.LEAST_INTERVAL, checkpoints.MOST_SAVING, sync = 0, 1e9, os.fsync
 os.fsync = lambda file: (print(flush=True), time.sleep(0.01), sync(file))
 tables.learner({family!r}, 2, **{SETTINGS[family]}, checkpoint={str(path)!r}).fit(*tables.mixed(40_000))

@@ -14,8 +14,8 @@ from fasttree import GradientBoostingRanker
 from fasttree.builders.boosting.objectives.ranking import LambdaRank
 from fasttree.builders.boosting.ranking import Ranking
 from fasttree.builders.examples import Target
-from fasttree.estimators.boosting.fitting import read_boosting_dataset
-from fasttree.estimators.inputs import Rows
+from fasttree.builders.reader import Rows
+from fasttree.estimators.boosting.translation import BoostingJob
 
 
 def lambdas_by_pairs(scores, y):
@@ -75,7 +75,7 @@ def test_it_ranks_stops_resumes_and_explains(tmp_path):
 def test_validation_and_cv_keep_queries_whole():
     X, y, qid = queried()
     model = GradientBoostingRanker(10, validation_fraction=0.2, random_state=0)
-    training, held_out = read_boosting_dataset(model, Rows(X, y, qid=qid)).hold_out(0.2, 0)
+    training, held_out = BoostingJob(model, {0: Rows(X, y, qid=qid)}).dataset.hold_out(0.2, 0)
     assert len({*held_out.target.queries}) == 30 and not {*held_out.target.queries} & {*training.target.queries}
     assert model.fit(X, y, qid=qid).best_score_ > 0.8
     for cv in 3, model_selection.GroupKFold(3):

@@ -4,7 +4,8 @@ import numba
 import numpy as np
 import pytest
 
-from fasttree.data.layouts import bin_table, dense_bins
+from fasttree.data.layouts import dense_bins
+from fasttree.data.parts import bin_table
 from fasttree.data.schema import Schema
 from fasttree.data.tables import MatrixTable
 from fasttree.kernels.binning.search_index import count_levels, find_bin, make_search_index

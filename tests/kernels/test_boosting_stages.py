@@ -5,16 +5,16 @@ import pytest
 from probes import sharing_work
 from tables import learner, mixed, numeric, same_trees
 
+from fasttree.builders.boosting import booster as booster_module
 from fasttree.builders.boosting import grower as grower_module
-from fasttree.builders.boosting import rounds
 from fasttree.builders.boosting.booster import Booster
 from fasttree.builders.boosting.grower import TreeGrower
+from fasttree.builders.boosting.params import resolve
+from fasttree.builders.reader import Rows
 from fasttree.data.communicator import LOCAL, Communicator
-from fasttree.estimators.boosting.fitting import read_boosting_dataset, translate
-from fasttree.estimators.inputs import Rows
+from fasttree.estimators.boosting.translation import BoostingJob
 from fasttree.kernels.boosting.state import NONE
-from fasttree.kernels.jit import use_threads
-from fasttree.kernels.jit.programs import run_once
+from fasttree.kernels.jit import SERIAL, use_threads
 
 
 class TwoRanks(Communicator):
@@ -69,32 +69,38 @@ def test_each_stage_of_a_tree(n_rows, n_features, max_depth, communicator, monke
     X[::7, :3], X[:, 4] = np.nan, X[:, 4].round()
     model, checked, growers = learner("GradientBoosting", 2, max_depth=max_depth), [], []
     raw = np.random.default_rng(0).normal(size=n_rows)
-    dataset = read_boosting_dataset(model, Rows(X, y, base_margin=raw))
+    job = BoostingJob(model, {0: Rows(X, y, base_margin=raw)})
+    dataset = job.dataset
+    dataset.bin(SERIAL)
     dataset.communicator = communicator
 
-    def check_histograms(line):
+    def check_histograms():
         tree = grower.tree
         built = tree.pairs["smaller_child"][: tree.counts["n_pairs"][0]] if communicator.size > 1 else []
         for index in [*built, *tree.waiting[: tree.counts["n_waiting"][0]]]:
             if tree.nodes[index]["histogram"] != NONE and index not in checked:
                 assert np.allclose(stored_histogram(grower, index), naive_histogram(grower, index), atol=1e-6)
                 checked.append(index)
-        line.on_pause(0)
 
     monkeypatch.setattr(grower_module, "WORK_PER_CALL", 0)
     # Nodes then wait, with histograms built or subtracted.
     monkeypatch.setattr(TreeGrower, "_batch_size", lambda self, _: growers.append(self) or 1)
     with use_threads(2, 1e9) as threads:
-        booster = Booster(threads, dataset, *translate(model, dataset), seed=0)
+        booster = Booster(
+            threads, dataset, job.objective, resolve(job.params, dataset, job.objective, job.variant), seed=0
+        )
         (grower,), p = growers, 1 / (1 + np.exp(-raw))
         grower.matrix = dataset.binned.matrix
         derivatives = grower.derivatives.grad_hess.reshape(-1, 2)[:n_rows]
         assert np.allclose(derivatives, np.column_stack([p - y, p * (1 - p)]))
-        booster.rounds.make_room(1)
-        for line in booster.rounds.lines[:-2]:  # The last two find the next round's derivatives.
-            run_once([line._replace(on_pause=lambda _, line=line: check_histograms(line))])
+        booster._reserve_round()
+        while grower.growing(0):
+            check_histograms()
+        for step in grower.routing:
+            step(0)
+        booster.all_stages[0].update_scores(0)
     nodes, leaves = grower.nodes, grower.tree.rows.leaves
-    assert np.array_equal(booster.rounds.scores.raw[:, 0], raw + 0.1 * nodes["leaf_value"][leaves])
+    assert np.array_equal(booster.scores.raw[:, 0], raw + 0.1 * nodes["leaf_value"][leaves])
     assert grower.tree.params.notes_leaves == (max_depth == 8)
     assert len(set(checked)) >= 3 and len(nodes) > 20
     for index, node in enumerate(nodes):
@@ -137,7 +143,7 @@ def test_min_samples_leaf_gives_the_best_split_that_has_the_rows(is_weighted, is
 @pytest.mark.parametrize("options", [{}, {"subsample": 0.5}, {"max_leaf_nodes": 40, "max_depth": None}])
 @pytest.mark.parametrize("round_cells", [0, 10**9], ids=["threads share a tree", "a tree to each"])
 def test_every_leaf_has_min_samples_leaf_rows_on_any_threads(options, round_cells, monkeypatch):
-    monkeypatch.setattr(rounds, "SHARED_ROUND_CELLS", round_cells)
+    monkeypatch.setattr(booster_module, "SHARED_ROUND_CELLS", round_cells)
     X, y, weights = mixed(20_000, 3)
     one, two = (
         learner("GradientBoosting", 3, n_estimators=3, min_samples_leaf=0.01, n_jobs=n, **options) for n in (1, 2)

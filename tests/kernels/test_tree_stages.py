@@ -8,7 +8,8 @@ from fasttree.builders.examples import Target
 from fasttree.builders.tree.general import GeneralBuilder
 from fasttree.builders.tree.params import TreeParams
 from fasttree.builders.tree.workspace import Workspace
-from fasttree.data.layouts import bin_table, dense_bins
+from fasttree.data.layouts import dense_bins
+from fasttree.data.parts import bin_table
 from fasttree.data.schema import Schema
 from fasttree.data.tables import MatrixTable
 from fasttree.kernels.jit import SERIAL

@@ -7,7 +7,6 @@ import math
 import numpy as np
 
 from ...kernels.jit import SERIAL, Array
-from ...kernels.jit.programs import run_once
 from ...kernels.nodes import FIRST_NODE
 from ...model.trees import Trees
 from ..boosting.scores import Scores
@@ -23,25 +22,21 @@ def calibrate(problem: Problem, held: Array, raw: Array) -> tuple[float, float, 
     For classes this is temperature scaling. The loss is convex in the factor, so a golden-section search finds it.
     """
     start = problem.first_scores(held)
-    scores, steps, out = Scores(SERIAL, problem.dataset.target.take(held), start), raw - start, np.empty(2)
-    measuring, scoring = (
-        problem.objective.measure(scores, out[:1]),
-        problem.metric.lines(scores, problem.objective, out[1:]),
-    )
+    scores, steps = Scores(SERIAL, problem.dataset.target.take(held), start), raw - start
+    measure_loss, measure_metric = problem.objective.measure(scores), problem.metric.bind(scores, problem.objective)
 
     def loss_at(scale: float) -> float:
         scores.raw[:] = start + scale * steps
-        run_once(measuring)
-        return float(out[0])
+        return measure_loss()
 
     low, high = 0.0, MOST_SCALE
     for _ in range(SEARCH_STEPS):
         width = (high - low) * (math.sqrt(5) - 1) / 2
         low, high = (low, low + width) if loss_at(high - width) < loss_at(low + width) else (high - width, high)
-    scale = 1.0 if math.isnan(out[0]) else (low + high) / 2
-    loss_at(scale)
-    run_once(scoring)
-    return scale, float(out[1]), scores.raw
+    scale = (low + high) / 2
+    if math.isnan(loss_at(scale)):
+        loss_at(scale := 1.0)
+    return scale, measure_metric(), scores.raw
 
 
 def average(members: list[Trees], scale: float) -> Trees:

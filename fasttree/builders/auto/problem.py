@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ...data.communicator import LOCAL
-from ...kernels.jit import Array, Threads
+from ...kernels.jit import Array, use_threads
 from ...model.fitted import Model, apply_link, empty_booster
 from ..boosting.metrics import Metric
 from ..boosting.objectives.base import Objective
 from ..boosting.objectives.regression import AbsoluteError
+from ..boosting.params import BoostingParams
 from ..dataset import Dataset
 from ..examples import Examples, Target
 
@@ -26,7 +26,7 @@ class Problem(NamedTuple):
     objective: Objective
     start: Model  # of no trees
     metric: Metric
-    limits: dict[str, Any]  # fields of `BoostingParams`
+    params: BoostingParams  # those that all recipes share
     intercept: Array  # (columns,): zeros without offsets
     hessian_scale: float
 
@@ -57,7 +57,7 @@ def find_intercept(objective: Objective, target: Target, raw: Array) -> Array:
     return shift
 
 
-def pose(threads: Threads, dataset: Dataset, objective: Objective, metric: Metric, limits: dict[str, Any]) -> Problem:
+def pose(dataset: Dataset, objective: Objective, metric: Metric, params: BoostingParams) -> Problem:
     """Weights get a mean of 1, which the recipes' penalties assume."""
     target, intercept = dataset.target, np.zeros(objective.width)
     if target.weights is not None:
@@ -68,7 +68,8 @@ def pose(threads: Threads, dataset: Dataset, objective: Objective, metric: Metri
         target = target._replace(offsets=target.offsets + intercept)
     base = objective.start(target, None, LOCAL)
     start = empty_booster(dataset.schema, dataset.classes, base, objective.link, has_vector_leaves=True)
-    scaled = dataclasses.replace(dataset, whole=Examples(dataset.table, target), whole_binned=dataset.bin(threads))
-    limits = limits | {"max_delta_step": objective.max_delta_step or math.inf, "has_vector_leaves": objective.width > 1}
+    with use_threads(params.n_jobs, dataset.n_cells) as threads:
+        scaled = dataclasses.replace(dataset, whole=Examples(dataset.table, target), whole_binned=dataset.bin(threads))
+    params = dataclasses.replace(params, multi_strategy="multi_output_tree")
     scale = objective.hessian_scale(float(np.average(target.values, weights=target.weights)))
-    return Problem(scaled, objective, start, metric, limits, intercept, scale)
+    return Problem(scaled, objective, start, metric, params, intercept, scale)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from typing import NamedTuple
 
@@ -77,12 +78,14 @@ def count_bins_for(n_rows: int) -> int:
     return min(MAX_BINS, max(64, round(1.5 * math.sqrt(n_rows))))
 
 
-def params_for(recipe: Recipe, n_features: int, problem: Problem) -> BoostingParams:
+def params_for(recipe: Recipe, most_rounds: int, n_features: int, problem: Problem) -> BoostingParams:
     """Features are drawn per tree as far as that saves whole groups of histograms, and the rest per node."""
     n_classes, scale = problem.dataset.target.n_classes, problem.hessian_scale
     n_per_node = max(recipe.feature_share * n_features, min(n_features, 2))
     n_per_tree = min(n_features, LANES * max(2, math.ceil(1.2 * n_per_node / LANES)))
-    return BoostingParams(
+    return dataclasses.replace(
+        problem.params,
+        n_estimators=most_rounds,
         learning_rate=recipe.learning_rate,
         max_depth=recipe.max_depth,
         reg_lambda=2.0 if n_classes else 5.0 * scale,
@@ -91,5 +94,4 @@ def params_for(recipe: Recipe, n_features: int, problem: Problem) -> BoostingPar
         subsample=0.7,
         colsample_bytree=min(1.0, (n_per_tree + 0.5) / n_features),
         colsample_bynode=min(1.0, (n_per_node + 0.5) / n_per_tree),
-        **problem.limits,
     )

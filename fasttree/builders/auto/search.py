@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...kernels.jit import Array, Threads
+from ...kernels.jit import Array
 from ...model.trees import Trees
 from ..categories.encoding import FEW_CATEGORIES
 from ..examples import Target
@@ -19,7 +19,7 @@ from ..folds import Split, deal_folds, hold_out
 from .averaging import average, calibrate, shifted
 from .problem import Problem, find_intercept
 from .recipes import USUAL_DEPTH, Effort, Recipe
-from .trials import Fold, Trial, check_folds
+from .trials import Holdout, Trial
 
 QUICK_RATE = 0.25
 MOST_QUICK_ROUNDS = 200
@@ -53,7 +53,6 @@ class Search:
 
     def __init__(
         self,
-        threads: Threads,
         problem: Problem,
         effort: Effort,
         seed: int,
@@ -66,7 +65,6 @@ class Search:
         self.deadline = deadline
         self.report = report
         self.trials: list[dict[str, Any]] = []
-        self.threads = threads
 
     def run(self, splits: list[Split], refits: bool) -> Result:
         """With `refits`, the model is grown again on all rows, once the splits have settled everything."""
@@ -74,7 +72,7 @@ class Search:
         trial = self._validate(folds, self._time_at(0.5) if refits else self.deadline)
         held = [fold.held for fold in trial.folds if fold.held is not None]
         scale, score, held_raw = calibrate(self.problem, np.concatenate(held), trial.best_raw)
-        members = self._refit(trial) if refits else trial.trees()
+        members = self._refit(trial) if refits else trial.trees
         chosen = trial.recipe._asdict() | {"n_rounds": len(members[0]), "n_boosters": len(members), "scale": scale}
         return Result(self._with_intercept(average(members, scale)), chosen, score, self.trials, held, held_raw)
 
@@ -89,21 +87,21 @@ class Search:
             shift = shift + find_intercept(objective, dataset.target, raw)
         return shifted(trees, shift)
 
-    def _fold(self, kept: Array, held: Array | None) -> Fold:
-        return Fold(self.problem, kept, held, int(self.rng.integers(2**63)))
+    def _fold(self, kept: Array, held: Array | None) -> Holdout:
+        return Holdout(self.problem, kept, held, int(self.rng.integers(2**63)))
 
     def _time_at(self, share: float) -> float:
         """When that share of the remaining time will have passed."""
         now = time.monotonic()
         return now + share * (self.deadline - now)
 
-    def _try(self, folds: list[Fold], recipe: Recipe, most_rounds: int, deadline: float) -> Trial:
+    def _try(self, folds: list[Holdout], recipe: Recipe, most_rounds: int, deadline: float) -> Trial:
         title = f"depth {recipe.max_depth}, rate {recipe.learning_rate:.2g}"
 
         def report(trial: Trial) -> None:
             self.report(0, f"{title}, round {trial.n_rounds}, validation loss {trial.loss:.5g}")
 
-        trial = Trial(self.threads, folds, recipe, most_rounds, deadline, report)
+        trial = Trial(folds, recipe, most_rounds, deadline, report)
         self.trials.append(
             recipe._asdict()
             | {"n_rounds": trial.best_rounds, "n_folds": len(folds), "loss": trial.loss * self.problem.sign}
@@ -111,7 +109,7 @@ class Search:
         self.report(1, f"{title}, {trial.best_rounds} rounds, validation loss {trial.loss:.5g}")
         return trial
 
-    def _quick_folds(self, folds: list[Fold]) -> list[Fold]:
+    def _quick_folds(self, folds: list[Holdout]) -> list[Holdout]:
         kept, held = folds[0].kept, folds[0].held
         assert held is not None
         if len(kept) > MOST_QUICK_ROWS:
@@ -119,7 +117,7 @@ class Search:
             return [self._fold(*(np.sort(self.rng.choice(rows, size, replace=False)) for rows, size in sizes))]
         return folds[: min(MOST_QUICK_FOLDS, -(-AMPLE_HELD_ROWS // len(held)))]
 
-    def _choose(self, folds: list[Fold], start: Recipe, deadline: float) -> Trial:
+    def _choose(self, folds: list[Holdout], start: Recipe, deadline: float) -> Trial:
         """Vary one setting at a time, and keep what lowers the loss."""
         effort, schema = self.effort, self.problem.start.schema
         best = self._try(folds, start, MOST_QUICK_ROUNDS, deadline)
@@ -143,7 +141,7 @@ class Search:
             improves(feature_share=feature_share)
         return best
 
-    def _slow_recipe(self, quick: Trial, folds: list[Fold], deadline: float) -> Recipe:
+    def _slow_recipe(self, quick: Trial, folds: list[Holdout], deadline: float) -> Recipe:
         """Rounds × rate stays about the same at any rate. More rows bear deeper trees, and need more of them."""
         effort = self.effort
         growth = len(folds[0].kept) / len(quick.folds[0].kept)
@@ -156,10 +154,9 @@ class Search:
             max_depth=quick.recipe.max_depth + int(math.log(growth, 6)),
         )
 
-    def _validate(self, folds: list[Fold], deadline: float) -> Trial:
+    def _validate(self, folds: list[Holdout], deadline: float) -> Trial:
         effort = self.effort
         start = Recipe(USUAL_DEPTH, QUICK_RATE, effort.encodings[0], effort.feature_shares[0])
-        check_folds(folds, start)
         if len(effort.depths) == 1:
             return self._try(folds, start._replace(learning_rate=effort.rates[0]), effort.most_rounds, deadline)
         quick = self._choose(self._quick_folds(folds), start, min(deadline, self._time_at(SEARCH_SHARE)))
@@ -174,5 +171,5 @@ class Search:
             self.report(0, f"all rows, round {again.n_rounds}")
 
         folds = [self._fold(np.arange(self.problem.dataset.n_rows), None) for _ in trial.folds[:MOST_REFITS]]
-        again = Trial(self.threads, folds, trial.recipe, trial.best_rounds, self.deadline, report)
-        return trial.trees() if 2 * again.n_rounds < trial.best_rounds else again.trees()
+        again = Trial(folds, trial.recipe, trial.best_rounds, self.deadline, report)
+        return trial.trees if 2 * again.n_rounds < trial.best_rounds else again.trees

@@ -8,11 +8,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...kernels.jit import Array, Threads
-from ...model.trees import Trees
-from ..boosting.booster import Booster, check_room
+from ...kernels.jit import Array, use_threads
 from ..boosting.callbacks import EarlyStopping, Every, time_limit
-from ..boosting.training import Training, divide_threads, train
+from ..boosting.fitting import Fold, fit_boosting
+from ..boosting.training import Training
 from .problem import Problem
 from .recipes import Recipe, params_for
 
@@ -22,8 +21,8 @@ PATIENCE_SHARE = 0.15  # of the rounds so far
 LEAST_PROGRESS = 2e-4  # A smaller share of the loss does not renew the patience.
 
 
-class Fold:
-    """Rows to train on and rows to test on. Categories are encoded from the former alone."""
+class Holdout:
+    """Rows to train on and rows to test on. Categories are encoded from the former alone, once for all trials."""
 
     def __init__(self, problem: Problem, kept: Array, held: Array | None, seed: int) -> None:
         self.problem = problem
@@ -32,30 +31,25 @@ class Fold:
         self.dataset = problem.dataset.take(kept, seed)
         self.eval_sets = [] if held is None else [problem.dataset.examples.take(held)]
 
-    def booster(self, threads: Threads, recipe: Recipe) -> Booster:
-        problem, seed = self.problem, self.dataset.seed
-        encoding, _ = self.dataset.boosting_features(threads, recipe.cat_encoding)
-        params, metrics = params_for(recipe, len(encoding.sources), problem), [problem.metric]
-        return Booster(threads, self.dataset, problem.objective, params, seed, self.eval_sets, metrics, problem.start)
-
-
-def check_folds(folds: list[Fold], recipe: Recipe) -> None:
-    whole, objective, *_ = folds[0].problem
-    params = params_for(recipe, whole.schema.n_features, folds[0].problem)
-    check_room([x.dataset for x in folds], [held for x in folds for held in x.eval_sets], objective.width, params)
+    def fold_for(self, recipe: Recipe, most_rounds: int) -> Fold:
+        problem = self.problem
+        with use_threads(problem.params.n_jobs, self.dataset.n_cells) as threads:
+            encoding, _ = self.dataset.boosting_features(threads, recipe.cat_encoding)
+        params = params_for(recipe, most_rounds, len(encoding.sources), problem)
+        return Fold(self.dataset, params, self.dataset.seed, self.eval_sets)
 
 
 class Trial:
-    """It grows until the loss stops falling, or the time is up. Folds without held-out rows grow all their rounds.
+    """Boosters that grow until the loss stops falling, or the time is up.
 
+    Folds without held-out rows grow all their rounds.
     `loss` is the least validation loss, or minus the highest score, after `best_rounds`.
     `best_raw` holds the held-out rows' scores there.
     """
 
     def __init__(
         self,
-        threads: Threads,
-        folds: list[Fold],
+        folds: list[Holdout],
         recipe: Recipe,
         most_rounds: int,
         deadline: float,
@@ -67,33 +61,44 @@ class Trial:
         self.n_rounds = self.best_rounds = 0
         self.loss = math.inf
         self.best_raw = np.empty(0)
-        own_threads, shared_threads = divide_threads(threads, [fold.dataset for fold in folds])
-        self.boosters = [fold.booster(own_threads, recipe) for fold in folds]
-        self.eval_sets = [eval_set for booster in self.boosters for eval_set in booster.eval_sets]
+        self.problem = problem = folds[0].problem
         self.stopping = EarlyStopping(
             LEAST_PATIENCE / recipe.learning_rate,
-            folds[0].problem.metric.is_maximised,
+            problem.metric.is_maximised,
             period=ROUNDS_PER_CHECK,
             min_share=LEAST_PROGRESS,
             patience_share=PATIENCE_SHARE,
         )
         callbacks = [Every(ROUNDS_PER_CHECK, self._check), time_limit(deadline, ROUNDS_PER_CHECK)]
-        shares = [x.scores.rows.total_weight * x.scores.weight_unit for x in self.eval_sets] or None
+        stopping = self.stopping if folds[0].eval_sets else None
+        own_folds = [fold.fold_for(recipe, most_rounds) for fold in folds]
         started = time.monotonic()
-        train(self.boosters, most_rounds, [self.stopping, *callbacks] if shares else callbacks, shared_threads, shares)
+        models = fit_boosting(
+            own_folds,
+            problem.objective,
+            [problem.metric],
+            callbacks,
+            start=problem.start,
+            stopping=stopping,
+            weighs_folds=True,
+        )
+        self.trees = [model.trees for model in models]
         self.seconds = time.monotonic() - started
         self.was_cut_short = time.monotonic() > deadline
 
     def _check(self, training: Training) -> None:
         self.n_rounds = training.n_rounds
-        if not self.eval_sets:
+        if self.folds[0].eval_sets:
+            self._note_best(training)
+        else:
             self.best_rounds = self.n_rounds
-        elif math.isnan(training.history.watched[-1]):
-            raise ValueError("the loss function fails on the validation rows, so AutoBoost needs an eval_metric")
-        elif self.stopping.best_round + 1 == self.n_rounds:
-            self.best_rounds, self.loss = self.n_rounds, self.folds[0].problem.sign * training.history.watched[-1]
-            self.best_raw = np.concatenate([eval_set.scores.raw for eval_set in self.eval_sets])
         self.report(self)
 
-    def trees(self) -> list[Trees]:
-        return [booster.trees(self.best_rounds) for booster in self.boosters]
+    def _note_best(self, training: Training) -> None:
+        losses = training.history.watched
+        if math.isnan(losses[-1]):
+            raise ValueError("the loss function fails on the validation rows, so AutoBoost needs an eval_metric")
+        self.stopping.look(losses)
+        if self.stopping.best_round + 1 == self.n_rounds:
+            self.best_rounds, self.loss = self.n_rounds, self.problem.sign * losses[-1]
+            self.best_raw = np.concatenate([booster.eval_sets[0].scores.raw for booster in training.boosters])

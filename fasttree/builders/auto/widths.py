@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ...kernels.jit import Array, Threads
+from ...kernels.jit import Array
 from ...model.fitted import apply_link
 from ...model.intervals import interval_records, rank_ratios, ratio_for
 from ..boosting.metrics import named_metric
 from ..boosting.objectives.regression import Gamma
+from ..boosting.params import BoostingParams
 from ..examples import Examples, Target
 from ..folds import deal_groups
 from .averaging import average
@@ -26,9 +27,7 @@ POWERS = (0.5, 0.75, 1.0)  # of the predicted error. A lower one trusts it less.
 USUAL_COVERAGE = 0.9
 
 
-def fit_widths(
-    threads: Threads, problem: Problem, result: Result, groups: Array | None, seed: int, deadline: float
-) -> dict[str, Any]:
+def fit_widths(problem: Problem, result: Result, groups: Array | None, seed: int, deadline: float) -> dict[str, Any]:
     """A second booster predicts the errors. It is cross-validated too, so no row's ratio has seen its own error."""
     held = np.concatenate(result.held)
     dataset, factor = problem.dataset.take(held), getattr(problem.objective.standard, "power", 0.0) / 2
@@ -42,8 +41,8 @@ def fit_widths(
         units = np.arange(len(result.held)).repeat([*map(len, result.held)])
     if len(np.unique(units)) < 2:
         raise ValueError("intervals=True needs at least two held-out rows or groups")
-    of_errors = pose(threads, dataset, Gamma(), named_metric("loss"), {})
-    search = Search(threads, of_errors, EFFORT, seed, deadline, lambda *_: None)
+    of_errors = pose(dataset, Gamma(), named_metric("loss"), BoostingParams(n_jobs=problem.params.n_jobs))
+    search = Search(of_errors, EFFORT, seed, deadline, lambda *_: None)
     found = search.run(deal_groups(units, N_FOLDS, seed), refits=False)
     rows, steps = np.concatenate(found.held), (found.held_raw - of_errors.start.base)[:, 0]
     weights = np.ones(len(rows)) if weights is None else weights[rows]

@@ -1,18 +1,17 @@
-"""One booster while it grows: its scores, its trees so far and its metrics."""
+"""One booster while it grows: its scores, its trees so far, and the round that adds to them."""
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...kernels.boosting.schedule import BLOCK_ROUNDS, end_round
-from ...kernels.jit import Array, Threads
-from ...kernels.jit.programs import Line, Program, run_once
+from ...kernels.binning.layouts import Bins
+from ...kernels.boosting.gradients import TOTALS
+from ...kernels.boosting.schedule import Schedule
+from ...kernels.jit import SERIAL, Array, BoundStep, Threads, in_parallel
 from ...memory import check_memory
 from ...model.fitted import Model, empty_booster
 from ...model.trees import Trees
@@ -20,17 +19,20 @@ from ..dataset import Dataset
 from ..examples import Examples
 from .dropout import Dropout
 from .eval_set import EvalSet
-from .grower import count_most_nodes
+from .grower import count_most_nodes, leaf_type
 from .metrics import Metric
 from .objectives.base import Objective
-from .params import BoostingParams
-from .rounds import Rounds
-from .scores import Scores, new_schedule
+from .params import BoostingParams, RoundParams
+from .scores import Measure, Scores, Updates, new_schedule
+from .stages import RoundState, TreeStages
+from .store import Store
 
 SCORE_BYTES = 16  # for each row and column of scores, with one working copy
-# One compiled call grows rounds of at most so many cells in all, and so many nodes. More would delay progress reports.
-CELLS_PER_CALL = 50_000_000
-NODES_PER_CALL = 1 << 17
+# The fewest cells for which threads share one tree: if it is a round's only one, and if they could take one each.
+SHARED_TREE_CELLS = 50_000
+SHARED_ROUND_CELLS = 2_000_000
+# If a round raises the training loss, its values are clipped at each of these in turn, until it no longer does.
+CLIP_LIMITS = (16.0, 4.0, 1.0, 0.25, 0.05, 0.01)
 
 
 class History(NamedTuple):
@@ -48,9 +50,9 @@ class History(NamedTuple):
         """The last metric of the last set."""
         return self.columns[-1]
 
-    def extend(self, lines: Array) -> None:
-        """`lines` is (rounds, columns)."""
-        for column, values in zip(self.columns, lines.T.tolist(), strict=True):
+    def extend(self, rounds: Array) -> None:
+        """Append a (rounds, columns) array."""
+        for column, values in zip(self.columns, rounds.T.tolist(), strict=True):
             column += values
 
 
@@ -58,14 +60,16 @@ def new_history(set_names: Sequence[str], metrics: Sequence[Metric]) -> History:
     return History([], {name: {metric.name: [] for metric in metrics} for name in set_names})
 
 
-def start_model(dataset: Dataset, objective: Objective, params: BoostingParams) -> Model:
+def start_model(
+    dataset: Dataset, objective: Objective, params: BoostingParams, has_vector_leaves: bool = False
+) -> Model:
     """A model without trees."""
     base = objective.start(objective.weigh(dataset.target), params.base_score, dataset.communicator)
-    return empty_booster(dataset.schema, dataset.classes, base, objective.link, params.has_vector_leaves)
+    return empty_booster(dataset.schema, dataset.classes, base, objective.link, has_vector_leaves)
 
 
-def check_room(datasets: Sequence[Dataset], eval_sets: Sequence[Examples], width: int, params: BoostingParams) -> None:
-    """For boosters that are held at once, one on each dataset."""
+def check_room(datasets: Sequence[Dataset], eval_sets: Sequence[Examples], width: int, params: RoundParams) -> None:
+    """Refuse boosters, one on each dataset, that would not fit in memory together."""
     n_rows, n_held = sum(dataset.n_rows for dataset in datasets), sum(x.table.shape[0] for x in eval_sets)
     n_nodes = sum(count_most_nodes(params, dataset.n_rows) for dataset in datasets)
     n_bytes = SCORE_BYTES * width * (n_rows * (1 + params.has_vector_leaves) + n_held + 2 * n_nodes)
@@ -75,14 +79,17 @@ def check_room(datasets: Sequence[Dataset], eval_sets: Sequence[Examples], width
 
 
 class Booster:
-    """`train` grows it, from `start` on if that is given. Every process holds all rows of the evaluation sets."""
+    """A booster that grows a round at a time, from the model `start` on if that is given.
+
+    In a cluster every process holds its own training rows, and all rows of the evaluation sets.
+    """
 
     def __init__(
         self,
         threads: Threads,
         dataset: Dataset,
         objective: Objective,
-        params: BoostingParams,
+        params: RoundParams,
         seed: int,
         eval_sets: Sequence[Examples] = (),
         metrics: Sequence[Metric] = (),
@@ -92,53 +99,137 @@ class Booster:
         self.objective = objective
         self.metrics = metrics
         self.communicator = communicator = dataset.communicator
-        self.start = dataclasses.replace(start or start_model(dataset, objective, params), schema=dataset.schema)
-        communicator.together(lambda: check_room([dataset], eval_sets, objective.width, params))
+        start = start or start_model(dataset, objective, params, params.has_vector_leaves)
+        self.start = dataclasses.replace(start, schema=dataset.schema)
         self.encoding, bins = dataset.boosting_features(threads, params.cat_encoding)
+        self.params = params.for_features(self.encoding.sources, self.encoding.leaders)
 
         target = objective.weigh(dataset.target)
-        self.scores = scores = Scores(threads, target, self.raw_of(self.start), communicator)
+        self.scores = Scores(threads, target, self.raw_of(self.start), communicator)
         self.eval_sets = communicator.together(
             lambda: [EvalSet(threads, x, self.start, self.encoding) for x in eval_sets]
         )
+        self.walked_sets = [eval_set for eval_set in self.eval_sets if eval_set.bins is None]
         self.history = new_history([f"validation_{k}" for k in range(len(eval_sets))], metrics)
-        self.latest = np.zeros(len(self.history.columns))
-        self.block = np.empty((BLOCK_ROUNDS, len(self.latest)))
-        measuring = communicator.together(self._measure_earlier_rounds)
+        self.columns = self.history.columns
+        self.measures = communicator.together(self._measure_earlier_rounds)
 
         share = params.subsample if params.sampling_method == "uniform" else 1.0
         numbers = target.placement(communicator).numbers() if communicator.size > 1 and params.subsample < 1 else None
         schedule = new_schedule(seed, share, params.subsample_freq, numbers)
         self.now = schedule.now
+        self.now["number"] = self.start.n_rounds
         self.learning_rate = params.learning_rate
-        params = params.for_features(self.encoding.sources, self.encoding.leaders)
-        self.rounds = Rounds(threads, bins, scores, objective, params, schedule, self.eval_sets, self.latest[:1])
+        self.state = self._new_state(bins, schedule)
+        self.all_stages, self.trees_in_parallel = self._divide_trees(threads)
+        self.dropout = Dropout(self.start, dataset.table, self.encoding, self.state, self.eval_sets, threads)
+        self._update_loss()
 
-        ending = Line(end_round.bind(self.now, self.latest, self.block))
-        self.dropout = Dropout(self.start, dataset.table, self.encoding, self.rounds, self.eval_sets, threads)
-        self.program = Program([*self.dropout.around(self.rounds.lines), *self._failing_together(measuring), ending])
-        self.now["number"] = self.start.n_rounds - 1
-        run_once([*self.rounds.evaluation, ending])
-        n_trees, most_nodes, _ = self.rounds.values.shape
-        n_cells = max(1, *communicator.gather(dataset.n_cells))
-        self.rounds_per_call = max(1, min(CELLS_PER_CALL // n_cells, NODES_PER_CALL // most_nodes) // n_trees)
+    def grow_round(self) -> None:
+        """Grow a tree for each column of scores, or one tree with vector leaves, and measure the result."""
+        if self.dropout.drop_rounds():
+            self._update_loss()
+        loss_before = self.train_loss
+        self._reserve_round()
 
-    def _measure_earlier_rounds(self) -> list[Line]:
-        """The rows or the metrics may have changed since. Returns the lines that measure after a round."""
-        n_rounds, lines = self.start.n_rounds, []
-        columns = [np.array(self.start.records.get("train_loss", ()))[:n_rounds]]
-        for eval_set, out in zip(self.eval_sets, self.latest[1:].reshape(-1, max(1, len(self.metrics))), strict=True):
-            own = eval_set.measure(self.objective, self.metrics, out)
-            columns.append(eval_set.replay(own, out))
-            lines += own
+        n_trees, stages = self.state.store.trees_per_round, self.all_stages[0]
+        if self.trees_in_parallel:
+            self.trees_in_parallel(n_trees)
+            self.state.check_overflow()
+        else:
+            for column in range(n_trees):
+                stages.find_gradients(column)
+                stages.draw_sample(column)
+                stages.grow(column)
+                stages.refit_leaves(column)
+                stages.update_scores(column)
+
+        self.now["number"] = self.n_rounds + 1
+        self._update_loss()
+        self._clip_overshoot(loss_before)
+        for eval_set in self.walked_sets:
+            eval_set.walk(self.state.store.last_round())
+        if self.dropout.restore_rounds():
+            self._update_loss()
+        self._record(self.communicator.together(self._measure))
+
+    def _update_loss(self) -> None:
+        """Find the training loss of the present scores. With one column, that pass also writes the next gradients."""
+        refresh = self.state.gradients.refresh
+        self.train_loss = refresh() if refresh else self.all_stages[0].differentiate(0)
+
+    def _reserve_round(self) -> None:
+        if self.state.store.reserve_round():
+            for stages in self.all_stages:
+                stages.follow_store()
+
+    def _clip_overshoot(self, loss_before: float) -> None:
+        """Where the hessians are tiny and nothing penalises the leaves, Newton's step can overshoot without bound."""
+        state = self.state
+        for limit in CLIP_LIMITS:
+            if not (self.train_loss > loss_before * (1 + 1e-9) and state.updates.undo.is_saved.any()):
+                return
+            for tree in np.flatnonzero(state.updates.undo.is_saved).tolist():
+                written = state.store.last_values(tree)
+                written.clip(-limit, limit, out=written)
+                for _, updates in (None, state.updates), *state.eval_updates:
+                    updates.add_clipped(tree, limit)
+            self._update_loss()
+
+    def _measure(self) -> list[float]:
+        return [measure() for measure in self.measures]
+
+    def _record(self, metrics: Iterable[float]) -> None:
+        for column, value in zip(self.columns, (self.train_loss, *metrics), strict=True):
+            column.append(value)
+
+    def _measure_earlier_rounds(self) -> list[Measure]:
+        """Bind the metrics, and fill the history of `start` anew, since the rows or the metrics may have changed."""
+        columns = [np.array(self.start.records.get("train_loss", ()))[: self.start.n_rounds]]
+        measures = []
+        for eval_set in self.eval_sets:
+            own = [metric.bind(eval_set.scores, self.objective) for metric in self.metrics]
+            columns.append(eval_set.replay(own))
+            measures += own
         self.history.extend(np.column_stack(columns))
-        return lines
+        return measures
 
-    def _failing_together(self, lines: list[Line]) -> list[Line]:
-        """The user's metric may raise in one process only."""
-        if self.communicator.size == 1 or Program(lines).is_compiled:
-            return lines
-        return [Line(lambda _: self.communicator.together(functools.partial(run_once, lines)))]
+    def _new_state(self, bins: Bins, schedule: Schedule) -> RoundState:
+        objective = self.objective
+        n_values = objective.width if self.params.has_vector_leaves else 1
+        n_trees = objective.width // n_values
+        most_nodes = count_most_nodes(self.params, self.dataset.count_all_rows())
+        values = np.empty((n_trees, most_nodes, n_values))
+        totals = np.zeros(n_trees, TOTALS)
+        totals["gradient_unit"] = totals["hessian_unit"] = 1.0
+        gradients = objective.gradients(self.scores, schedule)
+
+        def updates_of(scores: Scores) -> Updates:
+            return Updates(scores, values, leaf_type(most_nodes), objective.safe_value)
+
+        return RoundState(
+            bins=bins,
+            objective=objective,
+            gradients=gradients,
+            params=self.params,
+            schedule=schedule._replace(share=1.0) if gradients.is_sampled else schedule,
+            totals=totals,
+            store=Store(n_trees, n_values, most_nodes, bool(bins.features["is_categorical"].any())),
+            updates=updates_of(self.scores),
+            eval_updates=[(x.bins, updates_of(x.scores)) for x in self.eval_sets if x.bins is not None],
+        )
+
+    def _divide_trees(self, threads: Threads) -> tuple[list[TreeStages], BoundStep | None]:
+        """Threads share each tree of a large table. In a small one they take whole trees, if a round has several."""
+        state = self.state
+        n_trees, n_cells = state.store.trees_per_round, state.bins.n_rows * len(state.bins.features)
+        if threads.n_threads == 1 or n_cells >= (SHARED_TREE_CELLS if n_trees == 1 else SHARED_ROUND_CELLS):
+            return [TreeStages(threads, state, may_pause=True)], None
+        all_stages = [TreeStages(SERIAL, state, may_pause=False)]
+        if n_trees == 1 or not all_stages[0].is_compiled:
+            return all_stages, None
+        all_stages += [TreeStages(SERIAL, state, may_pause=False) for _ in range(1, threads.n_threads)]
+        return all_stages, in_parallel(threads, [stages.as_one_step() for stages in all_stages])
 
     @property
     def n_rounds(self) -> int:
@@ -146,31 +237,16 @@ class Booster:
 
     @property
     def learning_rate(self) -> float:
-        """That of the next round."""
+        """The learning rate of the next round."""
         return float(self.now["learning_rate"][0])
 
     @learning_rate.setter
     def learning_rate(self, rate: float) -> None:
         self.now["learning_rate"] = rate
 
-    @property
-    def most_rounds(self) -> int:
-        """The rounds that the next run of `program` may grow. All processes agree on it."""
-        return min(self.rounds_per_call, BLOCK_ROUNDS - self.n_rounds % BLOCK_ROUNDS)
-
-    @contextlib.contextmanager
-    def advancing(self, n_rounds: int) -> Iterator[None]:
-        """Inside this, `program` is to run so many times."""
-        block, first = divmod(self.n_rounds, BLOCK_ROUNDS)
-        self.rounds.make_room(n_rounds)
-        if self.rounds.vectors:
-            self.rounds.vectors.draw_directions(block)
-        yield
-        self.history.extend(self.block[first : first + n_rounds])
-
     def trees(self, n_rounds: int) -> Trees:
-        """A copy of the first rounds, on the user's columns. Those of `start` are all among them."""
-        own = self.rounds.store.trees(0, n_rounds - self.start.n_rounds)
+        """A copy of the first rounds, on the user's columns. They include all rounds of `start`."""
+        own = self.state.store.trees(0, n_rounds - self.start.n_rounds)
         if not (np.isfinite(own.nodes.value).all() and np.isfinite(own.nodes.impurity).all()):
             raise self.objective.overflow_error()
         return self.dropout.weighted(Trees.join([self.start.trees, self.encoding.decode(own)]))

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..progress import Progress
+from ...notices import Progress
 from .training import Callback, Training
 
 

@@ -1,4 +1,4 @@
-"""Held-out rows: their scores after each round, and their metrics there."""
+"""Held-out rows: their scores after each round, and how trees reach them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from ...data.tables import as_matrix
 from ...kernels.binning.edges import MAX_BINS
 from ...kernels.jit import Array, Threads
 from ...kernels.jit.byte_blocks import BYTE_BLOCK
-from ...kernels.jit.programs import Line, run_once
 from ...kernels.matrix import Matrix
 from ...kernels.predict.traversal import SumValues
 from ...model.fitted import Model
@@ -20,9 +19,7 @@ from ...model.predictor import Predictor, walk_table
 from ...model.trees import Trees
 from ..categories.encoding import Encoding
 from ..examples import Examples
-from .metrics import Metric
-from .objectives.base import Objective
-from .scores import Scores
+from .scores import Measure, Scores
 
 
 class EvalSet:
@@ -46,20 +43,13 @@ class EvalSet:
             by_column[:, : len(raw)] = bin_like(threads, self.features, binned).T
             self.bins = Matrix(as_matrix(by_column).cells, row_step=1, column_step=by_column.shape[1])
 
-    def measure(self, objective: Objective, metrics: Sequence[Metric], out: Array) -> list[Line]:
-        """Lines that write each metric to its cell of `out`."""
-        return [
-            line for k, metric in enumerate(metrics) for line in metric.lines(self.scores, objective, out[k : k + 1])
-        ]
-
-    def replay(self, lines: list[Line], out: Array) -> Array:
-        """(rounds, metrics): add the rounds of the model that is continued, and run `lines` after each."""
-        raw, found = self.scores.raw.copy(), np.empty((self.start.n_rounds, len(out)))
-        for line, trees in zip(found, self.start.rounds(), strict=True):
+    def replay(self, measures: Sequence[Measure]) -> Array:
+        """(rounds, measures): add the rounds of the model that is continued, and measure after each."""
+        raw, found = self.scores.raw.copy(), np.empty((self.start.n_rounds, len(measures)))
+        for values, trees in zip(found, self.start.rounds(), strict=True):
             Predictor(trees, self.start.schema).add_values(self.table, 1, raw)
             self.scores.raw[:] = raw
-            run_once(lines)
-            line[:] = out
+            values[:] = [measure() for measure in measures]
         return found
 
     def walk(self, trees: Trees) -> None:

@@ -14,10 +14,9 @@ from ...kernels.boosting.schedule import Schedule
 from ...kernels.boosting.sparse import NoSparseColumns, NoSparseRows, SparseColumns, SparseRows
 from ...kernels.boosting.state import NONE, GrowerState
 from ...kernels.boosting.summing import BIN_SIZE, FeatureGroups, Terms
-from ...kernels.jit import Array, frozen, per_thread
-from ...kernels.jit.programs import Line
+from ...kernels.jit import Array, BoundStep, frozen, per_thread
 from ...kernels.jit.simd import LANES
-from .params import BoostingParams
+from .params import RoundParams
 
 RARE_CELLS_PER_BIN = 4  # With fewer stored cells, clearing and scanning a feature's bins costs more than its column.
 RARE_TASK_CELLS = 30_000
@@ -27,7 +26,7 @@ NEAR_COLUMNS = 64  # one cache line
 class Features:
     """`usable` are those that can split. `groups` holds those of the present tree that have a histogram."""
 
-    def __init__(self, bins: Bins, params: BoostingParams, communicator: Communicator) -> None:
+    def __init__(self, bins: Bins, params: RoundParams, communicator: Communicator) -> None:
         self.bins = bins
         self.communicator = communicator
         self.is_dense = isinstance(bins.sparse, AllDense)
@@ -69,12 +68,12 @@ class Features:
         common = common[np.argsort(-self.n_bins[common], kind="stable")]
         return self._group(np.append(dense, common), sparse.dense_columns[dense].astype(np.int64))
 
-    def drawing(self, schedule: Schedule) -> list[Line]:
-        """The line that draws the features of a tree, if it does not get all."""
+    def bind_draw(self, schedule: Schedule) -> list[BoundStep]:
+        """The step that draws the features of a tree, if it does not get all."""
         if len(self.drawn) == len(self.drawable):
             return []
         starts = self.groups.starts[: None if self.sums_drawn else 0]
-        return [Line(draw_features.bind(schedule, self.drawable, self.n_bins, self.drawn, starts))]
+        return [draw_features.bind(schedule, self.drawable, self.n_bins, self.drawn, starts)]
 
     def sparse_rows(self) -> SparseRows | NoSparseRows:
         if self.is_dense:

@@ -30,14 +30,13 @@ from ...kernels.boosting.state import (
     RowIndex,
 )
 from ...kernels.boosting.summing import BAND, MOST_COPIED, ROUNDING, ROW_BLOCK, Terms
-from ...kernels.jit import Array, Threads, frozen, per_thread
+from ...kernels.jit import Array, BoundStep, Threads, frozen, per_thread
 from ...kernels.jit.byte_blocks import BIT_TABLE, BYTE_BLOCK
-from ...kernels.jit.programs import Line
 from ...kernels.jit.simd import LANES
 from ...kernels.matrix import Matrix
 from ...memory import check_memory
 from .features import Features
-from .params import BoostingParams
+from .params import RoundParams
 from .scores import Scores
 
 HISTOGRAM_BYTES = 1 << 28  # for nodes that wait; without room, both their children are summed from the rows
@@ -52,7 +51,7 @@ PACKED_ROWS_PER_BIN = 2  # With fewer, unpacking a group's sums costs more than 
 FEWEST_PACKED_ROWS = 30_000  # In a smaller table, the coarser rounding of packed terms might matter.
 
 
-def count_most_nodes(params: BoostingParams, n_rows: int) -> int:
+def count_most_nodes(params: RoundParams, n_rows: int) -> int:
     return 2 * min(n_rows, 2 ** min(params.max_depth, 30), params.max_leaf_nodes or 2**30) - 1
 
 
@@ -61,15 +60,16 @@ def leaf_type(n_nodes: int) -> np.dtype:
 
 
 class TreeGrower:
-    """`are_hessians_one` says so of every row that has no weight."""
+    """Grows one tree after another in the same arrays. `are_hessians_one` holds for rows without a weight."""
 
     def __init__(
         self,
         threads: Threads,
         bins: Bins,
-        params: BoostingParams,
+        params: RoundParams,
         scores: Scores,
         derivatives: Derivatives,
+        schedule: Schedule,
         are_hessians_one: bool,
         may_pause: bool,
     ) -> None:
@@ -79,6 +79,7 @@ class TreeGrower:
         self.params = params
         self.derivatives = derivatives
         self.communicator = scores.communicator
+        self.is_distributed = scores.communicator.size > 1
         self.are_hessians_one = are_hessians_one and scores.weights is None
         self.counts_rows = params.min_samples_leaf > 1 and not self.are_hessians_one  # Else their sums count the rows.
         self.n_rows = sum(self.communicator.gather(bins.n_rows))  # of all processes
@@ -87,9 +88,18 @@ class TreeGrower:
         self.stages = self._new_stages(Terms(derivatives.grad_hess, np.zeros(1, ROUNDING)))
         self.penalties = self._penalties(scores.weight_unit)
 
+        tree, groups = self.tree, self.features.groups
+        self.drawing = self.features.bind_draw(schedule)
+        if params.subsample < 1:
+            self.drawing.append(deal_sample.bind(threads, self.stages.histograms.terms, tree.rows))
+        self.growing = grow.bind(threads, tree, self.stages, groups, self.penalties, derivatives.totals, schedule)
+        self.routing = (
+            [] if tree.params.notes_leaves else [self.bind_routing(threads, bins.by_column, tree.rows.leaves)]
+        )
+
     @property
     def nodes(self) -> Array:
-        """Those of the last tree. Each row's leaf among them is in `tree.rows.leaves`."""
+        """The nodes of the last tree. Each row's leaf among them is in `tree.rows.leaves`."""
         return self.tree.nodes[: self.tree.counts["n_nodes"][0]]
 
     def _batch_size(self, histogram_bytes: int) -> int:
@@ -123,7 +133,7 @@ class TreeGrower:
                 batch_size=batch_size,
                 max_work=WORK_PER_CALL * self.threads.n_threads if self.may_pause else 2**62,
                 notes_leaves=notes_leaves,
-                is_distributed=self.communicator.size > 1,
+                is_distributed=self.is_distributed,
             ),
             counts=np.zeros(1, COUNTS),
             nodes=np.empty(n_nodes, NODE),
@@ -191,17 +201,17 @@ class TreeGrower:
             reg_alpha=params.reg_alpha / weight_unit,
             gamma=params.gamma / weight_unit,
             min_child_weight=params.min_child_weight / weight_unit,
-            min_samples_leaf=params.min_samples_leaf,
-            count_range=count_range(self.n_rows, params.min_samples_leaf) if self.counts_rows else 1.0,
+            min_samples_leaf=int(params.min_samples_leaf),
+            count_range=count_range(self.n_rows, int(params.min_samples_leaf)) if self.counts_rows else 1.0,
             max_delta_step=params.max_delta_step,
             cat_smooth=params.cat_smooth,
             cat_penalty=params.cat_penalty,
             path_smooth=params.path_smooth,
             cat_l2=params.cat_l2 / weight_unit,
-            min_data_per_group=params.min_data_per_group,
-            max_cat_threshold=params.max_cat_threshold,
-            zeroes_light_categories=params.zeroes_light_categories,
-            sets_rare_categories_aside=params.sets_rare_categories_aside,
+            min_data_per_group=float(params.min_data_per_group),
+            max_cat_threshold=params.variant.max_cat_threshold,
+            zeroes_light_categories=params.variant.zeroes_light_categories,
+            sets_rare_categories_aside=params.variant.sets_rare_categories_aside,
             extra_trees=params.extra_trees,
             is_plain=not (params.reg_alpha or params.path_smooth or np.any(params.directions))
             and params.max_delta_step == math.inf,
@@ -211,35 +221,33 @@ class TreeGrower:
             are_hessians_one=self.are_hessians_one,
         )
 
-    def lines(self, schedule: Schedule) -> list[Line]:
-        """The lines that grow a tree for the present derivatives."""
-        tree, lines, totals = self.tree, self.features.drawing(schedule), self.derivatives.totals
-        if self.params.subsample < 1:
-            lines.append(Line(deal_sample.bind(self.threads, self.stages.histograms.terms, tree.rows)))
-        bound = grow.bind(self.threads, tree, self.stages, self.features.groups, self.penalties, totals, schedule)
-        routing = (
-            [] if tree.params.notes_leaves else [self.routing(self.threads, self.bins.by_column, tree.rows.leaves)]
-        )
-        if self.communicator.size == 1:
-            return [*lines, Line(bound), *routing]
-        growing = Line(bound, on_pause=self._join_histograms)
-        return [*lines, Line(self._join_terms), growing, *routing, Line(self._join_counts)]
+    def grow(self, column: int) -> None:
+        """Grow a tree for the present derivatives, and find each row's leaf."""
+        if self.is_distributed:
+            self._share_terms()
+        while self.growing(column):  # It pauses for Ctrl-C, and in a cluster after each batch of histograms.
+            if self.is_distributed:
+                self._add_up_histograms()
+        for step in self.routing:
+            step(column)
+        if self.is_distributed:
+            self._add_up_counts()
 
-    def routing(self, threads: Threads, bins: Matrix, leaves: Array) -> Line:
-        """The line that finds the leaves of rows, from their column-major bytes. The training rows are counted."""
+    def bind_routing(self, threads: Threads, bins: Matrix, leaves: Array) -> BoundStep:
+        """The step that finds the leaves of rows, from their column-major bytes. The training rows are counted."""
         tree = self.tree
         tests = Tests(np.empty(len(tree.nodes), TEST), np.zeros((len(tree.nodes), BIT_TABLE), np.uint8))
         method = ByBlocks() if len(tree.nodes) <= MOST_BYTE_NODES else ByLevels()
         n_rows = per_thread(threads.n_threads * (leaves is tree.rows.leaves), (len(tree.nodes),), np.int64)
         router = Router(method, bins, self.bins.features, tests, leaves, n_rows)
-        return Line(find_leaves.bind(threads, tree.counts, tree.nodes, tree.category_sets, router))
+        return find_leaves.bind(threads, tree.counts, tree.nodes, tree.category_sets, router)
 
-    def _join_terms(self, _: int) -> None:
+    def _share_terms(self) -> None:
         if len(self.features.rare):
             own = self.derivatives.grad_hess[: 2 * self.bins.n_rows]
             self.stages.rare.terms.grad_hess[:] = self.communicator.join(own)
 
-    def _join_histograms(self, _: int) -> None:
+    def _add_up_histograms(self) -> None:
         tree = self.tree
         smaller_children = tree.pairs["smaller_child"][: tree.counts["n_pairs"][0]]
         built = tree.nodes["histogram"][smaller_children], slice(self.features.groups.starts[-1])
@@ -247,7 +255,7 @@ class TreeGrower:
         if len(self.features.rare):
             self.stages.rare.leaves[:] = self.communicator.join(tree.rows.leaves)
 
-    def _join_counts(self, _: int) -> None:
+    def _add_up_counts(self) -> None:
         self.nodes["n_rows"] = np.minimum(self.communicator.add(self.nodes["n_rows"].astype(np.float64)), 2**31 - 1)
 
 

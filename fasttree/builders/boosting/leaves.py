@@ -1,4 +1,4 @@
-"""Leaf values other than Newton's step, for objectives that find them from each leaf's residuals."""
+"""Leaf values that do not come from the histograms: those refitted to each leaf's residuals, and vector leaves."""
 
 from __future__ import annotations
 
@@ -7,10 +7,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ...kernels.boosting.losses import GivenDerivatives
+from ...kernels.boosting.rounding import exact_step
+from ...kernels.boosting.schedule import Schedule
 from ...kernels.boosting.state import NONE
+from ...kernels.boosting.vector_leaves import (
+    BLOCK_ROUNDS,
+    ColumnSums,
+    Projection,
+    project_gradients,
+    set_vectors,
+    sum_columns,
+)
 from ...kernels.jit import Array
 from .grower import TreeGrower
-from .objectives.base import Objective
+from .objectives.base import Gradients, Objective
 from .scores import Scores
 
 
@@ -64,3 +75,72 @@ def _keep_directions(nodes: Array, directions: Array, values: Array) -> None:
                 low, high = (left, left + 1) if directions[feature] > 0 else (left + 1, left)
                 middle = (values[low] + values[high]) / 2 if values[low] <= values[high] else values[index]
                 bounds[low, 1] = bounds[high, 0] = middle.clip(*bounds[index])
+
+
+class VectorLeaves:
+    """One tree for all columns of scores. `kernels.boosting.vector_leaves` describes the method.
+
+    `out` takes each tree's (nodes, columns) values.
+    """
+
+    def __init__(
+        self,
+        grower: TreeGrower,
+        scores: Scores,
+        objective: Objective,
+        gradients: Gradients,
+        schedule: Schedule,
+        out: Array,
+    ) -> None:
+        self.grower = grower
+        self.scores = scores
+        self.objective = objective
+        self.schedule = schedule
+        self.out = out
+        self.block = -1  # the block of rounds that the directions are for
+        self.projection = Projection(
+            directions=np.empty((BLOCK_ROUNDS, objective.width)),
+            along=GivenDerivatives(*np.empty((2, 1, scores.n_padded))),
+            weighted=GivenDerivatives(*np.empty((2, objective.width, scores.n_padded))),
+        )
+        loss = gradients.loss if gradients.joint_loss is None else gradients.joint_loss
+        self.projecting = project_gradients.bind(scores.threads, loss, scores.rows, schedule, self.projection)
+        if objective.leaf_values:
+            return
+        self.has_fixed_steps = bool(gradients.bound)
+        self.columns = ColumnSums(
+            steps=np.full((objective.width, 2), exact_step((gradients.bound or 0) * scores.rows.total_weight)),
+            sums=np.empty((objective.width, 2 * len(out))),
+        )
+        tree, weighted = grower.tree, self.projection.weighted
+        self.summing = sum_columns.bind(
+            scores.threads, weighted, tree.rows.leaves, tree.counts, tree.nodes, self.columns
+        )
+        self.stepping = set_vectors.bind(self.columns, grower.penalties, tree.counts, schedule.now, out)
+
+    def project(self) -> None:
+        """Write the derivatives along this round's direction to `projection.along`, for the tree to grow on."""
+        block = int(self.schedule.now["number"][0]) // BLOCK_ROUNDS
+        if block != self.block:
+            rng = np.random.default_rng([int(self.schedule.seed), block])
+            self.projection.directions[:] = self.objective.directions(
+                rng.standard_normal((BLOCK_ROUNDS, self.objective.width))
+            )
+            self.block = block
+        self.projecting()
+
+    def set_values(self) -> None:
+        """Give each node of the grown tree its value in every column."""
+        communicator = self.scores.communicator
+        if self.objective.leaf_values:
+            steps = refit_values(self.objective, self.grower, self.scores, slice(None))
+            self.out[: len(steps)] = self.schedule.now["learning_rate"] * steps
+            return
+        if not self.has_fixed_steps:
+            totals = np.column_stack([np.abs(array).sum(axis=1) for array in self.projection.weighted])
+            self.columns.steps[:] = np.vectorize(exact_step)(communicator.add(totals))
+        self.summing()
+        if communicator.size > 1:
+            used = self.columns.sums[:, : 2 * len(self.grower.nodes)]
+            used[:] = communicator.add(used.copy())
+        self.stepping()

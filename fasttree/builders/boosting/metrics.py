@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,32 +11,29 @@ import numpy as np
 
 from ...kernels.boosting import metrics as kernels
 from ...kernels.jit import Array
-from ...kernels.jit.programs import Line
 from ...model.fitted import apply_link
 from ..survival import concordance
 from .objectives.base import Objective, check_domain
 from .ranking import Ranking
-from .scores import Scores
+from .scores import Measure, Scores
 
 
 class Metric(NamedTuple):
     name: str
-    lines: Callable[[Scores, Objective, Array], list[Line]]  # They write its value to the array's one cell.
+    bind: Callable[[Scores, Objective], Measure]
     is_maximised: bool = False
 
 
 def function_metric(name: str, function: Callable[[Scores, Objective], float], is_maximised: bool = False) -> Metric:
-    """One that is computed in Python."""
+    """A metric that is computed in Python."""
 
-    def lines(scores: Scores, objective: Objective, out: Array) -> list[Line]:
-        def call(_: int) -> None:
-            out[0] = function(scores, objective)
-            if math.isnan(out[0]):
-                raise ValueError(f"eval_metric returned NaN, as {name!r}")
+    def measure(scores: Scores, objective: Objective) -> float:
+        value = float(function(scores, objective))
+        if math.isnan(value):
+            raise ValueError(f"eval_metric returned NaN, as {name!r}")
+        return value
 
-        return [Line(call)]
-
-    return Metric(name, lines, is_maximised)
+    return Metric(name, lambda scores, objective: functools.partial(measure, scores, objective), is_maximised)
 
 
 def measure_areas(standings: Array, y: Array, weights: Array | None) -> Array:
@@ -67,29 +65,27 @@ def _area(name: str) -> Metric:
 def query_metric(name: str, credits_order: bool = False) -> Metric:
     kind, _, cutoff = name.partition("@")
 
-    def lines(scores: Scores, objective: Objective, out: Array) -> list[Line]:
+    def bind(scores: Scores, objective: Objective) -> Measure:
         ranking = Ranking(scores.target, credits_order=credits_order)
         mean = ranking.ndcg if kind == "ndcg" else ranking.mean_average_precision
-        return function_metric(name, lambda *_: mean(scores.raw[:, 0], float(cutoff or "inf"))).lines(
-            scores, objective, out
-        )
+        return function_metric(name, lambda *_: mean(scores.raw[:, 0], float(cutoff or "inf"))).bind(scores, objective)
 
-    return Metric(name, lines, is_maximised=True)
+    return Metric(name, bind, is_maximised=True)
 
 
 def error_rate(name: str, threshold: float = 0.5) -> Metric:
     """`threshold` is the probability above which a label, or the second of two classes, is predicted."""
 
-    def lines(scores: Scores, objective: Objective, out: Array) -> list[Line]:
+    def bind(scores: Scores, objective: Objective) -> Measure:
         if objective.link == "softmax":
-            return scores.measure(kernels.WrongClass(), out)
-        return scores.measure(kernels.WrongLabels(objective.standard.score_of(threshold) + kernels.CLASS_TIE), out)
+            return scores.mean_of(kernels.WrongClass())
+        return scores.mean_of(kernels.WrongLabels(objective.standard.score_of(threshold) + kernels.CLASS_TIE))
 
-    return Metric(name, lines)
+    return Metric(name, bind)
 
 
 def _predictions(scores: Scores, objective: Objective) -> Array:
-    """One for each target. Of two classes, it is the second's probability."""
+    """A prediction for each target. Of two classes, it is the second's probability."""
     if objective.link == "softmax":
         raise ValueError("a metric of numbers cannot measure the softmax loss, or more than two classes")
     return apply_link("sigmoid" if objective.link == "logistic" else objective.link, scores.raw)
@@ -98,7 +94,7 @@ def _predictions(scores: Scores, objective: Objective) -> Array:
 def residual_metric(name: str, kind: int, setting: Any = 0.0, takes_root: bool = False) -> Metric:
     """See `kernels.boosting.metrics.Residuals`."""
 
-    def lines(scores: Scores, objective: Objective, out: Array) -> list[Line]:
+    def bind(scores: Scores, objective: Objective) -> Measure:
         y = scores.target.values
         if kind == kernels.DEVIANCE:
             check_domain(
@@ -108,15 +104,17 @@ def residual_metric(name: str, kind: int, setting: Any = 0.0, takes_root: bool =
             )
         metric = kernels.Residuals(kind, np.full(objective.width, setting, np.float64), objective.link == "exp")
         if objective.link in ("identity", "exp"):
-            return scores.measure(metric, out, takes_root)
+            return scores.mean_of(metric, takes_root)
         linked = Scores(scores.threads, scores.target, scores.raw)
+        mean = linked.mean_of(metric, takes_root)
 
-        def link(_: int) -> None:
+        def link_and_measure() -> float:
             linked.raw[:] = _predictions(scores, objective)
+            return mean()
 
-        return [Line(link), *linked.measure(metric, out, takes_root)]
+        return link_and_measure
 
-    return Metric(name, lines)
+    return Metric(name, bind)
 
 
 def pointwise_metric(
@@ -124,7 +122,7 @@ def pointwise_metric(
 ) -> Metric:
     """A power of the mean of a function of the predictions and the targets, plus one of the targets alone."""
 
-    def lines(scores: Scores, objective: Objective, out: Array) -> list[Line]:
+    def bind(scores: Scores, objective: Objective) -> Measure:
         y = scores.target.values.reshape(len(scores.raw), -1).astype(np.float64)
         fixed = of_targets(y)
 
@@ -132,9 +130,9 @@ def pointwise_metric(
             terms = (function(_predictions(scores, objective), y) + fixed).mean(axis=1)
             return float(np.average(terms, weights=scores.weights) ** power)
 
-        return function_metric(name, mean).lines(scores, objective, out)
+        return function_metric(name, mean).bind(scores, objective)
 
-    return Metric(name, lines)
+    return Metric(name, bind)
 
 
 def _huber(errors: Array, slope: float) -> Array:
@@ -162,9 +160,9 @@ def named_metric(
     if name in pointwise:
         return pointwise_metric(name, pointwise[name], 0.5 if name == "rmsle" else 1.0)
     if name == "loss":
-        return Metric(name, lambda scores, objective, out: objective.measure(scores, out))
+        return Metric(name, lambda scores, objective: objective.measure(scores))
     if name.endswith("logloss"):  # This does not follow the user's loss.
-        return Metric(name, lambda scores, objective, out: objective.standard.measure(scores, out))
+        return Metric(name, lambda scores, objective: objective.standard.measure(scores))
     if name.endswith("error"):
         return error_rate(name)
     if name == "concordance":

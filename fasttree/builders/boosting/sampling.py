@@ -19,8 +19,7 @@ from ...kernels.boosting.sampling import (
 )
 from ...kernels.boosting.schedule import Schedule
 from ...kernels.jit import Array
-from ...kernels.jit.programs import Line
-from .params import BoostingParams
+from .params import RoundParams
 from .scores import Scores
 
 HESSIAN_SHARE = 0.2  # of a row's size, on average. It keeps a row that fits well from a huge weight.
@@ -52,25 +51,31 @@ def _limit_of_top(counts: Array, share: float) -> float:
     return _sizes_at(np.array([k + 1 - (up_to[k] - n_below) / counts[k]]))[0]
 
 
-def sampling_by_gradients(scores: Scores, derivatives: Derivatives, schedule: Schedule, params: BoostingParams) -> Line:
-    """The line that leaves a sample of the rows in the derivatives. GOSS keeps all until the rates add up to 1."""
-    threads, communicator, is_goss = scores.threads, scores.communicator, params.sampling_method == "goss"
-    sizes = Sizes(scores.rows.n_rows, is_goss, np.zeros(3), np.zeros((threads.n_threads, N_SIZE_CLASSES), np.int64))
-    sizes.settings[SMALL_CHANCE] = (params.subsample - params.top_rate) / (1 - params.top_rate)
-    count = count_sizes.bind(threads, sizes, derivatives)
-    draw = draw_by_size.bind(threads, sizes, schedule, derivatives)
+class GradientSampler:
+    """Leaves a sample of the rows in the derivatives, drawn by the sizes of their gradients."""
 
-    def sample(column: int) -> None:
-        if is_goss and schedule.now["number"][0] + 1 <= 1 / params.learning_rate:
+    def __init__(self, scores: Scores, derivatives: Derivatives, schedule: Schedule, params: RoundParams) -> None:
+        self.communicator = scores.communicator
+        self.totals = derivatives.totals
+        self.now = schedule.now
+        self.params = params
+        counts = np.zeros((scores.threads.n_threads, N_SIZE_CLASSES), np.int64)
+        self.sizes = Sizes(scores.rows.n_rows, params.sampling_method == "goss", np.zeros(3), counts)
+        self.sizes.settings[SMALL_CHANCE] = (params.subsample - params.top_rate) / (1 - params.top_rate)
+        self.counting = count_sizes.bind(scores.threads, self.sizes, derivatives)
+        self.drawing = draw_by_size.bind(scores.threads, self.sizes, schedule, derivatives)
+
+    def draw(self, column: int) -> None:
+        """GOSS keeps all rows until the learning rates add up to 1."""
+        params, sizes, totals = self.params, self.sizes, self.totals[column]
+        is_goss = params.sampling_method == "goss"
+        if is_goss and self.now["number"][0] + 1 <= 1 / params.learning_rate:
             return
-        totals = derivatives.totals[column]
         sizes.settings[FACTOR] = to_ten_bits(HESSIAN_SHARE * totals["gradients"] / max(totals["hessians"], 1e-100))
         sizes.counts[:] = 0
-        count(column)
-        counts = communicator.add(sizes.counts.sum(axis=0).astype(np.float64))
+        self.counting(column)
+        counts = self.communicator.add(sizes.counts.sum(axis=0).astype(np.float64))
         limit = _limit_of_top(counts, params.top_rate) if is_goss else _limit_for_share(counts, params.subsample)
         sizes.settings[LIMIT] = limit
-        draw(column)
-        join_totals(totals, communicator)
-
-    return Line(sample)
+        self.drawing(column)
+        join_totals(totals, self.communicator)

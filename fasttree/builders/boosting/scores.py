@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,10 +12,12 @@ from ...data.communicator import LOCAL, Communicator
 from ...kernels.boosting.gradients import SUM_BLOCK, ScoredRows
 from ...kernels.boosting.metrics import measure
 from ...kernels.boosting.schedule import ROUND, Schedule
-from ...kernels.jit import SERIAL, Array, Threads
-from ...kernels.jit.programs import Line
+from ...kernels.boosting.updates import Undo, add_tree
+from ...kernels.jit import SERIAL, Array, BoundStep, Threads
 from ...kernels.jit.simd import LANES
 from ..examples import Target
+
+Measure: TypeAlias = Callable[[], float]  # a loss or a metric that is bound to scores, and gives its present value
 
 
 def padded(array: Array) -> Array:
@@ -36,7 +39,7 @@ def new_schedule(seed: int = 0, share: float = 1.0, frequency: int = 1, numbers:
     """`seed` may have any size. `numbers` are those of the rows, if other processes have some too."""
     bits = np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]
     numbers = np.empty(0, np.int64) if numbers is None else padded(numbers)
-    return Schedule(np.zeros(1, ROUND), bits, share, frequency, numbers, lookahead=0)
+    return Schedule(np.zeros(1, ROUND), bits, share, frequency, numbers)
 
 
 class Scores:
@@ -63,15 +66,42 @@ class Scores:
         self.n_padded = self.rows.scores.shape[1]
         self.n_blocks = -(-n_rows // SUM_BLOCK)
 
-    def add_across_ranks(self, array: Array) -> list[Line]:
-        """The line that makes an array its sum over all processes, if there are others."""
+    def mean_of(self, metric: Any, takes_root: bool = False) -> Measure:
+        """Bind the mean, over all processes' rows, of a struct of `kernels.boosting.metrics`."""
+        out = np.empty(1)
+        step = measure.bind(self.threads, metric, self.rows, np.empty(self.n_blocks), takes_root, out)
 
-        def add(_: int) -> None:
-            self.communicator.add(array)
+        def mean() -> float:
+            step()
+            return self.communicator.add(out).item()
 
-        return [Line(add)] if self.communicator.size > 1 else []
+        return mean
 
-    def measure(self, metric: Any, out: Array, takes_root: bool = False) -> list[Line]:
-        """Lines that write the mean of a struct of `kernels.boosting.metrics` to `out[0]`."""
-        bound = measure.bind(self.threads, metric, self.rows, np.empty(self.n_blocks), takes_root, out)
-        return [Line(bound), *self.add_across_ranks(out)]
+
+class Updates:
+    """Adds trees to scores, and can add them again with smaller values after a round has overshot.
+
+    `values` is (trees of a round, nodes, k), by the grower's numbers.
+    """
+
+    def __init__(self, scores: Scores, values: Array, leaf_type: np.dtype, safe_value: float) -> None:
+        self.scores = scores
+        self.values = values
+        n_rows = scores.rows.n_rows * (safe_value < math.inf)  # Unused pages cost nothing.
+        self.undo = Undo(
+            safe_value=safe_value,
+            is_saved=np.zeros(len(values), np.int64),
+            scores=np.empty((len(scores.rows.scores), n_rows)),
+            leaves=np.empty((len(values), n_rows), leaf_type),
+        )
+
+    def bind(self, threads: Threads, counts: Array, leaves: Array) -> BoundStep:
+        """The step that adds the tree of a grower, given that grower's `counts` and the rows' leaves."""
+        rows = self.scores.rows
+        return add_tree.bind(threads, counts, leaves[: rows.n_rows], self.values, rows.scores, self.undo)
+
+    def add_clipped(self, tree: int, limit: float) -> None:
+        """Undo a tree of the last round, and add it again with its values clipped."""
+        columns = slice(tree, tree + self.values.shape[2])
+        steps = self.values[tree][self.undo.leaves[tree]].clip(-limit, limit)
+        self.scores.raw[:, columns] = self.undo.scores[columns].T + steps

@@ -11,11 +11,16 @@ from ...kernels.nodes import FIRST_NODE, empty_nodes
 from ...model.trees import Trees
 from ..storage import enlarged, with_room
 
+ROOM_NODES = 1 << 17  # Room is made for as many rounds at a time as can have so many nodes.
+ROOM_ROUNDS = 128
+
 
 class Store:
     def __init__(self, trees_per_round: int, n_values: int, most_nodes: int, has_sets: bool) -> None:
         self.trees_per_round = trees_per_round
         self.most_per_tree = np.array([most_nodes, SET_WORDS * (most_nodes // 2) * has_sets])
+        self.rounds_per_room = int(np.clip(ROOM_NODES // (most_nodes * trees_per_round), 1, ROOM_ROUNDS))
+        self.rounds_left = 0  # that are sure to fit
         self.arrays = TreeStore(
             nodes=empty_nodes(0, n_values, 0, 0),
             starts=np.zeros((1, 2), np.int64),
@@ -26,10 +31,14 @@ class Store:
     def __len__(self) -> int:
         return int(self.arrays.n_trees[N_WRITTEN])
 
-    def make_room(self, n_rounds: int) -> bool:
-        """Returns whether `arrays` are new ones."""
+    def reserve_round(self) -> bool:
+        """Make room for one more round, and return whether that took new `arrays`."""
+        if self.rounds_left:
+            self.rounds_left -= 1
+            return False
+        self.rounds_left = self.rounds_per_room - 1
         nodes, starts, columns, n_trees = before = self.arrays
-        n_used, n_new = len(self), n_rounds * self.trees_per_round
+        n_used, n_new = len(self), self.rounds_per_room * self.trees_per_round
         needed = starts[n_used] + n_new * self.most_per_tree
         nodes = with_room(nodes, starts[n_used], needed, share_done=0.5)
         if n_used + n_new > len(columns):
@@ -51,3 +60,7 @@ class Store:
         places = np.arange(stop - first)
         order = np.argsort(places - places % self.trees_per_round + self.arrays.columns[first:stop])
         return trees if np.array_equal(order, places) else trees.take(order)
+
+    def last_round(self) -> Trees:
+        n_rounds = len(self) // self.trees_per_round
+        return self.trees(n_rounds - 1, n_rounds)

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 
 import numpy as np
 
-from ...kernels.jit import SERIAL, Threads
-from ...kernels.jit.programs import Runner
-from ..dataset import Dataset
+from ...workers import taking_turns
 from .booster import Booster, new_history
 
-SMALL_CELLS = 2_000_000  # In a smaller table threads take whole boosters.
+# Callbacks are called at least after so many rounds, or cells in all. More would delay progress reports.
+BATCH_ROUNDS = 128
+BATCH_CELLS = 50_000_000
 
 
 class Training:
-    """Boosters that grow in step, as callbacks see them. `history` is their mean, by `shares` if those are given."""
+    """Boosters that grow in step, as callbacks see them.
 
-    def __init__(self, boosters: Sequence[Booster], shares: Sequence[float] | None, set_names: Sequence[str]) -> None:
+    `history` is their mean, with `weighs_folds` by the weight of their held-out rows. `set_names` rename its sets.
+    """
+
+    def __init__(self, boosters: Sequence[Booster], weighs_folds: bool = False, set_names: Sequence[str] = ()) -> None:
         self.boosters = boosters
-        self.shares = shares
+        held_out = [booster.eval_sets[-1].scores for booster in boosters if weighs_folds and booster.eval_sets]
+        self.shares = [scores.rows.total_weight * scores.weight_unit for scores in held_out] or None
         self.communicator = boosters[0].communicator
         self.history = boosters[0].history
         if len(boosters) > 1 or set_names:
@@ -42,8 +45,8 @@ class Training:
 
     def catch_up(self) -> None:
         if self.history is not self.boosters[0].history and len(self.boosters[0].history.train_loss) > self.n_rounds:
-            lines = [[column[self.n_rounds :] for column in booster.history.columns] for booster in self.boosters]
-            self.history.extend(np.average(lines, axis=0, weights=self.shares).T)
+            columns = [[column[self.n_rounds :] for column in booster.history.columns] for booster in self.boosters]
+            self.history.extend(np.average(columns, axis=0, weights=self.shares).T)
 
 
 class Callback:
@@ -56,36 +59,21 @@ class Callback:
         raise NotImplementedError
 
 
-def train(
-    boosters: Sequence[Booster],
-    n_rounds: int,
-    callbacks: Sequence[Callback] = (),
-    threads: Threads = SERIAL,
-    shares: Sequence[float] | None = None,
-    set_names: Sequence[str] = (),
-) -> Training:
+def train(training: Training, n_rounds: int, callbacks: Sequence[Callback], n_threads: int = 1) -> None:
     """Grow the boosters in step until they have `n_rounds`, or until a callback stops them.
 
-    All the rounds until the next callback is due run in one compiled call. Boosters that have no threads of their own
-    may be given `threads`, which then take a booster each. `set_names` rename the evaluation sets for the callbacks.
+    Boosters that have no threads of their own may be given `n_threads`, which then take whole boosters.
     """
-    training, runner = Training(boosters, shares, set_names), Runner([booster.program for booster in boosters], threads)
-    while True:
-        limits = [booster.most_rounds for booster in boosters] + [x.rounds_until_due(training) for x in callbacks]
-        count = int(min(n_rounds - training.n_rounds, *limits))
-        if count <= 0:
-            return training
-        with contextlib.ExitStack() as stack:
-            for booster in boosters:
-                stack.enter_context(booster.advancing(count))
-            runner.run(count)
-        training.catch_up()
-        if sum(callback(training) for callback in callbacks):  # All are called, whichever stops.
-            return training
-
-
-def divide_threads(threads: Threads, datasets: Sequence[Dataset]) -> tuple[Threads, Threads]:
-    """The threads for each of the datasets' boosters, and those for `train`. Small trees are too little to share."""
-    if len(datasets) > 1 and max(dataset.n_cells for dataset in datasets) < SMALL_CELLS:
-        return SERIAL, threads
-    return threads, SERIAL
+    boosters = training.boosters
+    n_cells = max(1, *training.communicator.gather(boosters[0].dataset.n_cells))
+    most_rounds = np.clip(BATCH_CELLS // (n_cells * boosters[0].start.trees_per_round), 1, BATCH_ROUNDS)
+    with taking_turns([booster.grow_round for booster in boosters], n_threads) as grow_rounds:
+        while True:
+            until_due = (callback.rounds_until_due(training) for callback in callbacks)
+            count = int(min(n_rounds - training.n_rounds, most_rounds, *until_due))
+            if count <= 0:
+                return
+            grow_rounds(count)
+            training.catch_up()
+            if sum(callback(training) for callback in callbacks):  # All are called, whichever stops.
+                return

@@ -8,13 +8,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ...data.communicator import Communicator
 from ...data.layouts import bins_for_trees, is_mostly_constant
 from ...data.tables import ALL, as_matrix
 from ...kernels.jit import Array, Threads
 from ...model.trees import Trees
+from ...notices import Progress
 from ..categories.encoding import FOREST_LABEL_ROWS, Encoding, Feature, derive_features
 from ..dataset import Dataset
-from ..progress import Progress
 from ..pruning.methods import Path
 from ..survival import log_rank_targets, with_mean_risks
 from .batches import grow_trees
@@ -71,10 +72,15 @@ class ForestGrower:
         return self.encoding.decode(Trees.join([x.listed() if self.dataset.target.n_classes > 2 else x for x in parts]))
 
     def grow(
-        self, seeds: Array, parts: list[Trees], progress: Progress, save: Callable[[Callable[[], Trees]], None] | None
+        self,
+        seeds: Array,
+        parts: list[Trees],
+        progress: Progress,
+        save: Callable[[Callable[[], Trees]], None] | None,
+        communicator: Communicator,
     ) -> Trees:
         """The earlier `parts`, and a tree for each seed. `save` is offered a function that gives the trees so far."""
-        communicator, parts = self.dataset.communicator, list(parts)
+        parts = list(parts)
 
         def report(count: int, grown: Callable[[], Trees]) -> None:
             progress.advance(count)

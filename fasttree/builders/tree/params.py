@@ -1,15 +1,39 @@
-"""How each tree of a fit is to be grown."""
+"""A tree's parameters: as the user gives them, and as they hold for one dataset."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from ...data.tables import ALL, as_matrix
 from ...kernels.jit import Array
 from ...kernels.matrix import Matrix
 from ...kernels.tree.pool import MAX_TERMS, MEDIAN, TERMS, UPPER_BOUND
 from ...kernels.tree.targets import LogRank
+from ..dataset import Dataset
+from ..params import LARGEST, count_features, count_rows, read_directions
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class CartParams:
+    """The estimators inherit these fields. `estimators/parameters.py` says what each means."""
+
+    criterion: str = ""
+    splitter: str = "best"
+    split_axis: str = "parallel"
+    max_depth: int | None = None
+    min_samples_split: float = 2
+    min_samples_leaf: float = 1
+    min_weight_fraction_leaf: float = 0.0
+    max_features: str | float | None = None
+    max_leaf_nodes: int | None = None
+    min_impurity_decrease: float = 0.0
+    min_impurity: float = 0.0
+    ccp_alpha: float = 0.0
+    monotonic_cst: Any = None
+    missing: str = "learn"
 
 
 @dataclass(frozen=True)
@@ -57,3 +81,55 @@ class TreeParams:
         if self.oblique_cells is not None:
             return TERMS + 2 * MAX_TERMS
         return UPPER_BOUND + 1 if self.directions is not None else (MEDIAN + 1) * self.has_medians
+
+
+def resolve_cart(params: CartParams, dataset: Dataset, leaf_value: str = "auto", **others: Any) -> TreeParams:
+    """Check that the parameters suit each other and the dataset, and turn them into numbers."""
+    is_oblique = params.split_axis == "oblique"
+    if is_oblique and params.criterion == "absolute_error":
+        raise ValueError("split_axis='oblique' is not supported with criterion='absolute_error'")
+    if params.criterion == "poisson":
+        _check_counts(dataset.target.values)
+    return TreeParams(
+        criterion=params.criterion.replace("friedman_mse", "squared_error"),  # the two choose the same splits
+        splitter=params.splitter,
+        max_depth=min(params.max_depth or LARGEST, LARGEST),
+        min_samples_split=count_rows(params.min_samples_split, dataset.n_rows),
+        min_samples_leaf=count_rows(params.min_samples_leaf, dataset.n_rows),
+        min_weight_fraction_leaf=params.min_weight_fraction_leaf,
+        min_impurity_decrease=params.min_impurity_decrease,
+        min_impurity=params.min_impurity,
+        max_leaf_nodes=params.max_leaf_nodes,
+        max_features=count_features(params.max_features, dataset.schema.n_features),
+        missing=params.missing,
+        has_medians=_has_medians(params, leaf_value, dataset),
+        directions=_directions(params, dataset),
+        ordered=frozenset() if is_oblique else dataset.schema.ordered,
+        oblique_cells=as_matrix(dataset.table.cells(ALL)) if is_oblique else None,
+        **others,
+    )
+
+
+def _has_medians(params: CartParams, leaf_value: str, dataset: Dataset) -> bool:
+    if leaf_value == "mean" and params.criterion == "absolute_error":
+        raise ValueError("criterion='absolute_error' has median leaves; leave leaf_value at 'auto'")
+    has_medians = leaf_value == "median" or params.criterion == "absolute_error"
+    if has_medians and dataset.target.n_outputs > 1:
+        raise ValueError("criterion='absolute_error' and leaf_value='median' are not supported with several outputs")
+    return has_medians
+
+
+def _directions(params: CartParams, dataset: Dataset) -> Array | None:
+    directions = read_directions(params.monotonic_cst, dataset.schema)
+    if directions is not None and params.split_axis == "oblique" and directions[[*dataset.schema.ordered]].any():
+        raise ValueError("with split_axis='oblique', monotonic_cst takes no categorical column")
+    if directions is not None and (dataset.target.n_outputs > 1 or dataset.target.n_classes > 2):
+        raise ValueError("monotonic_cst is not supported with several outputs, or with more than two classes")
+    return None if dataset.target.n_classes == 1 else directions
+
+
+def _check_counts(y: Array) -> None:
+    if y.min() < 0:
+        raise ValueError(f"criterion='poisson' needs y of at least 0, but y has {y.min()}")
+    if y.max() == 0:
+        raise ValueError("criterion='poisson' needs some positive y, but y is 0 in every row")

@@ -9,12 +9,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from ...builders.reader import Rows
 from ...estimators.base import adopt, fitted_model
 from ...estimators.boosting.predicting import importances, raw_scores, with_rounds
-from ...estimators.inputs import Rows
-from ...estimators.tasks import label_outputs
 from ...export.lightgbm import to_lightgbm
 from ...kernels.jit import Array
+from ...model.outputs import label_outputs
 from ..handing import as_original
 from ..ported import Ported, of_booster
 from ..settings import as_list

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from ...builders.examples import Target
+from ...builders.reader import Rows
 from ...data.targets import known_classes, read_numbers
 from ...estimators.boosting.predicting import with_rounds
-from ...estimators.inputs import Rows
 from ...export.lightgbm import lightgbm_text
 from ...kernels.jit import Array
 from ...optional import need

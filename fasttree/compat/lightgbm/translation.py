@@ -13,13 +13,13 @@ import numpy as np
 from ...builders.boosting.metrics import query_metric
 from ...builders.boosting.objectives.base import Objective
 from ...builders.boosting.objectives.custom import Custom
-from ...builders.boosting.params import DropStyle
+from ...builders.boosting.params import DropStyle, Variant
 from ...builders.boosting.scores import Scores
 from ...builders.examples import Target
+from ...builders.reader import Rows
 from ...data.targets import read_classes, read_weights
 from ...estimators.boosting.eval_sets import predictions_of
 from ...estimators.boosting.translation import Conventions
-from ...estimators.inputs import Rows
 from ...estimators.parameters import check_parameter, draw_seed, whole
 from ...kernels.binning.edges import MAX_BINS, MAX_FINE_BINS
 from ...kernels.jit import Array
@@ -79,13 +79,13 @@ def _conventions(settings: Settings) -> Conventions:
     most_chosen = settings.take("max_cat_threshold", 32)
     check_parameter("max_cat_threshold", most_chosen, whole(1, 2**30))
     normalize = "tree" if settings.take("xgboost_dart_mode") else "count"
-    params = {
-        "rounds_columns": lambda x: int(x + 0.5),
-        "sets_rare_categories_aside": True,
-        "max_cat_threshold": int(most_chosen),
-        "drop_style": DropStyle(bool(settings.take("uniform_drop")), False, normalize),
-    }
-    return Conventions(functools.partial(learn_like, "lightgbm"), as_in_lightgbm, params)
+    variant = Variant(
+        rounds_columns=lambda x: int(x + 0.5),
+        sets_rare_categories_aside=True,
+        max_cat_threshold=int(most_chosen),
+        drop_style=DropStyle(bool(settings.take("uniform_drop")), False, normalize),
+    )
+    return Conventions(functools.partial(learn_like, "lightgbm"), as_in_lightgbm, variant)
 
 
 def _weigh_classes(settings: Settings, parameters: dict[str, Any], codes: Array, rows: Rows) -> dict[str, Any]:

@@ -6,15 +6,15 @@ from typing import Any, Self
 
 import numpy as np
 
+from ...builders.reader import Rows
 from ...data.columns import Numbers, SparseNumbers, is_missing
 from ...data.frames import is_sparse, read_frame
 from ...estimators.base import as_shares
 from ...estimators.boosting.eval_sets import list_eval_sets
 from ...estimators.boosting.predicting import importances, raw_scores, with_rounds
-from ...estimators.inputs import Rows
-from ...estimators.tasks import label_outputs
 from ...export.xgboost import to_xgboost
 from ...kernels.jit import Array
+from ...model.outputs import label_outputs
 from ..handing import as_original
 from ..ported import Ported, of_booster
 from ..settings import Settings

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ...builders.examples import Target
+from ...builders.reader import Rows
 from ...data.targets import known_classes
 from ...estimators.boosting.predicting import with_rounds
-from ...estimators.inputs import Rows
 from ...export.xgboost import as_booster, xgboost_document
 from ...kernels.jit import Array
 from ...optional import need

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from ...builders.reader import Rows
 from ...data.columns import Labels, Numbers
 from ...data.dialects import cut_labels
 from ...data.frames import Frame
 from ...estimators.base import adopt, fitted_model
-from ...estimators.inputs import Rows
 from ...kernels.jit import Array
 from ...kernels.nodes import THRESHOLD
 from ...optional import need

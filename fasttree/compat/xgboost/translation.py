@@ -14,14 +14,14 @@ import numpy as np
 from ...builders.boosting.metrics import error_rate, query_metric
 from ...builders.boosting.objectives.base import Objective
 from ...builders.boosting.objectives.custom import Custom
-from ...builders.boosting.params import DropStyle
+from ...builders.boosting.params import DropStyle, Variant
 from ...builders.boosting.scores import Scores
 from ...builders.examples import Target
+from ...builders.reader import Rows
 from ...data.frames import read_frame
 from ...data.targets import read_classes, read_numbers, read_weights
 from ...estimators.boosting.eval_sets import predictions_of
 from ...estimators.boosting.translation import Conventions
-from ...estimators.inputs import Rows
 from ...estimators.parameters import check_parameter
 from ...kernels.binning.edges import MAX_BINS, MAX_FINE_BINS
 from ...kernels.jit import Array
@@ -210,8 +210,8 @@ def plan_fit(
         parameters["learning_rate"] / rate,
     )
     settings.finish(WITHOUT_EFFECT, ONLY)
-    params = {"zeroes_light_categories": True, "drop_style": drop_style}
-    conventions = Conventions(functools.partial(learn_like, "xgboost"), as_in_xgboost, params)
+    variant = Variant(zeroes_light_categories=True, drop_style=drop_style)
+    conventions = Conventions(functools.partial(learn_like, "xgboost"), as_in_xgboost, variant)
     if callable(objective):
         adapted = adapt_objective(objective)
         conventions = conventions._replace(objective=lambda ours: Custom(adapted, ours, takes_target=True))

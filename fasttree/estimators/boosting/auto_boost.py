@@ -15,22 +15,25 @@ from ...builders.auto.recipes import EFFORTS, Effort, count_bins_for
 from ...builders.auto.search import Search, usual_splits
 from ...builders.auto.widths import fit_widths
 from ...builders.boosting.objectives.base import Objective
+from ...builders.boosting.params import BoostingParams
 from ...builders.dataset import Dataset
 from ...builders.examples import Target
 from ...builders.folds import Split
-from ...builders.progress import Progress
+from ...builders.params import copy_fields, is_whole, read_directions
+from ...builders.reader import Rows
 from ...data.targets import read_ids, read_offsets
-from ...kernels.jit import Array, use_threads
+from ...kernels.jit import Array
 from ...model import intervals
 from ...model.fitted import Model
+from ...notices import Progress
 from ..base import adopt, encode_rows, n_jobs_of, recorded, with_parameters
 from ..docstrings import AUTO, documented
-from ..inputs import Rows, read_dataset
-from ..parameters import ALLOWED, NONE, Allowed, check_parameter, draw_seed, is_whole, real
-from .eval_sets import read_metrics, with_offsets_and_queries
+from ..inputs import read_input
+from ..parameters import ALLOWED, NONE, Allowed, check_parameter, draw_seed, real
+from .eval_sets import read_metrics
 from .gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from .predicting import Boosted, BoostedClassifier, BoostedRegressor
-from .translation import objective_for, read_constraints
+from .translation import objective_for
 
 WIDTHS_SHARE = 0.2  # of a time limit, with intervals
 FEW_ROWS = 3  # at most, and one for each so many:
@@ -65,19 +68,16 @@ class AutoBoost(Boosted):
         `base_margin` gives rows their first scores, such as the logarithm of an exposure. An intercept is added to it.
         """
         started, has_intervals = time.monotonic(), getattr(self, "intervals", False)
-        dataset, objective, constraints = self._read(Rows(X, y, sample_weight, base_margin))
+        dataset, objective, params = self._read(Rows(X, y, sample_weight, base_margin))
         seed, effort, seconds = draw_seed(self.random_state), EFFORTS[self.effort], self.time_limit or math.inf
         splits = self._splits(dataset, groups, effort, seed)
         _warn_of_dominance(dataset.target, objective, [] if groups is None or hasattr(self.cv, "split") else splits)
         is_given = self.cv is not None and not is_whole(self.cv)
         refits = is_given and len(np.unique(np.concatenate([kept for kept, _ in splits]))) < dataset.n_rows
-        with (
-            use_threads(self.n_jobs, math.inf, as_team=True) as threads,
-            Progress(self.verbose, effort.most_trials if len(effort.depths) > 1 else 1, "trial") as progress,
-        ):
-            problem = pose(threads, dataset, objective, read_metrics(self, dataset.classes)[-1], constraints)
+        with Progress(self.verbose, effort.most_trials if len(effort.depths) > 1 else 1, "trial") as progress:
+            problem = pose(dataset, objective, read_metrics(self, dataset.classes)[-1], params)
             deadline = started + seconds * (1 - WIDTHS_SHARE * has_intervals)
-            result = Search(threads, problem, effort, seed, deadline, progress.advance).run(splits, refits)
+            result = Search(problem, effort, seed, deadline, progress.advance).run(splits, refits)
             is_rooted = (objective.name, problem.metric.name) == ("squared_error", "loss")
 
             def as_score(value: float) -> float:
@@ -92,23 +92,21 @@ class AutoBoost(Boosted):
             if has_intervals:
                 ids = None if groups is None else read_ids(groups, dataset.whole.table.shape[0], "groups")[1]
                 ids = ids if ids is None or dataset.kept is None else ids[dataset.kept]
-                records |= fit_widths(threads, problem, result, ids, seed, started + seconds)
+                records |= fit_widths(problem, result, ids, seed, started + seconds)
             progress.finish(f"chose {result.chosen}, validation score {records['best_score']:.5g}")
         return adopt(self, dataclasses.replace(problem.start, trees=result.trees, records=records))
 
-    def _read(self, rows: Rows) -> tuple[Dataset, Objective, dict[str, Any]]:
-        dataset = read_dataset(self, rows, count_bins=count_bins_for)
+    def _read(self, rows: Rows) -> tuple[Dataset, Objective, BoostingParams]:
+        dataset = read_input(self, {0: rows}, max_bins=count_bins_for, objective_for=lambda y: objective_for(self, y))
         if dataset.is_exact:
             raise ValueError(f"{type(self).__name__} needs bins, but this BinnedDataset has max_bins=None")
         if dataset.n_rows < 2:
             raise ValueError(f"{type(self).__name__} needs rows to validate on, but X has 1 sample of positive weight")
         objective = objective_for(self, dataset.target)
-        objective.check_targets(dataset.whole.target.values)
-        constraints = read_constraints(self, dataset.schema, objective)
-        if objective.link == "sorted" and (constraints["directions"] is not None or getattr(self, "intervals", False)):
+        is_monotone = read_directions(self.monotonic_cst, dataset.schema) is not None
+        if objective.link == "sorted" and (is_monotone or getattr(self, "intervals", False)):
             raise ValueError("a list in quantile_alpha goes with neither monotonic_cst nor intervals=True")
-        target = with_offsets_and_queries(dataset.whole.target, rows, objective)
-        return dataclasses.replace(dataset, whole=dataset.whole._replace(target=target)), objective, constraints
+        return dataset, objective, copy_fields(self, BoostingParams, verbose=0)
 
     def _splits(self, dataset: Dataset, groups: Any, effort: Effort, seed: int) -> list[Split]:
         if self.cv is None and groups is None:

@@ -3,31 +3,21 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ...builders.boosting.booster import Booster, check_room
-from ...builders.boosting.callbacks import EarlyStopping, showing
-from ...builders.boosting.metrics import Metric
-from ...builders.boosting.training import Callback, Training, divide_threads, train
 from ...builders.dataset import Dataset
 from ...builders.folds import Split
-from ...builders.progress import Progress
-from ...kernels.jit import Array, use_threads
+from ...builders.reader import Rows
+from ...kernels.jit import Array
 from ...model.fitted import Model, apply_link
+from ...model.outputs import label_outputs
 from ..base import Results, adopt
-from ..ensemble import earlier_model
-from ..inputs import Rows
 from ..parameters import check_parameter, draw_seed
-from ..tasks import label_outputs
-from .eval_sets import read_metrics
-from .fitting import own_callbacks, read_boosting_dataset, translate
 from .gradient_boosting import GradientBoosting
 from .predicting import as_probabilities
-from .translation import OWN_WAYS, Conventions, params_for
+from .translation import BoostingJob
 
 
 def _deal(dataset: Dataset, cv: Any, groups: Any, qid: Any, seed: int) -> list[Split]:
@@ -38,39 +28,6 @@ def _deal(dataset: Dataset, cv: Any, groups: Any, qid: Any, seed: int) -> list[S
     if queries is not None and any(np.isin(queries[held], queries[kept]).any() for kept, held in folds):
         raise ValueError("a fold of cv divides a query; use an int, or a splitter of groups")
     return folds
-
-
-def train_folds(
-    model: Any,
-    dataset: Dataset,
-    folds: list[Split],
-    seed: int,
-    metrics: Sequence[Metric],
-    conventions: Conventions = OWN_WAYS,
-    further: Sequence[Callback] = (),
-    measures_training: bool = False,
-) -> tuple[Training, EarlyStopping]:
-    objective, params = translate(model, dataset, conventions)
-    metrics, start = metrics or read_metrics(model, dataset.classes), earlier_model(model)
-    with (
-        use_threads(model.n_jobs, dataset.n_cells * model.n_estimators * len(folds), as_team=True) as threads,
-        Progress(model.verbose, model.n_estimators, "round") as progress,
-    ):
-        dataset.bin(threads)
-        parts = [dataset.take(kept) for kept, _ in folds]
-        tests = [dataset.examples.take(held) for _, held in folds]
-        check_room(parts, tests, objective.width, params)
-        own_threads, shared_threads = divide_threads(threads, parts)
-        boosters = [
-            Booster(own_threads, part, objective, own_params, seed, sets, metrics, start)
-            for part, test in zip(parts, tests, strict=True)
-            for own_params in [params_for(model, part, objective, conventions)]
-            for sets in [[part.examples, test] if measures_training else [test]]
-        ]
-        stopping, callbacks = own_callbacks(model, boosters[0])
-        callbacks = [showing(progress), *further, *callbacks]
-        names = ["train", "test"] if measures_training else ["test"]
-        return train(boosters, model.n_estimators, callbacks, shared_threads, set_names=names), stopping
 
 
 def cv(
@@ -97,26 +54,23 @@ def cv(
     if not isinstance(estimator, GradientBoosting):
         raise TypeError(f"cv takes a gradient booster, but not {type(estimator).__name__}")
     check_parameter("cv", cv)
-    model: GradientBoosting = copy.copy(estimator).set_params(warm_start=False)
-    dataset = read_boosting_dataset(model, Rows(X, y, sample_weight, base_margin, qid))
-    metrics, seed = read_metrics(model, dataset.classes), draw_seed(model.random_state)
-    folds = _deal(dataset, cv, groups, qid, seed)
-    training, stopping = train_folds(model, dataset, folds, seed, metrics)
-    n_rounds = stopping.best_round + 1 if model.early_stopping_rounds else training.n_rounds
-    names = ["train-loss", *(f"test-{metric.name}" for metric in metrics)]
-    values = np.array([booster.history.columns for booster in training.boosters])[:, :, :n_rounds]
-    summaries = {"mean": values.mean(axis=0), "std": values.std(axis=0)}
-    results = Results({f"{name}-{kind}": x[k] for k, name in enumerate(names) for kind, x in summaries.items()})
+    booster: GradientBoosting = copy.copy(estimator).set_params(warm_start=False)
+    job = BoostingJob(booster, {0: Rows(X, y, sample_weight, base_margin, qid)})
+    seed = draw_seed(booster.random_state)
+    splits = _deal(job.dataset, cv, groups, qid, seed)
+    models = job.fit_folds(splits, seed)
+    results = Results()
+    curves = {"train-loss": [model.records["train_loss"] for model in models]}
+    for metric in job.metrics:
+        curves[f"test-{metric.name}"] = [model.records["evals_result"]["validation_0"][metric.name] for model in models]
+    for name, by_fold in curves.items():
+        values = np.array(by_fold)[:, : models[0].n_rounds]
+        results[f"{name}-mean"], results[f"{name}-std"] = values.mean(axis=0), values.std(axis=0)
     if return_models:
-        results["models"] = fold_estimators(model, training, seed, n_rounds)
+        results["models"] = [adopt(copy.copy(booster), model) for model in models]
     if return_predictions:
-        results["predictions"] = _out_of_fold(dataset, folds, [x.model(n_rounds) for x in training.boosters])
+        results["predictions"] = _out_of_fold(job.dataset, splits, models)
     return results
-
-
-def fold_estimators(estimator: Any, training: Training, seed: int, n_rounds: int | None = None) -> list[Any]:
-    models = [booster.model(n_rounds) for booster in training.boosters]
-    return [adopt(copy.copy(estimator), dataclasses.replace(x, records=x.records | {"seed": seed})) for x in models]
 
 
 def _out_of_fold(dataset: Dataset, folds: list[Split], models: list[Model]) -> Array:

@@ -1,8 +1,7 @@
-"""Reading a booster's evaluation sets and metrics, and the offsets and queries of any rows."""
+"""A booster's arguments for its evaluation sets, and its metrics."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -11,14 +10,12 @@ import numpy as np
 from ...builders.boosting.metrics import Metric, function_metric, named_metric
 from ...builders.boosting.objectives.base import Objective
 from ...builders.boosting.scores import Scores
-from ...builders.dataset import Dataset
-from ...builders.examples import Examples, Target
-from ...data.targets import read_ids, read_offsets
+from ...builders.reader import Rows
 from ...kernels.jit import Array
 from ...model.fitted import apply_link
-from ..inputs import Rows, read_validation
+from ...model.outputs import label_outputs
+from ...workers import one_at_a_time
 from ..parameters import FUNCTION, Allowed
-from ..tasks import label_outputs
 from .predicting import as_decisions, as_probabilities
 
 
@@ -38,41 +35,6 @@ def list_eval_sets(single: Rows, eval_set: Any, weights: Any, margins: Any, qids
         return [single]
     lines = zip(pairs, *(entries or [None] * len(pairs) for entries in by_name.values()), strict=True)
     return [Rows(X, y, w, margin, qid, f"eval_set[{k}]") for k, ((X, y), w, margin, qid) in enumerate(lines)]
-
-
-def with_offsets_and_queries(target: Target, rows: Rows, objective: Objective) -> Target:
-    """The target with its offsets and its queries."""
-    n_rows, ranks = len(target.values), objective.needs_queries
-    margin_name, qid_name = ("base_margin_eval_set", "eval_qid") if rows.title else ("base_margin", "qid")
-    if ranks and rows.qid is None:
-        raise ValueError(f"ranking needs {qid_name}, the query of each row")
-    if not ranks and rows.qid is not None:
-        raise ValueError(f"{qid_name} is for GradientBoostingRanker")
-    return target._replace(
-        offsets=read_offsets(rows.base_margin, n_rows, objective.width, objective.link, margin_name),
-        queries=read_ids(rows.qid, n_rows, qid_name)[1] if ranks else None,
-    )
-
-
-def read_eval_set(dataset: Dataset, rows: Rows, objective: Objective, needs_like_offsets: bool = True) -> Examples:
-    try:
-        examples = read_validation(dataset, *rows[:3])
-        if examples is None:
-            raise ValueError("X_val and y_val are None")
-        if needs_like_offsets and (rows.base_margin is None) != (dataset.target.offsets is None):
-            raise ValueError("base_margin needs eval_set with base_margin_eval_set, and the other way round")
-        y = examples.target.values
-        if y.min() < 0 < examples.target.n_classes:
-            raise ValueError(
-                f"y_val has a class that {'training' if rows.title else 'y'} lacks, first in row {y.argmin()}"
-            )
-        objective.check_targets(y)
-        return Examples(examples.table, with_offsets_and_queries(examples.target, rows, objective))
-    except ValueError as error:
-        if not rows.title:
-            raise
-        message = re.sub(r"\b(X|y|sample_weight)_val\b", r"\1", str(error))
-        raise ValueError(f"{rows.title}: {message}") from None
 
 
 def metrics_of(words: str, test: Callable[[str], Any]) -> Allowed:
@@ -102,16 +64,18 @@ def predictions_of(scores: Scores, objective: Objective) -> Array:
 
 
 def _own_metric(function: Any, estimator: Any, classes: Any) -> Metric:
+    call = one_at_a_time(function)
+
     def truth(scores: Scores) -> Array:
         return classes[scores.target.values] if isinstance(classes, np.ndarray) else scores.target.values.copy()
 
     def score(scores: Scores, objective: Objective) -> float:
         weights = {} if scores.weights is None or np.ptp(scores.weights) == 0 else {"sample_weight": scores.weights}
         known = KnownPredictions(estimator, classes, scores.raw, objective.link)
-        return float(function(known, scores.raw, truth(scores), **weights))
+        return float(call(known, scores.raw, truth(scores), **weights))
 
     def measure(scores: Scores, objective: Objective) -> float:
-        return float(function(truth(scores), predictions_of(scores, objective)))
+        return float(call(truth(scores), predictions_of(scores, objective)))
 
     if hasattr(function, "_score_func"):
         name = "neg_" * (function._sign < 0) + getattr(function._score_func, "__name__", "score")
@@ -120,7 +84,7 @@ def _own_metric(function: Any, estimator: Any, classes: Any) -> Metric:
 
 
 def loss_settings(parameters: dict[str, Any]) -> dict[str, Any]:
-    """Those that `named_metric` takes."""
+    """The parameters that `named_metric` takes."""
     return {x: parameters[x] for x in ("quantile_alpha", "tweedie_variance_power", "huber_slope") if x in parameters}
 
 

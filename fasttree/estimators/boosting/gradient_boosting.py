@@ -8,63 +8,30 @@ import numpy as np
 
 from ...builders.boosting.metrics import CLASS_METRICS, VALUE_METRICS
 from ...builders.boosting.objectives.regression import REGRESSION
+from ...builders.boosting.params import BoostingParams
+from ...builders.reader import Rows
 from ...data.archive import require
 from ...kernels.binning.edges import MAX_FINE_BINS
 from ...model.fitted import Model
 from ..base import recorded, with_parameters
 from ..docstrings import BOOSTER, documented
 from ..ensemble import Ensemble
-from ..inputs import Rows
-from ..parameters import FUNCTION, NONE, Allowed, check_parameter, one_of, whole
+from ..parameters import FUNCTION, NONE, Allowed, one_of, whole
 from .eval_sets import list_eval_sets, metrics_of
-from .fitting import fit_rows
 from .predicting import Boosted, BoostedClassifier, BoostedRegressor
+from .translation import fit_booster
 
 
 @with_parameters
-class GradientBoosting(Boosted, Ensemble):
+class GradientBoosting(Boosted, Ensemble, BoostingParams):
     _takes_outputs = True
     _own_rules: ClassVar[dict[str, Allowed]] = {"max_bins": whole(2, MAX_FINE_BINS) | one_of("auto") | NONE}
 
-    learning_rate: float = 0.1
-    max_depth: int | None = 6
-    max_leaf_nodes: int | None = None
-    reg_lambda: float = 1.0
-    reg_alpha: float = 0.0
-    gamma: float = 0.0
-    min_child_weight: float = 1.0
-    min_samples_leaf: float = 1
-    max_delta_step: float | None = None
-    subsample: float = 1.0
-    subsample_freq: int = 1
-    sampling_method: str = "uniform"
-    top_rate: float = 0.2
-    other_rate: float = 0.1
-    drop_rate: float = 0.0
-    skip_drop: float = 0.5
-    max_drop: int | None = 50
-    extra_trees: bool = False
-    path_smooth: float = 0.0
-    colsample_bytree: float = 1.0
-    colsample_bylevel: float = 1.0
-    colsample_bynode: float = 1.0
-    base_score: float | None = None
-    monotonic_cst: Any = None
-    interaction_cst: Any = None
-    early_stopping_rounds: int | None = None
-    validation_fraction: float | None = None
     eval_metric: Any = "loss"
     max_bins: int | str | None = 255
     categorical_features: Any = "auto"
-    cat_encoding: str = "auto"
-    cat_penalty: float = 1.0
-    cat_smooth: float = 10.0
-    cat_l2: float = 0.0
-    min_data_per_group: int = 1
-    multi_strategy: str = "auto"
     importance_type: str = "total_gain"
     callbacks: Any = None
-    n_jobs: int | None = None
     random_state: Any = None
 
     train_loss_ = recorded("train_loss", "any parameters")
@@ -107,8 +74,7 @@ class GradientBoosting(Boosted, Ensemble):
         """
         single = Rows(X_val, y_val, sample_weight_val)
         eval_sets = list_eval_sets(single, eval_set, sample_weight_eval_set, base_margin_eval_set)
-        check_parameter("callbacks", callbacks)
-        return fit_rows(self, Rows(X, y, sample_weight, base_margin), eval_sets, functions=callbacks)
+        return fit_booster(self, Rows(X, y, sample_weight, base_margin), eval_sets, callbacks)
 
 
 @documented(BOOSTER)

@@ -9,17 +9,19 @@ from typing import Any
 
 import numpy as np
 
+from ...builders.params import is_whole
 from ...data.archive import require
 from ...data.dataset import with_own_target
 from ...data.targets import read_offsets
 from ...kernels.jit import Array
 from ...model.fitted import Model, apply_link
+from ...model.outputs import label_outputs, score_outputs
 from ...model.predictor import Predictor
 from ..base import adopt, as_shares, encode_rows, fitted_model, n_jobs_of, predict_outputs
 from ..ensemble import ManyTrees
 from ..loading import LEARNERS
-from ..parameters import check_parameter, is_whole
-from ..tasks import Classifier, Regressor, label_outputs, score_outputs
+from ..parameters import check_parameter
+from ..tasks import Classifier, Regressor
 
 
 def with_rounds(booster: Any, iteration_range: Any) -> Any:

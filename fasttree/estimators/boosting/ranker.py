@@ -7,15 +7,14 @@ from typing import Any, ClassVar, Self
 
 from ...builders.boosting.objectives.ranking import LambdaRank
 from ...builders.boosting.ranking import Ranking
-from ...data.dataset import with_own_target
+from ...builders.reader import ReadSpec, Rows, read_target
 from ..base import with_parameters
 from ..docstrings import BOOSTER, documented
-from ..inputs import Rows, read_target
-from ..parameters import NONE, Allowed, check_parameter, one_of
-from .eval_sets import list_eval_sets, metrics_of, with_offsets_and_queries
-from .fitting import fit_rows
+from ..parameters import NONE, Allowed, one_of
+from .eval_sets import list_eval_sets, metrics_of
 from .gradient_boosting import GradientBoosting
 from .predicting import BoostedRegressor
+from .translation import fit_booster
 
 SCORED_RANKS = 10
 
@@ -54,18 +53,13 @@ class GradientBoostingRanker(BoostedRegressor, GradientBoosting):
     ) -> Self:
         """`y` is each row's relevance, from 0 to 31, and `qid` its query. A query's rows need not be adjacent."""
         eval_sets = list_eval_sets(Rows(None, None), eval_set, sample_weight_eval_set, base_margin_eval_set, eval_qid)
-        check_parameter("callbacks", callbacks)
-        return fit_rows(self, Rows(X, y, sample_weight, base_margin, qid), eval_sets, functions=callbacks)
+        return fit_booster(self, Rows(X, y, sample_weight, base_margin, qid), eval_sets, callbacks)
 
     def score(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, qid: Any = None, base_margin: Any = None
     ) -> float:
         """The queries' mean NDCG at 10."""
         scores = self.predict(X, base_margin=base_margin)
-        target = with_offsets_and_queries(
-            read_target(self, *with_own_target(X, y, sample_weight), len(scores)).target,
-            Rows(X, y, qid=qid),
-            LambdaRank(),
-        )
-        LambdaRank().check_targets(target.values)
+        spec = ReadSpec(task="ranker", objective_for=lambda _: LambdaRank())
+        target = read_target(Rows(X, y, sample_weight, qid=qid), {0: len(scores)}, spec).target
         return Ranking(target).ndcg(scores, SCORED_RANKS)

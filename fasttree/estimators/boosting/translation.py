@@ -1,40 +1,51 @@
-"""From a gradient booster's parameters to the objective and the parameters that the builders take."""
+"""From a gradient booster's parameters and rows to the arguments of `fit_boosting`."""
 
 from __future__ import annotations
 
 import inspect
-import math
-from collections.abc import Callable, Mapping
-from types import MappingProxyType
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...builders.boosting.callbacks import calling
+from ...builders.boosting.fitting import Fold, fit_boosting
+from ...builders.boosting.metrics import Metric
 from ...builders.boosting.objectives.base import Objective
 from ...builders.boosting.objectives.classification import class_objective
 from ...builders.boosting.objectives.custom import Custom
 from ...builders.boosting.objectives.ranking import LambdaRank, Pairwise
 from ...builders.boosting.objectives.regression import REGRESSION
 from ...builders.boosting.objectives.survival import AcceleratedFailure, Cox
-from ...builders.boosting.params import BoostingParams
-from ...builders.dataset import Dataset
-from ...builders.examples import Target
+from ...builders.boosting.params import NATIVE_VARIANT, BoostingParams, Variant
+from ...builders.boosting.training import Callback
+from ...builders.checkpoints import Checkpoint
+from ...builders.examples import Examples, Target
+from ...builders.folds import Split
+from ...builders.params import copy_fields
+from ...builders.reader import Partitions, Rows, read_eval_sets
+from ...data.communicator import LOCAL, Communicator
 from ...data.frames import Frame
-from ...data.schema import Schema, find_column, learn_schema
-from ...kernels.jit import Array
-from ...kernels.nodes import MAX_BIT_SET
-from ..parameters import LARGEST, count_rows, read_directions
+from ...data.schema import Schema, learn_schema
+from ...kernels.jit import use_threads
+from ...model.fitted import Model
+from ..base import adopt
+from ..checkpoints import seed_and_checkpoint
+from ..ensemble import earlier_model
+from ..inputs import read_input
+from ..parameters import check_parameter
+from .eval_sets import read_metrics
 
 
 class Conventions(NamedTuple):
     """Where other libraries differ from us in ways that no parameter names. `compat` follows theirs."""
 
-    learn: Callable[[Frame, Any, bool], Schema] = learn_schema
+    learn_schema: Callable[[Frame, Any, bool], Schema] = learn_schema
     objective: Callable[[Objective], Objective] = lambda ours: ours
-    params: Mapping[str, Any] = MappingProxyType({})  # fields of `BoostingParams`
+    variant: Variant = NATIVE_VARIANT
 
 
-OWN_WAYS = Conventions()
+NATIVE_CONVENTIONS = Conventions()
 
 
 def objective_for(estimator: Any, target: Target) -> Objective:
@@ -56,71 +67,64 @@ def objective_for(estimator: Any, target: Target) -> Objective:
     return Custom(loss, objective) if callable(loss) else objective
 
 
-def params_for(
-    estimator: Any, dataset: Dataset, objective: Objective, conventions: Conventions = OWN_WAYS
-) -> BoostingParams:
-    schema = dataset.schema
-    for j in schema.categories:
-        if dataset.is_exact and schema.n_codes(j) > MAX_BIT_SET:
-            raise ValueError(
-                f"{schema.name_of(j)!r} has {schema.n_codes(j):,} categories, and exact boosting takes "
-                f"{MAX_BIT_SET}; max_bins=255 takes any number"
-            )
-    directions = (constraints := read_constraints(estimator, schema, objective))["directions"]
-    is_auto = estimator.multi_strategy == "auto" and objective.prefers_vector_leaves and directions is None
-    has_vector_leaves = objective.width > 1 and (is_auto or estimator.multi_strategy == "multi_output_tree")
-    if directions is not None and has_vector_leaves:
-        raise ValueError("monotonic_cst is not supported with multi_strategy='multi_output_tree'")
-    if estimator.path_smooth and has_vector_leaves:
-        raise ValueError("path_smooth is not supported with vector leaves; set multi_strategy='one_output_per_tree'")
-    if (method := estimator.sampling_method) == "gradient_based" and objective.needs_queries:
-        raise ValueError("sampling_method='gradient_based' is not supported in ranking, which samples whole queries")
-    numbers = "learning_rate reg_lambda reg_alpha gamma min_child_weight cat_penalty cat_smooth subsample"
-    numbers += " colsample_bytree colsample_bylevel colsample_bynode cat_l2 min_data_per_group path_smooth"
-    numbers += " drop_rate skip_drop"
-    floats: dict[str, Any] = {name: float(getattr(estimator, name)) for name in numbers.split()}
-    if method == "goss":
-        if estimator.subsample < 1 or estimator.top_rate + estimator.other_rate > 1:
-            raise ValueError("sampling_method='goss' needs subsample=1, and a top_rate + other_rate of at most 1")
-        floats.update(top_rate=float(estimator.top_rate), subsample=float(estimator.top_rate + estimator.other_rate))
-    return BoostingParams(
-        **floats,
-        min_samples_leaf=min(
-            count_rows(estimator.min_samples_leaf, sum(dataset.communicator.gather(dataset.n_rows))), LARGEST
-        ),
-        extra_trees=bool(estimator.extra_trees),
-        max_drop=int(estimator.max_drop or LARGEST),
-        cat_encoding=estimator.cat_encoding,
-        base_score=estimator.base_score,
-        has_vector_leaves=has_vector_leaves,
-        **conventions.params,
-        subsample_freq=int(estimator.subsample_freq),
-        sampling_method=estimator.sampling_method,
-        max_depth=int(min(estimator.max_depth or LARGEST, LARGEST)),
-        max_leaf_nodes=estimator.max_leaf_nodes and int(estimator.max_leaf_nodes),
-        max_delta_step=float(objective.max_delta_step if estimator.max_delta_step is None else estimator.max_delta_step)
-        or math.inf,
-        **constraints,
-    )
+class BoostingJob:
+    """An estimator's parameters and training rows, checked and in the builders' terms."""
+
+    def __init__(
+        self,
+        estimator: Any,
+        partitions: Partitions,
+        communicator: Communicator = LOCAL,
+        conventions: Conventions = NATIVE_CONVENTIONS,
+    ) -> None:
+        self.estimator = estimator
+        self.variant = conventions.variant
+        self.start = earlier_model(estimator)
+        self.dataset = read_input(
+            estimator,
+            partitions,
+            communicator,
+            schema=self.start and self.start.schema,
+            learn_schema=conventions.learn_schema,
+            objective_for=lambda target: objective_for(estimator, target),
+        )
+        self.objective = conventions.objective(objective_for(estimator, self.dataset.target))
+        self.params = copy_fields(estimator, BoostingParams)
+        self.metrics: Sequence[Metric] = read_metrics(estimator, self.dataset.classes)
+        self.functions = [*(estimator.callbacks or ())]  # the user's callbacks
+
+    def read_eval_sets(self, all_partitions: list[Partitions], needs_like_offsets: bool = True) -> list[Examples]:
+        return read_eval_sets(all_partitions, self.dataset, self.objective, needs_like_offsets)
+
+    def fit(
+        self, eval_sets: list[Examples], callbacks: Sequence[Callback] = (), checkpoint: Checkpoint | None = None
+    ) -> Model:
+        """Fit one booster on all rows. A given `checkpoint` takes the place of the estimator's own."""
+        seed, checkpoint = seed_and_checkpoint(self.estimator, self.dataset.communicator, checkpoint)
+        return self._fit([Fold(self.dataset, self.params, seed, eval_sets)], callbacks, checkpoint=checkpoint)[0]
+
+    def fit_folds(
+        self, splits: list[Split], seed: int, callbacks: Sequence[Callback] = (), measures_training: bool = False
+    ) -> list[Model]:
+        """Fit a booster on each split, all on one binning."""
+        with use_threads(self.params.n_jobs, self.dataset.n_cells) as threads:
+            self.dataset.bin(threads)
+        folds = []
+        for kept, held in splits:
+            part, test = self.dataset.take(kept), self.dataset.examples.take(held)
+            folds.append(Fold(part, self.params, seed, [part.examples, test] if measures_training else [test]))
+        return self._fit(folds, callbacks, set_names=["train", "test"] if measures_training else ["test"])
+
+    def _fit(self, folds: list[Fold], callbacks: Sequence[Callback], **options: Any) -> list[Model]:
+        callbacks = [*callbacks, calling(self.functions)] if self.functions else callbacks
+        return fit_boosting(
+            folds, self.objective, self.metrics, callbacks, start=self.start, variant=self.variant, **options
+        )
 
 
-def read_constraints(estimator: Any, schema: Schema, objective: Objective) -> dict[str, Any]:
-    """As fields of `BoostingParams`."""
-    directions, is_named = read_directions(estimator.monotonic_cst, schema), isinstance(estimator.interaction_cst, str)
-    if directions is not None and objective.link == "softmax":
-        raise ValueError("monotonic_cst is not supported with the softmax loss, or more than two classes")
-    return {
-        "directions": directions,
-        "interactions": _read_interactions(None if is_named else estimator.interaction_cst, schema),
-        "max_per_path": 1 + (estimator.interaction_cst == "pairwise") if is_named else LARGEST,
-    }
-
-
-def _read_interactions(choice: Any, schema: Schema) -> Array:
-    """(sets, features). Columns that no set names form one more."""
-    sets = np.zeros((0 if choice is None else len(choice) + 1, schema.n_features), bool)
-    for members, columns in zip(sets, () if choice is None else choice, strict=False):
-        for column in columns:
-            members[find_column(schema.names or schema.keys, schema.n_features, column, "interaction_cst")] = True
-    sets[-1:] = ~sets.any(axis=0)
-    return sets
+def fit_booster(estimator: Any, rows: Rows, eval_rows: list[Rows], functions: Any) -> Any:
+    """Fit the estimator in this process, and return it. `functions` are the callbacks that `fit` was given."""
+    check_parameter("callbacks", functions)
+    job = BoostingJob(estimator, {0: rows})
+    job.functions += functions or ()
+    return adopt(estimator, job.fit(job.read_eval_sets([{0: own} for own in eval_rows])))

@@ -8,18 +8,20 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from ...builders.isolation import grow_isolating
-from ...builders.progress import Progress
+from ...builders.params import check_continuation, count_features, is_whole, spread_seed
 from ...builders.quantiles import weighted_quantile
+from ...builders.reader import Rows
 from ...data.archive import require
 from ...kernels.jit import Array
 from ...model.fitted import Model
 from ...model.trees import Trees
+from ...notices import Progress
 from ..base import adopt, predict_outputs, recorded, with_parameters
 from ..docstrings import documented
-from ..ensemble import ManyTrees, check_continuation, earlier_model
-from ..inputs import Rows, read_dataset
+from ..ensemble import ManyTrees, earlier_model
+from ..inputs import read_input
 from ..loading import LEARNERS
-from ..parameters import Allowed, count_features, draw_seed, is_whole, one_of, share, spread_seed, whole
+from ..parameters import Allowed, draw_seed, one_of, share, whole
 
 USUAL_SAMPLES = 256
 USUAL_OFFSET = -0.5
@@ -69,9 +71,9 @@ class IsolationForest(ManyTrees):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """y is not used. Rows are drawn in proportion to their weights."""
         earlier = earlier_model(self)
-        dataset = read_dataset(self, Rows(X, None, sample_weight), earlier.schema if earlier else None)
+        dataset = read_input(self, {0: Rows(X, None, sample_weight)}, schema=earlier.schema if earlier else None)
         if earlier:
-            check_continuation(self, dataset, len(earlier.trees), 1)
+            check_continuation(earlier, self.n_estimators, None, 1)
         schema, (table, target), n_rows = dataset.schema, dataset.whole, dataset.n_rows
         size = USUAL_SAMPLES if self.max_samples == "auto" else self.max_samples
         records: dict[str, Any] = {

@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from ...data.schema import Schema
-from ...data.targets import match_classes, unite_classes
+from ...data.targets import have_same_classes, match_classes, unite_classes
 from ...kernels.jit import Array
 from ...kernels.nodes import GROUP_SET
 from ...model.fitted import Model
 from ...model.trees import Trees
 from ..base import adopt, fitted_model
-from ..ensemble import have_same_classes
 from .random_forest import ForestClassifier, ForestRegressor
 
 

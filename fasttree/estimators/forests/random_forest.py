@@ -8,21 +8,27 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from ...builders.checkpoints import Checkpoint
+from ...builders.params import copy_fields
+from ...builders.reader import Partitions, Rows
+from ...builders.tree.fitting import ForestParams, fit_forest
 from ...data.archive import require
+from ...data.communicator import LOCAL, Communicator
+from ...kernels.binning.edges import MAX_BINS
 from ...kernels.jit import Array
 from ...model import quantiles as leaf_quantiles
 from ...model.fitted import Model
+from ...model.outputs import label_outputs, per_output
 from ...model.paths import trace_paths
 from ..base import Results, adopt, encode_rows, n_jobs_of, recorded, with_parameters
-from ..checkpoints import Checkpoint
+from ..checkpoints import seed_and_checkpoint
 from ..docstrings import FOREST, documented
 from ..ensemble import Ensemble, earlier_model
-from ..inputs import Rows, read_dataset
+from ..inputs import read_input
 from ..parameters import CLASS_WEIGHTS, defaults_of, one_of
-from ..tasks import Classifier, Regressor, label_outputs, per_output
+from ..tasks import Classifier, Regressor
 from ..trees.cart import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from ..trees.growth import CLASSIFICATION_RULES, REGRESSION_RULES, CartGrowth
-from .fitting import fit_forest
 from .out_of_bag import bags_of, permutation_importance
 
 
@@ -39,9 +45,7 @@ class Forest(CartGrowth, Ensemble):
     _oob_outputs = recorded("oob_outputs", "oob_score=True", "the out-of-bag prediction")
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        earlier = earlier_model(self)
-        dataset = read_dataset(self, Rows(X, y, sample_weight), earlier.schema if earlier else None)
-        return adopt(self, fit_forest(self, dataset, Checkpoint(self)))
+        return adopt(self, fit_forest_estimator(self, {0: Rows(X, y, sample_weight)}))
 
     def oob_permutation_importance(self, X: Any, y: Any, n_repeats: int = 3, random_state: Any = None) -> Results:
         """How far the out-of-bag score falls when a column is shuffled. X and y must be the training rows.
@@ -79,6 +83,21 @@ class Forest(CartGrowth, Ensemble):
             require(
                 np.shape(model.records["oob_outputs"])[1:] == (model.width,), "the out-of-bag predictions are uneven"
             )
+
+
+def fit_forest_estimator(
+    forest: Forest,
+    partitions: Partitions,
+    communicator: Communicator = LOCAL,
+    checkpoint: Checkpoint | None = None,
+    local: bool = False,
+) -> Model:
+    """Read the rows and call `fit_forest`. A given `checkpoint` takes the place of the estimator's own."""
+    earlier = earlier_model(forest)
+    max_bins = MAX_BINS if local and forest.max_bins == "auto" else forest.max_bins  # Exact bins need all rows.
+    dataset = read_input(forest, partitions, communicator, schema=earlier and earlier.schema, max_bins=max_bins)
+    seed, checkpoint = seed_and_checkpoint(forest, communicator, checkpoint)
+    return fit_forest(dataset, copy_fields(forest, ForestParams, local=local), seed, earlier, checkpoint)
 
 
 @with_parameters

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from ...builders.dataset import Dataset
+from ...builders.params import copy_fields, count_features
+from ...builders.tree.params import CartParams, TreeParams, resolve_cart
 from ..base import with_parameters
 from ..docstrings import TREE, documented
-from ..parameters import count_features
 from ..tasks import Classifier, Regressor
-from .growth import CLASSIFICATION_RULES, REGRESSION_RULES, CartGrowth, cart_params
+from .growth import CLASSIFICATION_RULES, REGRESSION_RULES, CartGrowth
 from .single import SingleClassTree, SingleTree
 
 
 @with_parameters
 class DecisionTree(CartGrowth, SingleTree):
-    _tree_params = cart_params
+    def _tree_params(self, dataset: Dataset) -> TreeParams:
+        return resolve_cart(copy_fields(self, CartParams), dataset, getattr(self, "leaf_value", "auto"))
 
     @property
     def max_features_(self) -> int:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ...builders.dataset import Dataset
+from ...builders.params import LARGEST, count_rows
 from ...builders.pruning import methods as pruning
 from ...builders.tree.params import TreeParams
 from ...data.columns import Numbers
@@ -15,7 +16,7 @@ from ...data.schema import Schema, learn_schema
 from ...model.trees import Tree
 from ..base import with_parameters
 from ..docstrings import TREE, documented
-from ..parameters import LARGEST, NONE, Allowed, count_rows, one_of, real
+from ..parameters import NONE, Allowed, one_of, real
 from ..tasks import Classifier
 from .single import SingleClassTree
 

@@ -11,9 +11,11 @@ import numpy as np
 from ...builders.categories.encoding import Encoding
 from ...builders.dataset import Dataset
 from ...builders.examples import Examples
+from ...builders.params import spread_seed
 from ...builders.pruning import methods as pruning
 from ...builders.pruning import selection
 from ...builders.pruning.methods import Path
+from ...builders.reader import Rows, read_validation
 from ...builders.tree.batches import grow_trees
 from ...builders.tree.params import TreeParams
 from ...data.archive import require
@@ -25,8 +27,8 @@ from ...model.paths import trace_paths
 from ...model.trees import Tree
 from ...notebooks import DRAWERS
 from ..base import Estimator, Results, adopt, encode_rows, n_jobs_of, recorded, with_parameters
-from ..inputs import Rows, read_dataset, read_validation
-from ..parameters import draw_seed, spread_seed
+from ..inputs import read_input
+from ..parameters import draw_seed
 
 HELD_OUT_METHODS = ("pre_validation", "reduced_error", "cost_complexity")
 USUAL_VALIDATION_FRACTION = 0.25
@@ -59,7 +61,7 @@ class SingleTree(Estimator):
         sample_weight_val: Any = None,
     ) -> Self:
         """Grow the tree and prune it. The validation rows serve the three methods that test on held-out rows."""
-        dataset = read_dataset(self, Rows(X, y, sample_weight), learn=self._learn_schema)
+        dataset = read_input(self, {0: Rows(X, y, sample_weight)}, learn_schema=self._learn_schema)
         seed = draw_seed(self.random_state)
         self._check_pruning(dataset, X_val is not None)
         held_out = read_validation(dataset, X_val, y_val, sample_weight_val)

@@ -1,4 +1,4 @@
-"""Which round a booster is in, what it draws there, and the end of a round."""
+"""Which round a booster is in, and what it draws there."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..jit import Array, inline, stack_array, step, uint64
+from ..jit import Array, inline, stack_array, uint64
 from ..jit.simd import LANES, Vector, load
 from ..random import Seed, draw_bits, draw_share
 
@@ -14,12 +14,8 @@ ROUND = np.dtype(
     [
         ("number", np.int64),  # from 0, and counting the rounds of a model that is continued
         ("learning_rate", np.float64),
-        ("train_loss", np.float64),  # before this round
-        ("n_clips", np.int64),  # how often its values have been clipped
     ]
 )
-# Rounds come in blocks of so many. Python fetches their metrics before a block ends, and draws what the next needs.
-BLOCK_ROUNDS = 128
 
 
 class RowSample(NamedTuple):
@@ -50,7 +46,6 @@ class Schedule(NamedTuple):
     share: float  # of the rows, in a uniform sample
     frequency: int  # the rounds that share a sample
     numbers: Array
-    lookahead: int  # 1 for a step that ends a round and prepares the next; else 0
 
     @inline
     def seed_of(self, number: int, column: int) -> Seed:
@@ -62,15 +57,5 @@ class Schedule(NamedTuple):
 
     @inline
     def sample(self) -> RowSample:
-        number = self.now[0].number + self.lookahead
+        number = self.now[0].number
         return RowSample(self.share, uint64(~self.seed_of(number - number % self.frequency, 0)), self.numbers)
-
-
-@step
-def end_round(index: int, now: Array, latest: Array, history: Array) -> None:
-    """Copy the training loss and the metrics to their line of the (BLOCK_ROUNDS, results) `history`."""
-    for k in range(len(latest)):
-        history[now[0].number % BLOCK_ROUNDS, k] = latest[k]
-    now[0].number += 1
-    now[0].train_loss = latest[0]
-    now[0].n_clips = 0

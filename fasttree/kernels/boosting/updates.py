@@ -1,4 +1,4 @@
-"""Adding a tree to the rows' scores, and noticing a round that has overshot."""
+"""Adding a tree to the rows' scores, in a way that can be undone if the round overshoots."""
 
 from __future__ import annotations
 
@@ -44,12 +44,3 @@ def add_tree(
     undo.is_saved[tree] = top > undo.safe_value
     n_shards = threads.n_threads
     parallel_for(threads, n_shards, _update_shard, (n_shards, tree, leaves, values[tree], scores, undo))
-
-
-@step
-def check_overshoot(index: int, now: Array, train_loss: Array, is_saved: Array, most_clips: int) -> bool:
-    """Pause if a round with large values has raised the training loss."""
-    n_large = 0
-    for flag in is_saved:
-        n_large += flag
-    return n_large > 0 and now[0].n_clips < most_clips and train_loss[0] > now[0].train_loss * (1 + 1e-9)

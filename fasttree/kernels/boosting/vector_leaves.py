@@ -13,8 +13,10 @@ from ..jit.simd import load, splat, store
 from .gradients import SUM_BLOCK, ScoredRows
 from .losses import GivenDerivatives
 from .rounding import Penalties
-from .schedule import BLOCK_ROUNDS, RowSample, Schedule
+from .schedule import RowSample, Schedule
 from .summing import GRADIENT, HESSIAN, WHOLE
+
+BLOCK_ROUNDS = 128  # The directions of so many rounds are drawn at once.
 
 
 class Projection(NamedTuple):

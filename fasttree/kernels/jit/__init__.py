@@ -3,7 +3,7 @@
 - A `kernel` is called from Python. It releases the GIL, is cached on disk, and cannot allocate.
 - An `inline` function is called from kernels, with positional arguments. It cannot allocate, raise, or return an
   array. In both, an index must not be negative.
-- A `step` is a kernel that is bound to its arguments once. `programs` repeats a list of them without Python.
+- A `step` is a kernel that is bound to its arguments once, and can then be called at an address.
 - A struct is a `NamedTuple` of arrays, numbers and other structs. Its `inline` methods are chosen by its class at
   compile time, which is how one grower serves every criterion.
 
@@ -39,7 +39,7 @@ from .intrinsics import (
     swap,
 )
 from .memory import PADDING, per_thread
-from .steps import NO_CALL, Call, call_step, step
+from .steps import NO_CALL, BoundStep, Call, call_step, in_order, in_parallel, step
 from .threads import SERIAL, Threads, count_threads, parallel_for, use_threads
 
 if not IS_INTERPRETED:
@@ -53,6 +53,7 @@ __all__ = [
     "PADDING",
     "SERIAL",
     "Array",
+    "BoundStep",
     "Call",
     "Record",
     "Threads",
@@ -67,6 +68,8 @@ __all__ = [
     "fetch_add",
     "float64",
     "frozen",
+    "in_order",
+    "in_parallel",
     "inline",
     "int64",
     "kernel",

@@ -9,7 +9,7 @@ from __future__ import annotations
 import hashlib
 import struct
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numba
@@ -20,9 +20,10 @@ from numba.extending import intrinsic
 
 from . import interpreted
 from .calls import compile_inline
-from .decorators import inline, kernel
+from .decorators import Array, inline, kernel
 from .hooks import IS_INTERPRETED
 from .llvm import I32, I64, call_address, check_below, compiled_as, load_as, pointer_from
+from .threads import Threads, parallel_for
 
 DONE, PAUSED, OUT_OF_BOUNDS = range(3)  # how a call ends
 
@@ -115,28 +116,24 @@ _INTERPRETED: weakref.WeakValueDictionary[int, BoundStep] = weakref.WeakValueDic
 
 
 def _call_step(typing_context: Any, call: Any, index: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         entry, frame = (builder.extract_value(arguments[0], k) for k in (0, 1))
         ending = call_address(builder, entry, I64, frame, arguments[1])
         check_below(context, builder, ending, I64(OUT_OF_BOUNDS))
+        return builder.icmp_signed("==", ending, I64(PAUSED))
 
-    return types.void(call, types.int64), generate
+    return types.boolean(call, types.int64), generate
 
 
 @compiled_as(_call_step)
-def call_step(call: Call, index: int) -> None:
-    """Run a bound step that never pauses."""
-    _INTERPRETED[call.frame](index)
+def call_step(call: Call, index: int) -> bool:
+    """Run a bound step from compiled code, and return whether it paused."""
+    return _INTERPRETED[call.frame](index)
 
 
 @kernel
 def _call(entry: int, frame: int, index: int) -> int:
     return call_entry(entry, frame, index)
-
-
-def check_bounds(ending: int) -> None:
-    if ending == OUT_OF_BOUNDS:
-        raise IndexError("a step left its arrays' bounds")
 
 
 class Step:
@@ -157,7 +154,9 @@ class Step:
 
 
 class BoundStep:
-    """It keeps its arguments alive. `entry` is 0 where kernels run as plain Python."""
+    """A step with its arguments, which it keeps alive. `entry` is 0 where kernels run as plain Python."""
+
+    parts: Sequence[BoundStep] = ()  # the steps that this one calls
 
     def __init__(self, step: Step, arguments: tuple[Any, ...]) -> None:
         self.step = step
@@ -179,12 +178,51 @@ class BoundStep:
         self.words[:] = np.frombuffer(lay_out(arguments)[0], np.int64)
 
     def __call__(self, index: int = 0) -> bool:
-        """Whether the step paused."""
+        """Run the step, and return whether it paused."""
         if not self.entry:
             return bool(interpreted.kernel(self.step.function)(index, *self.arguments))
         ending = _call(self.entry, self.frame, index)
-        check_bounds(ending)
+        if ending == OUT_OF_BOUNDS:
+            raise IndexError("a step left its arrays' bounds")
         return ending == PAUSED
 
 
 step = Step
+
+
+def _calls(steps: Sequence[BoundStep]) -> Array:
+    """(steps, 2): the fields of each step's `Call`."""
+    return np.array([bound.call for bound in steps], np.int64).reshape(-1, 2)
+
+
+@step
+def _run_in_order(index: int, calls: Array) -> bool:
+    n_done = 0
+    while n_done < len(calls) and not call_step(Call(calls[n_done, 0], calls[n_done, 1]), index):
+        n_done += 1
+    return n_done < len(calls)
+
+
+def in_order(steps: Sequence[BoundStep]) -> BoundStep:
+    """Join steps into one that passes its index to each. It gives up at the first that pauses, and then pauses too."""
+    joined = _run_in_order.bind(_calls(steps))
+    joined.parts = steps
+    return joined
+
+
+@inline
+def _run_on_worker(index: int, worker: int, calls: Array) -> None:
+    call_step(Call(calls[worker, 0], calls[worker, 1]), index)
+
+
+@step
+def _run_in_parallel(n_indices: int, threads: Threads, calls: Array) -> None:
+    parallel_for(threads, n_indices, _run_on_worker, (calls,))
+
+
+def in_parallel(threads: Threads, steps: Sequence[BoundStep]) -> BoundStep:
+    """A step that deals all indices below its own to the threads, each of which runs its own one of `steps`."""
+    assert len(steps) == threads.n_threads
+    joined = _run_in_parallel.bind(threads, _calls(steps))
+    joined.parts = steps
+    return joined

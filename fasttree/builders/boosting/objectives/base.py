@@ -12,9 +12,8 @@ from ....data.communicator import Communicator
 from ....kernels.boosting.metrics import MeanLoss
 from ....kernels.boosting.schedule import Schedule
 from ....kernels.jit import Array
-from ....kernels.jit.programs import Line
 from ...examples import Target
-from ..scores import Scores, weight_unit
+from ..scores import Measure, Scores, weight_unit
 
 
 def check_domain(y: Array, is_inside: Array, demand: str) -> None:
@@ -27,8 +26,10 @@ class Gradients(NamedTuple):
     """Where a round's gradients and hessians come from."""
 
     loss: Any  # a struct of `kernels.boosting.losses`
-    lines: list[Line]  # They end each round: they write the training loss, and whatever the struct reads.
-    is_sampled: bool = False  # The lines leave out the rows that are not in the round's sample.
+    # It writes whatever the struct reads, for the present scores, and returns their loss. Without it, the pass that
+    # writes the gradients finds the loss.
+    refresh: Measure | None
+    is_sampled: bool = False  # `refresh` leaves out the rows that are not in the round's sample.
     joint_loss: Any = None  # the struct for vector leaves, if that is another one
     bound: float | None = None  # on the size of a row's gradient and hessian, if one is known
 
@@ -75,7 +76,7 @@ class Objective:
         return target
 
     def leaf_weights(self, scores: Scores) -> Array | None:
-        """Those that `leaf_values` is given."""
+        """The rows' weights as `leaf_values` takes them."""
         return scores.weights
 
     def start(self, target: Target, base_score: float | None, communicator: Communicator) -> Array:
@@ -97,13 +98,12 @@ class Objective:
         """The inverse of the link."""
         return prediction
 
-    def measure(self, scores: Scores, out: Array) -> list[Line]:
-        """Lines that write the mean loss to `out[0]`."""
-        return scores.measure(MeanLoss(self.loss()), out)
+    def measure(self, scores: Scores) -> Measure:
+        """Bind the mean loss of the scores."""
+        return scores.mean_of(MeanLoss(self.loss()))
 
-    def gradients(self, scores: Scores, schedule: Schedule, out: Array) -> Gradients:
-        """With one column there are no lines, since one pass gives both the loss and the next round's gradients."""
-        return Gradients(self.loss(), self.measure(scores, out) if self.width > 1 else [])
+    def gradients(self, scores: Scores, schedule: Schedule) -> Gradients:
+        return Gradients(self.loss(), self.measure(scores) if self.width > 1 else None)
 
     def directions(self, normals: Array) -> Array:
         """(rounds, columns): those along which trees with vector leaves grow, given standard normal numbers."""

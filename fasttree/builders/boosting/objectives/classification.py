@@ -12,9 +12,8 @@ from ....kernels.boosting import losses
 from ....kernels.boosting.metrics import CrossEntropy
 from ....kernels.boosting.schedule import Schedule
 from ....kernels.jit import Array
-from ....kernels.jit.programs import Line
 from ...examples import Target
-from ..scores import Scores
+from ..scores import Measure, Scores
 from .base import Gradients, Objective, check_domain, mean_by_column
 
 LEAST_SHARE = 1e-15  # of a class, at the start
@@ -70,14 +69,14 @@ class Softmax(Objective):
         totals = communicator.add(np.bincount(y, weights, self.width).astype(np.float64))
         return np.log(np.maximum(totals / totals.sum(), LEAST_SHARE))
 
-    def measure(self, scores: Scores, out: Array) -> list[Line]:
-        return scores.measure(CrossEntropy(np.empty(scores.n_padded)), out)
+    def measure(self, scores: Scores) -> Measure:
+        return scores.mean_of(CrossEntropy(np.empty(scores.n_padded)))
 
-    def gradients(self, scores: Scores, schedule: Schedule, out: Array) -> Gradients:
+    def gradients(self, scores: Scores, schedule: Schedule) -> Gradients:
         normalisers = np.empty(scores.n_padded)
-        lines = scores.measure(CrossEntropy(normalisers), out)
+        refresh = scores.mean_of(CrossEntropy(normalisers))
         return Gradients(
-            losses.SoftmaxLoss(normalisers), lines, joint_loss=losses.JointSoftmaxLoss(normalisers), bound=1
+            losses.SoftmaxLoss(normalisers), refresh, joint_loss=losses.JointSoftmaxLoss(normalisers), bound=1
         )
 
     def directions(self, normals: Array) -> Array:
@@ -96,6 +95,8 @@ def class_objective(target: Target, name: str = "log_loss", scale_pos_weight: fl
     """ "log_loss" is the logistic loss for two classes and for labels, and else softmax."""
     if scale_pos_weight != 1 and target.n_classes != 2:
         raise ValueError("scale_pos_weight is for one target of two classes; use class_weight or sample_weight")
+    if target.n_outputs > 1 and name == "softmax":
+        raise ValueError("loss='softmax' is not supported with several labels")
     if target.n_outputs > 1 or (target.n_classes == 2 and name != "softmax"):
         return Logistic(target.n_outputs, scale_pos_weight)
     if name == "logistic":

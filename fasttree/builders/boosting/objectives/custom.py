@@ -12,9 +12,9 @@ from ....data.communicator import Communicator
 from ....kernels.boosting.losses import GivenDerivatives
 from ....kernels.boosting.schedule import Schedule
 from ....kernels.jit import Array
-from ....kernels.jit.programs import Line
+from ....workers import one_at_a_time
 from ...examples import Target
-from ..scores import Scores
+from ..scores import Measure, Scores
 from .base import Gradients, Objective
 
 
@@ -29,7 +29,7 @@ class Custom(Objective):
 
     def __init__(self, function: Callable[..., Any], standard: Objective, takes_target: bool = False) -> None:
         super().__init__(standard.width)
-        self.function = function
+        self.function = one_at_a_time(function)
         self.takes_target = takes_target
         self._standard = standard
         self.link, self.needs_queries = standard.link, standard.needs_queries
@@ -71,27 +71,30 @@ class Custom(Objective):
         weights = target.weights[:, None] if self.takes_target and target.weights is not None else 1.0
         return gradients.reshape(raw.shape) / weights, hessians.reshape(raw.shape) / weights
 
-    def gradients(self, scores: Scores, schedule: Schedule, out: Array) -> Gradients:
+    def gradients(self, scores: Scores, schedule: Schedule) -> Gradients:
         """The training loss is NaN."""
         given = GivenDerivatives(*np.zeros((2, self.width, scores.n_padded)))
 
-        def call(_: int) -> None:
+        def refresh() -> float:
             found = scores.communicator.together(lambda: self.call(scores.target, scores.raw))
             for array, values in zip(given, found, strict=True):
                 array[:, : len(values)] = values.T
-            out[0] = math.nan
+            return math.nan
 
-        return Gradients(given, [Line(call)])
+        return Gradients(given, refresh)
 
-    def measure(self, scores: Scores, out: Array) -> list[Line]:
+    def measure(self, scores: Scores) -> Measure:
         """The loss less its value before the first tree: the gradient, integrated along each round's step.
 
         It is NaN if the function cannot take these rows, as when it reads arrays that belong to the training rows.
         """
         before = scores.raw.copy()
-        out[0] = 0.0
+        loss = 0.0
 
-        def integrate(_: int) -> None:
+        def integrate() -> float:
+            nonlocal loss
+            if math.isnan(loss):
+                return loss
             step, change = scores.raw - before, np.zeros(len(before))
             try:
                 for point, mass in zip(*np.polynomial.legendre.leggauss(3), strict=True):
@@ -99,7 +102,8 @@ class Custom(Objective):
                     change += mass / 2 * (gradients * step).sum(axis=1)
             except Exception as error:
                 self.failure, change[:] = error, math.nan
-            out[0] += np.average(change, weights=scores.weights)
+            loss += float(np.average(change, weights=scores.weights))
             before[:] = scores.raw
+            return loss
 
-        return [Line(lambda index: None if math.isnan(out[0]) else integrate(index))]
+        return integrate

@@ -9,9 +9,8 @@ from ....kernels.boosting.losses import GivenDerivatives
 from ....kernels.boosting.ranking import compute_lambdas
 from ....kernels.boosting.schedule import Schedule
 from ....kernels.jit import Array
-from ....kernels.jit.programs import Line
 from ..ranking import Ranking
-from ..scores import Scores, new_schedule
+from ..scores import Measure, Scores, new_schedule
 from .base import Gradients, Objective, check_domain
 
 MAX_RELEVANCE = 31
@@ -31,17 +30,26 @@ class LambdaRank(Objective):
     def best_scores(self, y: Array, weights: Array, communicator: Communicator) -> Array:
         return np.zeros(1)
 
-    def measure(self, scores: Scores, out: Array) -> list[Line]:
-        return self.gradients(scores, new_schedule(share=0.0), out).lines  # No query is drawn, so no pair is visited.
+    def measure(self, scores: Scores) -> Measure:
+        return self._bind(scores, new_schedule(share=0.0))[1]  # No query is drawn, so no pair is visited.
 
-    def gradients(self, scores: Scores, schedule: Schedule, out: Array) -> Gradients:
+    def gradients(self, scores: Scores, schedule: Schedule) -> Gradients:
+        return Gradients(*self._bind(scores, schedule), is_sampled=True)
+
+    def _bind(self, scores: Scores, schedule: Schedule) -> tuple[GivenDerivatives, Measure]:
         queries = Ranking(scores.target, scores.threads.n_threads).queries._replace(is_pairwise=self.name == "pairwise")
         lambdas, ndcgs = GivenDerivatives(*np.zeros((2, 1, scores.n_padded))), np.empty(len(queries.ideals))
         n_queries = sum(scores.communicator.gather(len(ndcgs)))
-        bound = compute_lambdas.bind(
+        out = np.empty(1)
+        step = compute_lambdas.bind(
             scores.threads, queries, scores.rows.scores[0], schedule, lambdas, ndcgs, n_queries, out
         )
-        return Gradients(lambdas, [Line(bound), *scores.add_across_ranks(out)], is_sampled=True)
+
+        def refresh() -> float:
+            step()
+            return scores.communicator.add(out).item()
+
+        return lambdas, refresh
 
 
 class Pairwise(LambdaRank):

@@ -13,9 +13,8 @@ from ....data.targets import EVENT, TIME
 from ....kernels.boosting.losses import MIN_HESSIAN, GivenDerivatives
 from ....kernels.boosting.schedule import Schedule
 from ....kernels.jit import Array
-from ....kernels.jit.programs import Line
 from ....kernels.survival import DISTRIBUTIONS, differentiate_aft
-from ..scores import Scores
+from ..scores import Measure, Scores
 from .base import Gradients, Objective, check_domain, mean_by_column
 
 LARGEST_SCORE = 150.0  # The square of a sum of risks stays finite.
@@ -35,18 +34,23 @@ class Survival(Objective):
             raise ValueError(f"with loss={self.name!r}, base_score must be above 0, but is {prediction}")
         return math.log(prediction)
 
-    def measure(self, scores: Scores, out: Array) -> list[Line]:
-        return self.gradients(scores, None, out).lines
+    def measure(self, scores: Scores) -> Measure:
+        terms = self._terms_of(scores)
+        return lambda: terms(scores.raw[:, 0])[0]
 
-    def gradients(self, scores: Scores, schedule: Schedule | None, out: Array) -> Gradients:
+    def gradients(self, scores: Scores, schedule: Schedule) -> Gradients:
         given, n_rows = GivenDerivatives(*np.zeros((2, 1, scores.n_padded))), len(scores.raw)
-        weights = np.ones(n_rows) if scores.weights is None else scores.weights
-        terms = self.terms(scores.target.values, weights, scores.communicator)
+        terms = self._terms_of(scores)
 
-        def write(_: int) -> None:
-            out[0], given.gradients[0, :n_rows], given.hessians[0, :n_rows] = terms(scores.raw[:, 0])
+        def refresh() -> float:
+            loss, given.gradients[0, :n_rows], given.hessians[0, :n_rows] = terms(scores.raw[:, 0])
+            return loss
 
-        return Gradients(given, [Line(write)])
+        return Gradients(given, refresh)
+
+    def _terms_of(self, scores: Scores) -> Terms:
+        weights = np.ones(len(scores.raw)) if scores.weights is None else scores.weights
+        return self.terms(scores.target.values, weights, scores.communicator)
 
 
 class RiskSets:

@@ -1,15 +1,26 @@
-"""Showing how far a fit has come: a tqdm bar, or plain lines where tqdm is absent."""
+"""What a fit tells the user while it runs: warnings and progress."""
 
 from __future__ import annotations
 
 import sys
 import time
+import traceback
+import warnings
 from typing import Any, Self
 
 SECONDS_BETWEEN_LINES = 1.0
 
 
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the line of the user's code that called fasttree."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    n_own = next((k for k, name in enumerate(modules) if name.partition(".")[0] != __package__), 0)
+    warnings.warn(message, category, stacklevel=1 + n_own)
+
+
 class Progress:
+    """A tqdm bar, or plain lines where tqdm is absent."""
+
     def __init__(self, verbose: int, total: int, unit: str, done: int = 0) -> None:
         self.is_shown = bool(verbose)
         self.total = total

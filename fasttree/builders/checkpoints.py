@@ -1,0 +1,126 @@
+"""Saving an ensemble while it grows, and resuming from that file."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..data.binning import Binned
+from ..data.communicator import LOCAL, Communicator
+from ..data.plain import to_plain
+from ..data.schema_file import pack_schema
+from ..data.sparse import SparseMatrix
+from ..kernels.jit import Array
+from ..model.fitted import Model
+from .dataset import Dataset
+from .examples import Examples, Target
+
+# Saves are this many seconds apart at least, and take at most this share of the time.
+LEAST_INTERVAL = 0.25
+MOST_SAVING = 0.1
+HASHED_ROWS = 1 << 16  # at a time, as the bins may be in either memory order, or on disk
+
+
+def _target_arrays(target: Target) -> list[Array | None]:
+    return [target.values, target.weights, target.offsets, target.queries]
+
+
+def _cell_arrays(matrix: Any) -> list[Any]:
+    return [*matrix.rows, matrix.fills] if isinstance(matrix, SparseMatrix) else [matrix]
+
+
+def _digest(dataset: Dataset, binned: Binned, target: Target, held_out: Sequence[Examples]) -> str:
+    digest = hashlib.sha256(json.dumps([pack_schema(dataset.schema), to_plain(dataset.classes)]).encode())
+    arrays = [
+        *_cell_arrays(binned.matrix),
+        binned.values,
+        binned.edges,
+        *binned.codes.values(),
+        *_target_arrays(target),
+    ]
+    for rows in held_out:
+        arrays += [*_cell_arrays(getattr(rows.table.in_memory(), "matrix", None)), *_target_arrays(rows.target)]
+    for array in arrays:
+        for first in range(0, 0 if array is None else len(array), HASHED_ROWS):
+            digest.update(np.ascontiguousarray(array[first : first + HASHED_ROWS]).data)  # type: ignore[index]
+    return digest.hexdigest()
+
+
+def _fingerprint(dataset: Dataset, binned: Binned, held_out: Sequence[Examples]) -> str:
+    """A digest of the data that does not depend on which process holds which part of the table."""
+    if (parts := dataset.target.parts) is None:
+        own = {dataset.communicator.rank: _digest(dataset, binned, dataset.whole.target, held_out)}
+    else:
+        spans: Any = {k: slice(*np.searchsorted(parts, [k, k + 1])) for k in np.unique(parts).tolist()}
+        own = {k: _digest(dataset, binned.take(x), dataset.target.take(x), held_out) for k, x in spans.items()}
+    every = sorted(part for theirs in dataset.communicator.gather(own) for part in theirs.items())
+    return "".join(dict.fromkeys(digest for _, digest in every))
+
+
+class Storage(Protocol):
+    """Where a checkpoint is kept."""
+
+    def read(self) -> Model | None:
+        """The model so far, if there is one."""
+
+    def write(self, model: Model) -> None: ...
+
+    def refusal(self, reason: str) -> ValueError:
+        """The error for a model that this fit cannot resume."""
+
+
+class Checkpoint:
+    """A checkpoint is an ordinary model that also records the fit's seed and a fingerprint of its data.
+
+    Only the first process reads and writes it. `saved` is the model that it held, and `seed` that of the fit.
+    """
+
+    def __init__(self, storage: Storage | None, seed: int, communicator: Communicator = LOCAL) -> None:
+        self.storage = storage
+        self.communicator = communicator
+        self.due = 0.0
+        self.fingerprint = ""
+        is_first = communicator.rank == 0
+        self.saved: Model | None = communicator.gather(
+            communicator.together(lambda: storage.read() if storage and is_first else None)
+        )[0]
+        self.seed = int(self.saved.records["seed"]) if self.saved else seed
+
+    def check_data(self, dataset: Dataset, held_out: Sequence[Examples] = ()) -> None:
+        """Refuse to resume on other data. The dataset is binned."""
+        assert dataset.binned is not None
+        if self.storage:
+            self.fingerprint = _fingerprint(dataset, dataset.binned, held_out)
+            if self.saved and self.saved.records.get("fingerprint", self.fingerprint) != self.fingerprint:
+                raise self.storage.refusal("it was made from other data")
+
+    def finished_model(self) -> Model | None:
+        """The saved model, if its fit ran to the end."""
+        if not (self.saved and self.saved.records.get("is_finished")):
+            return None
+        records = {name: x for name, x in self.saved.records.items() if name not in ("fingerprint", "is_finished")}
+        return dataclasses.replace(self.saved, records=records)
+
+    def offer(self, snapshot: Callable[[], Model]) -> None:
+        """Save the model so far, if it is time to. `snapshot` gives that model also when it is called later."""
+        if self.storage and self.communicator.gather(time.monotonic() >= self.due)[0]:
+            started = time.monotonic()
+            self._save(snapshot(), is_finished=False)
+            self.due = time.monotonic() + max(LEAST_INTERVAL, (time.monotonic() - started) / MOST_SAVING)
+
+    def finish(self, model: Model) -> None:
+        """Save the fitted model itself."""
+        if self.storage:
+            self._save(model, is_finished=True)
+
+    def _save(self, model: Model, is_finished: bool) -> None:
+        stamp = {"seed": self.seed, "fingerprint": self.fingerprint, "is_finished": is_finished}
+        model = dataclasses.replace(model, records=model.records | stamp)
+        storage = self.storage if self.communicator.rank == 0 else None
+        self.communicator.together(lambda: storage.write(model) if storage else None)
