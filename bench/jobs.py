@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import fasttree
-from fasttree.builders.boosting.ranking import Ranking
+from fasttree.builders.boosting.objectives.ranking import Ranking
 from fasttree.builders.examples import Target
 from fasttree.kernels.jit import count_threads
 

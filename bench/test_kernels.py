@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fasttree
-from fasttree.builders.pruning.methods import Path
+from fasttree.builders.pruning import Path
 from fasttree.cli.demo import generate
 
 ROWS = 200_000

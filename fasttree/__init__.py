@@ -5,15 +5,14 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .cpus import register_with_threadpoolctl
-from .lazy import without_garbage_collection
-from .notebooks import DRAWERS
+from .host import register_with_threadpoolctl
+from .lazy import DRAWERS, without_garbage_collection
 from .pickling import unpickle
 
 __version__ = "0.1.0"
 
 register_with_threadpoolctl()
-DRAWERS["svg"] = lambda tree: importlib.import_module(".export.svg", __name__).draw_svg(tree)
+DRAWERS["svg"] = lambda tree: importlib.import_module(".export.text", __name__).draw_svg(tree)
 
 if TYPE_CHECKING:
     from . import compat, criteria, dask, embed, mpi
@@ -22,25 +21,26 @@ if TYPE_CHECKING:
     from .estimators.base import NotFittedError
     from .estimators.boosting.auto_boost import AutoBoostClassifier, AutoBoostRegressor
     from .estimators.boosting.cross_validation import cv
-    from .estimators.boosting.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
-    from .estimators.boosting.ranker import GradientBoostingRanker
-    from .estimators.boosting.survival import GradientBoostingSurvival
-    from .estimators.forests.isolation import IsolationForest
-    from .estimators.forests.merging import merge
-    from .estimators.forests.random_forest import (
+    from .estimators.boosting.gradient_boosting import (
+        GradientBoostingClassifier,
+        GradientBoostingRanker,
+        GradientBoostingRegressor,
+        GradientBoostingSurvival,
+    )
+    from .estimators.forests import (
         ExtraTreesClassifier,
         ExtraTreesRegressor,
         RandomForestClassifier,
         RandomForestRegressor,
+        RandomSurvivalForest,
+        merge,
     )
-    from .estimators.forests.survival import RandomSurvivalForest
+    from .estimators.isolation import IsolationForest
     from .estimators.loading import load
-    from .estimators.trees.cart import DecisionTreeClassifier, DecisionTreeRegressor
-    from .estimators.trees.classic import C45Classifier, ID3Classifier
-    from .export.charts import plot_importances, plot_loss, plot_pruning
+    from .estimators.trees import C45Classifier, DecisionTreeClassifier, DecisionTreeRegressor, ID3Classifier
     from .export.lightgbm import to_lightgbm
     from .export.onnx import to_onnx
-    from .export.picture import plot_tree
+    from .export.plots import plot_importances, plot_loss, plot_pruning, plot_tree
     from .export.rules import export_rules
     from .export.splits import explain_split
     from .export.text import export_graphviz, export_text
@@ -51,36 +51,37 @@ if TYPE_CHECKING:
 # Names load on first use, so that the command line's help does not wait for Numba.
 _MODULES = ("compat", "criteria", "dask", "embed", "mpi")
 _HOMES = {
+    "data.archive": ["ModelFileError"],
     "data.dataset": ["BinnedDataset"],
-    "estimators.boosting.auto_boost": ["AutoBoostClassifier", "AutoBoostRegressor"],
     "estimators.base": ["NotFittedError"],
-    "estimators.boosting.gradient_boosting": ["GradientBoostingClassifier", "GradientBoostingRegressor"],
-    "estimators.trees.classic": ["C45Classifier", "ID3Classifier"],
+    "estimators.boosting.auto_boost": ["AutoBoostClassifier", "AutoBoostRegressor"],
     "estimators.boosting.cross_validation": ["cv"],
-    "estimators.forests.random_forest": [
+    "estimators.boosting.gradient_boosting": [
+        "GradientBoostingClassifier",
+        "GradientBoostingRanker",
+        "GradientBoostingRegressor",
+        "GradientBoostingSurvival",
+    ],
+    "estimators.forests": [
         "ExtraTreesClassifier",
         "ExtraTreesRegressor",
         "RandomForestClassifier",
         "RandomForestRegressor",
+        "RandomSurvivalForest",
+        "merge",
     ],
-    "estimators.forests.merging": ["merge"],
-    "estimators.boosting.survival": ["GradientBoostingSurvival"],
-    "estimators.forests.isolation": ["IsolationForest"],
-    "estimators.forests.survival": ["RandomSurvivalForest"],
+    "estimators.isolation": ["IsolationForest"],
     "estimators.loading": ["load"],
-    "estimators.boosting.ranker": ["GradientBoostingRanker"],
-    "estimators.trees.cart": ["DecisionTreeClassifier", "DecisionTreeRegressor"],
-    "export.charts": ["plot_importances", "plot_loss", "plot_pruning"],
+    "estimators.trees": ["C45Classifier", "DecisionTreeClassifier", "DecisionTreeRegressor", "ID3Classifier"],
     "export.lightgbm": ["to_lightgbm"],
-    "export.xgboost": ["to_xgboost"],
     "export.onnx": ["to_onnx"],
-    "export.picture": ["plot_tree"],
+    "export.plots": ["plot_importances", "plot_loss", "plot_pruning", "plot_tree"],
     "export.rules": ["export_rules"],
     "export.splits": ["explain_split"],
     "export.text": ["export_graphviz", "export_text"],
     "export.treelite": ["to_treelite"],
+    "export.xgboost": ["to_xgboost"],
     "importers.models": ["from_model"],
-    "data.archive": ["ModelFileError"],
 }
 
 __all__ = [

@@ -11,12 +11,12 @@ import numpy as np
 
 from .builders.reader import Rows
 from .data.frames import is_empty, is_instance
-from .distributed.driver import fit_on_workers
+from .distributed.attempts import fit_on_workers
 from .distributed.fitting import check_fit
 from .estimators.base import adopt, fitted_model
-from .estimators.boosting.eval_sets import list_eval_sets
+from .estimators.boosting.translation import list_eval_sets
+from .lazy import need
 from .model.outputs import label_outputs
-from .optional import need
 
 __all__ = ["fit", "predict", "predict_proba"]
 

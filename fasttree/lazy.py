@@ -1,8 +1,9 @@
-"""An attribute that is computed on first use."""
+"""What is computed or imported only on first use: attributes, optional packages, and a notebook's drawing."""
 
 from __future__ import annotations
 
 import gc
+import importlib
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -10,7 +11,7 @@ Value = TypeVar("Value")
 
 
 class cached_property(Generic[Value]):
-    """As that of `functools`, without its lock. In Python 3.11 a child that is forked while it is held would hang."""
+    """A cached property without the lock of `functools`, which in Python 3.11 can hang a forked child."""
 
     def __init__(self, compute: Callable[[Any], Value]) -> None:
         self.compute = compute
@@ -35,3 +36,17 @@ def without_garbage_collection(function: Callable[..., Any]) -> Callable[..., An
                 gc.enable()
 
     return run
+
+
+def need(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        package = module.partition(".")[0]
+        raise ModuleNotFoundError(f"this needs {package}; install it, or fasttree's {extra!r} extra") from error
+
+
+# A notebook asks an estimator for its picture, which a higher layer draws. The package's root puts that here.
+
+
+DRAWERS: dict[str, Callable[[Any], str]] = {}  # by format

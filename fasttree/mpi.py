@@ -8,7 +8,7 @@ from .builders.reader import Rows
 from .distributed.fitting import fit_across
 from .distributed.ranks import Ranks
 from .estimators.base import adopt
-from .estimators.boosting.eval_sets import list_eval_sets
+from .estimators.boosting.translation import list_eval_sets
 from .kernels.jit import count_threads
 
 __all__ = ["fit"]
@@ -39,6 +39,6 @@ def fit(
     """
     ranks = Ranks(comm)
     by_set = sample_weight_eval_set, base_margin_eval_set, eval_qid
-    eval_sets = ranks.together(lambda: list_eval_sets(Rows(X_val, y_val, sample_weight_val), eval_set, *by_set))
+    eval_sets = ranks.run_or_fail_all(lambda: list_eval_sets(Rows(X_val, y_val, sample_weight_val), eval_set, *by_set))
     shards = ({ranks.rank: rows} for rows in (Rows(X, y, sample_weight, base_margin, qid), *eval_sets))
     return adopt(estimator, fit_across(ranks, estimator, *shards, local=local, most_threads=count_threads(None)))

@@ -44,7 +44,7 @@ class Progress:
             self.bar.close()
 
     def finish(self, remark: str) -> None:
-        """For work that took fewer steps than it might have."""
+        """Complete the progress of work that took fewer steps than it might have."""
         self.advance(self.total - self.done, remark)
 
     def advance(self, count: int, remark: str = "") -> None:

@@ -1,13 +1,26 @@
-"""The one function that pickles of fasttree's objects name, so that they outlive any move of a module or class."""
+"""Pickles, and all that opens those of the first release.
+
+Later pickles name only `unpickle`, so they outlive any move of a module or class. Those of the first release name each
+class by its module of that time. Old model files need no code, since each format has only added optional fields.
+"""
 
 from __future__ import annotations
 
 import importlib
+import sys
 from typing import Any
 
 VERSION = 3
 # Where each kind of object lives today. Estimators and `BinnedDataset` are found by their public names.
 _HOMES = {"Tree": "model.trees", "Results": "estimators.base"}
+# The first release's modules that are gone, and the names that have left its other modules, with where they are now.
+_OLD_MODULES = ("fasttree.estimators.classic", "fasttree.estimators.forest", "fasttree.estimators.tree")
+_OLD_NAMES = {
+    "fasttree.data.binning.Codes": "fasttree.data.binning.Binned",
+    "fasttree.estimators.base._not_fitted": "fasttree.estimators.base.not_fitted",
+    "fasttree.estimators.boosting.GradientBoostingClassifier": "fasttree.GradientBoostingClassifier",
+    "fasttree.estimators.boosting.GradientBoostingRegressor": "fasttree.GradientBoostingRegressor",
+}
 
 
 def unpickle(kind: str | type, version: int) -> Any:
@@ -28,3 +41,33 @@ def reduction(item: Any, state: dict[str, Any]) -> tuple[Any, ...]:
     kind = type(item)
     is_own = kind.__module__.partition(".")[0] == "fasttree"
     return unpickle, (kind.__name__ if is_own else kind, VERSION), state
+
+
+def serve_old_modules() -> None:
+    """Let the package's root stand in for the modules of estimators that the first release had."""
+    sys.modules.update(dict.fromkeys(_OLD_MODULES, sys.modules["fasttree"]))
+
+
+def serve_old_names(module: str) -> None:
+    """Let a module answer to the names that it had in the first release."""
+
+    def find(name: str) -> Any:
+        if f"{module}.{name}" not in _OLD_NAMES:
+            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        home, _, present = _OLD_NAMES[f"{module}.{name}"].rpartition(".")
+        return getattr(importlib.import_module(home), present)
+
+    vars(sys.modules[module])["__getattr__"] = find
+
+
+def upgraded_dataset(state: dict[str, Any], feature_type: Any) -> dict[str, Any]:
+    """The state of a `BinnedDataset` in today's form. In the first release, a feature's fields had other names."""
+    if "_codes" not in state:
+        return state
+    fields = vars(state["_codes"])
+    return fields | {"features": fields["features"].view(feature_type), "schema": state["_schema"].state()}
+
+
+def upgraded_condition(state: dict[str, Any]) -> dict[str, Any]:
+    """The state of a rule's `Condition` in today's form. In the first release, one field had another name."""
+    return {name.replace("_names_gaps", "_names_missing"): x for name, x in state.items()}

@@ -43,7 +43,10 @@ def running(work: Callable[[], None], n_threads: int, stop: Callable[[], None]) 
 def map_threads(
     function: Callable[[Any], Any], items: Iterable[Any], n_threads: int, halt: Callable[[], None] = lambda: None
 ) -> list[Any]:
-    """This thread only waits, and so hears Ctrl-C. After that or an error, `halt` ends the running calls."""
+    """Map a function in new threads, while this one only waits, and so hears Ctrl-C.
+
+    After that or an error, `halt` ends the running calls.
+    """
     waiting = [*enumerate(items)][::-1]
     results: list[Any] = [None] * len(waiting)
     errors: list[BaseException] = []

@@ -11,7 +11,8 @@ from fasttree.builders.boosting.scores import Scores, new_schedule
 from fasttree.builders.tree.forest_kernel import ForestKernel
 from fasttree.builders.tree.general import GeneralBuilder
 from fasttree.kernels.boosting.gradients import TOTALS, Derivatives, differentiate
-from fasttree.kernels.jit import SERIAL, team, threads
+from fasttree.kernels.jit import SERIAL, threads
+from fasttree.kernels.jit import threads as team
 
 
 def derivatives_of(objective, target, raw, share=1.0):

@@ -18,8 +18,7 @@ from conftest import ROOT, environment, run_python
 from matplotlib.image import imread
 
 import fasttree
-from fasttree.estimators.docstrings import describe
-from fasttree.estimators.parameters import defaults_of
+from fasttree.estimators.parameters import defaults_of, describe
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 UPDATES = bool(os.environ.get("FASTTREE_UPDATE_DOCS"))

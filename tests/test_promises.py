@@ -7,6 +7,7 @@ import io
 import json
 import pickle
 import re
+from collections import Counter
 
 import joblib
 import numpy as np
@@ -16,12 +17,12 @@ from conftest import ROOT, run_python
 from tables import VARIETY, fitted, mixed, outputs
 
 import fasttree
-from fasttree.estimators.docstrings import MEANINGS
 from fasttree.estimators.loading import LEARNERS
+from fasttree.estimators.parameters import MEANINGS
 
 RELEASED = ROOT / "tests/released"
 LAYERS = [
-    "cpus lazy memory notebooks notices optional pickling workers",
+    "host lazy notices pickling workers",
     "kernels",
     "data",
     "model",
@@ -198,3 +199,10 @@ def test_help_explains_every_parameter_of_every_estimator_and_no_other():
             assert f"\n{name}={parameter.default!r}\n    " in estimator.__doc__
             names.add(name)
     assert names == set(MEANINGS)
+
+
+def test_a_class_name_has_one_meaning():
+    names = [
+        name for path in (ROOT / "fasttree").rglob("*.py") for name in re.findall(r"(?m)^class (\w+)", path.read_text())
+    ]
+    assert [name for name, count in Counter(names).items() if count > 1] == []

@@ -8,7 +8,9 @@ import pytest
 from conftest import run_python
 
 import fasttree
-from fasttree import cpus, memory, workers
+from fasttree import host as cpus
+from fasttree import host as memory
+from fasttree import workers
 
 pytestmark = pytest.mark.slow
 

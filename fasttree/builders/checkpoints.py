@@ -11,10 +11,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from ..data.archive import to_plain
 from ..data.binning import Binned
 from ..data.communicator import LOCAL, Communicator
-from ..data.plain import to_plain
-from ..data.schema_file import pack_schema
+from ..data.schema import pack_schema
 from ..data.sparse import SparseMatrix
 from ..kernels.jit import Array
 from ..model.fitted import Model
@@ -59,7 +59,7 @@ def _fingerprint(dataset: Dataset, binned: Binned, held_out: Sequence[Examples])
     else:
         spans: Any = {k: slice(*np.searchsorted(parts, [k, k + 1])) for k in np.unique(parts).tolist()}
         own = {k: _digest(dataset, binned.take(x), dataset.target.take(x), held_out) for k, x in spans.items()}
-    every = sorted(part for theirs in dataset.communicator.gather(own) for part in theirs.items())
+    every = sorted(part for theirs in dataset.communicator.allgather(own) for part in theirs.items())
     return "".join(dict.fromkeys(digest for _, digest in every))
 
 
@@ -87,8 +87,8 @@ class Checkpoint:
         self.due = 0.0
         self.fingerprint = ""
         is_first = communicator.rank == 0
-        self.saved: Model | None = communicator.gather(
-            communicator.together(lambda: storage.read() if storage and is_first else None)
+        self.saved: Model | None = communicator.allgather(
+            communicator.run_or_fail_all(lambda: storage.read() if storage and is_first else None)
         )[0]
         self.seed = int(self.saved.records["seed"]) if self.saved else seed
 
@@ -109,7 +109,7 @@ class Checkpoint:
 
     def offer(self, snapshot: Callable[[], Model]) -> None:
         """Save the model so far, if it is time to. `snapshot` gives that model also when it is called later."""
-        if self.storage and self.communicator.gather(time.monotonic() >= self.due)[0]:
+        if self.storage and self.communicator.allgather(time.monotonic() >= self.due)[0]:
             started = time.monotonic()
             self._save(snapshot(), is_finished=False)
             self.due = time.monotonic() + max(LEAST_INTERVAL, (time.monotonic() - started) / MOST_SAVING)
@@ -123,4 +123,4 @@ class Checkpoint:
         stamp = {"seed": self.seed, "fingerprint": self.fingerprint, "is_finished": is_finished}
         model = dataclasses.replace(model, records=model.records | stamp)
         storage = self.storage if self.communicator.rank == 0 else None
-        self.communicator.together(lambda: storage.write(model) if storage else None)
+        self.communicator.run_or_fail_all(lambda: storage.write(model) if storage else None)

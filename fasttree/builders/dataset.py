@@ -12,9 +12,8 @@ import numpy as np
 from ..data.binning import Binned
 from ..data.communicator import LOCAL, Communicator
 from ..data.dataset import bin_centers
-from ..data.fine_bins import bin_finely
 from ..data.layouts import bins_for_boosting
-from ..data.parts import bin_table, join_across
+from ..data.partitions import bin_finely, bin_table, join_across
 from ..data.schema import Schema
 from ..data.sparse import SparseMatrix
 from ..data.tables import ALL
@@ -22,9 +21,8 @@ from ..data.targets import EVENT, TIME, read_ids
 from ..kernels.binning.edges import MAX_BINS
 from ..kernels.binning.layouts import Bins
 from ..kernels.jit import Array, Threads
-from .categories.encoding import BOOSTING_LABEL_ROWS, Encoding, derive_features
-from .examples import Examples, Target, join_examples
-from .folds import Split, deal_folds, deal_groups, hold_out
+from .categories import BOOSTING_LABEL_ROWS, Encoding, derive_features
+from .examples import Examples, Split, Target, deal_folds, deal_groups, hold_out, join_examples
 
 
 @dataclass(eq=False)
@@ -49,7 +47,7 @@ class Dataset:
             self.kept = np.flatnonzero(self.target.weights)
             self.table, self.target = self.whole.take(self.kept)
             self.binned = self.binned and self.binned.take(self.kept)
-        if self.target.weights is not None and all(self.communicator.gather(bool((self.target.weights == 1).all()))):
+        if self.target.weights is not None and all(self.communicator.allgather(bool((self.target.weights == 1).all()))):
             self.target = self.target._replace(weights=None)
 
     @property
@@ -58,7 +56,7 @@ class Dataset:
 
     def count_all_rows(self) -> int:
         """The rows of all processes."""
-        return sum(self.communicator.gather(self.n_rows))
+        return sum(self.communicator.allgather(self.n_rows))
 
     @property
     def n_cells(self) -> int:
@@ -91,20 +89,24 @@ class Dataset:
         """Give every process a dataset of all rows. They travel as bins, unless splits are exact."""
         communicator, placement = self.communicator, self.whole.target.placement(self.communicator)
         order = placement.order()
-        target = self.whole.target._replace(parts=None).map(lambda array: communicator.join(array)[order])
+        target = self.whole.target._replace(parts=None).map(lambda array: communicator.allgather_rows(array)[order])
         if self.is_exact and not self.whole_binned:
             return Dataset(self.schema, self.classes, Examples(join_across(self.whole.table, placement), target))
         own = self.whole_binned or self._bin_whole(threads)
         is_sparse = isinstance(own.matrix, SparseMatrix)
-        matrix = SparseMatrix.stack(communicator.gather(own.matrix)) if is_sparse else communicator.join(own.matrix)
-        codes = {j: communicator.join(column.astype(np.float64)) for j, column in own.codes.items()}
+        matrix = (
+            SparseMatrix.stack(communicator.allgather(own.matrix))
+            if is_sparse
+            else communicator.allgather_rows(own.matrix)
+        )
+        codes = {j: communicator.allgather_rows(column.astype(np.float64)) for j, column in own.codes.items()}
         binned = Binned(matrix, own.features, own.values, own.edges, codes=codes).take(order)
         return Dataset(self.schema, self.classes, Examples(bin_centers(binned), target), whole_binned=binned)
 
     def _bin_whole(self, threads: Threads) -> Binned:
         """Bin the rows of weight 0 too, for out-of-bag predictions. They change nothing that a fit sees."""
         kept = self.bin(threads)
-        if not any(self.communicator.gather(self.kept is not None)):
+        if not any(self.communicator.allgather(self.kept is not None)):
             return kept
         whole, flags = self._bin(threads, self.whole), ["has_missing", "is_lossy"]
         whole.features[flags] = kept.features[flags]
@@ -132,7 +134,7 @@ class Dataset:
         return dataclasses.replace(self, whole=self.examples.take(rows), whole_binned=binned, seed=seed)
 
     def check_events(self) -> None:
-        if self.target.is_censored and not any(self.communicator.gather(bool(self.target.values[:, EVENT].any()))):
+        if self.target.is_censored and not any(self.communicator.allgather(bool(self.target.values[:, EVENT].any()))):
             raise ValueError("y has no events, so there is nothing to learn: every row is censored")
 
     def in_order_of_time(self) -> Dataset:
@@ -151,8 +153,12 @@ class Dataset:
             return self.take(kept), self.examples.take(held)
         placement = target.placement(communicator)
         order = placement.order() if target.n_classes or target.queries is not None else ALL
-        classes = communicator.join(target.values)[order] if target.n_classes else np.empty(placement.n_rows, np.uint8)
-        queries = None if target.queries is None else communicator.join(target.queries)[order]
+        classes = (
+            communicator.allgather_rows(target.values)[order]
+            if target.n_classes
+            else np.empty(placement.n_rows, np.uint8)
+        )
+        queries = None if target.queries is None else communicator.allgather_rows(target.queries)[order]
         kept, held = map(
             placement.find, hold_out(Target(classes, None, target.n_classes, queries=queries), share, seed)
         )

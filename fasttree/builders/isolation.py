@@ -8,9 +8,9 @@ import numpy as np
 
 from ..data.schema import Schema
 from ..data.tables import Table
+from ..host import check_memory
 from ..kernels.isolation import NODE, grow_isolation_tree
 from ..kernels.jit import Array
-from ..memory import check_memory
 from ..model.foreign import ForeignTree, flatten
 from ..model.trees import Trees
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ..data.archive import check_storable
 from ..data.communicator import LOCAL, Communicator
 from ..data.dataset import (
     BinnedDataset,
@@ -22,8 +23,7 @@ from ..data.dataset import (
     with_own_target,
 )
 from ..data.frames import Frame, column_title, is_empty, is_instance, read_frame
-from ..data.parts import survey_parts
-from ..data.plain import check_storable
+from ..data.partitions import survey_parts
 from ..data.schema import Schema, learn_schema
 from ..data.tables import MatrixTable, Table, join_tables
 from ..data.targets import (
@@ -98,7 +98,7 @@ class Output(NamedTuple):
 def read_dataset(partitions: Partitions, spec: ReadSpec, communicator: Communicator = LOCAL) -> Dataset:
     """Check and encode this process's rows. The dataset is unbinned, unless X is a `BinnedDataset`."""
     is_whole = communicator.size == 1 and len(partitions) == 1
-    own = partitions if is_whole else communicator.together(lambda: _nonempty(partitions))
+    own = partitions if is_whole else communicator.run_or_fail_all(lambda: _nonempty(partitions))
     rows = _stacked(own or partitions)
     rows = rows._replace(X=with_common_bins(rows.X, communicator))
     frames = {}
@@ -106,22 +106,22 @@ def read_dataset(partitions: Partitions, spec: ReadSpec, communicator: Communica
         sizes = dict.fromkeys(own, len(rows.X))
     else:
         names = (spec.schema and spec.schema.names) or ()
-        frames = communicator.together(lambda: {k: read_frame(x.X, names) for k, x in own.items()})
+        frames = communicator.run_or_fail_all(lambda: {k: read_frame(x.X, names) for k, x in own.items()})
         sizes = {k: frame.shape[0] for k, frame in frames.items()}
-    if not any(communicator.gather(sum(sizes.values()))):
+    if not any(communicator.allgather(sum(sizes.values()))):
         raise ValueError("X has no rows" if is_whole else "X has no rows on any rank")
 
     target, classes, factors = read_target(rows, sizes, spec, communicator)
     if isinstance(rows.X, BinnedDataset):
         schema = spec.schema or schema_of(rows.X, spec.pools_categories)
-        binned = communicator.together(lambda: bins_of(rows.X, schema))
+        binned = communicator.run_or_fail_all(lambda: bins_of(rows.X, schema))
         table, max_bins = bin_centers(binned), None
     else:
         binned, max_bins = None, _count_bins(spec, target, communicator)
         schema, table = _encode(_with_counted_rows(frames, target.weights), spec, max_bins is not None, communicator)
     if spec.schema:
         still_empty = schema.after_training_on(table).empty if table.shape[0] else schema.empty
-        schema = dataclasses.replace(schema, empty=frozenset.intersection(*communicator.gather(still_empty)))
+        schema = dataclasses.replace(schema, empty=frozenset.intersection(*communicator.allgather(still_empty)))
     else:
         check_storable_labels(schema, classes)
     return Dataset(schema, classes, Examples(table, target), max_bins, binned, factors, communicator)
@@ -152,7 +152,7 @@ def _partition_of_each_row(sizes: dict[int, int]) -> Array:
 
 def _count_bins(spec: ReadSpec, target: Target, communicator: Communicator) -> int | None:
     n_own = len(target.values) if target.weights is None else int(np.count_nonzero(target.weights))
-    n_rows = sum(communicator.gather(n_own))
+    n_rows = sum(communicator.allgather(n_own))
     if spec.max_bins is None and communicator.size > 1:
         raise ValueError("max_bins=None is not supported across ranks, which agree on at most 255 bins")
     if spec.max_bins == "auto":
@@ -184,7 +184,7 @@ def _encode(
     frames: dict[int, Frame], spec: ReadSpec, is_binned: bool, communicator: Communicator
 ) -> tuple[Schema, Table]:
     schema = _agree_on_schema(frames, spec, is_binned, communicator)
-    tables = communicator.together(lambda: [schema.encode(frame, spec.owner) for frame in frames.values()])
+    tables = communicator.run_or_fail_all(lambda: [schema.encode(frame, spec.owner) for frame in frames.values()])
     if spec.schema and spec.warm_start:
         for frame in frames.values():
             schema.warn_of_new_labels(frame)
@@ -205,16 +205,18 @@ def read_target(rows: Rows, sizes: dict[int, int], spec: ReadSpec, communicator:
     """Read all that stands beside X, given the sizes of its partitions. A field is None on all processes or on none."""
     n_rows, (y, sample_weight) = sum(sizes.values()), with_own_target(rows.X, rows.y, rows.sample_weight)
     outputs = _agree_on_outputs(
-        communicator.together(lambda: _read_outputs(y, n_rows, spec) if n_rows else []), communicator
+        communicator.run_or_fail_all(lambda: _read_outputs(y, n_rows, spec) if n_rows else []), communicator
     )
-    weights = communicator.together(lambda: read_weights(sample_weight, n_rows, may_vanish=True) if n_rows else None)
+    weights = communicator.run_or_fail_all(
+        lambda: read_weights(sample_weight, n_rows, may_vanish=True) if n_rows else None
+    )
     found = _as_target(outputs, _agree_on_weights(weights, n_rows, "sample_weight", communicator), spec, communicator)
     target = found.target
-    if communicator.size > 1 and not all(communicator.gather(sizes.keys() <= {communicator.rank})):
+    if communicator.size > 1 and not all(communicator.allgather(sizes.keys() <= {communicator.rank})):
         target = target._replace(parts=_partition_of_each_row(sizes))
     if spec.objective_for:
         objective = spec.objective_for(target)
-        communicator.together(lambda: objective.check_targets(target.values))
+        communicator.run_or_fail_all(lambda: objective.check_targets(target.values))
         target = _with_offsets_and_queries(target, rows, sizes, objective, communicator)
     return found._replace(target=target)
 
@@ -237,7 +239,7 @@ def _agree_on_outputs(own: list[Output], communicator: Communicator) -> list[Out
     """Give each output the classes of all processes. A process without rows gets empty outputs."""
     if communicator.size == 1:
         return own
-    every = [x for x in communicator.gather([Output(classes, values[:0]) for classes, values in own]) if x]
+    every = [x for x in communicator.allgather([Output(classes, values[:0]) for classes, values in own]) if x]
     if len({tuple(output.values.shape for output in outputs) for outputs in every}) > 1:
         raise ValueError("y has other numbers of columns on some ranks than on others")
     agreed = []
@@ -251,10 +253,10 @@ def _agree_on_outputs(own: list[Output], communicator: Communicator) -> list[Out
 
 
 def _agree_on_weights(weights: Array | None, n_rows: int, name: str, communicator: Communicator) -> Array | None:
-    if not any(communicator.gather(weights is not None)):
+    if not any(communicator.allgather(weights is not None)):
         return None
     weights = np.ones(n_rows) if weights is None else weights
-    if not any(communicator.gather(bool(weights.any()))):
+    if not any(communicator.allgather(bool(weights.any()))):
         raise ValueError(f"{name} is zero in every row; at least one weight must be a non-zero number")
     return weights
 
@@ -285,10 +287,10 @@ def _as_target(outputs: list[Output], weights: Array | None, spec: ReadSpec, com
     if choices := _class_weights(spec.class_weight, len(outputs)):
         product, name = np.ones(n_rows) if weights is None else weights.copy(), "sample_weight times class_weight"
         for classes, (_, codes), choice in zip(all_classes, outputs, choices, strict=True):
-            totals = communicator.add(np.bincount(codes, weights, len(classes)).astype(np.float64))
+            totals = communicator.allreduce_sum(np.bincount(codes, weights, len(classes)).astype(np.float64))
             factors = class_factors(choice, classes, totals)
             product *= factors[codes]
-        checked = communicator.together(
+        checked = communicator.run_or_fail_all(
             lambda: read_weights(product, n_rows, name, may_vanish=True) if n_rows else product
         )
         weights = _agree_on_weights(checked, n_rows, name, communicator)
@@ -314,8 +316,8 @@ def _with_offsets_and_queries(
         offsets = read_offsets(rows.base_margin, n_rows, objective.width, objective.link, margin_name)
         return offsets, read_vector(rows.qid, n_rows, qid_name) if ranks else np.empty(0)
 
-    offsets, ids = communicator.together(read)
-    have_offsets = set(communicator.gather(offsets is not None if n_rows else None)) - {None}
+    offsets, ids = communicator.run_or_fail_all(read)
+    have_offsets = set(communicator.allgather(offsets is not None if n_rows else None)) - {None}
     if len(have_offsets) > 1:
         raise ValueError("if one rank passes base_margin, all that have rows must")
     if have_offsets == {True} and not n_rows:
@@ -327,11 +329,11 @@ def _with_offsets_and_queries(
 
 def _number_queries(ids: Array, sizes: dict[int, int], name: str, communicator: Communicator) -> Array:
     """The number that one process would give to each row's query."""
-    own = communicator.together(lambda: read_ids(ids, len(ids), name)[1])
+    own = communicator.run_or_fail_all(lambda: read_ids(ids, len(ids), name)[1])
     if communicator.size == 1:
         return own
     _, firsts, places = np.unique(own, return_index=True, return_inverse=True)
-    theirs = communicator.gather((ids[firsts], _partition_of_each_row(sizes)[firsts]))
+    theirs = communicator.allgather((ids[firsts], _partition_of_each_row(sizes)[firsts]))
     ranks = np.arange(communicator.size).repeat([len(own) for own, _ in theirs])
     every, keys = (np.concatenate([x for x in field if len(x)]) for field in zip(*theirs, strict=True))
     order = keys.argsort(kind="stable")
@@ -377,7 +379,7 @@ def read_eval_sets(
 ) -> list[Examples]:
     """Read a booster's evaluation sets. Every process gets all their rows. A set without any is left out."""
     communicator, eval_sets = dataset.communicator, []
-    n_sets = max(communicator.gather(len(all_partitions)))
+    n_sets = max(communicator.allgather(len(all_partitions)))
     for partitions in all_partitions + [{}] * (n_sets - len(all_partitions)):
         if communicator.size == 1 and len(partitions) == 1:
             (rows,) = partitions.values()
@@ -389,17 +391,19 @@ def read_eval_sets(
 
 def _read_and_join(partitions: Partitions, dataset: Dataset, objective: Objective) -> Examples | None:
     communicator = dataset.communicator
-    own = communicator.together(lambda: _nonempty(partitions))
-    parts = communicator.together(lambda: [_read_eval_rows(rows, dataset, objective, True) for rows in own.values()])
-    if not any(communicator.gather(len(parts))):
+    own = communicator.run_or_fail_all(lambda: _nonempty(partitions))
+    parts = communicator.run_or_fail_all(
+        lambda: [_read_eval_rows(rows, dataset, objective, True) for rows in own.values()]
+    )
+    if not any(communicator.allgather(len(parts))):
         return None
     sizes = {number: examples.table.shape[0] for number, examples in zip(own, parts, strict=True)}
     keys = _partition_of_each_row(sizes)
     table, target = join_examples(parts, keys, communicator)
     if objective.needs_queries:
         ids = read_vector(_stacked(own).qid, len(keys), "eval_qid") if parts else np.empty(0)
-        queries = communicator.join(_number_queries(ids, sizes, "eval_qid", communicator))
-        target = target._replace(queries=queries[communicator.join(keys).argsort(kind="stable")])
+        queries = communicator.allgather_rows(_number_queries(ids, sizes, "eval_qid", communicator))
+        target = target._replace(queries=queries[communicator.allgather_rows(keys).argsort(kind="stable")])
     return Examples(table, target)
 
 

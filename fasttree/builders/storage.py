@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..host import check_memory
+from ..kernels.boosting.assembly import N_WRITTEN, TreeStore
+from ..kernels.boosting.state import SET_WORDS
 from ..kernels.jit import Array
-from ..kernels.nodes import FIRST_NODE, FIRST_WORD, Nodes
-from ..memory import check_memory
+from ..kernels.nodes import FIRST_NODE, FIRST_WORD, Nodes, empty_nodes
+from ..model.trees import Trees
 
 NODE_BYTES = 42  # without the values
 
@@ -37,3 +40,58 @@ def trimmed(out: Nodes, starts: Array) -> Nodes:
         length = starts[-1, FIRST_WORD if name == "categories" else FIRST_NODE]
         array.resize((min(length, len(array)), *array.shape[1:]), refcheck=False)
     return out
+
+
+ROOM_NODES = 1 << 17  # Room is made for as many rounds at a time as can have so many nodes.
+ROOM_ROUNDS = 128
+
+
+class Store:
+    def __init__(self, trees_per_round: int, n_values: int, most_nodes: int, has_sets: bool) -> None:
+        self.trees_per_round = trees_per_round
+        self.most_per_tree = np.array([most_nodes, SET_WORDS * (most_nodes // 2) * has_sets])
+        self.rounds_per_room = int(np.clip(ROOM_NODES // (most_nodes * trees_per_round), 1, ROOM_ROUNDS))
+        self.rounds_left = 0  # that are sure to fit
+        self.arrays = TreeStore(
+            nodes=empty_nodes(0, n_values, 0, 0),
+            starts=np.zeros((1, 2), np.int64),
+            columns=np.empty(0, np.int64),
+            n_trees=np.zeros(2, np.int64),
+        )
+
+    def __len__(self) -> int:
+        return int(self.arrays.n_trees[N_WRITTEN])
+
+    def reserve_round(self) -> bool:
+        """Make room for one more round, and return whether that took new `arrays`."""
+        if self.rounds_left:
+            self.rounds_left -= 1
+            return False
+        self.rounds_left = self.rounds_per_room - 1
+        nodes, starts, columns, n_trees = before = self.arrays
+        n_used, n_new = len(self), self.rounds_per_room * self.trees_per_round
+        needed = starts[n_used] + n_new * self.most_per_tree
+        nodes = with_room(nodes, starts[n_used], needed, share_done=0.5)
+        if n_used + n_new > len(columns):
+            size = 2 * (n_used + n_new)
+            starts, columns = enlarged(starts, size + 1, n_used + 1), enlarged(columns, size, n_used)
+        self.arrays = TreeStore(nodes, starts, columns, n_trees)
+        return nodes is not before.nodes or starts is not before.starts
+
+    def last_values(self, column: int) -> Array:
+        """A view of the (nodes, k) values of the last round's tree for a column."""
+        first = len(self) - self.trees_per_round
+        place = first + self.arrays.columns[first : len(self)].tolist().index(column)
+        return self.arrays.nodes.value[slice(*self.arrays.starts[place : place + 2, FIRST_NODE])]
+
+    def trees(self, first_round: int, stop_round: int) -> Trees:
+        """Some of the rounds here. They may be a view, which is valid until the next round."""
+        first, stop = first_round * self.trees_per_round, stop_round * self.trees_per_round
+        trees = Trees(self.arrays.nodes, self.arrays.starts).slice(first, stop)
+        places = np.arange(stop - first)
+        order = np.argsort(places - places % self.trees_per_round + self.arrays.columns[first:stop])
+        return trees if np.array_equal(order, places) else trees.take(order)
+
+    def last_round(self) -> Trees:
+        n_rounds = len(self) // self.trees_per_round
+        return self.trees(n_rounds - 1, n_rounds)

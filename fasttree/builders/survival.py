@@ -47,7 +47,7 @@ def with_mean_risks(trees: Trees) -> Trees:
 
 
 def _jumps(leaves: Array, places: Array, events: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """Of rows that ascend by time: for each leaf and time with an event, those two and the share that fails there."""
+    """List each leaf and time that has an event, with the share that fails there. The rows ascend by time."""
     order = leaves.argsort(kind="stable")
     leaves, places, weights = leaves[order], places[order], weights[order]
     firsts = np.flatnonzero((np.diff(leaves, prepend=-1) != 0) | (np.diff(places, prepend=-1) != 0))

@@ -4,20 +4,184 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import datetime
+import functools
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from ..data.arrow import decoded
 from ..data.columns import LARGEST_EXACT, kind_of
+from ..data.frames import decoded
 from ..kernels.jit import Array
-from . import dates
-from .source import Source, arrow, compute, is_text, plain
-from .spellings import TextColumn, matches, spell_out
+from ..lazy import cached_property
+from .source import Source, arrow, compute, is_text, plain, stack
+
+# Dates in text. Those that are not ISO 8601 are rewritten as such, and Arrow reads them all.
+
+
+ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?$"
+_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_MONTH = rf"(?i:(?:{'|'.join(month[:3] for month in _MONTHS)})[a-z]*)\.?"
+_DAY = rf"\d{{1,4}}[/.-]\d\d?[/.-]\d{{1,4}}|\d\d?[ /-]{_MONTH}[ /-]\d{{2,4}}|{_MONTH} \d\d?,? \d{{2,4}}"
+LOCAL = rf"^({_DAY})(?:,?[ T](\d\d?:\d\d.*))?$"
+_LOCAL = re.compile(LOCAL)
+_TIME = re.compile(r"(\d\d?)(:\d\d(?::\d\d(?:\.\d+)?)?) ?((?i:[ap]m))? ?(Z|UTC|[+-]\d\d(?::?\d\d)?)?")
+DAY_FIRST = "day first"
+MONTH_FIRST = "month first"
+
+
+@functools.lru_cache(1 << 16)
+def _day_as_iso(text: str, order: str) -> str | None:
+    """Rewrite a day in ISO 8601, or give None if there is no such day.
+
+    `order` settles only what the spelling leaves open, and a year needs four digits.
+    """
+    first, second, third = re.findall(r"\w+", text)
+    if len(first) == 4 and first.isdigit():
+        year = first
+        month = second
+        day = third
+    elif first.isalpha() or (order == MONTH_FIRST and second.isdigit()):
+        month = first
+        day = second
+        year = third
+    else:
+        day = first
+        month = second
+        year = third
+    numbers = [k for k, name in enumerate(_MONTHS, 1) if name.startswith(month.lower())]
+    try:
+        return datetime.date(int(year), (numbers or [int(month)])[0], int(day)).isoformat() if len(year) == 4 else None
+    except ValueError:
+        return None
+
+
+@functools.lru_cache(1 << 17)
+def _time_as_iso(text: str) -> str | None:
+    if not (found := _TIME.fullmatch(text)):
+        return None
+    hour, rest, half, zone = found.groups("")
+    if half and not 1 <= int(hour) <= 12:
+        return None
+    hours = int(hour) % 12 + 12 * (half.lower() == "pm") if half else int(hour)
+    return f"{hours:02}{rest}{zone.replace('UTC', 'Z')}"
+
+
+def local_as_iso(text: str, order: str) -> str | None:
+    if not (found := _LOCAL.match(text)):
+        return None
+    day = _day_as_iso(found[1], order)
+    time = _time_as_iso(found[2]) if found[2] else ""
+    return None if day is None or time is None else f"{day} {time}".strip()
+
+
+def formatted_as_iso(text: str, formats: list[str]) -> str | None:
+    """Rewrite a date in ISO 8601, by the first of the user's `strptime` formats that fits."""
+    for form in formats:
+        with contextlib.suppress(ValueError):
+            return datetime.datetime.strptime(text, form).isoformat()
+    return None
+
+
+def read_iso(texts: Any) -> Any | None:
+    """Timestamps. None if a day is impossible, or if only some times have a zone."""
+    for unit in "us", "ns", "":
+        if not unit:  # Digits beyond nanoseconds, or nanoseconds in a year that those cannot count to.
+            unit = "us"
+            texts = compute.replace_substring_regex(texts, r"(\.\d{6})\d+", r"\1")
+        for zone in None, "UTC":
+            with contextlib.suppress(arrow.ArrowInvalid):
+                return texts.cast(arrow.timestamp(unit, zone))
+    return None
+
+
+# Columns of text as their distinct spellings. Many columns share one list, so cost follows the cells.
+
+
+BLOCK_CELLS = (
+    1 << 18
+)  # that share a list: more spread the cost of compiling a pattern, fewer keep its hash table cached
+
+
+class Spellings:
+    """The distinct texts of some columns. `places` is (columns, rows): each cell's text, or -1 if it is missing."""
+
+    def __init__(self, columns: list[Any], missing: list[str]) -> None:
+        if len({column.type for column in columns}) > 1:
+            columns = [column.cast(arrow.large_string()) for column in columns]
+        encoded = stack(columns).cast(arrow.large_string()).combine_chunks().dictionary_encode()
+        is_missing = compute.is_in(encoded.dictionary, arrow.array(missing, arrow.large_string()))
+        is_known = ~is_missing.to_numpy(zero_copy_only=False)
+        renumbered = np.append(np.where(is_known, is_known.cumsum() - 1, -1), -1).astype(np.int32)
+        self.texts = encoded.dictionary.filter(is_known)
+        self.places = renumbered[encoded.indices.fill_null(-1).to_numpy()].reshape(len(columns), -1)
+        self._derived: dict[Any, Any] = {}
+
+    def derive(self, key: Any, make: Callable[[Any], Any]) -> Any:
+        """What `make` finds for the texts, worked out once for all the columns."""
+        if key not in self._derived:
+            self._derived[key] = make(self.texts)
+        return self._derived[key]
+
+
+def matches(texts: Any, pattern: str) -> Array:
+    return compute.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
+
+
+class TextColumn:
+    def __init__(self, name: str, spellings: Spellings, j: int, first_row: int) -> None:
+        self.name = name
+        self.spellings = spellings
+        self.places = spellings.places[j]
+        self.first_row = first_row
+
+    @cached_property
+    def _tally(self) -> tuple[Array, Array]:
+        return np.unique(self.places[self.places >= 0], return_counts=True)
+
+    @property
+    def distinct(self) -> Array:
+        """The places of this column's own spellings. The methods below answer for each of them."""
+        return self._tally[0]
+
+    @property
+    def counts(self) -> Array:
+        return self._tally[1]
+
+    def texts(self) -> Any:
+        return self.spellings.texts.take(self.distinct)
+
+    def matches(self, pattern: str) -> Array:
+        return self.spellings.derive(pattern, lambda texts: matches(texts, pattern))[self.distinct]
+
+    def is_mostly(self, is_like: Array) -> bool:
+        return bool(is_like.mean() > 0.5 or self.counts[is_like].sum() > 0.9 * self.counts.sum())
+
+    def first(self, is_chosen: Array) -> tuple[int, str]:
+        """The first row that has one of the chosen spellings, counted from 1, and its text."""
+        row = int(np.isin(self.places, self.distinct[is_chosen]).argmax())
+        return self.first_row + row + 1, self.spellings.texts[int(self.places[row])].as_py()
+
+    def spread(self, values: Any, is_shared: bool = True) -> Any:
+        """The column, given a value for each shared spelling, or else for each of its own."""
+        places = self.places if is_shared else np.searchsorted(self.distinct, self.places)
+        return values.take(arrow.array(places, mask=self.places < 0))
+
+
+def spell_out(columns: dict[str, Any], missing: list[str], first_row: int) -> dict[str, TextColumn]:
+    names = list(columns)
+    found: dict[str, TextColumn] = {}
+    width = max(1, BLOCK_CELLS // len(columns[names[0]])) if names else 1
+    for start in range(0, len(names), width):
+        block = names[start : start + width]
+        spellings = Spellings([columns[name] for name in block], missing)
+        found |= {name: TextColumn(name, spellings, j, first_row) for j, name in enumerate(block)}
+    return found
+
 
 USUAL_MISSING = ["NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NAN", "null", "NULL", "Null", "?"]
 CODE_SHARE = 0.05  # With this share of leading zeros, whole numbers of uneven width are codes.
@@ -36,7 +200,7 @@ def _number_pattern(decimal: str, thousands: str | None = None) -> str:
     return rf"^[+-]?(({digits}([{decimal}]\d*)?|[{decimal}]\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
 
 
-class Cells:
+class CellParser:
     """A file's spellings of missing values, numbers and dates. `earlier` holds the `notes` of the model's fit."""
 
     def __init__(self, source: Source, arguments: argparse.Namespace, earlier: dict[str, Any] | None = None) -> None:
@@ -121,14 +285,14 @@ class Cells:
             return "boolean"
         if self.date_formats:
             sample = column.texts()[:100].to_pylist()
-            if np.mean([dates.formatted_as_iso(text, self.date_formats) is not None for text in sample]) > 0.5:
+            if np.mean([formatted_as_iso(text, self.date_formats) is not None for text in sample]) > 0.5:
                 return "date"
         if _are_codes(column):
             return "text"
         is_number = self._are_numbers(column)
         if is_number.all():
             return "number"
-        is_date = column.matches(dates.ISO) | column.matches(dates.LOCAL)
+        is_date = column.matches(ISO) | column.matches(LOCAL)
         if column.is_mostly(is_number | (column.matches(_NUMBER_LIKE) & ~is_date)):
             raise self._stray(column, "number", is_number, may_be_text=True)
         return "date" if column.is_mostly(is_date) else "text"
@@ -169,9 +333,9 @@ class Cells:
 
     def _read_dates(self, column: TextColumn) -> Any:
         texts = column.texts()
-        if self.date_formats or not column.matches(dates.ISO).all():
+        if self.date_formats or not column.matches(ISO).all():
             texts = arrow.array(self._as_iso(column), arrow.string())
-        if (timestamps := dates.read_iso(texts)) is None:
+        if (timestamps := read_iso(texts)) is None:
             raise ValueError(f"column {column.name!r} has an impossible date, or mixes times with and without a zone")
         return timestamps
 
@@ -179,10 +343,10 @@ class Cells:
         """A column has one order of day and month: the one that its dates show, or else that of the model's fit."""
         name = column.name
         texts = column.texts().to_pylist()
-        known = [dates.formatted_as_iso(x, self.date_formats) or (x if re.match(dates.ISO, x) else None) for x in texts]
-        orders = [self.date_orders[name]] if name in self.date_orders else [dates.DAY_FIRST, dates.MONTH_FIRST]
+        known = [formatted_as_iso(x, self.date_formats) or (x if re.match(ISO, x) else None) for x in texts]
+        orders = [self.date_orders[name]] if name in self.date_orders else [DAY_FIRST, MONTH_FIRST]
         readings = {
-            order: [iso or dates.local_as_iso(text, order) for iso, text in zip(known, texts, strict=True)]
+            order: [iso or local_as_iso(text, order) for iso, text in zip(known, texts, strict=True)]
             for order in orders
         }
         whole = {order: found for order, found in readings.items() if None not in found}
@@ -200,7 +364,7 @@ class Cells:
                 f"column {name!r} has {text!r} in row {row}, where the day or the month may come first; "
                 "pass --date-format, as in '%d/%m/%Y'"
             )
-        return whole[dates.DAY_FIRST]
+        return whole[DAY_FIRST]
 
 
 def _is_declared(column: Any) -> bool:
@@ -225,7 +389,7 @@ def _are_codes(column: TextColumn) -> bool:
 
 
 def _long_integers(texts: list[str]) -> Any:
-    """In a type that keeps every digit, since they may be labels."""
+    """Convert integers to a type that keeps every digit, since they may be labels."""
     numbers = [*map(int, texts)]
     if max(map(abs, numbers)) >= LARGEST_EXACT:
         for kind in arrow.int64(), arrow.uint64(), arrow.decimal256(76):

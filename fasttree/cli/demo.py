@@ -8,7 +8,7 @@ import timeit
 
 import numpy as np
 
-from ..estimators.forests.random_forest import RandomForestClassifier
+from ..estimators.forests import RandomForestClassifier
 from ..kernels.jit import Array, count_threads
 
 

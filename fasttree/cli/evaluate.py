@@ -12,14 +12,13 @@ from ..data.targets import read_numbers
 from ..estimators.loading import load
 from .arguments import is_svmlight
 from .cells import kind_of_labels
-from .companions import Companions
-from .inputs import Inputs
+from .inputs import Inputs, read_svmlight
+from .metadata_columns import MetadataColumns
 from .report import as_text, confusion
 from .source import compute
-from .svmlight import read_svmlight
 
 Batch: TypeAlias = tuple[
-    int, Any, list[Any], Companions
+    int, Any, list[Any], MetadataColumns
 ]  # all its rows; then X, y and the rest for those with a target
 
 
@@ -31,7 +30,7 @@ def _table_batches(estimator: Any, arguments: argparse.Namespace, target: str) -
         is_known = compute.invert(compute.is_null(y, nan_is_null=True))
         known = {name: converted[name].filter(is_known) for name in inputs.companions.values()}
         y = y.filter(is_known).to_pylist()
-        yield len(X), X.filter(is_known), y, Companions.read(inputs.companions, known) if y else Companions()
+        yield len(X), X.filter(is_known), y, MetadataColumns.read(inputs.companions, known) if y else MetadataColumns()
 
 
 def _svmlight_batches(estimator: Any, arguments: argparse.Namespace) -> Iterator[Batch]:
@@ -73,6 +72,6 @@ def run(arguments: argparse.Namespace) -> None:
     if labels and truth.min() >= len(classes):
         raise ValueError(f"column {target!r} holds none of the model's classes, which are {classes.tolist()[:20]}")
     findings = {"rows": len(truth), "rows_without_target": n_rows - len(truth) or None}
-    companions = Companions._make(None if x[0] is None else np.concatenate(x) for x in zip(*parts, strict=True))
+    companions = MetadataColumns._make(None if x[0] is None else np.concatenate(x) for x in zip(*parts, strict=True))
     findings |= companions.measure(estimator, found, truth, labels)
     print(as_text(findings | (confusion(found, truth, labels) if labels else {}), arguments.json), end="")

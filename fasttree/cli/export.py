@@ -13,7 +13,7 @@ from ..export.lightgbm import lightgbm_text
 from ..export.onnx import to_onnx
 from ..export.treelite import to_treelite
 from ..export.xgboost import as_json, xgboost_document
-from ..optional import need
+from ..lazy import need
 from .report import as_text, check_output
 
 FORMATS = {".onnx": "onnx", ".treelite": "treelite", ".zip": "c", ".txt": "lightgbm", ".json": "xgboost"}

@@ -5,13 +5,45 @@ from __future__ import annotations
 import argparse
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from ..data.schema import Schema
-from ..optional import need
-from .cells import Cells, kind_of_labels
-from .companions import KINDS, check_offset
+from ..kernels.jit import Array
+from ..lazy import need
+from .cells import CellParser, kind_of_labels
+from .metadata_columns import KINDS, MetadataColumns, check_offset
 from .source import Source, arrow, compute
+
+# SVMlight and LibSVM files, which scikit-learn reads. A feature's number is its column, and it is 0 where absent.
+
+
+COLUMN_FLAGS = ("target", "weight", "offset", "group", "drop", "categorical", "keep")
+
+
+class SparseFile(NamedTuple):
+    X: Any
+    y: Array
+    companions: MetadataColumns
+
+
+def read_svmlight(arguments: argparse.Namespace, estimator: Any = None) -> SparseFile:
+    """Read an SVMlight file. X gets a fitted estimator's number of columns, since no tree tests any beyond."""
+    for flag in COLUMN_FLAGS:
+        if getattr(arguments, flag, None):
+            raise ValueError(f"--{flag} names a column, but those of an SVMlight file have no names")
+    load = need("sklearn.datasets", "sparse").load_svmlight_file
+    try:
+        X, y, queries = load(Path(arguments.data), zero_based=True, query_id=True)
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"{arguments.data} is no SVMlight file: {error}") from None
+    if not len(y) or len(queries) not in (0, len(y)):
+        raise ValueError(f"{arguments.data} has {'a qid in only some rows' if len(y) else 'no rows'}")
+    if estimator is not None:
+        X.resize(len(y), estimator.n_features_in_)
+        if "offset" in estimator._model.records.get("command_line", {}):
+            raise ValueError("the model was fitted with --offset, and an SVMlight file has no column for it")
+    return SparseFile(X, y, MetadataColumns(group=queries if len(queries) else None))
 
 
 class Inputs:
@@ -19,7 +51,7 @@ class Inputs:
         schema = estimator._model.schema
         self.notes = estimator._model.records.get("command_line", {})
         self.source = Source(arguments)
-        self.cells = Cells(self.source, arguments, self.notes)
+        self.cells = CellParser(self.source, arguments, self.notes)
         self.names = [*map(schema.name_of, range(schema.n_features))]
         if schema.names is None and not set(self.names) <= set(self.source.names):
             if not (schema.keys and set(schema.keys) <= set(self.source.names)):

@@ -12,18 +12,17 @@ from typing import Any
 import numpy as np
 
 from ..data.archive import replacing
-from ..data.arrow import decoded
+from ..data.frames import decoded
 from ..estimators.base import predict_outputs
-from ..estimators.forests.isolation import label_scores
+from ..estimators.isolation import label_scores
 from ..estimators.loading import load
+from ..lazy import need
 from ..model.outputs import label_outputs
-from ..optional import need
 from .arguments import is_svmlight
-from .companions import Companions
-from .inputs import Inputs
+from .inputs import Inputs, read_svmlight
+from .metadata_columns import MetadataColumns
 from .report import as_json, check_output
 from .source import arrow, compute, is_text
-from .svmlight import read_svmlight
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _SIGNED_NUMBER = r"^[+-]?[\d.,]+([eE][+-]?\d+)?$"
@@ -116,7 +115,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise ValueError(f"--keep {clash.pop()!r} has the name of an output column")
     with _writer(arguments) as write:
         for X, converted, columns in inputs.batches():
-            companions = Companions.read(inputs.companions, converted)
+            companions = MetadataColumns.read(inputs.companions, converted)
             found = _predictions(estimator, companions.outputs(estimator, X), arguments.proba)
             found |= _bounds(estimator, X, companions.offset, arguments.interval)
             is_empty = False

@@ -21,7 +21,7 @@ MOST_CONFUSED_CLASSES = 2000
 
 
 def measure(outputs: Array, truth: Array, labels: list[Any] | None, weights: Array | None = None) -> dict[str, Any]:
-    """For classes, `truth` holds places in `labels`, whose last ones may be unknown to the model."""
+    """Score the outputs. For classes, `truth` holds places in `labels`, whose last ones the model may not know."""
     weights = np.ones(len(truth)) if weights is None else weights
     if not weights.any():
         raise ValueError("--weight is zero in every row that is scored")

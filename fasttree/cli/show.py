@@ -9,11 +9,10 @@ from typing import Any
 from ..data.archive import replacing
 from ..estimators.loading import load
 from ..estimators.parameters import defaults_of
-from ..export.picture import plot_tree
+from ..export.plots import plot_tree
 from ..export.rules import export_rules
-from ..export.svg import draw_svg
-from ..export.text import export_graphviz, export_text
-from ..optional import need
+from ..export.text import draw_svg, export_graphviz, export_text
+from ..lazy import need
 from .report import as_text, check_output
 
 FORMATS = {".png": "picture", ".svg": "picture", ".pdf": "picture", ".dot": "dot", ".gv": "dot"}

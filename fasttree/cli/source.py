@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import csv
 import functools
 import io
 import os
@@ -11,19 +12,132 @@ import re
 import time
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.arrow import decimals_as_floats, decoded
 from ..data.folder import ARROW_SUFFIXES, PARQUET_SUFFIXES, Folder
-from ..data.frames import STORED_INDEX
-from ..lazy import cached_property
-from ..optional import need
-from .dialect import Dialect, find_dialect
-from .quotes import check_quotes
+from ..data.frames import STORED_INDEX, decimals_as_floats, decoded
+from ..lazy import cached_property, need
+
+SEPARATORS = (",", ";", "\t", "|")
+
+
+class TextFormat(NamedTuple):
+    separator: str
+    n_skipped: int  # lines above the header
+    names: list[str]
+
+
+class _Record(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def _records(lines: list[str], separator: str) -> list[_Record]:
+    """The rows that are not blank."""
+    reader = csv.reader(lines, delimiter=separator)
+    found = []
+    line = 0
+    for cells in reader:
+        if any(map(str.strip, cells)):
+            found.append(_Record(line, cells))
+        line = reader.line_num
+    return found
+
+
+def _fit(records: list[_Record]) -> tuple[float, int]:
+    """The share of rows that have the usual width, if that is above 1, and the width."""
+    counts = Counter(len(record.cells) for record in records)
+    width = max(counts, key=lambda width: (counts[width], width), default=1)
+    return (counts[width] / len(records) if width > 1 else 0.0), width
+
+
+def _choose_separator(lines: list[str]) -> str:
+    used = [separator for separator in SEPARATORS if any(separator in line for line in lines)]
+    if len(used) < 2:
+        return (used or SEPARATORS)[0]
+    fits = {separator: _fit(_records(lines, separator)) for separator in used}
+    best, second = sorted(fits, key=fits.__getitem__, reverse=True)[:2]
+    if fits[best] == fits[second] and fits[best][1] > 1:
+        raise ValueError(f"both {best!r} and {second!r} could be its separator; choose one with --sep")
+    return best
+
+
+def _is_title(cells: list[str], width: int) -> bool:
+    """A lone cell, or a short line, above a wider table. A header may leave its first name empty."""
+    n_filled = sum(bool(cell.strip()) for cell in cells)
+    return width > 1 and ((n_filled == 1 and bool(cells[0].strip())) or 2 * n_filled < width > len(cells))
+
+
+def find_dialect(
+    lines: list[str], separator: str | None, n_skipped: int | None, check_quotes: Callable[[TextFormat], None]
+) -> TextFormat:
+    """`check_quotes` is asked before uneven rows are blamed on the header."""
+    if separator is None and n_skipped is None and lines and lines[0].strip("\r\n")[:-1].lower() == "sep=":
+        separator = lines[0].strip("\r\n")[-1]
+        n_skipped = 1  # Excel's hint
+    lines = lines[n_skipped or 0 :]
+    separator = {"tab": "\t", "\\t": "\t"}.get(separator or "", separator) or _choose_separator(lines)
+    if len(separator.encode()) != 1:
+        raise ValueError(f"--sep must be one ASCII character or 'tab', but is {separator!r}")
+    records = _records(lines, separator)
+    if not records:
+        raise ValueError("it has no header and no rows")
+    width = _fit(records)[1]
+    header = next((r for r in records if n_skipped is not None or not _is_title(r.cells, width)), records[0])
+    dialect = TextFormat(separator, (n_skipped or 0) + header.line, [name.strip() for name in header.cells])
+    if len(header.cells) != width or any("\n" in name or "\r" in name for name in header.cells):
+        check_quotes(dialect)
+    if len(header.cells) != width:
+        raise ValueError(
+            f"line {header.line + 1 + (n_skipped or 0)} has {len(header.cells)} cells but most rows have {width}; "
+            "pass --skip-rows to start at the header, or --sep"
+        )
+    return dialect
+
+
+# Finding a quote that swallows rows. Arrow's reader takes all that follows an opening quote for one cell.
+
+
+csv.field_size_limit(2**31 - 1)
+
+
+def check_quotes(lines: Iterable[str], separator: str, n_skipped: int, width: int | None) -> None:
+    """Raise if a cell of several lines is not closed properly, or if its lines all look like rows of `width` cells."""
+    record: list[str] = []
+    n_read = 0
+
+    def noted() -> Iterator[str]:
+        nonlocal n_read
+        for line in lines:
+            n_read += 1
+            if n_read > n_skipped:
+                record.append(line)
+                yield line
+        record.append("")  # A quote that is open at the end of the file reaches past its own line.
+
+    reader = csv.reader(noted(), delimiter=separator, strict=True)
+    while True:
+        record.clear()
+        first_line = max(n_read, n_skipped) + 1
+        try:
+            if next(reader, None) is None:
+                return
+        except csv.Error:
+            if len(record) > 1:  # Within one line, text after a closing quote loses nothing.
+                raise ValueError(
+                    f"a quote on line {first_line} is not closed; close it, or write it doubled inside a quoted cell"
+                ) from None
+        counts = {line.count(separator) for line in record} if width and len(record) > 2 else set()
+        if width and len(counts) == 1 and counts.pop() >= max(1, width - 1):
+            raise ValueError(
+                f"a quote on line {first_line} is closed only on line {n_read}, and the lines between look like rows; "
+                "remove it, or pass --multiline if they are one cell"
+            )
+
 
 arrow = need("pyarrow", "cli")
 compute = need("pyarrow.compute", "cli")
@@ -69,7 +183,7 @@ class Source:
         self.path = Path(arguments.data)
         self.encoding = arguments.encoding
         self.is_multiline = arguments.multiline
-        self.dialect: Dialect | None = None
+        self.dialect: TextFormat | None = None
         self.n_blank_rows = 0
         self.are_quotes_checked = False
         os.stat(self.path)
@@ -122,7 +236,7 @@ class Source:
                 break
         return lines
 
-    def _check_quotes(self, dialect: Dialect) -> None:
+    def _check_quotes(self, dialect: TextFormat) -> None:
         """A slower pass over the whole file, made only once something suggests a stray quote."""
         if not self.are_quotes_checked:
             width = None if self.is_multiline else len(dialect.names)
@@ -145,7 +259,7 @@ class Source:
         hint = "; if those are not its header, pass --skip-rows or --sep" if self.dialect else ""
         raise ValueError(f"{self.path} has no column {name!r}, which {purpose}; it has {listed}{hint}")
 
-    def _parse(self, dialect: Dialect, block_size: int) -> Iterator[Any]:
+    def _parse(self, dialect: TextFormat, block_size: int) -> Iterator[Any]:
         """Arrow's own thread lets go of the handler. If Python were exiting by then, the process would abort."""
         csv = need("pyarrow.csv", "cli")
         names = [*map(str, range(len(self.names)))]
@@ -166,7 +280,7 @@ class Source:
             while handler() is not None and time.monotonic() < deadline:
                 time.sleep(0.001)
 
-    def _records(self, dialect: Dialect) -> Iterator[Any]:
+    def _records(self, dialect: TextFormat) -> Iterator[Any]:
         """The rows below the header. A row that outgrows the reader's blocks restarts it with larger ones."""
         block_size = min(max(BATCH_BYTES, COLUMN_BYTES * len(self.names)), MOST_BATCH_BYTES)
         n_done = 1
@@ -187,7 +301,7 @@ class Source:
                     raise ValueError(f"row {n_done} or the next is longer than {MAX_ROW_BYTES:,} bytes") from None
                 block_size = min(8 * block_size, MAX_ROW_BYTES)
 
-    def _text_batches(self, dialect: Dialect) -> Iterator[list[Any]]:
+    def _text_batches(self, dialect: TextFormat) -> Iterator[list[Any]]:
         for batch in filter(len, self._records(dialect)):
             raw = arrow.concat_arrays(batch.columns)
             if not self.are_quotes_checked and _has_line_breaks(raw):
@@ -202,7 +316,7 @@ class Source:
             yield unstack(cells, batch.num_columns)
 
     def batches(self) -> Iterator[list[Any]]:
-        """Each is a list of columns. A text file's blank rows are left out."""
+        """Yield the rows in batches, each a list of columns. A text file's blank rows are left out."""
         if self.folder:
             yield from (table.columns for table in self.folder.batches(self.names))
         elif self.dialect:

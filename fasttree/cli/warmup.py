@@ -28,7 +28,7 @@ from ..data.tables import MatrixTable, SparseTable, Table
 from ..estimators.loading import LEARNERS, load
 from ..kernels.binning.edges import MAX_BINS, new_edges, place_edges_by_counts
 from ..kernels.jit import Array, cache, count_threads, use_threads
-from ..kernels.sparse import Lines
+from ..kernels.sparse import CompressedMatrix
 from ..model.fitted import pick_classes
 from ..model.foreign import ForeignTree, flatten
 from ..model.predictor import FEWEST_CELLS, Predictor
@@ -129,7 +129,7 @@ def _use_predictors(predictor: Predictor, X: Array) -> None:
             predictor.add_by(name, dense, 1, np.zeros((dense.shape[0], 1)))
     tables: list[Table] = [MatrixTable(X)]
     if X.dtype != np.uint8:  # With so many empty columns, a table is walked by its stored cells.
-        rows = Lines(2 * np.arange(ROWS + 1), np.tile(np.arange(2, dtype=np.int32), ROWS), X.reshape(-1))
+        rows = CompressedMatrix(2 * np.arange(ROWS + 1), np.tile(np.arange(2, dtype=np.int32), ROWS), X.reshape(-1))
         tables.append(SparseTable(SparseMatrix(rows, np.zeros(FEWEST_CELLS, X.dtype))))
     for table in tables:
         predictor.find_leaves(table, 1)
@@ -153,7 +153,7 @@ def _use_tools(model: Any, X: Array) -> None:
 
 
 def _use_sparse(model: Any, X: Array, y: Array) -> None:
-    """With so many empty columns that the table is read by its stored cells."""
+    """Fit a table with so many empty columns that it is read by its stored cells."""
     wide = np.pad(X, ((0, 0), (0, FEWEST_SPARSE_CELLS // ROWS)))
     model.fit(wide, y)
     if importlib.util.find_spec("scipy"):

@@ -11,13 +11,13 @@ from typing import Any
 
 from ..data.frames import is_instance
 from ..estimators.base import fitted_model
-from ..optional import need
+from ..lazy import need
 
 _EXPORTS: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # by model
 _OF_INSTANCES = ("best_iteration", "best_score", "params", "pandas_categorical")
 
 
-class Handing:
+class BoosterProxy:
     _library: str
     _estimator_type: str
     _export: Any
@@ -47,12 +47,14 @@ class Handing:
 
 @functools.cache
 def _handing_class(kind: type, library: str, export: Callable[[Any], Any]) -> type:
-    """It has the name of our class, and so is saved and pickled as one."""
-    return type(kind.__name__, (Handing, kind), {"_library": library, "_export": export, "__module__": kind.__module__})
+    """Make a proxy class with the name of our class, so that it is saved and pickled as one."""
+    return type(
+        kind.__name__, (BoosterProxy, kind), {"_library": library, "_export": export, "__module__": kind.__module__}
+    )
 
 
 def as_original(booster: Any, library: str, export: Callable[[Any], Any]) -> Any:
-    """The same estimator, with the same state."""
+    """View the estimator as the original's Booster. Both share one state."""
     kind: Any = type(booster)
     view: Any = object.__new__(_handing_class(kind, library, export))
     view.__dict__ = vars(booster)

@@ -9,16 +9,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..builders.boosting.callbacks import EarlyStopping
 from ..builders.boosting.params import Variant
+from ..builders.boosting.training import EarlyStopping
 from ..builders.params import is_whole
 from ..builders.reader import Rows
 from ..data.targets import read_classes
 from ..estimators.base import adopt
-from ..estimators.boosting.eval_sets import list_eval_sets
-from ..estimators.boosting.translation import BoostingJob, Conventions
+from ..estimators.boosting.translation import BoostingJob, Conventions, list_eval_sets
 from ..kernels.jit import Array
-from ..optional import need
+from ..lazy import need
 from .plans import count_earlier, new_booster
 from .ported import Ported, of_booster
 from .settings import Settings, limit_shape, with_hessians_times

@@ -13,7 +13,7 @@ from ..builders.boosting.objectives.base import Objective, mean_by_column
 from ..builders.boosting.objectives.regression import Huber, PseudoHuber, SquaredLogError
 from ..builders.boosting.objectives.survival import AcceleratedFailure
 from ..data.communicator import Communicator
-from ..estimators.boosting.eval_sets import loss_settings
+from ..estimators.boosting.translation import loss_settings
 from ..kernels.boosting import losses
 from ..kernels.jit import Array
 

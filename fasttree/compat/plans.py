@@ -9,18 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..builders.boosting.booster import start_model
-from ..builders.examples import Examples
-from ..builders.folds import Split
+from ..builders.examples import Examples, Split
 from ..builders.reader import Rows
 from ..estimators.base import Estimator, adopt, fitted_model
-from ..estimators.boosting.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
-from ..estimators.boosting.ranker import GradientBoostingRanker
-from ..estimators.boosting.survival import GradientBoostingSurvival
+from ..estimators.boosting.gradient_boosting import (
+    GradientBoostingClassifier,
+    GradientBoostingRanker,
+    GradientBoostingRegressor,
+    GradientBoostingSurvival,
+)
 from ..estimators.boosting.translation import BoostingJob, Conventions
 from ..estimators.parameters import draw_seed
 from ..importers.models import from_model
 from ..kernels.jit import Array
-from .rounds import Watcher
+from .rounds import CallbackAdapter
 
 BOOSTERS = {
     "classifier": GradientBoostingClassifier,
@@ -49,7 +51,7 @@ class Plan(NamedTuple):
     booster: Any  # one of our estimators
     rows: Rows
     conventions: Conventions
-    watcher: Watcher
+    watcher: CallbackAdapter
     adds_offsets: bool = False  # An evaluation set's offsets add to the base, and do not take its place.
 
     def _job(self) -> BoostingJob:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import inspect
 from typing import Any, ClassVar, Self
 
-from ..estimators.base import not_fitted
-from ..estimators.routing import Routing
+from ..estimators.base import Routing, not_fitted
 from ..kernels.jit import Array
 from ..pickling import reduction
 from .plans import BOOSTERS
@@ -17,7 +16,7 @@ def of_booster(name: str) -> Any:
 
 
 class Ported(Routing):
-    """It has the original's parameters, aliases, defaults and `fit` arguments, and does not need that library.
+    """This class has the original's parameters, defaults and `fit` arguments, and does not need that library.
 
     A parameter that would change the model is honoured, or refused by name. Bins and random draws are not the
     original's, so the trees differ. After a fit, `booster_` is the fasttree estimator, with `save` and `explain`.

@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..builders.boosting.booster import Booster
-from ..builders.boosting.callbacks import EarlyStopping
 from ..builders.boosting.metrics import Metric
 from ..builders.boosting.objectives.base import Objective
 from ..builders.boosting.scores import Scores
-from ..builders.boosting.training import Callback, Training
+from ..builders.boosting.training import Callback, EarlyStopping, Training
 from ..builders.examples import Target
 from ..builders.reader import Rows
 from ..data.targets import EVENT, TIME
@@ -25,7 +24,7 @@ from .settings import LEAST_RATE
 OwnMeasure = Callable[[Scores, Objective], Iterable[tuple[str, float, bool]]]
 
 
-class Measure(NamedTuple):
+class TitledMetric(NamedTuple):
     """One of the original's metrics."""
 
     title: str
@@ -33,7 +32,7 @@ class Measure(NamedTuple):
     power: int = 1  # of our metric's value
 
 
-class Result(NamedTuple):
+class EvalResult(NamedTuple):
     """A metric after a round, as LightGBM's callbacks take it."""
 
     dataset_name: str
@@ -70,14 +69,14 @@ class Curve(NamedTuple):
     deviations: list[float]
 
     def stopping(self, patience: int, min_delta: float, is_maximised: bool) -> EarlyStopping:
-        """Its rounds count from the first new one."""
+        """Make the early stopping that watches this curve. Its rounds count from the first new one."""
         return EarlyStopping(patience, is_maximised, lambda _: self.values, min_delta=min_delta)
 
 
-class Watcher(Callback):
+class CallbackAdapter(Callback):
     """Keeps the history of the new rounds by the original's names. A subclass reacts to it as the original does."""
 
-    def __init__(self, measures: list[Measure], own_measures: list[OwnMeasure], rate_factor: float) -> None:
+    def __init__(self, measures: list[TitledMetric], own_measures: list[OwnMeasure], rate_factor: float) -> None:
         self.measures = measures
         self.own_measures = own_measures
         self.rate_factor = rate_factor  # our learning rate over the original's
@@ -130,7 +129,7 @@ class Watcher(Callback):
         return self.react(new)
 
     def _measure(self, training: Training, k: int) -> Iterable[tuple[str, bool, list[list[float]]]]:
-        """For each metric of a set, each booster's new values."""
+        """Yield each booster's new values for each metric of a set."""
         first = self.first_round + self.n_rounds
         by_booster = [[*booster.history.metrics[f"validation_{k}"].values()] for booster in training.boosters]
         for j, (title, metric, power) in enumerate(self.measures):

@@ -19,8 +19,9 @@ from ..kernels.jit import Array
 
 
 def learn_like(library: str, frame: Frame, choice: Any, pools: bool) -> Schema:
-    """Only LightGBM cuts categories by their order: the ordered ones, or those that `choice` leaves out.
+    """Learn a schema as a library does.
 
+    Only LightGBM cuts categories by their order: the ordered ones, or those that `choice` leaves out.
     It takes a negative code for a missing value.
     """
     schema = learn_schema(frame, choice, pools)

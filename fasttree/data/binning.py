@@ -11,19 +11,19 @@ from typing import Any
 
 import numpy as np
 
+from ..host import check_memory
 from ..kernels.binning import assign
 from ..kernels.binning import edges as edge_kernels
-from ..kernels.binning.assign import Binner, new_binner
+from ..kernels.binning.assign import Binner, new_binner, rounded_down
 from ..kernels.binning.edges import MAX_BINS, Edges, count_bins, new_edges
 from ..kernels.binning.layouts import describe_features
-from ..kernels.binning.search_index import rounded_down
 from ..kernels.jit import Array, Threads
 from ..kernels.matrix import Matrix
-from ..memory import check_memory
+from ..pickling import serve_old_names
 from ..workers import map_threads
 from .communicator import LOCAL, Communicator
 from .schema import Schema
-from .sparse import Rows, SparseMatrix, as_starts
+from .sparse import RowChoice, SparseMatrix, as_starts
 from .tables import ALL, Table
 
 # Rows that edges are chosen from: about 400 per bin, which places an edge within 5% of a bin's width.
@@ -54,11 +54,11 @@ class Binned:
     def is_on_disk(self) -> bool:
         return self.is_lean or isinstance(self.matrix, np.memmap)
 
-    def take(self, rows: Rows) -> Binned:
+    def take(self, rows: RowChoice) -> Binned:
         return dataclasses.replace(self, matrix=self.matrix[rows], codes={j: x[rows] for j, x in self.codes.items()})
 
     def dense(self) -> Binned:
-        """The same with every cell and every edge written out."""
+        """Write out every cell and every edge of sparse bins."""
         if not isinstance(self.matrix, SparseMatrix):
             return self
         edges = self.edges
@@ -71,7 +71,7 @@ class Binned:
         return dataclasses.replace(self, matrix=np.asarray(self.matrix), edges=edges)
 
 
-Codes = Binned  # Pickles of the first release give the class this name.
+serve_old_names(__name__)
 
 
 def describe_columns(schema: Schema, first: Array, n_bins: Array, has_missing: Array, is_lossy: Array) -> Array:
@@ -91,7 +91,7 @@ def as_counts(weights: Array | None, communicator: Communicator = LOCAL) -> Arra
     """The rows' weights as whole numbers, whose sums do not depend on their order. None if all are equal."""
     if weights is None:
         return None
-    lows, highs = zip(*communicator.gather((weights.min(initial=np.inf), weights.max(initial=0))), strict=True)
+    lows, highs = zip(*communicator.allgather((weights.min(initial=np.inf), weights.max(initial=0))), strict=True)
     if min(lows) == max(highs):
         return None
     return np.maximum(np.rint(np.ldexp(weights, WEIGHT_BITS - math.frexp(max(highs))[1])), weights > 0)
@@ -117,7 +117,7 @@ def place_edges(sample: Array, weights: Array | None, max_bins: int) -> Edges:
     return edges
 
 
-def sample_rows(n_rows: int) -> Rows:
+def sample_rows(n_rows: int) -> RowChoice:
     """The rows that bins are chosen from: one from each of so many equal runs."""
     if n_rows <= SAMPLE_ROWS:
         return ALL
@@ -126,7 +126,7 @@ def sample_rows(n_rows: int) -> Rows:
 
 
 def map_in_threads(threads: Threads, n_cells: int, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-    """For work in NumPy, which gathers and sorts without the GIL."""
+    """Map a function in Python threads, for work in NumPy, which gathers and sorts without the GIL."""
     if threads.n_threads == 1 or n_cells <= THREAD_CELLS:
         return [*map(function, items)]
     return map_threads(function, items, threads.n_threads)
@@ -196,7 +196,7 @@ def rebin_rare_values(
     tallies = [
         [_tally(table.column(j)[rows], own) for j in columns] for table, rows, own in with_weights(read(), weights)
     ]
-    parts = [part for theirs in communicator.gather(tallies) for part in theirs]
+    parts = [part for theirs in communicator.allgather(tallies) for part in theirs]
     for j, own in zip(columns, zip(*parts, strict=True), strict=True):
         values, counts = map(np.concatenate, zip(*own, strict=True))
         is_known = ~np.isnan(values)
@@ -221,7 +221,7 @@ def new_bins(shape: tuple[int, int]) -> Array:
 def bin_bytes(matrix: Array, schema: Schema, communicator: Communicator) -> Binned:
     """Take bytes as their own bins."""
     never = np.zeros(schema.n_features, bool)
-    largest = np.max(communicator.gather(matrix.max(axis=0, initial=0)), axis=0)
+    largest = np.max(communicator.allgather(matrix.max(axis=0, initial=0)), axis=0)
     return describe_bins(matrix, schema, _whole_numbers(largest + np.int64(1)), never, never)
 
 

@@ -16,12 +16,21 @@ import numpy as np
 
 from ..kernels.binning.edges import MAX_BINS
 from ..kernels.jit import Array
-from .archive import ALIGNMENT, MAGIC, ModelFileError, PathLike, pack_archive, replacing, require, unpack_archive
+from .archive import (
+    ALIGNMENT,
+    MAGIC,
+    ModelFileError,
+    PathLike,
+    from_plain,
+    pack_archive,
+    replacing,
+    require,
+    to_plain,
+    unpack_archive,
+)
 from .binning import Binned, describe_columns
 from .columns import factorize
-from .plain import from_plain, to_plain
-from .schema import Schema
-from .schema_file import pack_input_rules, pack_schema, unpack_schema
+from .schema import Schema, pack_input_rules, pack_schema, unpack_schema
 
 BLOCK_BYTES = 1 << 20  # per checksum: a few rows are verified quickly, and a large table has few checksums
 _FIELDS = ("n_bins", "has_missing", "is_lossy")
@@ -81,7 +90,10 @@ def write_bins(path: PathLike, content: Content) -> None:
 
 
 def scratch_folder(beside: PathLike) -> tempfile.TemporaryDirectory[str]:
-    """For bins that no one opens again. It may be removed once they are mapped. The usual place may be in memory."""
+    """Make a temporary folder for bins beside a file, since the usual place may be in memory.
+
+    It may be removed once the bins are mapped.
+    """
     return tempfile.TemporaryDirectory(".part", ".bins.", os.path.dirname(os.path.abspath(beside)), True)
 
 

@@ -82,7 +82,7 @@ def factorize(values: Array, name: str) -> Labels:
 
 
 def without_missing_labels(column: Labels) -> Labels:
-    """The same column with plain Python labels, none of them None or NaN."""
+    """Give the column plain Python labels, none of them None or NaN."""
     labels = [label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label for label in column.labels]
     is_known = np.array([not is_missing(label) for label in labels] + [False])
     if is_known[:-1].all():
@@ -92,7 +92,7 @@ def without_missing_labels(column: Labels) -> Labels:
 
 
 def merge_equal_labels(column: Labels) -> Labels:
-    """The same column with each label listed once."""
+    """List each label of the column once."""
     positions: dict[Any, int] = {}
     codes = np.array([positions.setdefault(label, len(positions)) for label in column.labels] + [-1])
     if len(positions) == len(column.labels):

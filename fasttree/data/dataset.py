@@ -7,27 +7,105 @@ import dataclasses
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from ..kernels.binning.edges import MAX_BINS
 from ..kernels.binning.layouts import FEATURE
 from ..kernels.jit import Array, use_threads
-from ..kernels.sparse import Lines
+from ..kernels.sparse import CompressedMatrix
 from ..lazy import cached_property
-from ..pickling import reduction
+from ..pickling import reduction, upgraded_dataset
 from . import binning
 from .archive import PathLike
 from .bins_file import BinsFile, Content, scratch_folder, write_bins
-from .chunks import Chunks
-from .communicator import Communicator, check_alike
+from .communicator import LOCAL, Communicator, check_alike
 from .folder import Folder
-from .frames import MAX_ROWS, read_frame
-from .parts import bin_table
+from .frames import MAX_ROWS, Frame, as_array, collected, from_named_columns, is_empty, named_columns, read_frame
+from .layouts import is_binned_sparsely
+from .partitions import PartitionedTable, bin_table, survey_parts
 from .schema import Schema, learn_schema
-from .sparse import Rows, SparseMatrix
+from .sparse import RowChoice, SparseMatrix
 from .tables import ALL, MatrixTable, SparseTable, Table
+from .targets import read_weights
+
+
+def _as_vector(column: Any, name: str) -> Array:
+    """Equal labels are one object, so that a row takes eight bytes. It is a copy, and so keeps no chunk alive."""
+    array = as_array(column, name)
+    return np.fromiter(map({}.setdefault, array, array), object, len(array)) if array.dtype == object else array.copy()
+
+
+class Chunks(NamedTuple):
+    """The arguments of `BinnedDataset.from_chunks`."""
+
+    read: Callable[[], Iterable[Any]]
+    target: Any
+    weight: Any
+    max_bins: int
+    categorical_features: Any
+    n_jobs: int | None
+
+    def _parted(self) -> Iterator[tuple[Frame, list[Any]]]:
+        """Each chunk's features, and its target and weights."""
+        wanted = {"target": self.target, "weight": self.weight}
+        for chunk in (chunk for chunk in map(collected, self.read()) if not is_empty(chunk)):
+            if self.target is None and self.weight is None:
+                yield read_frame(chunk), [None, None]
+                continue
+            columns = named_columns(chunk) or []
+            for flag, name in wanted.items():
+                if name is not None and name not in dict(columns):
+                    raise ValueError(f"{flag}={name!r} is none of the columns, which are {[*dict(columns)][:30]}")
+            features = [(name, x) for name, x in columns if name not in wanted.values()]
+            yield from_named_columns(chunk, features), [*map(dict(columns).get, wanted.values())]
+
+    def bin(self, path: PathLike | None, communicator: Communicator = LOCAL) -> tuple[Content, BinsFile | None]:
+        """Bin the chunks. With other processes, each reads its own, and all choose the bins together."""
+        targets, weights, sizes = [], list[Any](), list[int]()
+
+        def first_reading() -> Iterator[tuple[int, Frame]]:
+            for frame, (target, weight) in self._parted():
+                if target is not None:
+                    targets.append(_as_vector(target, f"column {self.target!r}"))
+                if weight is not None:
+                    title = f"column {self.weight!r}, in the chunk from row {sum(sizes)},"
+                    weights.append(read_weights(_as_vector(weight, title), frame.shape[0], title, may_vanish=True))
+                    frame = frame._replace(is_counted=None if weights[-1].all() else weights[-1] > 0)
+                sizes.append(frame.shape[0])
+                yield communicator.rank, frame
+
+        survey, placement = survey_parts(first_reading(), self.categorical_features, communicator)
+        target = np.concatenate(targets) if targets else None
+        weight = None if self.weight is None else np.concatenate([np.empty(0), *weights])
+        targets.clear()
+        weights.clear()
+        pooled = survey.schema(pools=True)
+        schema, shape = pooled.unpooled(), (sum(sizes), pooled.n_features)
+        counts = binning.as_counts(weight, communicator)
+        rows = PartitionedTable(
+            lambda: (schema.encode(frame) for frame, _ in self._parted()), schema, placement, counts
+        )
+        is_on_disk = any(communicator.allgather(path is not None))
+        file = communicator.run_or_fail_all(
+            lambda: BinsFile.create(path, shape) if path is not None and shape[0] else None
+        )
+        try:
+            with use_threads(self.n_jobs, survey.n_stored) as threads:
+                is_sparse = is_binned_sparsely((placement.n_rows, schema.n_features), survey.n_stored)
+                if survey.fills is not None and is_sparse and not is_on_disk:
+                    binned = rows.bin_sparse(threads, self.max_bins, survey.fills, shape[0])
+                else:
+                    out = communicator.run_or_fail_all(lambda: file.matrix if file else binning.new_bins(shape))
+                    binned = rows.bin_dense(threads, self.max_bins, out)
+            content = Content(pooled, binned, target, weight)
+            communicator.run_or_fail_all(lambda: file.seal(content) if file else None)
+        except BaseException:
+            if file:
+                file.discard()
+            raise
+        return content, file
 
 
 class BinCenters(Table):
@@ -38,7 +116,7 @@ class BinCenters(Table):
         self.shape = binned.matrix.shape
         self.dtype = np.dtype(np.float64)
 
-    def cells(self, rows: Rows, columns: slice = ALL) -> Array:
+    def cells(self, rows: RowChoice, columns: slice = ALL) -> Array:
         binned = np.asarray(self.binned.matrix[rows, columns])
         features = self.binned.features[columns]
         values = self.binned.values.take(binned + features["first"], mode="clip")
@@ -99,7 +177,7 @@ class BinnedDataset:
         if isinstance(X, np.ndarray) and np.may_share_memory(self._binned.matrix, X):
             self._binned.matrix = np.array(self._binned.matrix)  # kernels trust the bins, and X may change
         if isinstance(matrix := self._binned.matrix, SparseMatrix):
-            self._binned.matrix = SparseMatrix(Lines._make(map(np.array, matrix.rows)), matrix.fills)
+            self._binned.matrix = SparseMatrix(CompressedMatrix._make(map(np.array, matrix.rows)), matrix.fills)
 
     @classmethod
     def _of(cls, content: Content, file: BinsFile | None = None) -> Self:
@@ -210,23 +288,19 @@ class BinnedDataset:
         return reduction(self, vars(binned) | own | {"matrix": cells, "schema": self._schema.state()})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_codes" in state:  # from the first release, whose fields of a feature had other names
-            self._schema = state["_schema"]
-            fields = vars(state["_codes"])
-            self._binned = binning.Binned(**fields | {"features": fields["features"].view(FEATURE)})
-        else:
-            self._schema = Schema.from_state(state["schema"])
-            self.target, self.weight = state.get("target"), state.get("weight")
-            self._binned = binning.Binned(**{x: state[x] for x in state.keys() - {"schema", "target", "weight"}})
-            if isinstance(cells := state["matrix"], list):
-                self._binned.matrix = SparseMatrix(Lines._make(cells[:-1]), cells[-1])
+        state = upgraded_dataset(state, FEATURE)
+        self._schema = Schema.from_state(state["schema"])
+        self.target, self.weight = state.get("target"), state.get("weight")
+        self._binned = binning.Binned(**{x: state[x] for x in state.keys() - {"schema", "target", "weight"}})
+        if isinstance(cells := state["matrix"], list):
+            self._binned.matrix = SparseMatrix(CompressedMatrix._make(cells[:-1]), cells[-1])
 
     def __repr__(self) -> str:
         return f"<BinnedDataset of {self.shape[0]:,} rows and {self.shape[1]:,} columns>"
 
     @cached_property
     def _full_schema(self) -> Schema:
-        """With every category that the dataset tells apart. Those that the first release pickled pool the rare ones."""
+        """The schema with every category that the bins tell apart."""
         return self._schema.unpooled() if self._binned.codes else self._schema
 
 
@@ -275,16 +349,16 @@ def with_common_bins(X: Any, communicator: Communicator) -> Any:
     """Let datasets that processes binned apart read their chunks again, and choose the bins together."""
     if communicator.size == 1:
         return X
-    if len(set(communicator.gather(communicator.together(lambda: _describe_bins(X))))) == 1:
+    if len(set(communicator.allgather(communicator.run_or_fail_all(lambda: _describe_bins(X))))) == 1:
         return X
     chunks, file = getattr(X, "_chunks", None), getattr(X, "_file", None)
-    if not all(communicator.gather(chunks is not None or X is None)):
+    if not all(communicator.allgather(chunks is not None or X is None)):
         raise ValueError(
             "if one rank passes a BinnedDataset, all must pass rows of the same one, "
             "or each a whole one from from_parquet, or from from_chunks with a function"
         )
-    settings = next(filter(None, communicator.gather(chunks and chunks._replace(read=list))))
+    settings = next(filter(None, communicator.allgather(chunks and chunks._replace(read=list))))
     check_alike(communicator, {name: repr(getattr(chunks or settings, name)) for name in Chunks._fields[1:-1]})
     with contextlib.ExitStack() as stack:
-        folder = communicator.together(lambda: file and stack.enter_context(scratch_folder(file.path)))
+        folder = communicator.run_or_fail_all(lambda: file and stack.enter_context(scratch_folder(file.path)))
         return BinnedDataset._of(*(chunks or settings).bin(folder and os.path.join(folder, "bins"), communicator))

@@ -68,7 +68,7 @@ class Dialect(NamedTuple):
 
 
 def cut_labels(text: bytes, offsets: Iterable[int]) -> list[str]:
-    """From pandas, XGBoost stores UTF-8 with offsets that count characters. From polars they count bytes."""
+    """Cut XGBoost's stored labels apart. Its offsets count characters for pandas, and bytes for polars."""
     return [text[first:stop].decode(errors="backslashreplace") for first, stop in itertools.pairwise(offsets)]
 
 

@@ -9,9 +9,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..optional import need
-from .arrow import decoded
-from .frames import STORED_INDEX
+from ..lazy import need
+from .frames import STORED_INDEX, decoded
 
 BATCH_ROWS = 1 << 16
 READ_BYTES = 1 << 16  # of each column at a time, so that a large row group is never held whole

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from ..host import is_short_of
 from ..kernels.binning.layouts import AllDense, Bins, SparseBins, transpose
 from ..kernels.jit import Array, Threads, frozen
 from ..kernels.sorting import MAX_DIGIT_BITS
-from ..kernels.sparse import Lines, compress_rows, count_stored, sort_by_bin
-from ..memory import is_short_of
+from ..kernels.sparse import CompressedMatrix, compress_rows, count_stored, sort_by_bin
 from .binning import THREAD_CELLS, Binned
 from .communicator import LOCAL, Communicator
 from .sparse import SparseMatrix, look_up, read_only, transposed
@@ -81,16 +81,16 @@ def _count(matrix: Array | SparseMatrix, default_bins: Array) -> Array:
     return counts
 
 
-def _compress(matrix: Array | SparseMatrix, default_bins: Array, is_sparse: Array, counts: Array) -> Lines:
+def _compress(matrix: Array | SparseMatrix, default_bins: Array, is_sparse: Array, counts: Array) -> CompressedMatrix:
     if isinstance(matrix, SparseMatrix):
         return matrix.keep(look_up(is_sparse, matrix.rows.indices)).rows
     room = counts[is_sparse].sum() + 1
-    rows = Lines(np.zeros(len(matrix) + 1, np.int64), np.empty(room, np.int32), np.empty(room, matrix.dtype))
+    rows = CompressedMatrix(np.zeros(len(matrix) + 1, np.int64), np.empty(room, np.int32), np.empty(room, matrix.dtype))
     compress_rows(as_matrix(matrix), np.flatnonzero(is_sparse), default_bins, rows)
-    return Lines(rows.starts, rows.indices[:-1], rows.cells[:-1])
+    return CompressedMatrix(rows.starts, rows.indices[:-1], rows.cells[:-1])
 
 
-def sorted_columns(rows: Lines, n_features: int) -> Lines:
+def sorted_columns(rows: CompressedMatrix, n_features: int) -> CompressedMatrix:
     columns = transposed(rows, n_features)
     keys = np.empty((2, np.diff(columns.starts).max()), np.uint64)
     sort_by_bin(columns, keys, np.empty(1 << MAX_DIGIT_BITS, np.uint32))
@@ -111,7 +111,7 @@ def is_mostly_constant(binned: Binned) -> bool:
 
 
 def bins_for_trees(threads: Threads, binned: Binned, may_be_sparse: bool) -> Bins:
-    """All features are dense, or all sparse."""
+    """Lay out the bins for trees and forests, with all features dense or all sparse."""
     if not may_be_sparse or binned.is_on_disk or not is_mostly_constant(binned):
         return dense_bins(threads, binned)
     matrix, (n_rows, n_features) = binned.matrix, binned.matrix.shape
@@ -124,18 +124,18 @@ def bins_for_trees(threads: Threads, binned: Binned, may_be_sparse: bool) -> Bin
 def bins_for_boosting(threads: Threads, binned: Binned, communicator: Communicator = LOCAL) -> Bins:
     """Each feature is dense or sparse by itself. All processes choose alike."""
     matrix, n_features = binned.matrix, binned.matrix.shape[1]
-    sizes, on_disk = zip(*communicator.gather((len(matrix), binned.is_on_disk)), strict=True)
+    sizes, on_disk = zip(*communicator.allgather((len(matrix), binned.is_on_disk)), strict=True)
     if sum(sizes) * n_features < FEWEST_SPARSE_CELLS or any(on_disk):
         return dense_bins(threads, binned)
     largest = sizes.index(max(sizes))
-    default_bins, shares = communicator.gather(_probe(matrix) if communicator.rank == largest else None)[largest]
+    default_bins, shares = communicator.allgather(_probe(matrix) if communicator.rank == largest else None)[largest]
     if np.mean(shares <= SPARSE_COLUMN_SHARE) < FEWEST_SPARSE_COLUMNS:
         return dense_bins(threads, binned)
     counts = _count(matrix, default_bins)
-    is_sparse = communicator.add(counts.astype(np.float64)) <= SPARSE_COLUMN_SHARE * sum(sizes)
+    is_sparse = communicator.allreduce_sum(counts.astype(np.float64)) <= SPARSE_COLUMN_SHARE * sum(sizes)
     columns = sorted_columns(_compress(matrix, default_bins, is_sparse, counts), n_features)
     chosen = np.flatnonzero(~is_sparse)
     dense = np.asarray(matrix.select(chosen)) if isinstance(matrix, SparseMatrix) else matrix.take(chosen, axis=1)
     dense_columns = np.where(is_sparse, -1, np.cumsum(~is_sparse) - 1).astype(np.int32)
-    no_rows = Lines._make(array[:0] for array in columns)
+    no_rows = CompressedMatrix._make(array[:0] for array in columns)
     return _as_bins(threads, binned, dense, SparseBins(no_rows, columns, frozen(default_bins), dense_columns))

@@ -15,8 +15,9 @@ import numpy as np
 from ..kernels.binning.edges import MAX_BINS
 from ..kernels.jit import Array
 from ..lazy import cached_property
+from .archive import from_plain, require, to_plain
 from .columns import Column, Labels, SparseNumbers, as_labels, as_numbers, first_row, in_order, is_all_missing, kind_of
-from .dialects import Dialect
+from .dialects import LIBRARIES, Dialect
 from .frames import Frame, column_title, find_order, spell_key
 from .sparse import SparseMatrix
 from .tables import ColumnTable, MatrixTable, SparseTable, Table, float_type, sparse_table
@@ -78,7 +79,7 @@ class Schema:
 
     @property
     def wide_columns(self) -> list[int]:
-        """Those with more codes than bins."""
+        """The categorical columns that have more codes than bins."""
         return [j for j in self.categories if self.n_codes(j) > MAX_BINS]
 
     def unpooled(self) -> Schema:
@@ -125,7 +126,7 @@ class Schema:
         return self.dialect.reader(frame, order, self.categories) if self.dialect else lambda j: frame.column(order[j])
 
     def warn_of_new_labels(self, frame: Frame) -> None:
-        """For a model that grows further on this frame."""
+        """Warn of categories that a model lacks, if it is to grow further on this frame."""
         read = self._reader(frame, self._match(frame, "the model"))
         for j, codes in self._codes.items():
             counts = count_labels(as_labels(read(j), title := column_title(self.names, j)), frame.is_counted)
@@ -203,7 +204,7 @@ def _check_same_kinds(title: str, known: list[Any], column: Labels) -> None:
 
 
 def _warn_of_unknown(title: str, known: list[Any], column: Labels) -> None:
-    """For a column without one known label. That is ordinary for a few rows, or for labels that do not repeat."""
+    """Warn of a column without one known label, unless it has few rows or labels that do not repeat."""
     if known and np.count_nonzero(column.codes >= 0) >= max(FEWEST_SUSPECT_ROWS, 2 * len(column.labels)):
         message = f"{title} has none of its categories in fit, such as {known[0]!r}, but {_list(column.labels[:3])}"
         warnings.warn(f"{message}; they count as missing", stacklevel=2)
@@ -295,3 +296,57 @@ def learn_schema(frame: Frame, categorical_features: Any, pools: bool) -> Schema
             kinds[j] = column.kind
     found: Any = {"ordered": frozenset(ordered), "declared": frozenset(declared)}
     return Schema(frame.names, kinds, categories, pools, frame.keys, frame.empty_columns(), **found)
+
+
+_KINDS = ("number", "date", "duration", "category")
+
+
+def pack_schema(schema: Schema) -> dict[str, Any]:
+    categories = [None] * schema.n_features
+    for j, labels in schema.categories.items():
+        categories[j] = to_plain(labels)
+    return {"names": schema.names, "kinds": schema.kinds, "categories": categories, "pools": schema.pools}
+
+
+def pack_input_rules(schema: Schema) -> dict[str, Any]:
+    """What governs only how later input is matched or trained on. Files may lack it."""
+    rules: dict[str, Any] = {"keys": schema.keys, "empty": sorted(schema.empty), "omits_missing": schema.omits_missing}
+    if dialect := schema.dialect:
+        rules["dialect"] = [
+            dialect.library,
+            sorted(dialect.coded),
+            to_plain([*dialect.label_lists]),
+            sorted(dialect.garbled),
+        ]
+    return rules | {"ordered": sorted(schema.ordered), "declared": sorted(schema.declared)}
+
+
+def unpack_schema(header: dict[str, Any]) -> Schema:
+    names = header["names"]
+    kinds = header["kinds"]
+    categories = from_plain(header["categories"])
+    require(isinstance(kinds, list) and kinds and all(kind in _KINDS for kind in kinds), "a column's kind is unknown")
+    require(len(categories) == len(kinds) and isinstance(header["pools"], bool), "the columns are inconsistent")
+    keys = header.get("keys")
+    empty = frozenset(header.get("empty", ()))
+    for titles in names, keys:
+        if titles is not None:
+            is_text = isinstance(titles, list) and all(isinstance(title, str) for title in titles)
+            require(is_text and len(titles) == len(set(titles)) == len(kinds), "the column names are inconsistent")
+    require(all(type(j) is int and 0 <= j < len(kinds) for j in empty), "an empty column is out of range")
+    for kind, labels in zip(kinds, categories, strict=True):
+        is_distinct = isinstance(labels, list) and len(set(labels)) == len(labels)
+        require(is_distinct if kind == "category" else labels is None, "a column's categories are inconsistent")
+    by_column = {j: labels for j, labels in enumerate(categories) if labels is not None}
+    ordered, dialect = frozenset(header.get("ordered", ())), header.get("dialect")
+    require(all(type(j) is int and 0 < len(by_column[j]) <= MAX_BINS for j in ordered), "a column cannot be ordered")
+    if dialect is not None:
+        library, coded, lists, garbled = dialect
+        dialect = Dialect(library, frozenset(coded), [[*labels] for labels in from_plain(lists)], frozenset(garbled))
+        require(
+            dialect.library in LIBRARIES and dialect.coded | dialect.garbled <= by_column.keys(),
+            "the dialect is unknown",
+        )
+    omits_missing = header.get("omits_missing") is True
+    declared = frozenset(by_column.keys() & header.get("declared", ()))
+    return Schema(names, kinds, by_column, header["pools"], keys, empty, omits_missing, ordered, dialect, declared)

@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..host import check_memory
 from ..kernels.jit import Array, frozen
-from ..kernels.sparse import Lines, count_indices, transpose_lines
-from ..memory import check_memory
+from ..kernels.sparse import CompressedMatrix, count_indices, transpose_lines
 
-Rows: TypeAlias = slice | Array
+RowChoice: TypeAlias = slice | Array
 MAX_COLUMNS = 2**31 - 1
 LOOKUP_BLOCK = 1 << 16
 
@@ -31,35 +31,37 @@ def look_up(table: Array, indices: Array) -> Array:
     return found
 
 
-def read_only(lines: Lines) -> Lines:
-    return Lines._make(map(frozen, lines))
+def read_only(lines: CompressedMatrix) -> CompressedMatrix:
+    return CompressedMatrix._make(map(frozen, lines))
 
 
-def take_lines(lines: Lines, chosen: Array) -> Lines:
+def take_major(lines: CompressedMatrix, chosen: Array) -> CompressedMatrix:
     lengths = lines.starts[chosen + 1] - lines.starts[chosen]
     starts = as_starts(lengths)
     entries = np.repeat(lines.starts[chosen] - starts[:-1], lengths)
     entries += np.arange(len(entries))
-    return Lines(starts, lines.indices[entries], lines.cells[entries])
+    return CompressedMatrix(starts, lines.indices[entries], lines.cells[entries])
 
 
-def transposed(lines: Lines, n_lines: int, has_indices: bool = True) -> Lines:
+def transposed(lines: CompressedMatrix, n_lines: int, has_indices: bool = True) -> CompressedMatrix:
     """Rows as `n_lines` columns, or the other way round."""
     counts = np.zeros(n_lines, np.int64)
     count_indices(frozen(lines.indices), counts)
-    target = Lines(as_starts(counts), np.empty(len(lines.cells) * has_indices, np.int32), np.empty_like(lines.cells))
+    target = CompressedMatrix(
+        as_starts(counts), np.empty(len(lines.cells) * has_indices, np.int32), np.empty_like(lines.cells)
+    )
     transpose_lines(read_only(lines), target.starts.copy(), target)
     return target
 
 
 @dataclass(frozen=True, eq=False)
 class SparseMatrix:
-    rows: Lines  # Each row's columns ascend.
+    rows: CompressedMatrix  # Each row's columns ascend.
     fills: Array  # (columns,): what a cell holds that is not stored
 
     @classmethod
     def from_scipy(cls, matrix: Any, dtype: np.dtype[Any], fill: float) -> SparseMatrix:
-        """It shares the arrays of a CSR matrix that is in order. The user's matrix is never changed."""
+        """Convert a SciPy matrix, which is never changed. The arrays of a CSR matrix that is in order are shared."""
         if matrix.shape[1] > MAX_COLUMNS:
             raise ValueError(f"X has {matrix.shape[1]:,} columns, and the limit is {MAX_COLUMNS:,}")
         if matrix.format in ("csr", "csc"):  # SciPy trusts what it noted of a matrix before its arrays were changed.
@@ -72,7 +74,7 @@ class SparseMatrix:
         if not matrix.has_canonical_format:
             matrix = matrix.copy()
             matrix.sum_duplicates()
-        lines = Lines(
+        lines = CompressedMatrix(
             np.ascontiguousarray(matrix.indptr, np.int64),
             np.ascontiguousarray(matrix.indices, np.int32),
             np.ascontiguousarray(matrix.data, dtype),
@@ -83,7 +85,9 @@ class SparseMatrix:
     def from_dense(cls, block: Array, fills: Array) -> SparseMatrix:
         is_stored = (block != fills) & ~(np.isnan(block) & np.isnan(fills))
         columns = np.nonzero(is_stored)[1].astype(np.int32)
-        return cls(Lines(as_starts(is_stored.sum(axis=1)), columns, block[is_stored].astype(fills.dtype)), fills)
+        return cls(
+            CompressedMatrix(as_starts(is_stored.sum(axis=1)), columns, block[is_stored].astype(fills.dtype)), fills
+        )
 
     @classmethod
     def stack(cls, parts: Sequence[SparseMatrix]) -> SparseMatrix:
@@ -92,7 +96,7 @@ class SparseMatrix:
             return parts[0]
         starts, indices, cells = zip(*(part.rows for part in parts), strict=True)
         lengths = np.concatenate([*map(np.diff, starts)])
-        return cls(Lines(as_starts(lengths), np.concatenate(indices), np.concatenate(cells)), parts[0].fills)
+        return cls(CompressedMatrix(as_starts(lengths), np.concatenate(indices), np.concatenate(cells)), parts[0].fills)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -110,13 +114,15 @@ class SparseMatrix:
     def __len__(self) -> int:
         return len(self.rows.starts) - 1
 
-    def __getitem__(self, rows: Rows) -> SparseMatrix:
+    def __getitem__(self, rows: RowChoice) -> SparseMatrix:
         if not isinstance(rows, slice) or rows.step not in (None, 1):
-            return SparseMatrix(take_lines(self.rows, np.arange(len(self))[rows]), self.fills)
+            return SparseMatrix(take_major(self.rows, np.arange(len(self))[rows]), self.fills)
         first, stop, _ = rows.indices(len(self))
         starts = self.rows.starts[first : max(first, stop) + 1]
         entries = slice(starts[0], starts[-1])
-        return SparseMatrix(Lines(starts - starts[0], self.rows.indices[entries], self.rows.cells[entries]), self.fills)
+        return SparseMatrix(
+            CompressedMatrix(starts - starts[0], self.rows.indices[entries], self.rows.cells[entries]), self.fills
+        )
 
     def keep(self, is_kept: Array) -> SparseMatrix:
         """Without the other entries."""
@@ -124,7 +130,7 @@ class SparseMatrix:
             return self
         starts, indices, cells = self.rows
         n_dropped = np.searchsorted(np.flatnonzero(~is_kept), starts)
-        return SparseMatrix(Lines(starts - n_dropped, indices[is_kept], cells[is_kept]), self.fills)
+        return SparseMatrix(CompressedMatrix(starts - n_dropped, indices[is_kept], cells[is_kept]), self.fills)
 
     def select(self, columns: Array) -> SparseMatrix:
         """Some columns, given in ascending order."""

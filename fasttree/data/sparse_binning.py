@@ -11,7 +11,7 @@ import numpy as np
 from ..kernels.binning.edges import MAX_BINS, Edges, place_sparse_edges
 from ..kernels.binning.sparse import BinTables, assign_sparse_bins
 from ..kernels.jit import Array, Threads, frozen
-from ..kernels.sparse import Lines
+from ..kernels.sparse import CompressedMatrix
 from .binning import SAMPLE_ROWS, THREAD_CELLS, Binned, describe_columns, map_in_threads, with_weights
 from .communicator import LOCAL, Communicator
 from .schema import Schema
@@ -22,7 +22,7 @@ NO_LIMIT = 1 << 40
 
 
 def _place_band(
-    stored: Lines, weights: Array | None, fills: Array, totals: Array, max_bins: int, band: slice
+    stored: CompressedMatrix, weights: Array | None, fills: Array, totals: Array, max_bins: int, band: slice
 ) -> tuple[Array, ...]:
     """Some columns' counts of bins, and which are crowded: those with more values than bins.
 
@@ -112,13 +112,13 @@ def bin_sparse(
         n_whole = np.ones(schema.n_features, np.int64)
         for part in read():
             np.maximum.at(n_whole, part.rows.indices, part.rows.cells.astype(np.int64) + 1)
-        n_whole = np.max(communicator.gather(n_whole), axis=0)
+        n_whole = np.max(communicator.allgather(n_whole), axis=0)
 
     def bin_by(values: SparseMatrix, own_weights: Array | None, totals: Array) -> Binned:
         tables = _with_whole_numbers(_choose_bins(threads, values, own_weights, totals, schema, max_bins), n_whole)
         matrix = SparseMatrix.stack([_assign(threads, tables, part) for part in read()])
         for flag in "has_missing", "is_lossy":
-            tables.features[flag] = communicator.add(tables.features[flag].astype(np.float64)) > 0
+            tables.features[flag] = communicator.allreduce_sum(tables.features[flag].astype(np.float64)) > 0
         return Binned(matrix, *tables)
 
     drawn, drawn_weights = sample
@@ -129,7 +129,7 @@ def bin_sparse(
     if is_missed.any():
         del binned
         own = [(x.keep(look_up(is_missed, x.rows.indices))[rows], w) for x, rows, w in with_weights(read(), weights)]
-        parts, lines = zip(*itertools.chain(*communicator.gather(own)), strict=True)
+        parts, lines = zip(*itertools.chain(*communicator.allgather(own)), strict=True)
         values = SparseMatrix.stack([drawn.keep(~look_up(is_missed, drawn.rows.indices)), *parts])
         all_weights = None if drawn_weights is None else np.concatenate([drawn_weights, *lines])
         binned = bin_by(values, all_weights, np.where(is_missed, sum(map(np.sum, lines)), total))

@@ -14,10 +14,10 @@ import numpy as np
 
 from ..kernels.jit import Array, frozen
 from ..kernels.matrix import Matrix
-from ..kernels.sparse import Lines
+from ..kernels.sparse import CompressedMatrix
 from ..lazy import cached_property
 from .columns import SparseNumbers
-from .sparse import Rows, SparseMatrix, as_starts, take_lines, transposed
+from .sparse import RowChoice, SparseMatrix, as_starts, take_major, transposed
 
 ALL = slice(None)
 # Cells converted at a time: large enough to keep threads busy, small enough to go unnoticed in memory.
@@ -50,7 +50,7 @@ class Table(ABC):
     holds_bytes = False  # The user's matrix had bytes, which can be their own bins.
 
     @abstractmethod
-    def cells(self, rows: Rows, columns: slice = ALL) -> Array:
+    def cells(self, rows: RowChoice, columns: slice = ALL) -> Array:
         """Part of the table, in `dtype`. It may be a view of the user's array."""
 
     def column(self, j: int) -> Array:
@@ -61,7 +61,7 @@ class Table(ABC):
         return self.shape[0] * self.shape[1]
 
     def in_memory(self) -> Table:
-        """The same table, quick to read again and again."""
+        """The table in a form that is quick to read again and again."""
         return MatrixTable(np.ascontiguousarray(self.cells(ALL)))
 
     def as_sparse(self, fills: Array) -> SparseMatrix:
@@ -94,7 +94,7 @@ class MatrixTable(Table):
         self.is_on_disk = isinstance(matrix, np.memmap)
         self.holds_bytes = matrix.dtype == np.uint8
 
-    def cells(self, rows: Rows, columns: slice = ALL) -> Array:
+    def cells(self, rows: RowChoice, columns: slice = ALL) -> Array:
         if isinstance(rows, np.ndarray) and columns == ALL and self.matrix.flags.c_contiguous:
             return self.matrix.take(rows, axis=0).astype(self.dtype, copy=False)  # quicker than indexing
         return self.matrix[rows, columns].astype(self.dtype, copy=False)
@@ -119,18 +119,18 @@ class SparseTable(Table):
         self.dtype = matrix.dtype
 
     @cached_property
-    def by_column(self) -> Lines:
+    def by_column(self) -> CompressedMatrix:
         return transposed(self.matrix.rows, self.shape[1])
 
     @property
     def n_stored(self) -> int:
         return self.matrix.size
 
-    def cells(self, rows: Rows, columns: slice = ALL) -> Array:
+    def cells(self, rows: RowChoice, columns: slice = ALL) -> Array:
         if columns == ALL:
             return np.asarray(self.matrix[rows])
         chosen = np.arange(*columns.indices(self.shape[1]))
-        lines = transposed(take_lines(self.by_column, chosen), self.shape[0])
+        lines = transposed(take_major(self.by_column, chosen), self.shape[0])
         return np.asarray(SparseMatrix(lines, self.matrix.fills[chosen])[rows])
 
     def in_memory(self) -> Table:
@@ -148,12 +148,12 @@ class SparseTable(Table):
 
 
 def sparse_table(columns: list[Any], n_rows: int) -> SparseTable:
-    """Of `SparseNumbers` and of dense arrays, whose zeros are left out."""
+    """Make a table of `SparseNumbers` and of dense arrays, whose zeros are left out."""
     parts = [
         x if isinstance(x, SparseNumbers) else SparseNumbers(n_rows, np.flatnonzero(x), x[x != 0], 0) for x in columns
     ]
     dtype = float_type(*(part.stored.dtype for part in parts))
-    by_column = Lines(
+    by_column = CompressedMatrix(
         starts=as_starts([len(part.rows) for part in parts]),
         indices=np.concatenate([part.rows for part in parts], dtype=np.int32),
         cells=np.concatenate([part.stored for part in parts], dtype=dtype),
@@ -193,7 +193,7 @@ class ColumnTable(Table):
         self.shape = (len(columns[0]), len(columns))
         self.dtype = float_type(*((c if k is None else k).dtype for c, k in zip(columns, lookups, strict=True)))
 
-    def cells(self, rows: Rows, columns: slice = ALL) -> Array:
+    def cells(self, rows: RowChoice, columns: slice = ALL) -> Array:
         chosen = range(self.shape[1])[columns]
         n_rows = len(range(self.shape[0])[rows]) if isinstance(rows, slice) else len(rows)
         block = np.empty((len(chosen), n_rows), self.dtype)
@@ -212,7 +212,7 @@ class ChosenRows(Table):
         self.dtype = table.dtype
         self.is_on_disk = table.is_on_disk
 
-    def cells(self, rows: Rows, columns: slice = ALL) -> Array:
+    def cells(self, rows: RowChoice, columns: slice = ALL) -> Array:
         return self.table.cells(self.rows[rows], columns)
 
 
@@ -236,7 +236,7 @@ class DerivedTable(Table):
         self.shape = (table.shape[0], len(columns))
         self.dtype = table.dtype
 
-    def cells(self, rows: Rows, columns: slice = ALL) -> Array:
+    def cells(self, rows: RowChoice, columns: slice = ALL) -> Array:
         block = self.table.cells(rows)
         codes_of = functools.cache(lambda j: as_codes(block[:, j]))
         out = np.empty((len(self.columns[columns]), len(block)), self.dtype)
@@ -262,7 +262,7 @@ class Shuffled(Table):
     def shuffled(self) -> Array:
         return self.rng.permutation(np.column_stack([*map(self.table.column, self.chosen)]))
 
-    def cells(self, rows: Rows, columns: slice = ALL) -> Array:
+    def cells(self, rows: RowChoice, columns: slice = ALL) -> Array:
         block = np.array(self.table.cells(rows))
         block[:, self.chosen] = self.shuffled[rows]
         return block[:, columns]

@@ -161,7 +161,7 @@ class KnownClasses:
 
 
 def known_classes(y: Any, n_classes: int) -> KnownClasses:
-    """For labels that are numbered from 0."""
+    """Read labels that are numbered from 0, of which some may have no row."""
     codes = read_numbers(y, None, "label")
     if n_classes > MAX_CLASSES:
         raise ValueError(f"num_class is {n_classes:,}, and the limit is {MAX_CLASSES:,}")

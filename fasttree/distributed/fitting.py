@@ -13,15 +13,15 @@ from typing import Any
 
 from ..builders.checkpoints import Checkpoint
 from ..builders.reader import Partitions, Rows
-from ..cpus import count_cpus
 from ..data.communicator import Communicator, check_alike
 from ..estimators.boosting.gradient_boosting import GradientBoosting
 from ..estimators.boosting.translation import BoostingJob
-from ..estimators.checkpoints import seed_and_checkpoint
 from ..estimators.ensemble import earlier_model
-from ..estimators.forests.random_forest import Forest, fit_forest_estimator
+from ..estimators.forests import Forest, fit_forest_estimator
+from ..estimators.loading import seed_and_checkpoint
 from ..estimators.parameters import check_parameters
 from ..estimators.storage import plain_parameters
+from ..host import count_cpus
 from ..model.file import pack_model
 from ..model.fitted import Model
 
@@ -55,7 +55,7 @@ def check_fit(estimator: Any, parts: Iterable[Rows], has_validation: bool, local
 
 
 def _describe_function(function: Any) -> str:
-    """By name and instructions. What a function captures may rightly differ between ranks."""
+    """Describe a function by its name and instructions. What it captures may rightly differ between ranks."""
     function = getattr(function, "func", function)  # that of a `functools.partial`
     instructions = getattr(getattr(function, "__code__", None), "co_code", b"")
     return f"{getattr(function, '__qualname__', type(function).__name__)} (code {zlib.crc32(instructions):08x})"
@@ -72,9 +72,9 @@ def _describe_model(model: Model | None) -> str | None:
 
 
 def _count_fair_threads(communicator: Communicator) -> int:
-    """This process's part of the cores that it shares with others."""
+    """Count this process's part of the cores that it shares with others."""
     cores = socket.gethostname(), os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
-    sharers = sum(host == cores[0] and bool(theirs & cores[1]) for host, theirs in communicator.gather(cores))
+    sharers = sum(host == cores[0] and bool(theirs & cores[1]) for host, theirs in communicator.allgather(cores))
     return max(1, count_cpus() // sharers)
 
 
@@ -88,7 +88,7 @@ def fit_across(
     new_checkpoint: Callable[[], Checkpoint] | None = None,
 ) -> Model:
     """Fit an estimator on the partitions of all processes, and return the model, which is the same in each."""
-    settings = communicator.together(lambda: check_fit(estimator, partitions.values(), bool(eval_sets), local))
+    settings = communicator.run_or_fail_all(lambda: check_fit(estimator, partitions.values(), bool(eval_sets), local))
     check_alike(communicator, settings)
     threads = min(most_threads, _count_fair_threads(communicator))
     worker = copy.copy(estimator).set_params(n_jobs=estimator.n_jobs or threads)

@@ -72,7 +72,7 @@ class Links(Communicator):
         return [*self.parents, *self.children.values()]
 
     def interrupt(self) -> None:
-        """From any thread: the running exchange fails, and so does each later one."""
+        """Make the running exchange and each later one fail. Any thread may call this."""
         self.is_closed.set()
         for link in self._all():
             with contextlib.suppress(OSError):
@@ -94,7 +94,7 @@ class Links(Communicator):
         except OSError as error:
             raise Disconnected(f"a connection between workers failed: {error}") from None
 
-    def add(self, array: Array) -> Array:
+    def allreduce_sum(self, array: Array) -> Array:
         flat = array.reshape(-1)
         self.buffer = self.buffer if len(self.buffer) >= len(flat) else np.empty(len(flat))
         with self._exchanging():
@@ -107,7 +107,7 @@ class Links(Communicator):
                 child.sendall(flat.data)
         return array
 
-    def gather(self, item: Any) -> list[Any]:
+    def allgather(self, item: Any) -> list[Any]:
         items: dict[int, Any] = {self.rank: pickle.dumps(item, pickle.HIGHEST_PROTOCOL)}
         with self._exchanging():
             for child in self.children.values():
@@ -119,8 +119,8 @@ class Links(Communicator):
                 _send_items(child, {k: x for k, x in items.items() if k != rank})
         return [pickle.loads(items.pop(rank)) for rank in range(self.size)]
 
-    def join(self, array: Array) -> Array:
-        return np.concatenate(self.gather(np.ascontiguousarray(array))) if self.size > 1 else array
+    def allgather_rows(self, array: Array) -> Array:
+        return np.concatenate(self.allgather(np.ascontiguousarray(array))) if self.size > 1 else array
 
 
 def _receive(link: socket.socket, out: Any) -> Any:

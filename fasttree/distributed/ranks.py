@@ -10,7 +10,7 @@ import numpy as np
 
 from ..data.communicator import Communicator, Result
 from ..kernels.jit import Array
-from ..optional import need
+from ..lazy import need
 
 MESSAGE_BYTES = 1 << 30  # MPI counts in 32-bit ints before its fourth version
 
@@ -28,7 +28,7 @@ class Ranks(Communicator):
         self.bytes_given = self.bytes_given + n_bytes
         self.n_exchanges = self.n_exchanges + 1
 
-    def add(self, array: Array) -> Array:
+    def allreduce_sum(self, array: Array) -> Array:
         self._count(array.nbytes)
         self.comm.Allreduce(self.mpi.IN_PLACE, array)
         return array
@@ -47,22 +47,22 @@ class Ranks(Communicator):
             self.comm.Allgatherv(self.mpi.IN_PLACE, [joined[first : first + MESSAGE_BYTES], layout, self.mpi.BYTE])
         return joined, starts
 
-    def gather(self, item: Any) -> list[Any]:
+    def allgather(self, item: Any) -> list[Any]:
         joined, starts = self._share(np.frombuffer(pickle.dumps(item, pickle.HIGHEST_PROTOCOL), np.uint8))
         return [pickle.loads(part.data) for part in np.split(joined, starts[1:-1])]
 
-    def join(self, array: Array) -> Array:
+    def allgather_rows(self, array: Array) -> Array:
         joined, _ = self._share(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
         return joined.view(array.dtype).reshape(-1, *array.shape[1:])
 
-    def together(self, attempt: Callable[[], Result]) -> Result:
+    def run_or_fail_all(self, attempt: Callable[[], Result]) -> Result:
         result = None
         failure = None
         try:
             result = attempt()
         except Exception as error:
             failure = error
-        for rank, report in enumerate(self.gather(failure and (_portable_kind(failure), str(failure)))):
+        for rank, report in enumerate(self.allgather(failure and (_portable_kind(failure), str(failure)))):
             if report:
                 raise report[0](f"on rank {rank}: {report[1]}") from failure
         return result  # type: ignore[return-value]

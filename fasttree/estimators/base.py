@@ -5,25 +5,90 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
+import inspect
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
 
+from ..builders.dataset import Dataset
+from ..builders.params import copy_fields
+from ..builders.reader import Partitions, ReadSpec, read_dataset
 from ..data.archive import PathLike, require
+from ..data.communicator import LOCAL, Communicator
 from ..data.dataset import encode_input
 from ..data.frames import is_instance
-from ..data.tables import ALL, Table
+from ..data.schema import Schema
+from ..data.tables import ALL, Table, as_codes
 from ..data.targets import scikit_learn_class
 from ..kernels.jit import Array
+from ..lazy import need
 from ..model.attribution import Explainer, expected_values
 from ..model.compact import compact_model
 from ..model.fitted import Model
-from ..pickling import reduction
-from .explanations import as_explanation
-from .parameters import Allowed, check_parameter, defaults_of
-from .peer_names import advise
-from .routing import Routing
-from .storage import write_estimator
+from ..notices import warn
+from ..pickling import reduction, serve_old_names
+from .parameters import Allowed, advise, check_parameter, check_parameters, defaults_of
+from .storage import check_storable_parameters, write_estimator
+
+
+class Routing:
+    def get_metadata_routing(self) -> Any:
+        """Which arguments beside X and y a scikit-learn meta-estimator should pass on."""
+        from sklearn.utils import metadata_routing
+
+        if "_metadata_request" in vars(self):  # scikit-learn's `clone` copies the attribute of this name
+            return metadata_routing.get_routing_for_object(vars(self)["_metadata_request"])
+        requests = metadata_routing.MetadataRequest(owner=type(self).__name__)
+        for method in (name for name in ("fit", "score") if hasattr(self, name)):
+            for name in list(inspect.signature(getattr(self, method)).parameters)[2:]:
+                getattr(requests, method).add_request(param=name, alias=None)
+        return requests
+
+    def _set_request(self, method: str, aliases: dict[str, Any]) -> Self:
+        requests = self.get_metadata_routing()
+        for name, alias in aliases.items():
+            if name not in list(inspect.signature(getattr(self, method)).parameters)[2:]:
+                raise TypeError(f"{method} has no argument {name!r} to request")
+            getattr(requests, method).add_request(param=name, alias=alias)
+        vars(self)["_metadata_request"] = requests
+        return self
+
+    def set_fit_request(self, **aliases: bool | str | None) -> Self:
+        return self._set_request("fit", aliases)
+
+    def set_score_request(self, **aliases: bool | str | None) -> Self:
+        return self._set_request("score", aliases)
+
+
+MISSING_LABEL = "missing"
+
+
+def as_explanation(model: Model, table: Table, values: Array, base: Array) -> Any:
+    """`values` is (rows, features, outputs), and `base` what they are measured from."""
+    has_classes = isinstance(model.classes, np.ndarray) and len(model.classes) == len(base)
+    if has_classes and len(base) == 2 and model.base is not None:  # The log odds, as from `decision_function`.
+        values, base = np.diff(values), np.diff(base)
+    outputs: Any = -1 if len(base) == 1 or (has_classes and len(base) == 2) else ALL
+    cells = np.array(table.cells(ALL), np.float64)
+    return need("shap", "explain").Explanation(
+        values=values[..., outputs],
+        base_values=np.tile(base, (len(cells), 1))[:, outputs],
+        data=cells,
+        display_data=_with_labels(cells, model.schema) if model.schema.categories else None,
+        feature_names=[*map(model.schema.name_of, range(model.schema.n_features))],
+        output_names=[*map(str, model.classes)] if has_classes and outputs == ALL else None,
+    )
+
+
+def _with_labels(cells: Array, schema: Schema) -> Array:
+    """The rare categories that a single tree pools are named together."""
+    shown = cells.astype(object)
+    for j in schema.categories:
+        groups = (schema.labels_of(j, code) for code in range(schema.n_codes(j)))
+        names = [str(labels[0]) if len(labels) == 1 else f"{len(labels)} rare ones" for labels in groups]
+        shown[:, j] = np.array([*names, MISSING_LABEL], object)[as_codes(cells[:, j])]
+    return shown
+
 
 Class = TypeVar("Class", bound=type)
 Fitted = TypeVar("Fitted", bound="Estimator")
@@ -45,7 +110,7 @@ def not_fitted(message: str) -> NotFittedError:
     return _joined_error(scikit_learn_class("NotFittedError", NotFittedError))(message)
 
 
-_not_fitted = not_fitted  # Pickled errors of the first release name it so.
+serve_old_names(__name__)
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(dataclasses.field,))
@@ -111,7 +176,7 @@ class Estimator(Routing):
         return reduction(self, state)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A parameter that the pickle lacks keeps its default. The first release pickled the `Model` itself."""
+        """A parameter that the pickle lacks keeps its default."""
         vars(self).update(state)
         if isinstance(state.get("_fitted"), dict):
             adopt(self, Model.from_state(state["_fitted"]))
@@ -246,7 +311,7 @@ def adopt(estimator: Fitted, model: Model) -> Fitted:
 
 
 def adopt_checked(estimator: Fitted, model: Model) -> Fitted:
-    """The same for a model that comes from outside."""
+    """Adopt a model that comes from outside, once it is known to suit the estimator."""
     estimator._check_loaded(model)
     return adopt(estimator, model)
 
@@ -301,3 +366,22 @@ class Results(dict[str, Any]):
 def as_shares(amounts: Array) -> Array:
     totals = amounts.sum(axis=-1, keepdims=True)
     return np.divide(amounts, totals, np.zeros_like(amounts), where=totals > 0)
+
+
+def _warn_of_unreachable_leaves(max_depth: int | None, max_leaf_nodes: int | None) -> None:
+    if max_depth and max_leaf_nodes and 2 ** min(int(max_depth), 64) < max_leaf_nodes:
+        warn(f"max_depth={max_depth} allows only {2**max_depth} of max_leaf_nodes={max_leaf_nodes}; set max_depth=None")
+
+
+def read_input(estimator: Any, partitions: Partitions, communicator: Communicator = LOCAL, **others: Any) -> Dataset:
+    """Check the estimator's parameters, and read its training rows. `others` are fields of `ReadSpec`."""
+    check_parameters(estimator)
+    check_storable_parameters(estimator)
+    _warn_of_unreachable_leaves(getattr(estimator, "max_depth", None), getattr(estimator, "max_leaf_nodes", None))
+    spec = {
+        "task": estimator._estimator_type,
+        "owner": type(estimator).__name__,
+        "takes_outputs": estimator._takes_outputs,
+        "pools_categories": estimator._pools_categories,
+    }
+    return read_dataset(partitions, copy_fields(estimator, ReadSpec, **spec | others), communicator)

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..builders.params import is_whole
-from ..data.archive import PathLike, write_archive
-from ..data.plain import check_storable, to_plain
+from ..data.archive import PathLike, check_storable, to_plain, write_archive
 from ..model.file import pack_model
 from ..model.fitted import Model
 from .parameters import check_parameters, defaults_of

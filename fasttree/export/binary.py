@@ -8,13 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..data.columns import kind_of
+from ..data.schema import Schema
+from ..data.sparse import as_starts
 from ..estimators.base import fitted_model, is_voting
 from ..estimators.parameters import check_parameter, one_of
 from ..kernels.jit import Array
-from ..kernels.nodes import MISSING_BLEND, MISSING_LEFT, MULTIWAY, THRESHOLD
+from ..kernels.nodes import CODE_LIST, FIRST_NODE, GROUP_SET, MISSING_BLEND, MISSING_LEFT, MULTIWAY, THRESHOLD
 from ..model.fitted import Model, pick_classes
 from ..model.rows import category_numbers
-from ..model.trees import Tree
+from ..model.trees import Tree, Trees
 
 UNANSWERED = -1  # the leaf of a missing value that would have to go down every branch; its values are NaN
 
@@ -87,3 +90,132 @@ class Binariser:
             spare += len(alternatives) - 1
             for k, (bound, members, child) in enumerate(alternatives):
                 yield numbers[k], Test(j, bound, members, False, child, numbers[k + 1])
+
+
+LARGEST_CATEGORY = 2**24 - 1
+MOST_LISTED = 200_000_000  # categories, in all sets together
+BLOCK_CELLS = 1 << 21  # nodes × categories that are looked at together
+
+
+class Sum(NamedTuple):
+    """The arrays are per node of the model's trees.
+
+    A node's set holds the categories that part from missing values, since both libraries send unknown ones with those.
+    """
+
+    model: Model
+    loss: str  # the estimator's name for it; "" if it has none
+    base: Array
+    values: Array  # (nodes, k)
+    gains: Array
+    coded: list[int]  # the columns that are read by their labels; in other categorical ones a number is its own code
+    is_set: Array
+    set_starts: Array
+    members: Array
+
+    def members_of(self, nodes: slice) -> Array:
+        return self.members[self.set_starts[nodes.start] : self.set_starts[nodes.stop]]
+
+    def spans(self) -> Iterator[slice]:
+        """The nodes of each of the model's trees. It becomes one tree for each of its values."""
+        firsts = self.model.trees.starts[:, FIRST_NODE].tolist()
+        return map(slice, firsts, firsts[1:])
+
+    def with_rest(self, rest: Array) -> Array:
+        """The values, with what the format's own base leaves over in the first round."""
+        values, width = self.values.copy(), self.values.shape[1]
+        for span, part in zip(self.spans(), rest.reshape(-1, width), strict=False):
+            values[span] += part
+        return values
+
+
+def first_nodes(trees: Trees) -> Array:
+    """The root of each node's tree."""
+    return trees.starts[:-1, FIRST_NODE].repeat(np.diff(trees.starts[:, FIRST_NODE]))
+
+
+def _is_coded(schema: Schema, j: int, library: str) -> bool:
+    labels = schema.categories[j]
+    if j in (schema.dialect.coded if schema.dialect else schema.declared):
+        return True
+    if any(kind_of(label) not in ("number", "boolean") for label in labels):
+        return True
+    if not all(0 <= label <= LARGEST_CATEGORY and label % 1 == 0 for label in labels):
+        raise ValueError(
+            f"{library} cannot hold the categories of {schema.name_of(j)!r}, for it takes a plain number only from 0 "
+            f"to {LARGEST_CATEGORY:,} and whole; give the column the type 'category' before the fit"
+        )
+    return False
+
+
+def _go_left(trees: Trees, nodes: Array, codes: Array) -> Array:
+    """(nodes, codes)"""
+    words, kinds = trees.nodes.categories, trees.nodes.kind[nodes]
+    found = codes <= trees.nodes.threshold[nodes, None]
+    if len(rows := np.flatnonzero((kinds != THRESHOLD) & (kinds != CODE_LIST))):
+        starts, bits = trees.locate_sets(nodes[rows])[:, None], np.tile(codes, (len(rows), 1))
+        grouped = kinds[rows] == GROUP_SET
+        bits[grouped] = 32 + words.view(np.uint8)[4 * words[starts[grouped]].astype(np.int64) + codes].astype(np.int64)
+        found[rows] = (words[starts + (bits >> 5)] >> (bits & 31)) & 1
+    rows = np.flatnonzero(kinds == CODE_LIST)
+    for row, start in zip(rows, trees.locate_sets(nodes[rows]), strict=True):
+        found[row] = np.isin(codes, words[start + 1 : start + 1 + words[start]])
+    return found
+
+
+def _list_sets(model: Model, coded: list[int], library: str) -> tuple[Array, Array]:
+    trees, schema = model.trees, model.schema
+    owners, members, n_listed = [np.empty(0, np.int64)], [np.empty(0, np.int32)], 0
+    for j, labels in schema.categories.items():
+        numbers = np.array(range(len(labels)) if j in coded else labels, np.int32)
+        order, nodes = numbers.argsort(), np.flatnonzero(trees.nodes.feature == j)
+        for block in np.array_split(nodes, 1 + len(nodes) * len(labels) // BLOCK_CELLS):
+            goes_left = _go_left(trees, block, np.minimum(order, schema.n_codes(j) - 1))
+            rows, places = np.nonzero(goes_left != (trees.nodes.gap[block, None] == MISSING_LEFT))
+            owners.append(block[rows])
+            members.append(numbers[order][places])
+            if (n_listed := n_listed + len(rows)) > MOST_LISTED:
+                raise ValueError(
+                    f"{library} lists the categories in each test, and with those of {schema.name_of(j)!r} they are "
+                    f"above the limit of {MOST_LISTED:,}; use to_onnx"
+                )
+    nodes = np.concatenate(owners)
+    starts = as_starts(np.bincount(nodes, minlength=len(trees.nodes.feature)))
+    return starts, np.concatenate(members)[nodes.argsort(kind="stable")]
+
+
+def _check(model: Model, library: str) -> None:
+    nodes, schema = model.trees.nodes, model.schema
+    faults = {
+        "multiway splits, as in ID3 and C4.5": (nodes.kind == MULTIWAY).any(),
+        "missing='fractional'": (nodes.gap == MISSING_BLEND).any(),
+        "a list in quantile_alpha, whose outputs are sorted": model.link == "sorted",
+    }
+    for fault in (words for words, is_there in faults.items() if is_there):
+        raise ValueError(f"{library} cannot express {fault}; use to_onnx")
+    for j in (j for j, kind in enumerate(schema.kinds) if kind in ("date", "duration")):
+        raise ValueError(f"{library} takes no {schema.kinds[j]}s, as in {schema.name_of(j)!r}; fit on numbers")
+
+
+def as_sum(estimator: Any, library: str) -> Sum:
+    """A forest's values are divided by its size. Of two classes, a forest or a tree keeps the second."""
+    estimator = estimator._predicting() if hasattr(estimator, "_predicting") else estimator  # one of `compat`
+    model, values = exportable(estimator, library, "exact", takes_labels=True)
+    _check(model, library)
+    if model.base is None:
+        values = values[:, int(model.classes is not None and model.width == 2) :] / len(model.trees)
+    nodes = model.trees.nodes
+    costs, left = nodes.weight * nodes.impurity, first_nodes(model.trees) + nodes.left.clip(0)
+    gains = np.where(nodes.feature >= 0, costs - costs[left] - costs.take(left + 1, mode="clip"), 0).clip(0)
+    coded = [j for j in sorted(model.schema.categories) if _is_coded(model.schema, j, library)]
+    loss = getattr(estimator, "loss", "")
+    return Sum(
+        model,
+        loss if isinstance(loss, str) else "",
+        np.zeros(values.shape[1]) if model.base is None else model.base,
+        values,
+        gains,
+        coded,
+        np.isin(nodes.feature, [*model.schema.categories]),
+        *_list_sets(model, coded, library),
+    )

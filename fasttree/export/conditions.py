@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..kernels.jit import Array
+from ..pickling import upgraded_condition
 
 
 def printable(text: Any) -> str:
@@ -19,7 +20,7 @@ def printable(text: Any) -> str:
 
 
 def spell_number(x: float, digits: int | None, kind: str = "number") -> str:
-    """With so many significant digits, and more if the whole part needs them. None spells it exactly."""
+    """Spell a number with so many significant digits, or more if the whole part needs them. None spells it exactly."""
     if kind == "date" and -6e10 < x < 2e11:
         moment = datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=x)
         return moment.isoformat(" ").removesuffix(" 00:00:00")
@@ -49,8 +50,7 @@ class Condition:
     _names_missing: bool = dataclasses.field(default=False, repr=False)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """The first release pickled one field under another name."""
-        vars(self).update({name.replace("_names_gaps", "_names_missing"): x for name, x in state.items()})
+        vars(self).update(upgraded_condition(state))
 
     def __and__(self, other: Condition) -> Condition:
         lows, highs = ([x for x in pair if x is not None] for pair in ((self.low, other.low), (self.high, other.high)))
@@ -77,7 +77,7 @@ class Condition:
         return np.where(np.isnan(x), self.gap_share, is_met)
 
     def _test(self, digits: int | None, most_labels: int | None) -> str | None:
-        """None if no known value meets it."""
+        """Spell the test, or give None if no known value meets it."""
         name = printable(self.feature)
         if self.categories is not None:
             is_negated = self._others is not None and 0 < len(self._others) < len(self.categories) - 2

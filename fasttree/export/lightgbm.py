@@ -13,9 +13,9 @@ import numpy as np
 from ..data.sparse import as_starts
 from ..kernels.jit import Array
 from ..kernels.nodes import FIRST_NODE, MISSING_LEFT
+from ..lazy import need
 from ..model.trees import Trees
-from ..optional import need
-from .boosters import MOST_LISTED, Sum, as_sum, first_nodes
+from .binary import MOST_LISTED, Sum, as_sum, first_nodes
 
 # The bits of a node's `decision_type`.
 IS_SET, MISSING_GOES_LEFT, NAN_IS_MISSING = 1, 2, 8
@@ -137,7 +137,7 @@ def _label_lists(total: Sum) -> list[list[Any]]:
 
 
 def lightgbm_text(estimator: Any, *, is_raw: bool = False, names: list[str] | None = None) -> str:
-    """With `is_raw`, the model has no link."""
+    """Write a model in LightGBM's text format. With `is_raw`, it has no link."""
     total = as_sum(estimator, "LightGBM")
     schema, objective, width = total.model.schema, "" if is_raw else _objective(total), len(total.base)
     names = _names(names or schema.names or schema.keys or [f"Column_{j}" for j in range(schema.n_features)])

@@ -85,7 +85,7 @@ class Reading:
         return (np.setdiff1d(np.arange(n_codes), left) if branch else left).tolist()
 
     def reach(self, node: int) -> dict[int, Reach]:
-        """For each feature that is tested above a node, what of it can arrive there."""
+        """Find the values that can arrive at a node, of each feature that is tested above it."""
         tree = self.tree
         path = []
         while node not in self._reaches:

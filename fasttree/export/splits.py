@@ -8,22 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from ..builders.categories.encoding import Encoding
+from ..builders.categories import Encoding
 from ..builders.dataset import Dataset
 from ..builders.examples import Target
 from ..builders.measures import Contingency, gini_of
-from ..builders.pruning.methods import list_visits
+from ..builders.pruning import list_visits
 from ..builders.reader import Rows
 from ..builders.tree.batches import grow_trees
 from ..builders.tree.params import TreeParams
 from ..data.layouts import dense_bins
-from ..data.parts import bin_table
+from ..data.partitions import bin_table
 from ..data.schema import Schema
 from ..data.tables import ALL, MatrixTable
-from ..estimators.base import adopt
-from ..estimators.inputs import read_input
+from ..estimators.base import adopt, read_input
 from ..estimators.parameters import check_parameter, whole
-from ..estimators.trees.single import SingleTree, tree_params
+from ..estimators.trees import SingleTree, tree_params
 from ..kernels.jit import SERIAL, Array
 from ..kernels.nodes import MULTIWAY, OBLIQUE
 from ..kernels.tree import multiway
@@ -111,7 +110,7 @@ def _measure(stump: Reading, x: Array, target: Target, params: TreeParams) -> di
 
 
 def explain_split(model: Any, X: Any, y: Any, node: int = 0, *, sample_weight: Any = None) -> SplitTable:
-    """For the rows that reach a node: each feature's best split by the tree's own rules, and how good it is.
+    """List each feature's best split of the rows that reach a node, by the tree's own rules, and how good it is.
 
     Classes give `gain`, `gain_ratio` and `gini`; numbers give the `decrease` in impurity and the `impurity` left.
     """

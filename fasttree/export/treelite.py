@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..kernels.nodes import GROUP_SET, MISSING_BLEND
+from ..lazy import need
 from ..model.fitted import Model
-from ..optional import need
-from .binary import UNANSWERED, Binariser, exportable
-from .boosters import MOST_LISTED
+from .binary import MOST_LISTED, UNANSWERED, Binariser, exportable
 
 LARGEST_CATEGORY = 2**24
 POSTPROCESSORS = {"exp": "exponential", "logistic": "sigmoid"}  # The other links have the same names there.

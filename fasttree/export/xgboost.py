@@ -13,8 +13,8 @@ import numpy as np
 from ..data.schema import Schema
 from ..kernels.jit import Array
 from ..kernels.nodes import MISSING_LEFT
-from ..optional import need
-from .boosters import Sum, as_sum, first_nodes
+from ..lazy import need
+from .binary import Sum, as_sum, first_nodes
 
 NO_PARENT = 2**31 - 1
 INT64 = 15  # XGBoost's number for the type of a column's labels

@@ -11,9 +11,12 @@ from ..builders.reader import check_storable_labels
 from ..data.dialects import Dialect
 from ..data.schema import Schema
 from ..estimators.base import adopt_checked
-from ..estimators.boosting.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
-from ..estimators.boosting.ranker import GradientBoostingRanker
-from ..estimators.boosting.survival import GradientBoostingSurvival
+from ..estimators.boosting.gradient_boosting import (
+    GradientBoostingClassifier,
+    GradientBoostingRanker,
+    GradientBoostingRegressor,
+    GradientBoostingSurvival,
+)
 from ..kernels.binning.edges import MAX_BINS
 from ..model.file import pack_model, unpack_model
 from ..model.fitted import Model
@@ -37,7 +40,7 @@ class Description(NamedTuple):
 
 
 def read_tree(source: Any, number: int, rounds_input: bool) -> ForeignTree:
-    """With `rounds_input`, the original compares its input as float32."""
+    """Read one of Treelite's trees. With `rounds_input`, the original compares its input as float32."""
     field = source.get_tree_accessor(number).get_field
     left, right, missing_left = (
         field("cleft").astype(np.int64),

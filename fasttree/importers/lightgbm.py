@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from ..data.dialects import Dialect
+from ..lazy import need
 from ..model.foreign import ForeignTree
-from ..optional import need
 from .boosters import Description, as_booster, check_task, read_tree, refuse
 
 LOSSES = {

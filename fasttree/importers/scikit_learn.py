@@ -11,10 +11,10 @@ from ..data.columns import is_missing
 from ..data.schema import Schema
 from ..estimators.loading import LEARNERS
 from ..estimators.parameters import defaults_of
+from ..lazy import need
 from ..model.fitted import Model
 from ..model.foreign import ForeignTree, flatten, rounding_to_at_most
 from ..model.trees import Trees
-from ..optional import need
 from .boosters import Description, adopted, as_booster, read_tree, refuse
 
 FAMILIES = {name: name for name in ("DecisionTree", "RandomForest", "ExtraTrees")} | {"ExtraTree": "DecisionTree"}
@@ -41,7 +41,7 @@ def _read_tree(tree: Any, widths: list[int]) -> ForeignTree:
 
 
 def _from_trees(model: Any, learner: Any) -> Any:
-    """These arrays are public, and hold the inner nodes' values and impurities, which Treelite drops."""
+    """Convert trees from their public arrays, which hold the inner nodes' values that Treelite drops."""
     classes = getattr(model, "classes_", None)
     widths = [1] * model.n_outputs_ if classes is None else np.atleast_1d(model.n_classes_).tolist()
     schema = Schema(_names(model), ["number"] * model.n_features_in_, {})
@@ -75,7 +75,7 @@ def _from_booster(model: Any) -> Any:
 
 
 def _from_histogram_booster(model: Any) -> Any:
-    """Its trees test codes, with the categorical columns first.
+    """Convert a histogram booster, whose trees test codes, with the categorical columns first.
 
     Treelite gets them so, since it takes no text labels.
     """

@@ -10,7 +10,7 @@ import numpy as np
 from ..data.columns import is_missing
 from ..data.dialects import Dialect, cut_labels
 from ..estimators.boosting.predicting import with_rounds
-from ..optional import need
+from ..lazy import need
 from .boosters import Description, as_booster, check_task, read_tree, refuse
 
 LOSSES = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from .jit import Array
-from .values import NO_LINES, NO_SHARES
+from .nodes import NO_LINES, NO_SHARES
 
 IDENTITY_LINK, EXP_LINK, LOGISTIC_LINK, SOFTMAX_LINK, SORTED_LINK = range(5)
 LINK, DIVISOR, VOTES, N_OUTPUTS = range(4)  # cells of `Arrays.settings`

@@ -11,7 +11,7 @@ from .sorting import key_bin, key_position, make_key, sort_keys
 NOT_STORED = -1
 
 
-class Lines(NamedTuple):
+class CompressedMatrix(NamedTuple):
     """Compressed rows, or compressed columns. Line i has the entries from `starts[i]` to `starts[i + 1]`."""
 
     starts: Array  # (lines + 1,) int64
@@ -45,7 +45,7 @@ def count_indices(indices: Array, counts: Array) -> None:
 
 
 @kernel
-def transpose_lines(source: Lines, cursors: Array, target: Lines) -> None:
+def transpose_lines(source: CompressedMatrix, cursors: Array, target: CompressedMatrix) -> None:
     """`cursors` comes as a copy of `target.starts`.
 
     The target's indices ascend; if they are empty, they are skipped.
@@ -60,7 +60,7 @@ def transpose_lines(source: Lines, cursors: Array, target: Lines) -> None:
 
 
 @kernel
-def sort_by_bin(columns: Lines, keys: Array, counters: Array) -> None:
+def sort_by_bin(columns: CompressedMatrix, keys: Array, counters: Array) -> None:
     """Order each column's entries by their bins. `keys` is (2, longest column)."""
     for column in range(len(columns.starts) - 1):
         first, n = columns.starts[column], columns.length(column)
@@ -83,7 +83,7 @@ def count_stored(X: Matrix, n_rows: int, fills: Array, counts: Array) -> None:
 
 
 @kernel
-def compress_rows(X: Matrix, columns: Array, fills: Array, out: Lines) -> None:
+def compress_rows(X: Matrix, columns: Array, fills: Array, out: CompressedMatrix) -> None:
     """Write the cells of some columns that differ from their fills. `out` has room for one more entry than that."""
     n = 0
     for row in range(len(out.starts) - 1):

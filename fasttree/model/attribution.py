@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from ..data.tables import ALL, SparseTable, Table, select_columns
-from ..kernels.explain import shapley
-from ..kernels.explain.interventional import Contrast, contrast_rows
+from ..host import check_memory
+from ..kernels import shapley
 from ..kernels.jit import Array, frozen, per_thread, use_threads
 from ..kernels.jit.simd import LANES
 from ..kernels.nodes import FIRST_NODE, Routes
-from ..memory import check_memory
-from ..optional import need
+from ..kernels.shapley import Contrast, contrast_rows
+from ..lazy import need
 from .fitted import Model
 
 NODES_PER_GROUP = 50_000  # of trees that all rows walk before the next ones, so that they stay in the cache
@@ -58,7 +58,7 @@ def _path_states(
 
 
 class Explainer:
-    """It works on the columns that the trees test, which in a sparse table are few. The others' values are 0."""
+    """Finds SHAP values on the columns that the trees test, which in a sparse table are few. Others get 0."""
 
     def __init__(self, model: Model, table: Table, n_jobs: int | None) -> None:
         model.trees.check_whole("finding SHAP values")
@@ -148,7 +148,7 @@ class Explainer:
         return out
 
     def as_dense(self, values: Array) -> Array:
-        """With all of the model's columns."""
+        """Spread the values out over all of the model's columns."""
         n_features = self.model.schema.n_features
         if len(self.columns) == n_features:
             return values

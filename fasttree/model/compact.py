@@ -12,11 +12,9 @@ import dataclasses
 import numpy as np
 
 from ..kernels.jit import Array
-from ..kernels.nodes import MISSING_BLEND, Nodes
-from ..kernels.values import Shares
+from ..kernels.nodes import MISSING_BLEND, Nodes, Shares
 from .fitted import Model
-from .shares import join_shares, new_shares
-from .trees import Trees
+from .trees import Trees, join_shares, new_shares
 
 
 def _distinct_lines(table: Array) -> tuple[Array, Array]:
@@ -27,7 +25,7 @@ def _distinct_lines(table: Array) -> tuple[Array, Array]:
 
 
 def _distinct_shares(shares: Shares, leaves: Array) -> tuple[Shares, Array]:
-    """The same for leaves that list their classes. Only those that list equally many can be equal."""
+    """Find the distinct leaves among those that list their classes. Only those that list equally many can be equal."""
     sizes, places, parts, n_lines = np.diff(shares.starts)[leaves], np.empty(len(leaves), np.int64), [], 0
     for size in np.unique(sizes).tolist():
         entries = shares.starts[leaves[sizes == size], None] + np.arange(size)

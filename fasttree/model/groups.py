@@ -13,9 +13,9 @@ import numpy as np
 from ..data.schema import Schema
 from ..data.sparse import as_starts
 from ..data.tables import Derived
-from ..kernels.groups import Folding, fold_tests
 from ..kernels.jit import Array
 from ..kernels.nodes import BIT_SET, FIRST_NODE, FIRST_WORD, GROUP_SET, GROUP_SET_WORDS, MAX_GROUPS, THRESHOLD
+from ..kernels.structure import Folding, fold_tests
 from .trees import Trees
 
 # Line g is the set of the groups up to g.
@@ -60,7 +60,7 @@ def fold_groups(trees: Trees, sources: Array, n_bins: Array, tables: dict[int, A
 
 
 def cuts_as_sets(trees: Trees, n_codes: dict[int, int]) -> Trees:
-    """The same trees with a set of categories for each threshold on one of the given columns."""
+    """Replace each threshold on one of the given columns by a set of categories."""
     nodes = trees.nodes
     if not n_codes or not len(chosen := np.flatnonzero(np.isin(nodes.feature, [*n_codes]) & (nodes.kind == THRESHOLD))):
         return trees

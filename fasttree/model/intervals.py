@@ -28,7 +28,7 @@ def rank_ratios(ratios: Array, weights: Array) -> Array:
 
 
 def ratio_for(ranked: Array, coverage: float) -> float:
-    """It is infinite where too few rows were held out to promise that coverage."""
+    """The ratio that gives a coverage. It is infinite where too few rows were held out to promise that."""
     return float(np.append(ranked[0], np.inf)[ranked[1].searchsorted(coverage - 1e-12)])
 
 
@@ -39,7 +39,7 @@ def interval_records(trees: Trees, ranked: Array, offset_factor: float) -> dict[
 
 
 def widths_of(model: Model) -> Model:
-    """It is checked as a file's trees are."""
+    """The model that predicts the errors' sizes, checked as a file's trees are."""
     if "error_ratios" not in model.records:
         raise ValueError("predict_interval needs an AutoBoostRegressor that was fitted with intervals=True")
     if model not in _WIDTHS:

@@ -10,7 +10,7 @@ import numpy as np
 from ..data.schema import Schema
 from ..data.sparse import as_starts
 from ..data.tables import MatrixTable, Table, as_matrix
-from ..kernels.binning.search_index import count_levels, make_search_index, rounded_down
+from ..kernels.binning.assign import count_levels, make_search_index, rounded_down
 from ..kernels.jit import Array, Threads, frozen, per_thread
 from ..kernels.jit.steps import BoundStep
 from ..kernels.matrix import Matrix
@@ -60,7 +60,7 @@ class Quantizer:
 
     @classmethod
     def of(cls, trees: Trees, schema: Schema) -> Quantizer | None:
-        """None if the keys would not fit in 16 bits."""
+        """Lay out the trees, or give None if the keys would not fit in 16 bits."""
         for size in TEST_TABLE_SIZES:
             tests = np.zeros(size, quantize.DISTINCT_TEST)
             tests["feature"] = -1
@@ -84,7 +84,7 @@ class Quantizer:
         return self._indexes[dtype]
 
     def write_keys(self, threads: Threads, block: Matrix, n_rows: int, keys: Matrix) -> bool:
-        """Returns whether the rows have missing values."""
+        """Write the rows' keys, and return whether they have missing values."""
         saw_missing = np.zeros(1, bool)
         quantize.quantize_rows(threads, block, n_rows, self.indexes(block.cells.dtype), keys, saw_missing)
         return bool(saw_missing[0])

@@ -10,13 +10,13 @@ import numpy as np
 from ..data.schema import Schema
 from ..data.sparse import SparseMatrix, read_only
 from ..data.tables import ALL, Derived, DerivedTable, SparseTable, Table, select_columns
+from ..host import check_memory, is_short_of
 from ..kernels.jit import SERIAL, Array, Threads, frozen, per_thread, use_threads
 from ..kernels.nodes import BIT_SET, GROUP_SET, MISSING_BLEND
 from ..kernels.predict import traversal
 from ..kernels.predict.sliced import BLOCK_ROWS, MOST_LINES
 from ..kernels.predict.sparse import WORD_ROWS, SparseBatch, walk_sparse_rows
 from ..lazy import cached_property
-from ..memory import check_memory, is_short_of
 from .groups import unfold_groups
 from .layouts import (
     MAX_COLUMNS,
@@ -124,7 +124,7 @@ class Predictor:
 
     @cached_property
     def _sliced_costs(self) -> tuple[float, float]:
-        """In steps of `packed`: that of a block, and that of each of its rows."""
+        """The cost of a sliced block, and that of each of its rows, in steps of `packed`."""
         trees, quantizer = self.trees, self.quantizer
         if quantizer is None or SlicedForest.count_lines(trees, quantizer) > MOST_LINES:
             return math.inf, math.inf
@@ -194,7 +194,7 @@ class Predictor:
     def add_by(
         self, name: str, table: Table, n_jobs: int | None, out: Array, votes: bool = False, skipped: Array = NO_SKIPS
     ) -> None:
-        """As `add_values`, with the named predictor."""
+        """Add the trees' values as `add_values` does, with the named predictor."""
         if name == "unfolded":
             predictor, columns = self._unfolded
             return predictor.add_values(DerivedTable(table, columns), n_jobs, out)

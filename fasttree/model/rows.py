@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from ..data.columns import kind_of
-from ..data.pandas_row import RowReader
 from ..data.schema import Schema
 from ..data.sparse import as_starts
 from ..kernels import rows
@@ -16,6 +15,51 @@ from ..kernels.jit import Array, frozen
 from ..kernels.nodes import MISSING_BLEND
 from ..kernels.predict import single_row
 from .trees import Trees
+
+
+class RowReader:
+    """Reads single rows. It remembers the last names and categories, since rows of one table share them.
+
+    If `typed` is given, it reads only rows in which just those columns have a categorical type.
+    """
+
+    def __init__(self, names: list[str] | None, typed: frozenset[int] | None = None) -> None:
+        self.typed = typed
+        self.names = names
+        self.known_columns: Any = None
+        self.known_labels: dict[int, tuple[Any, list[Any]]] = {}
+
+    def _label(self, j: int, values: Any) -> Any:
+        known = self.known_labels.get(j)
+        if known is None or known[0] is not values.dtype:
+            known = self.known_labels[j] = values.dtype, [*values.categories.tolist(), None]
+        return known[1][values.codes[0]]
+
+    def read(self, X: Any) -> list[Any] | None:
+        """Read a row of a DataFrame.
+
+        The result is None if its columns differ from those in fit, or if pandas stores them in an unknown way.
+        """
+        columns, blocks = X.columns, getattr(getattr(X, "_mgr", None), "blocks", None)
+        if blocks is None or (columns is not self.known_columns and columns.tolist() != self.names):
+            return None
+        self.known_columns = columns
+        cells: list[Any] = [None] * len(columns)
+        typed = set()
+        for block in blocks:
+            values, places = block.values, block.mgr_locs.as_array.tolist()
+            if type(values) is np.ndarray and values.dtype.kind in "fiubO":
+                for j, (cell,) in zip(places, values.tolist(), strict=True):
+                    cells[j] = cell
+            elif values.dtype.name == "category":
+                cells[places[0]] = self._label(places[0], values)
+                typed.add(places[0])
+            elif values.ndim == 1:
+                cells[places[0]] = values[0]
+            else:
+                return None
+        return cells if self.typed is None or (typed and typed == self.typed) else None
+
 
 LINKS = {
     "identity": rows.IDENTITY_LINK,
@@ -95,7 +139,10 @@ class PinnedModel:
         self.numbers = {j: category_numbers(schema, j)[0].tolist() for j in (dialect.coded if dialect else ())}
 
     def predict(self, X: Any) -> tuple[Array, int] | None:
-        """For an array or a DataFrame: the outputs and the place of the largest. None if it needs the full checks."""
+        """The outputs of one row of an array or a DataFrame, and the place of the largest.
+
+        None if the row needs the full checks.
+        """
         if X.shape != self.shape:
             return None
         if type(X) is not np.ndarray and self.dialect and self.dialect.garbled:
@@ -114,7 +161,7 @@ class PinnedModel:
         return out, single_row.predict_pinned(self.address, cells, out)
 
     def _decode(self, cells: list[float]) -> Array | None:
-        """For a row of another library's codes."""
+        """Translate a row of another library's codes into ours."""
         for j, lookup in self.lookups:
             code = int(cells[j]) if math.isfinite(cells[j]) else -1
             if j in self.numbers:

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.explain import structure
+from ..data.sparse import as_starts
+from ..host import check_memory
+from ..kernels import structure
 from ..kernels.jit import Array, frozen
 from ..kernels.nodes import (
     BIT_SET,
@@ -19,16 +21,65 @@ from ..kernels.nodes import (
     GROUP_SET,
     GROUP_SET_WORDS,
     MISSING_BLEND,
+    NO_LINES,
+    NO_SHARES,
     OBLIQUE,
+    LeafValues,
     Nodes,
     Routes,
+    Shares,
+    write_values,
 )
-from ..kernels.values import NO_LINES, NO_SHARES, LeafValues, Shares, write_values
 from ..lazy import cached_property
-from ..memory import check_memory
 from ..pickling import reduction
-from .narrow import narrowed, widened
-from .shares import join_shares, shares_of, slice_shares
+
+WIDE_TYPES = {"feature": np.int32, "left": np.int32}
+
+
+def narrowed(arrays: dict[str, Array]) -> dict[str, Array]:
+    narrow = {
+        name: arrays[name].astype(np.min_scalar_type(-1 - int(arrays[name].max(initial=0)))) for name in WIDE_TYPES
+    }
+    return arrays | narrow | {"kind": arrays["kind"] if arrays["kind"].any() else arrays["kind"][:0]}
+
+
+def widened(arrays: dict[str, Array]) -> dict[str, Array]:
+    wide = {name: arrays[name].astype(dtype, casting="safe", copy=False) for name, dtype in WIDE_TYPES.items()}
+    return arrays | wide | {"kind": arrays["kind"] if len(arrays["kind"]) else np.zeros(len(wide["feature"]), np.uint8)}
+
+
+MOST_ENTRIES = 2**32 - 1
+
+
+def new_shares(sizes: Array) -> Shares:
+    """Allocate shares with room for so many classes in each node."""
+    starts = as_starts(sizes)
+    if starts[-1] > MOST_ENTRIES:
+        raise ValueError(f"the leaves would list over {MOST_ENTRIES:,} classes; lower n_estimators")
+    return Shares(starts.astype(np.uint32), np.empty(starts[-1], np.uint16), np.empty(starts[-1]))
+
+
+def shares_of(table: Array, is_listed: Array | bool = True) -> Shares:
+    """List the classes of (nodes, classes) shares. A node that is not listed stays empty."""
+    is_present = (table != 0) & np.reshape(is_listed, (-1, 1))
+    shares = new_shares(is_present.sum(axis=1))
+    shares.classes[:], shares.shares[:] = np.nonzero(is_present)[1], table[is_present]
+    return shares
+
+
+def slice_shares(shares: Shares, first: int, stop: int) -> Shares:
+    starts = shares.starts[first : stop + 1]
+    entries = slice(starts[0], starts[-1]) if len(starts) else slice(0)
+    return Shares(starts - starts[:1], shares.classes[entries], shares.shares[entries])
+
+
+def join_shares(parts: Sequence[Shares]) -> Shares:
+    if len(parts) == 1 or not len(parts[0].starts):
+        return parts[0]
+    joined = new_shares(np.concatenate([np.diff(part.starts) for part in parts]))
+    np.concatenate([part.classes for part in parts], out=joined.classes)
+    np.concatenate([part.shares for part in parts], out=joined.shares)
+    return joined
 
 
 class Trees:
@@ -103,7 +154,7 @@ class Trees:
         return ((first, self.slice(first, stop)) for first, stop in itertools.pairwise(cuts))
 
     def listed(self) -> Trees:
-        """The same trees of classes, with leaves that list theirs."""
+        """The trees of classes in the form whose leaves list their classes."""
         if len(self.shares.starts):
             return self
         shares = shares_of(self.nodes.value, self.nodes.feature < 0)
@@ -147,7 +198,7 @@ class Trees:
         return self.nodes.terms.shape[1] == 0 and self.nodes.gap[used].max(initial=0) < MISSING_BLEND
 
     def on_used_columns(self) -> tuple[Trees, Array]:
-        """The same trees for a table of only the columns that they test, and those columns."""
+        """Renumber the trees for a table of only the columns that they test, and give those columns."""
         nodes = self.nodes
         columns = np.unique(np.concatenate([[0], nodes.feature[nodes.feature >= 0], nodes.terms[nodes.terms >= 0]]))
         places = np.full(columns[-1] + 2, -1, np.int32)  # The last entry serves leaves.

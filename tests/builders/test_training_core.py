@@ -16,10 +16,10 @@ from tables import labelled, learner, mixed, numeric, same_trees, sparse_counts
 
 import fasttree
 from fasttree.builders.boosting.booster import Booster
-from fasttree.builders.boosting.callbacks import EarlyStopping
 from fasttree.builders.boosting.objectives.base import Objective
 from fasttree.builders.boosting.objectives.regression import REGRESSION
 from fasttree.builders.boosting.params import resolve
+from fasttree.builders.boosting.training import EarlyStopping
 from fasttree.builders.reader import Rows
 from fasttree.estimators.boosting.translation import BoostingJob
 from fasttree.kernels.jit import SERIAL, inline

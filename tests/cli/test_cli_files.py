@@ -14,7 +14,7 @@ import pytest
 import fasttree
 from fasttree.cli import source as source_module
 from fasttree.cli.arguments import make_parser
-from fasttree.cli.cells import Cells
+from fasttree.cli.cells import CellParser
 from fasttree.cli.main import main
 from fasttree.cli.source import Source, compute
 
@@ -31,7 +31,7 @@ def read(text, *flags):
         file.write(text)
     arguments = make_parser().parse_args(["predict", "m", "d.csv", *flags])
     source = Source(arguments)
-    found = Cells(source, arguments).read(
+    found = CellParser(source, arguments).read(
         dict(zip(source.names, source.whole(), strict=True)), dict.fromkeys(source.names)
     )
     return {name: column.to_pylist() for name, column in found.items()}

@@ -12,7 +12,7 @@ from tables import labelled, learner, mixed, outputs, same_trees
 
 import fasttree
 from fasttree import BinnedDataset
-from fasttree.cli import training_rows
+from fasttree.cli import fit as training_rows
 from fasttree.cli.main import main
 from fasttree.data.archive import pack_archive, unpack_archive
 

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(autouse=True)
 def one_grower(monkeypatch):
     """The forest kernel takes only dense bins, and draws in another order."""
-    monkeypatch.setattr("fasttree.builders.tree.ensemble.suits_forest_kernel", lambda *_: False)
+    monkeypatch.setattr("fasttree.builders.tree.forest.suits_forest_kernel", lambda *_: False)
 
 
 @contextlib.contextmanager

@@ -219,7 +219,11 @@ def test_links_form_a_tree_and_refuse_a_wrong_token():
                 stranger.sendall(b"wrong" + rank.to_bytes(8))
                 assert stranger.recv(1) == b""
         links.connect("127.0.0.1", addresses.__setitem__, addresses.get)
-        found = links.add(np.full(300_000, 2.0**rank))[-1], links.gather(rank), links.join(np.zeros(rank)).size
+        found = (
+            links.allreduce_sum(np.full(300_000, 2.0**rank))[-1],
+            links.allgather(rank),
+            links.allgather_rows(np.zeros(rank)).size,
+        )
         links.close()
         return found
 

@@ -28,7 +28,7 @@ def test_real_ranks(n_ranks, tmp_path):
         tmp_path,
     ]
     done = subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=900)
-    expected = ["same as one process"] * 6 + ["each rank's own files", "censored times"]
-    expected += ["sparse tables", "early stopping", "queries, offsets and several targets"]
+    expected = ["same as one process"] * 6 + ["each rank's own files", "exact splits, bytes and several outputs"]
+    expected += ["censored times", "sparse tables", "early stopping", "queries, offsets and several targets"]
     expected += ["local forests", "errors reach every rank", "resumes without a seed"]
     assert done.stdout.splitlines() == expected, done.stderr[-4000:]

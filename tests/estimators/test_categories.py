@@ -16,7 +16,7 @@ from tables import labelled, learner, mixed, outputs, same_trees
 
 import fasttree
 from fasttree import embed
-from fasttree.builders.categories.groups import TargetMeans
+from fasttree.builders.categories import TargetMeans
 from fasttree.builders.examples import Target
 from fasttree.data.communicator import LOCAL
 from fasttree.kernels.nodes import GROUP_SET

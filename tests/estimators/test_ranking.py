@@ -11,8 +11,7 @@ from tables import queried, same_trees
 
 import fasttree
 from fasttree import GradientBoostingRanker
-from fasttree.builders.boosting.objectives.ranking import LambdaRank
-from fasttree.builders.boosting.ranking import Ranking
+from fasttree.builders.boosting.objectives.ranking import LambdaRank, Ranking
 from fasttree.builders.examples import Target
 from fasttree.builders.reader import Rows
 from fasttree.estimators.boosting.translation import BoostingJob

@@ -13,8 +13,9 @@ from sklearn import metrics
 from tables import labelled, learner, mixed, numeric, outputs, queried
 
 import fasttree
-from fasttree import GradientBoostingRegressor, embed, memory
-from fasttree.builders.boosting.ranking import Ranking
+from fasttree import GradientBoostingRegressor, embed
+from fasttree import host as memory
+from fasttree.builders.boosting.objectives.ranking import Ranking
 from fasttree.builders.examples import Target
 from fasttree.data import binning, layouts
 

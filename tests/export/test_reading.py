@@ -104,7 +104,7 @@ def assert_legible(axes):
 
 
 def test_pictures_draw_every_letter(awkward):
-    from fasttree.export.canvas import as_plain_text
+    from fasttree.export.plots import as_plain_text
 
     require(len(as_plain_text()["fontfamily"]) > 1, "needs a font with Chinese letters")
     with warnings.catch_warnings():

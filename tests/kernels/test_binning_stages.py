@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from fasttree.data.layouts import dense_bins
-from fasttree.data.parts import bin_table
+from fasttree.data.partitions import bin_table
 from fasttree.data.schema import Schema
 from fasttree.data.tables import MatrixTable
-from fasttree.kernels.binning.search_index import count_levels, find_bin, make_search_index
+from fasttree.kernels.binning.assign import count_levels, find_bin, make_search_index
 from fasttree.kernels.jit import SERIAL
 from fasttree.kernels.sorting import sort_keys
 

@@ -21,7 +21,7 @@ from fasttree.kernels.jit.lanes import WIDTH
 
 @pytest.fixture(autouse=True)
 def only_the_kernel(monkeypatch):
-    monkeypatch.setattr("fasttree.builders.tree.ensemble.GeneralBuilder", None)
+    monkeypatch.setattr("fasttree.builders.tree.forest.GeneralBuilder", None)
 
 
 def table(rng, n, n_classes):

@@ -9,11 +9,11 @@ from fasttree.builders.tree.general import GeneralBuilder
 from fasttree.builders.tree.params import TreeParams
 from fasttree.builders.tree.workspace import Workspace
 from fasttree.data.layouts import dense_bins
-from fasttree.data.parts import bin_table
+from fasttree.data.partitions import bin_table
 from fasttree.data.schema import Schema
 from fasttree.data.tables import MatrixTable
 from fasttree.kernels.jit import SERIAL
-from fasttree.kernels.tree.draws import list_draws
+from fasttree.kernels.tree.workspace import list_draws
 
 
 def naive_best_gain(bins, y, weights):
@@ -58,7 +58,7 @@ def test_draws_are_a_fair_permutation(n_features):
 
 @pytest.mark.parametrize("n_classes", [0, 2])
 def test_screening_small_nodes_changes_no_tree(n_classes, monkeypatch):
-    monkeypatch.setattr("fasttree.builders.tree.ensemble.suits_forest_kernel", lambda *_: False)
+    monkeypatch.setattr("fasttree.builders.tree.forest.suits_forest_kernel", lambda *_: False)
     X, y, _ = mixed(600, n_classes)
     screened = learner("RandomForest", n_classes, max_features=0.8).fit(X, y)
     monkeypatch.setattr(Workspace, "_allows_any_cut", lambda _: False)

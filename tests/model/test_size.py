@@ -10,7 +10,8 @@ from sklearn import ensemble
 from tables import VARIETY, VARIETY_IDS, fitted, learner, numeric, outputs
 
 import fasttree
-from fasttree import embed, memory
+from fasttree import embed
+from fasttree import host as memory
 
 pytestmark = pytest.mark.slow
 

@@ -1,4 +1,4 @@
-"""Choosing a recipe with quick boosters on few folds, and then growing it slowly on all."""
+"""Choosing a recipe with quick boosters on few folds, growing it slowly on all, and averaging those."""
 
 from __future__ import annotations
 
@@ -11,15 +11,145 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...kernels.jit import Array
+from ...kernels.jit import SERIAL, Array, use_threads
+from ...kernels.nodes import FIRST_NODE
 from ...model.trees import Trees
-from ..categories.encoding import FEW_CATEGORIES
-from ..examples import Target
-from ..folds import Split, deal_folds, hold_out
-from .averaging import average, calibrate, shifted
-from .problem import Problem, find_intercept
-from .recipes import USUAL_DEPTH, Effort, Recipe
-from .trials import Holdout, Trial
+from ..boosting.fitting import Fold, fit_boosting
+from ..boosting.scores import Scores
+from ..boosting.training import EarlyStopping, Every, Training, time_limit
+from ..categories import FEW_CATEGORIES
+from ..examples import Split, Target, deal_folds, hold_out
+from .recipes import USUAL_DEPTH, Effort, Problem, Recipe, find_intercept, params_for
+
+ROUNDS_PER_CHECK = 5
+LEAST_PATIENCE = 1.3  # rounds × learning rate
+PATIENCE_SHARE = 0.15  # of the rounds so far
+LEAST_PROGRESS = 2e-4  # A smaller share of the loss does not renew the patience.
+
+
+class Holdout:
+    """Rows to train on and rows to test on. Categories are encoded from the former alone, once for all trials."""
+
+    def __init__(self, problem: Problem, kept: Array, held: Array | None, seed: int) -> None:
+        self.problem = problem
+        self.kept = kept
+        self.held = held
+        self.dataset = problem.dataset.take(kept, seed)
+        self.eval_sets = [] if held is None else [problem.dataset.examples.take(held)]
+
+    def fold_for(self, recipe: Recipe, most_rounds: int) -> Fold:
+        problem = self.problem
+        with use_threads(problem.params.n_jobs, self.dataset.n_cells) as threads:
+            encoding, _ = self.dataset.boosting_features(threads, recipe.cat_encoding)
+        params = params_for(recipe, most_rounds, len(encoding.sources), problem)
+        return Fold(self.dataset, params, self.dataset.seed, self.eval_sets)
+
+
+class Trial:
+    """Boosters that grow until the loss stops falling, or the time is up.
+
+    Folds without held-out rows grow all their rounds.
+    `loss` is the least validation loss, or minus the highest score, after `best_rounds`.
+    `best_raw` holds the held-out rows' scores there.
+    """
+
+    def __init__(
+        self,
+        folds: list[Holdout],
+        recipe: Recipe,
+        most_rounds: int,
+        deadline: float,
+        report: Callable[[Trial], None],
+    ) -> None:
+        self.recipe = recipe
+        self.folds = folds
+        self.report = report
+        self.n_rounds = self.best_rounds = 0
+        self.loss = math.inf
+        self.best_raw = np.empty(0)
+        self.problem = problem = folds[0].problem
+        self.stopping = EarlyStopping(
+            LEAST_PATIENCE / recipe.learning_rate,
+            problem.metric.is_maximised,
+            period=ROUNDS_PER_CHECK,
+            min_share=LEAST_PROGRESS,
+            patience_share=PATIENCE_SHARE,
+        )
+        callbacks = [Every(ROUNDS_PER_CHECK, self._check), time_limit(deadline, ROUNDS_PER_CHECK)]
+        stopping = self.stopping if folds[0].eval_sets else None
+        own_folds = [fold.fold_for(recipe, most_rounds) for fold in folds]
+        started = time.monotonic()
+        models = fit_boosting(
+            own_folds,
+            problem.objective,
+            [problem.metric],
+            callbacks,
+            start=problem.start,
+            stopping=stopping,
+            weighs_folds=True,
+        )
+        self.trees = [model.trees for model in models]
+        self.seconds = time.monotonic() - started
+        self.was_cut_short = time.monotonic() > deadline
+
+    def _check(self, training: Training) -> None:
+        self.n_rounds = training.n_rounds
+        if self.folds[0].eval_sets:
+            self._note_best(training)
+        else:
+            self.best_rounds = self.n_rounds
+        self.report(self)
+
+    def _note_best(self, training: Training) -> None:
+        losses = training.history.watched
+        if math.isnan(losses[-1]):
+            raise ValueError("the loss function fails on the validation rows, so AutoBoost needs an eval_metric")
+        self.stopping.look(losses)
+        if self.stopping.best_round + 1 == self.n_rounds:
+            self.best_rounds, self.loss = self.n_rounds, self.problem.sign * losses[-1]
+            self.best_raw = np.concatenate([booster.eval_sets[0].scores.raw for booster in training.boosters])
+
+
+MOST_SCALE = 1.5
+SEARCH_STEPS = 12
+
+
+def calibrate(problem: Problem, held: Array, raw: Array) -> tuple[float, float, Array]:
+    """The factor on the trees' values that gives the held-out rows their least loss, and the metric and scores there.
+
+    For classes this is temperature scaling. The loss is convex in the factor, so a golden-section search finds it.
+    """
+    start = problem.first_scores(held)
+    scores, steps = Scores(SERIAL, problem.dataset.target.take(held), start), raw - start
+    measure_loss, measure_metric = problem.objective.measure(scores), problem.metric.bind(scores, problem.objective)
+
+    def loss_at(scale: float) -> float:
+        scores.raw[:] = start + scale * steps
+        return measure_loss()
+
+    low, high = 0.0, MOST_SCALE
+    for _ in range(SEARCH_STEPS):
+        width = (high - low) * (math.sqrt(5) - 1) / 2
+        low, high = (low, low + width) if loss_at(high - width) < loss_at(low + width) else (high - width, high)
+    scale = (low + high) / 2
+    if math.isnan(loss_at(scale)):
+        loss_at(scale := 1.0)
+    return scale, measure_metric(), scores.raw
+
+
+def average(members: list[Trees], scale: float) -> Trees:
+    """Trees whose sum is `scale` times the members' mean. The members, all of one length, take turns."""
+    trees = Trees.join(members)
+    trees = trees.take(np.arange(len(trees)).reshape(len(members), -1).T.reshape(-1))
+    return Trees(trees.nodes._replace(value=trees.nodes.value * (scale / len(members))), trees.starts)
+
+
+def shifted(trees: Trees, shift: Array) -> Trees:
+    """Add a constant to the first tree. Offsets take the place of a model's base, but not of that."""
+    value = trees.nodes.value.copy()
+    value[: trees.starts[1, FIRST_NODE]] += shift
+    return trees.with_nodes(trees.nodes._replace(value=value))
+
 
 QUICK_RATE = 0.25
 MOST_QUICK_ROUNDS = 200
@@ -32,7 +162,7 @@ HELD_SHARE = 0.1
 MOST_REFITS = 3
 
 
-class Result(NamedTuple):
+class SearchResult(NamedTuple):
     trees: Trees
     chosen: dict[str, Any]
     score: float  # the metric on the held-out rows
@@ -48,7 +178,7 @@ def usual_splits(target: Target, effort: Effort, seed: int) -> list[Split]:
     return deal_folds(target, min(effort.n_folds, n_rows), seed)[: effort.n_members]
 
 
-class Search:
+class RecipeSearch:
     """`report` takes the number of trials that have just ended, and a remark."""
 
     def __init__(
@@ -66,18 +196,18 @@ class Search:
         self.report = report
         self.trials: list[dict[str, Any]] = []
 
-    def run(self, splits: list[Split], refits: bool) -> Result:
-        """With `refits`, the model is grown again on all rows, once the splits have settled everything."""
+    def run(self, splits: list[Split], refits: bool) -> SearchResult:
+        """Choose a recipe on the splits, and average its boosters. With `refits`, they grow again on all rows."""
         folds = [self._fold(*split) for split in sorted(splits, key=lambda split: -len(split[0]))]
         trial = self._validate(folds, self._time_at(0.5) if refits else self.deadline)
         held = [fold.held for fold in trial.folds if fold.held is not None]
         scale, score, held_raw = calibrate(self.problem, np.concatenate(held), trial.best_raw)
         members = self._refit(trial) if refits else trial.trees
         chosen = trial.recipe._asdict() | {"n_rounds": len(members[0]), "n_boosters": len(members), "scale": scale}
-        return Result(self._with_intercept(average(members, scale)), chosen, score, self.trials, held, held_raw)
+        return SearchResult(self._with_intercept(average(members, scale)), chosen, score, self.trials, held, held_raw)
 
     def _with_intercept(self, trees: Trees) -> Trees:
-        """It is fitted again beside the trees, so that the predictions add up to the targets."""
+        """Fit the intercept again beside the trees, so that the predictions add up to the targets."""
         dataset, objective, start, *_ = self.problem
         if (offsets := dataset.target.offsets) is None:
             return trees

@@ -13,12 +13,9 @@ from ...model.intervals import interval_records, rank_ratios, ratio_for
 from ..boosting.metrics import named_metric
 from ..boosting.objectives.regression import Gamma
 from ..boosting.params import BoostingParams
-from ..examples import Examples, Target
-from ..folds import deal_groups
-from .averaging import average
-from .problem import Problem, pose
-from .recipes import EFFORTS
-from .search import Result, Search
+from ..examples import Examples, Target, deal_groups
+from .recipes import EFFORTS, Problem, pose
+from .search import RecipeSearch, SearchResult, average
 
 N_FOLDS = 5
 EFFORT = EFFORTS["low"]._replace(rates=(0.06, 0.06))
@@ -27,7 +24,9 @@ POWERS = (0.5, 0.75, 1.0)  # of the predicted error. A lower one trusts it less.
 USUAL_COVERAGE = 0.9
 
 
-def fit_widths(problem: Problem, result: Result, groups: Array | None, seed: int, deadline: float) -> dict[str, Any]:
+def fit_widths(
+    problem: Problem, result: SearchResult, groups: Array | None, seed: int, deadline: float
+) -> dict[str, Any]:
     """A second booster predicts the errors. It is cross-validated too, so no row's ratio has seen its own error."""
     held = np.concatenate(result.held)
     dataset, factor = problem.dataset.take(held), getattr(problem.objective.standard, "power", 0.0) / 2
@@ -42,7 +41,7 @@ def fit_widths(problem: Problem, result: Result, groups: Array | None, seed: int
     if len(np.unique(units)) < 2:
         raise ValueError("intervals=True needs at least two held-out rows or groups")
     of_errors = pose(dataset, Gamma(), named_metric("loss"), BoostingParams(n_jobs=problem.params.n_jobs))
-    search = Search(of_errors, EFFORT, seed, deadline, lambda *_: None)
+    search = RecipeSearch(of_errors, EFFORT, seed, deadline, lambda *_: None)
     found = search.run(deal_groups(units, N_FOLDS, seed), refits=False)
     rows, steps = np.concatenate(found.held), (found.held_raw - of_errors.start.base)[:, 0]
     weights = np.ones(len(rows)) if weights is None else weights[rows]

@@ -8,24 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...host import check_memory
 from ...kernels.binning.layouts import Bins
-from ...kernels.boosting.gradients import TOTALS
-from ...kernels.boosting.schedule import Schedule
+from ...kernels.boosting.gradients import TOTALS, Schedule
 from ...kernels.jit import SERIAL, Array, BoundStep, Threads, in_parallel
-from ...memory import check_memory
 from ...model.fitted import Model, empty_booster
 from ...model.trees import Trees
 from ..dataset import Dataset
 from ..examples import Examples
+from ..storage import Store
 from .dropout import Dropout
-from .eval_set import EvalSet
 from .grower import count_most_nodes, leaf_type
 from .metrics import Metric
 from .objectives.base import Objective
 from .params import BoostingParams, RoundParams
-from .scores import Measure, Scores, Updates, new_schedule
+from .scores import EvalSet, Measure, Scores, Updates, new_schedule
 from .stages import RoundState, TreeStages
-from .store import Store
 
 SCORE_BYTES = 16  # for each row and column of scores, with one working copy
 # The fewest cells for which threads share one tree: if it is a round's only one, and if they could take one each.
@@ -106,13 +104,13 @@ class Booster:
 
         target = objective.weigh(dataset.target)
         self.scores = Scores(threads, target, self.raw_of(self.start), communicator)
-        self.eval_sets = communicator.together(
+        self.eval_sets = communicator.run_or_fail_all(
             lambda: [EvalSet(threads, x, self.start, self.encoding) for x in eval_sets]
         )
         self.walked_sets = [eval_set for eval_set in self.eval_sets if eval_set.bins is None]
         self.history = new_history([f"validation_{k}" for k in range(len(eval_sets))], metrics)
         self.columns = self.history.columns
-        self.measures = communicator.together(self._measure_earlier_rounds)
+        self.measures = communicator.run_or_fail_all(self._measure_earlier_rounds)
 
         share = params.subsample if params.sampling_method == "uniform" else 1.0
         numbers = target.placement(communicator).numbers() if communicator.size > 1 and params.subsample < 1 else None
@@ -151,7 +149,7 @@ class Booster:
             eval_set.walk(self.state.store.last_round())
         if self.dropout.restore_rounds():
             self._update_loss()
-        self._record(self.communicator.together(self._measure))
+        self._record(self.communicator.run_or_fail_all(self._measure))
 
     def _update_loss(self) -> None:
         """Find the training loss of the present scores. With one column, that pass also writes the next gradients."""
@@ -205,7 +203,7 @@ class Booster:
         gradients = objective.gradients(self.scores, schedule)
 
         def updates_of(scores: Scores) -> Updates:
-            return Updates(scores, values, leaf_type(most_nodes), objective.safe_value)
+            return Updates(scores, values, leaf_type(most_nodes), objective.overshoot_threshold)
 
         return RoundState(
             bins=bins,

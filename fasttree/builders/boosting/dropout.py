@@ -12,8 +12,8 @@ from ...kernels.jit import Array, Threads
 from ...kernels.nodes import FIRST_NODE
 from ...model.fitted import Model
 from ...model.trees import Trees
-from ..categories.encoding import Encoding
-from .eval_set import EvalSet
+from ..categories import Encoding
+from .scores import EvalSet
 from .stages import RoundState
 
 

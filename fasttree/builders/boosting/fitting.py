@@ -17,13 +17,11 @@ from ..dataset import Dataset
 from ..examples import Examples
 from ..params import check_continuation
 from .booster import Booster, check_room
-from .callbacks import EarlyStopping, Every, showing
 from .metrics import Metric
-from .objectives.base import Objective, mean_by_column
-from .objectives.custom import Custom
+from .objectives.base import Custom, Objective, mean_by_column
 from .objectives.survival import baseline_records
 from .params import NATIVE_VARIANT, BoostingParams, RoundParams, Variant, held_out_share, resolve
-from .training import Callback, Training, train
+from .training import Callback, EarlyStopping, Every, Training, showing, train
 
 SMALL_CELLS = 2_000_000  # In a smaller table, threads take whole folds.
 # How far the mean prediction is from the mean target: as the logarithm of their ratio, or in standard deviations.
@@ -68,7 +66,7 @@ def fit_boosting(
     if start and start.n_rounds:
         _check_continuation(start, datasets[0], objective, params)
     eval_sets = [examples for fold in folds for examples in fold.eval_sets]
-    communicator.together(lambda: check_room(datasets, eval_sets, objective.width, params))
+    communicator.run_or_fail_all(lambda: check_room(datasets, eval_sets, objective.width, params))
 
     keeps_best = bool(stopping or params.early_stopping_rounds)
     stopping = stopping or _stopping_rule(params, metrics[-1], start)
@@ -184,7 +182,7 @@ def _warn_of_start(booster: Booster, base_score: float | None) -> None:
     rows = slice(None, None, 1 + len(y) // JUDGED_ROWS)
     start = booster.start.base if offsets is None else offsets[rows]
     messages = (
-        [objective.doubt(y[rows].reshape(len(y[rows]), -1) - start)]
+        [objective.scale_warning(y[rows].reshape(len(y[rows]), -1) - start)]
         if len(y) and not booster.scores.target.is_censored
         else []
     )

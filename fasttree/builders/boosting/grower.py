@@ -6,38 +6,147 @@ import math
 
 import numpy as np
 
-from ...kernels.binning.layouts import Bins
-from ...kernels.boosting.categorical import category_sets
-from ...kernels.boosting.constraints import FeatureRules
-from ...kernels.boosting.gradients import SUM_BLOCK, Derivatives
+from ...data.communicator import Communicator
+from ...data.layouts import sorted_columns
+from ...data.sparse import SparseMatrix, as_starts, take_major, transposed
+from ...host import check_memory
+from ...kernels.binning.layouts import AllDense, Bins
+from ...kernels.boosting.constraints import FeatureRules, draw_features
+from ...kernels.boosting.gradients import SUM_BLOCK, Derivatives, Schedule
 from ...kernels.boosting.grower import Stages, grow
 from ...kernels.boosting.histogram import PARTIALS_PER_THREAD, Histograms
 from ...kernels.boosting.partition import Partitioner
-from ...kernels.boosting.rounding import Penalties, count_range
+from ...kernels.boosting.rare import CANDIDATE, TALLY, NoRareFeatures, RareFeatures
 from ...kernels.boosting.routing import MOST_BYTE_NODES, TEST, ByBlocks, ByLevels, Router, Tests, find_leaves
 from ...kernels.boosting.sampling import deal_sample
-from ...kernels.boosting.schedule import Schedule
-from ...kernels.boosting.splitting import SplitCandidates, Splitter
+from ...kernels.boosting.scoring import Penalties, count_range
+from ...kernels.boosting.sparse import NoSparseColumns, NoSparseRows, SparseColumns, SparseRows
+from ...kernels.boosting.splitting import SplitCandidates, Splitter, category_sets
 from ...kernels.boosting.state import (
     COUNTS,
     NODE,
+    NONE,
     SET_WORDS,
     SIBLINGS,
     START,
     STOP,
-    GrowerParams,
     GrowerState,
+    GrowthLimits,
     RowIndex,
 )
-from ...kernels.boosting.summing import BAND, MOST_COPIED, ROUNDING, ROW_BLOCK, Terms
+from ...kernels.boosting.summing import BAND, BIN_SIZE, MOST_COPIED, ROUNDING, ROW_BLOCK, FeatureGroups, Terms
 from ...kernels.jit import Array, BoundStep, Threads, frozen, per_thread
-from ...kernels.jit.byte_blocks import BIT_TABLE, BYTE_BLOCK
+from ...kernels.jit.bits import BIT_TABLE, BYTE_BLOCK
 from ...kernels.jit.simd import LANES
 from ...kernels.matrix import Matrix
-from ...memory import check_memory
-from .features import Features
 from .params import RoundParams
 from .scores import Scores
+
+RARE_CELLS_PER_BIN = 4  # With fewer stored cells, clearing and scanning a feature's bins costs more than its column.
+RARE_TASK_CELLS = 30_000
+NEAR_COLUMNS = 64  # one cache line
+
+
+class Features:
+    """`usable` are those that can split. `groups` holds those of the present tree that have a histogram."""
+
+    def __init__(self, bins: Bins, params: RoundParams, communicator: Communicator) -> None:
+        self.bins = bins
+        self.communicator = communicator
+        self.is_dense = isinstance(bins.sparse, AllDense)
+        self.n_bins = bins.features["n_bins"] + bins.features["has_missing"]
+        usable = np.flatnonzero(self.n_bins > 1) if self.n_bins.max() > 1 else np.zeros(1, np.int64)
+        # A group is as wide as its widest feature, so those of like width go together, but stay near in a row's bins.
+        self.usable = usable[np.lexsort((-self.n_bins[usable], np.arange(len(usable)) // NEAR_COLUMNS))]
+        self.leaders = np.arange(len(self.n_bins)) if params.leaders is None else params.leaders
+        self.drawable = self.usable[self.leaders[self.usable] == self.usable]
+        self.drawn = self.drawable[: params.count_columns(params.colsample_bytree, len(self.drawable))].copy()
+        self.sums_drawn = self.is_dense and len(self.drawable) == len(self.usable)  # Else all have histograms.
+        self.rare = self.usable[:0]
+        if self.is_dense:
+            self.groups = self._group(*[self.drawn if self.sums_drawn else self.usable] * 2)
+            widest = np.sort(self.n_bins)[::-1][: len(self.groups.starts) - 1]
+            self.histogram_size = BIN_SIZE * int(widest.sum())
+        else:
+            self.groups = self._group_sparse(has_rare=not params.extra_trees)
+            self.histogram_size = int(self.groups.starts[-1])
+
+    def _group(self, features: Array, columns: Array) -> FeatureGroups:
+        widths = np.maximum.reduceat(self.n_bins[features], np.arange(0, len(features), LANES))
+        return FeatureGroups(features, columns, as_starts(BIN_SIZE * widths))
+
+    def _group_sparse(self, has_rare: bool) -> FeatureGroups:
+        """Sparse features of like width share a group. The groups serve every tree."""
+        sparse, usable = self.bins.sparse, self.usable
+        counts = self.communicator.allreduce_sum(np.diff(sparse.by_column.starts).astype(np.float64))[usable]
+        is_dense = sparse.dense_columns[usable] >= 0
+        is_rare = (
+            ~is_dense
+            & has_rare
+            & (counts < RARE_CELLS_PER_BIN * self.n_bins[usable])
+            & ~self.bins.features["is_categorical"][usable]
+        )
+        is_rare[counts.argmax()] = False  # The root's sums come from a histogram.
+        self.rare = np.sort(usable[is_rare & (counts > 0)])
+        dense, common = usable[is_dense], usable[~is_dense & ~is_rare]
+        common = common[np.argsort(-self.n_bins[common], kind="stable")]
+        return self._group(np.append(dense, common), sparse.dense_columns[dense].astype(np.int64))
+
+    def bind_draw(self, schedule: Schedule) -> list[BoundStep]:
+        """The step that draws the features of a tree, if it does not get all."""
+        if len(self.drawn) == len(self.drawable):
+            return []
+        starts = self.groups.starts[: None if self.sums_drawn else 0]
+        return [draw_features.bind(schedule, self.drawable, self.n_bins, self.drawn, starts)]
+
+    def sparse_rows(self) -> SparseRows | NoSparseRows:
+        if self.is_dense:
+            return NoSparseRows()
+        groups, sparse = self.groups, self.bins.sparse
+        places = np.arange(len(groups.columns), len(groups.features))
+        columns = take_major(sparse.by_column, groups.features[places])
+        offsets = (groups.starts[places // LANES] + 2 * (places % LANES)).astype(np.uint32)
+        cells = np.repeat(offsets, np.diff(columns.starts)) + columns.cells * np.uint32(BIN_SIZE)
+        starts, _, by_row = transposed(columns._replace(cells=cells), self.bins.n_rows, has_indices=False)
+        return SparseRows(starts, by_row, sparse.default_bins)
+
+    def sparse_columns(self) -> SparseColumns | NoSparseColumns:
+        if self.is_dense:
+            return NoSparseColumns()
+        marks = np.zeros(self.bins.n_rows, self.bins.by_column.cells.dtype)
+        return SparseColumns(self.bins.sparse, marks, frozen(marks))
+
+    def rare_features(self, n_threads: int, tree: GrowerState, terms: Terms) -> RareFeatures | NoRareFeatures:
+        """Make the stage for rare features.
+
+        In a cluster every process scans the rare cells of all, and so needs all rows' terms and nodes.
+        """
+        if self.is_dense:
+            return NoRareFeatures()
+        columns, leaves = self.bins.sparse.by_column, tree.rows.leaves
+        if self.communicator.size > 1 and len(self.rare):
+            own = SparseMatrix(transposed(columns, self.bins.n_rows), self.bins.sparse.default_bins)
+            whole = SparseMatrix.stack(self.communicator.allgather(own.keep(np.isin(own.rows.indices, self.rare))))
+            columns, leaves = sorted_columns(whole.rows, whole.shape[1]), np.zeros(len(whole), leaves.dtype)
+            terms = terms._replace(grad_hess=np.empty(2 * len(whole), np.float32))
+        lengths = np.diff(columns.starts)[self.rare]
+        task_starts = np.unique(
+            [*np.searchsorted(as_starts(lengths), np.arange(0, lengths.sum(), RARE_TASK_CELLS)), len(lengths)]
+        )
+        n_lines = 2 * len(tree.pairs)
+        return RareFeatures(
+            features=self.rare,
+            columns=columns,
+            terms=terms,
+            leaves=leaves,
+            task_starts=task_starts,
+            lines=np.full(len(tree.nodes), NONE, np.int32),
+            candidates=np.empty((len(task_starts) - 1, n_lines), CANDIDATE),
+            tallies=np.zeros((n_threads, n_lines + 2), TALLY),
+            touched=per_thread(n_threads, (n_lines,), np.int64),
+            links=per_thread(n_threads, (int(lengths.max(initial=0)),), np.int64),
+        )
+
 
 HISTOGRAM_BYTES = 1 << 28  # for nodes that wait; without room, both their children are summed from the rows
 # Nodes that are split together, and their histograms' size per thread: more make fewer steps, fewer stay cached.
@@ -82,7 +191,7 @@ class TreeGrower:
         self.is_distributed = scores.communicator.size > 1
         self.are_hessians_one = are_hessians_one and scores.weights is None
         self.counts_rows = params.min_samples_leaf > 1 and not self.are_hessians_one  # Else their sums count the rows.
-        self.n_rows = sum(self.communicator.gather(bins.n_rows))  # of all processes
+        self.n_rows = sum(self.communicator.allgather(bins.n_rows))  # of all processes
         self.features = Features(bins, params, self.communicator)
         self.tree = self._new_state(self.features.histogram_size)
         self.stages = self._new_stages(Terms(derivatives.grad_hess, np.zeros(1, ROUNDING)))
@@ -108,7 +217,7 @@ class TreeGrower:
             return 1
         if len(self.features.rare):
             return max(1, min(RARE_BATCH_NODES, HISTOGRAM_BYTES // (8 * histogram_bytes)))
-        n_threads = max(2, *self.communicator.gather(self.threads.n_threads))
+        n_threads = max(2, *self.communicator.allgather(self.threads.n_threads))
         return max(
             1, min(max(BATCH_NODES, n_threads), min(n_threads * BATCH_BYTES, HISTOGRAM_BYTES // 8) // histogram_bytes)
         )
@@ -122,12 +231,12 @@ class TreeGrower:
         n_histograms = min(most_waiting, HISTOGRAM_BYTES // (8 * histogram_size)) + 2 * batch_size
         n_bytes = 8 * histogram_size * n_histograms + ROW_BYTES * n_rows
         job = f"boosting on {n_rows:,} rows with {histogram_size // 2:,} bins"
-        self.communicator.together(lambda: check_memory(n_bytes, job, "lower max_bins, or drop columns or rows"))
+        self.communicator.run_or_fail_all(lambda: check_memory(n_bytes, job, "lower max_bins, or drop columns or rows"))
         columns = self.bins.by_column
         has_columns = self.features.is_dense and columns.row_step == 1 and columns.cells.dtype == np.uint8
         notes_leaves = not (has_columns and n_nodes <= MOST_BYTE_NODES and n_rows >= BYTE_BLOCK)
         return GrowerState(
-            params=GrowerParams(
+            params=GrowthLimits(
                 max_depth=params.max_depth,
                 is_best_first=params.max_leaf_nodes is not None,
                 batch_size=batch_size,
@@ -245,18 +354,20 @@ class TreeGrower:
     def _share_terms(self) -> None:
         if len(self.features.rare):
             own = self.derivatives.grad_hess[: 2 * self.bins.n_rows]
-            self.stages.rare.terms.grad_hess[:] = self.communicator.join(own)
+            self.stages.rare.terms.grad_hess[:] = self.communicator.allgather_rows(own)
 
     def _add_up_histograms(self) -> None:
         tree = self.tree
         smaller_children = tree.pairs["smaller_child"][: tree.counts["n_pairs"][0]]
         built = tree.nodes["histogram"][smaller_children], slice(self.features.groups.starts[-1])
-        tree.histogram_pool[built] = self.communicator.add(tree.histogram_pool[built])
+        tree.histogram_pool[built] = self.communicator.allreduce_sum(tree.histogram_pool[built])
         if len(self.features.rare):
-            self.stages.rare.leaves[:] = self.communicator.join(tree.rows.leaves)
+            self.stages.rare.leaves[:] = self.communicator.allgather_rows(tree.rows.leaves)
 
     def _add_up_counts(self) -> None:
-        self.nodes["n_rows"] = np.minimum(self.communicator.add(self.nodes["n_rows"].astype(np.float64)), 2**31 - 1)
+        self.nodes["n_rows"] = np.minimum(
+            self.communicator.allreduce_sum(self.nodes["n_rows"].astype(np.float64)), 2**31 - 1
+        )
 
 
 def _deal_rows(n_rows: int, n_nodes: int, n_shards: int, is_sampled: bool) -> RowIndex:

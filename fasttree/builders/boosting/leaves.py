@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ...kernels.boosting.gradients import Schedule
 from ...kernels.boosting.losses import GivenDerivatives
-from ...kernels.boosting.rounding import exact_step
-from ...kernels.boosting.schedule import Schedule
+from ...kernels.boosting.scoring import exact_step
 from ...kernels.boosting.state import NONE
 from ...kernels.boosting.vector_leaves import (
     BLOCK_ROUNDS,
@@ -30,7 +30,7 @@ def _leaf_values(
 ) -> Iterator[tuple[int, Array]]:
     """Each leaf with its (columns,) values, from its rows in all processes."""
     assert objective.leaf_values is not None
-    rows, join = scores.rows, scores.communicator.join
+    rows, join = scores.rows, scores.communicator.allgather_rows
     targets = rows.ys[columns] if len(rows.ys) > 1 else rows.ys
     leaves = join(leaves)
     order = np.argsort(leaves, kind="stable")
@@ -138,9 +138,9 @@ class VectorLeaves:
             return
         if not self.has_fixed_steps:
             totals = np.column_stack([np.abs(array).sum(axis=1) for array in self.projection.weighted])
-            self.columns.steps[:] = np.vectorize(exact_step)(communicator.add(totals))
+            self.columns.steps[:] = np.vectorize(exact_step)(communicator.allreduce_sum(totals))
         self.summing()
         if communicator.size > 1:
             used = self.columns.sums[:, : 2 * len(self.grower.nodes)]
-            used[:] = communicator.add(used.copy())
+            used[:] = communicator.allreduce_sum(used.copy())
         self.stepping()

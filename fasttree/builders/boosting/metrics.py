@@ -14,7 +14,7 @@ from ...kernels.jit import Array
 from ...model.fitted import apply_link
 from ..survival import concordance
 from .objectives.base import Objective, check_domain
-from .ranking import Ranking
+from .objectives.ranking import Ranking
 from .scores import Measure, Scores
 
 

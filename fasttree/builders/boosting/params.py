@@ -148,7 +148,7 @@ def _as_python_numbers(params: BoostingParams) -> dict[str, Any]:
 
 
 def _sampled_shares(params: BoostingParams) -> dict[str, float]:
-    """In GOSS, `subsample` is the sum of both rates."""
+    """The shares of the rows that sampling uses. In GOSS, `subsample` is the sum of both rates."""
     if params.sampling_method != "goss":
         return {"top_rate": 0.0}
     if params.subsample < 1 or params.top_rate + params.other_rate > 1:

@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from ...data.binning import bin_like
 from ...data.communicator import LOCAL, Communicator
-from ...kernels.boosting.gradients import SUM_BLOCK, ScoredRows
+from ...data.sparse import SparseMatrix
+from ...data.tables import as_matrix
+from ...kernels.binning.edges import MAX_BINS
+from ...kernels.boosting.assembly import Undo, add_tree
+from ...kernels.boosting.gradients import ROUND, SUM_BLOCK, Schedule, ScoredRows
 from ...kernels.boosting.metrics import measure
-from ...kernels.boosting.schedule import ROUND, Schedule
-from ...kernels.boosting.updates import Undo, add_tree
 from ...kernels.jit import SERIAL, Array, BoundStep, Threads
+from ...kernels.jit.bits import BYTE_BLOCK
 from ...kernels.jit.simd import LANES
-from ..examples import Target
+from ...kernels.matrix import Matrix
+from ...kernels.predict.traversal import SumValues
+from ...model.fitted import Model
+from ...model.predictor import Predictor, walk_table
+from ...model.trees import Trees
+from ..categories import Encoding
+from ..examples import Examples, Target
 
 Measure: TypeAlias = Callable[[], float]  # a loss or a metric that is bound to scores, and gives its present value
 
@@ -31,7 +41,7 @@ def weight_unit(weights: Array | None, communicator: Communicator) -> float:
     """A power of two to divide the weights by, so that their products neither vanish nor overflow. Usually 1."""
     if weights is None:
         return 1.0
-    largest = max(communicator.gather(float(weights.max(initial=0))))
+    largest = max(communicator.allgather(float(weights.max(initial=0))))
     return 1.0 if 1e-6 < largest < 1e6 else math.ldexp(1, math.frexp(largest)[1])
 
 
@@ -59,7 +69,7 @@ class Scores:
                 np.atleast_2d(target.values.astype(np.uint16, copy=False) if target.n_classes else target.values.T)
             ),
             weights=weights,
-            total_weight=float(communicator.add(np.array([float(own_weight)]))[0]),
+            total_weight=float(communicator.allreduce_sum(np.array([float(own_weight)]))[0]),
         )
         self.raw = self.rows.scores[:, :n_rows].T  # a view, in the shape that it came in
         self.weights = None if target.weights is None else weights[:n_rows]  # divided by their unit
@@ -73,7 +83,7 @@ class Scores:
 
         def mean() -> float:
             step()
-            return self.communicator.add(out).item()
+            return self.communicator.allreduce_sum(out).item()
 
         return mean
 
@@ -84,12 +94,12 @@ class Updates:
     `values` is (trees of a round, nodes, k), by the grower's numbers.
     """
 
-    def __init__(self, scores: Scores, values: Array, leaf_type: np.dtype, safe_value: float) -> None:
+    def __init__(self, scores: Scores, values: Array, leaf_type: np.dtype, overshoot_threshold: float) -> None:
         self.scores = scores
         self.values = values
-        n_rows = scores.rows.n_rows * (safe_value < math.inf)  # Unused pages cost nothing.
+        n_rows = scores.rows.n_rows * (overshoot_threshold < math.inf)  # Unused pages cost nothing.
         self.undo = Undo(
-            safe_value=safe_value,
+            overshoot_threshold=overshoot_threshold,
             is_saved=np.zeros(len(values), np.int64),
             scores=np.empty((len(scores.rows.scores), n_rows)),
             leaves=np.empty((len(values), n_rows), leaf_type),
@@ -105,3 +115,40 @@ class Updates:
         columns = slice(tree, tree + self.values.shape[2])
         steps = self.values[tree][self.undo.leaves[tree]].clip(-limit, limit)
         self.scores.raw[:, columns] = self.undo.scores[columns].T + steps
+
+
+class EvalSet:
+    """The rows are binned as the training rows are, and then `bins` holds them. Sparse and exact fits walk floats."""
+
+    def __init__(self, threads: Threads, held_out: Examples, start: Model, encoding: Encoding) -> None:
+        table, target = held_out
+        self.start = start
+        self.table = table.in_memory() if len(start.trees) else table
+        raw = np.empty((table.shape[0], start.width))
+        raw[:] = start.base if target.offsets is None else target.offsets
+        self.scores = Scores(threads, target, raw)
+        self.features = encoding.apply(self.table)
+        self.bins: Matrix | None = None
+        binned = encoding.binned
+        lacks_missing_bin = binned.features["n_bins"].max() > MAX_BINS  # Bytes can take all 256.
+        if binned.is_exact or isinstance(binned.matrix, SparseMatrix) or lacks_missing_bin:
+            self.features = self.features.in_memory()
+        else:
+            by_column = np.zeros((self.features.shape[1], max(BYTE_BLOCK, len(raw))), np.uint8)
+            by_column[:, : len(raw)] = bin_like(threads, self.features, binned).T
+            self.bins = Matrix(as_matrix(by_column).cells, row_step=1, column_step=by_column.shape[1])
+
+    def replay(self, measures: Sequence[Measure]) -> Array:
+        """(rounds, measures): add the rounds of the model that is continued, and measure after each."""
+        raw, found = self.scores.raw.copy(), np.empty((self.start.n_rounds, len(measures)))
+        for values, trees in zip(found, self.start.rounds(), strict=True):
+            Predictor(trees, self.start.schema).add_values(self.table, 1, raw)
+            self.scores.raw[:] = raw
+            values[:] = [measure() for measure in measures]
+        return found
+
+    def walk(self, trees: Trees) -> None:
+        """Add a round's trees, as they were grown, to the scores of rows that have no bins."""
+        raw = self.scores.raw.copy()
+        walk_table(self.scores.threads, trees, self.features, lambda rows: SumValues(trees.values, raw[rows]))
+        self.scores.raw[:] = raw

@@ -8,14 +8,12 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ...host import check_memory
 from ...kernels.binning.layouts import Bins
 from ...kernels.jit import Array, Threads
-from ...kernels.nodes import FIRST_NODE, empty_nodes
+from ...kernels.nodes import FIRST_NODE, Shares, empty_nodes
 from ...kernels.tree.pool import MAX_TERMS
-from ...kernels.values import Shares
-from ...memory import check_memory
-from ...model.shares import join_shares
-from ...model.trees import Trees
+from ...model.trees import Trees, join_shares
 from ..examples import Target
 from ..storage import NODE_BYTES, trimmed, with_room
 from .forest_kernel import ForestKernel

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...data.sparse import as_starts
+from ...host import check_memory, is_short_of
 from ...kernels.binning.layouts import Bins
 from ...kernels.forest import integers
 from ...kernels.forest.assembly import PLACE, Grown, Roots, draw_roots, write_jobs
 from ...kernels.forest.cuts import CHANNELS, examine
-from ...kernels.forest.grower import MOST_OPEN, Jobs, Stages, grow_jobs
+from ...kernels.forest.grower import MOST_OPEN, NodeSteps, SubtreeJobs, grow_jobs
 from ...kernels.forest.planes import AllBins, DrawnBins, WeightedClasses, WeightedValues, WholeClasses, search_planes
 from ...kernels.forest.small_cuts import (
     FEATURE_BITS,
@@ -22,7 +23,7 @@ from ...kernels.forest.small_cuts import (
     ORDERING_SHIFT,
     UNORDERED,
     DrawnCuts,
-    SortedCuts,
+    NetworkCuts,
 )
 from ...kernels.forest.small_nodes import FURTHER_DRAWS, MOST_LANES, Lanes, grow_small
 from ...kernels.forest.state import (
@@ -38,16 +39,14 @@ from ...kernels.forest.state import (
     SMALL_ROWS,
     TERM_SHIFT,
     TIMES_SHIFT,
-    Forest,
+    ForestState,
     Limits,
     Work,
 )
 from ...kernels.jit import NO_CALL, Array, Call, Threads, frozen, per_thread
 from ...kernels.jit.lanes import WIDTH
 from ...kernels.jit.steps import BoundStep, Step
-from ...kernels.nodes import FIRST_NODE, Nodes
-from ...kernels.values import NO_SHARES, Shares
-from ...memory import check_memory, is_short_of
+from ...kernels.nodes import FIRST_NODE, NO_SHARES, Nodes, Shares
 from ..examples import Target
 from ..interrupts import halt_flag, run_haltably
 from .general import CLASS_BYTES, REMEDY, listed_classes, scaled_weights
@@ -84,7 +83,7 @@ def suits_forest_kernel(bins: Bins, target: Target, params: TreeParams) -> bool:
     )
 
 
-class Round(NamedTuple):
+class JobWave(NamedTuple):
     """Jobs that ran together."""
 
     jobs: Array
@@ -129,7 +128,7 @@ class ForestKernel:
         self.set_words = (int(categories.max(initial=0)) + 31) // 32
         most_leaves = self.batch_size * max(1, min(self.room // min_rows_leaf, 2 ** min(params.max_depth, 31)))
         most_leaves += 3 * MOST_ROUNDS * JOBS_PER_THREAD * threads.n_threads  # Each job has a copy of its top.
-        self.forest = Forest(
+        self.forest = ForestState(
             bins=bins,
             limits=Limits(
                 max_depth=int(params.max_depth),
@@ -160,16 +159,16 @@ class ForestKernel:
         self.steps: list[BoundStep] = []
         self.stages = self._new_stages()
         most_jobs = self.batch_size + MOST_ROUNDS * JOBS_PER_THREAD * threads.n_threads
-        self.jobs = Jobs(
+        self.jobs = SubtreeJobs(
             np.zeros(most_jobs, JOB), np.zeros(most_jobs, OPEN), np.zeros(1, bool), np.zeros((most_jobs, 2), OPEN)
         )
         self.grow_jobs = grow_jobs.bind(self.forest, threads, self.stages, self.jobs)
-        self.rounds: list[Round] = []
+        self.rounds: list[JobWave] = []
         self.n_used = 0, 0  # nodes and words
         self.places = np.empty(0, PLACE)
 
     def _batch_size(self, n_trees: int, target: Target) -> int:
-        """As many trees for each thread, or fewer if memory is short."""
+        """The trees that grow at once: equally many for each thread, or fewer if memory is short."""
         n_threads = self.threads.n_threads
         tree_bytes = self.room * (16 + ENTRY.itemsize * self.lists_classes)
         thread_bytes = CLASS_BYTES * target.n_values + len(target.values)
@@ -225,10 +224,10 @@ class ForestKernel:
         if limits.draws_cuts:
             is_apart = features["has_missing"] & ~features["is_categorical"]
             return self._bind(grow_small, lanes, DrawnCuts(np.where(is_apart, features["n_bins"], -1)))
-        return self._bind(grow_small, lanes, SortedCuts(self.lists_classes))
+        return self._bind(grow_small, lanes, NetworkCuts(self.lists_classes))
 
-    def _new_stages(self) -> Stages:
-        """Only the steps that this fit can reach are compiled."""
+    def _new_stages(self) -> NodeSteps:
+        """Bind the steps that this fit can reach, so that no others are compiled."""
         forest, limits = self.forest, self.forest.limits
         n_features, total_weight = len(forest.bins.features), self.params.n_draws or forest.bins.n_rows
         are_whole = not len(forest.weights) and not self.params.balances
@@ -239,7 +238,7 @@ class ForestKernel:
         needs_cuts = self.set_words or (needs_planes and (limits.draws_cuts or not are_planes_whole))
         examining = self._bind(examine) if needs_cuts else NO_CALL
         stacks, heights = self._records(MOST_OPEN, OPEN), self._array(1, dtype=np.int64)
-        stages = Stages(self._small_nodes(), NO_CALL, NO_CALL, NO_CALL, most_weight, stacks, heights, halt_flag())
+        stages = NodeSteps(self._small_nodes(), NO_CALL, NO_CALL, NO_CALL, most_weight, stacks, heights, halt_flag())
         if most_weight:
             n_kept = min((self.room // SMALL_ROWS).bit_length() + 1, KEPT_BYTES // (8 * SLOT * n_features))
             n_kept *= limits.max_features == n_features
@@ -247,7 +246,7 @@ class ForestKernel:
                 self._array(GROUP * SLOT, dtype=np.int64),
                 self._array(n_kept, n_features * SLOT, dtype=np.int64),
             )
-            histograms = integers.Histograms(group, kept, stacks, heights, examining)
+            histograms = integers.IntegerHistograms(group, kept, stacks, heights, examining)
             stages = stages._replace(search_integers=self._bind(integers.search_integers, histograms))
             if n_kept:
                 stages = stages._replace(subtract_sibling=self._bind(integers.subtract_sibling, histograms))
@@ -294,7 +293,7 @@ class ForestKernel:
         n_cells = int(tops["size"].sum()) * self.forest.limits.max_features * (1 if splits_once else USUAL_DEPTH)
         is_long = n_cells > 2 * WORK_AT_ONCE * self.threads.n_threads
         run_haltably(self.threads, lambda: self.grow_jobs(n_jobs), is_long, self.stages.halt)
-        self.rounds.append(Round(room.jobs[:n_jobs].copy(), parents, tops))
+        self.rounds.append(JobWave(room.jobs[:n_jobs].copy(), parents, tops))
         return room.children[:n_jobs]
 
     def grow(self, seeds: Array) -> Array:
@@ -313,7 +312,7 @@ class ForestKernel:
         self._run(jobs, parents, tops, False)
         return self._place_jobs(n_trees)
 
-    def _split_tops(self, jobs: Array, parents: Array, tops: Array) -> Round:
+    def _split_tops(self, jobs: Array, parents: Array, tops: Array) -> JobWave:
         """Split large nodes one at a time, until threads can share the rest evenly. Returns that, largest first."""
         largest = max(FEWEST_SHARED_ROWS, tops["size"].sum() / (JOBS_PER_THREAD * self.threads.n_threads))
         while len(self.rounds) < MOST_ROUNDS and (is_large := tops["size"] > largest).any():
@@ -324,7 +323,7 @@ class ForestKernel:
             tops = np.concatenate([tops[~is_large], children[children["size"] > 0]], dtype=OPEN)
             parents = np.concatenate([parents[~is_large], n_before + owners])
         order = np.argsort(-tops["size"], kind="stable")
-        return Round(jobs[order], parents[order], tops[order])
+        return JobWave(jobs[order], parents[order], tops[order])
 
     def _place_jobs(self, n_trees: int) -> Array:
         """Number each tree's nodes as one job would have, and return the trees' sizes."""

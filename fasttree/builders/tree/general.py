@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from ...data.sparse import as_starts
+from ...host import check_memory, is_short_of
 from ...kernels.binning.layouts import Bins
 from ...kernels.jit import Array, Threads, frozen, per_thread
-from ...kernels.nodes import FIRST_NODE, Nodes
-from ...kernels.tree.assembly import GrownTrees, LeafFormat, write_trees
-from ...kernels.tree.best_first import FRONTIER, grow_best_first
-from ...kernels.tree.class_shares import GrownLeaves, list_shares
-from ...kernels.tree.grower import grow_depth_first
+from ...kernels.nodes import FIRST_NODE, NO_SHARES, Nodes, Shares
+from ...kernels.tree.assembly import GrownLeaves, GrownTrees, LeafFormat, list_shares, write_trees
+from ...kernels.tree.grower import FRONTIER, NODE_OVERHEAD, Grower, Jobs, grow_best_first, grow_depth_first, list_stacks
 from ...kernels.tree.pool import (
     NO_NODE,
     NODE,
@@ -27,15 +27,83 @@ from ...kernels.tree.pool import (
     new_pool,
 )
 from ...kernels.tree.roots import Bootstrap, init_roots
-from ...kernels.values import NO_SHARES, Shares
-from ...memory import check_memory, is_short_of
-from ...model.shares import new_shares
+from ...kernels.tree.search import TIE
+from ...kernels.tree.workspace import list_draws
+from ...model.trees import new_shares
 from ..examples import Target
 from ..interrupts import run_haltably
 from ..storage import enlarged
 from .params import TreeParams
-from .schedule import next_jobs, open_nodes, plan_trials, with_shortlists
 from .workspace import MULTIWAY_RULES, Workspace, has_few_draws, sample_type
+
+# Dividing the open nodes of a batch of trees among threads. No choice here changes a tree.
+
+
+SUBTREES_PER_THREAD = 12  # Larger nodes are split first, so that whole subtrees are small enough to even out.
+LEAST_BUDGET = 50_000  # Less work does not repay a return to Python.
+CHAIN_NODES = 64  # that a job splits in a row, where a node costs the same at any size
+FEWEST_TRIAL_ROWS = 20_000  # of a node whose search threads share
+
+NO_TRIALS, NO_STARTS, NO_FEATURES = np.empty(0, NODE), np.empty(0, np.int64), np.empty(0, np.int32)
+
+
+def open_nodes(nodes: Array, tops: Array, waiting: Array) -> Array:
+    """The open nodes, largest first: those on the jobs' stacks, and those that were no job."""
+    stacked = np.empty(list_stacks(nodes, tops, tops[:0]), np.int64)
+    list_stacks(nodes, tops, stacked)
+    queue = np.concatenate([stacked, waiting])
+    return queue[np.argsort(-nodes["size"][queue], kind="stable")]
+
+
+def next_jobs(grower: Grower, queue: Array, n_threads: int, n_rows: int) -> Jobs:
+    """Make jobs of the first nodes of the queue. `n_rows` are the rows of the whole batch."""
+    params, sizes = grower.params, grower.pool.nodes["size"][queue]
+    n_large = np.count_nonzero(sizes > n_rows / (SUBTREES_PER_THREAD * n_threads)) if n_threads > 1 else 0
+    budget = params.max_work
+    if n_large:
+        works = np.minimum((sizes[:n_large] + NODE_OVERHEAD) * params.work_per_row, params.most_node_work)
+        is_capped = works[0] == params.most_node_work  # A sparse node sheds few rows at each split.
+        budget = min(
+            budget, int(max(LEAST_BUDGET, works.sum() / max(n_threads, n_large))) * (CHAIN_NODES if is_capped else 1)
+        )
+    return Jobs(
+        queue[: n_large or None].copy(), budget, params.max_work * n_threads // 2, NO_TRIALS, NO_STARTS, NO_FEATURES
+    )
+
+
+def plan_trials(grower: Grower, jobs: Jobs, n_threads: int) -> Jobs | None:
+    """Divide the features of each node that is more than a thread's share of the jobs."""
+    params, nodes = grower.params, grower.pool.nodes[jobs.nodes[:n_threads]]
+    shares = nodes["size"] * (n_threads / grower.pool.nodes["size"][jobs.nodes].sum())
+    n_trials = (
+        np.ceil(shares)
+        .clip(max=params.max_features)
+        .astype(int)[(shares > 1.25) & (nodes["size"] >= FEWEST_TRIAL_ROWS)]
+    )
+    if not len(n_trials) or n_trials[0] == 1:
+        return None
+    order = np.arange(len(grower.bins.features), dtype=np.int32)
+    draws = np.empty((len(n_trials), params.max_features), np.int32)
+    for seed, features in zip(nodes["seed"], draws, strict=False):
+        list_draws(seed, params.shuffles, order, np.empty_like(order), features)
+    starts = as_starts(
+        np.concatenate([np.diff(np.arange(n + 1) * params.max_features // n) for n in n_trials.tolist()])
+    )
+    tried = np.repeat(jobs.nodes[: len(n_trials)], n_trials)
+    trials = grower.pool.nodes[tried]
+    trials["feature"], trials["gain"] = -1, -np.inf
+    return jobs._replace(nodes=tried, budget=1, trials=trials, shortlist_starts=starts, shortlists=draws.reshape(-1))
+
+
+def with_shortlists(jobs: Jobs, tried: Array, trials: Array) -> Jobs:
+    """Each tried node's shortlist holds the winners that may tie with its best, in the order of their draws."""
+    lengths, shortlists = np.zeros(len(jobs.nodes), np.int64), []
+    for job, own in enumerate(np.split(trials, np.flatnonzero(np.diff(tried)) + 1)):
+        margin = 1000 * TIE * own["weight"] * (own["impurity"] + 1)
+        shortlists.append(own["feature"][(own["gain"] >= own["gain"].max() - margin) & (own["feature"] >= 0)])
+        lengths[job] = len(shortlists[-1])
+    return jobs._replace(shortlist_starts=as_starts(lengths), shortlists=np.concatenate(shortlists))
+
 
 # Rows in a batch of small trees. More spread Python's cost per batch; fewer keep the pool in the cache.
 BATCH_ROWS = 100_000

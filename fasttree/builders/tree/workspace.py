@@ -16,13 +16,12 @@ from ...kernels.tree import criteria, multiway
 from ...kernels.tree.categorical import EXHAUSTIVE_CATEGORIES, CategorySubsets, NoCategories
 from ...kernels.tree.constraints import MonotoneConstraints, NoConstraints
 from ...kernels.tree.grower import Grower
-from ...kernels.tree.logistic import LINE
 from ...kernels.tree.medians import CELL, MeanLeaves, MedianLeaves, MedianSplitter
-from ...kernels.tree.oblique import FIT_ROWS, NoOblique, ObliqueSplitter
+from ...kernels.tree.oblique import FIT_ROWS, LINE, NoOblique, ObliqueSplitter
 from ...kernels.tree.partition import FractionalMissing, LearnedMissing
 from ...kernels.tree.pool import Pool
 from ...kernels.tree.random_cuts import RandomSplitter
-from ...kernels.tree.search import GrowerParams, Rules
+from ...kernels.tree.search import GrowerParams, SplitRules
 from ...kernels.tree.sparse import InPlace, SparseSplitter
 from ...kernels.tree.splitting import BestSplitter, NoSorting, SortedCuts
 from ...kernels.tree.targets import MOST_PACKED_ROWS, ROW_UNIT, Classes, Outputs, TwoClasses, Values
@@ -35,10 +34,10 @@ CRITERIA = {
     "gini": criteria.Gini(),
     "entropy": criteria.Entropy(),
     "log_loss": criteria.Entropy(),
-    "squared_error": criteria.SquaredError(),
-    "log_rank": criteria.SquaredError(),
-    "poisson": criteria.Poisson(),
-    "absolute_error": criteria.AbsoluteError(),
+    "squared_error": criteria.SquaredErrorCriterion(),
+    "log_rank": criteria.SquaredErrorCriterion(),
+    "poisson": criteria.PoissonCriterion(),
+    "absolute_error": criteria.AbsoluteErrorCriterion(),
 }
 MULTIWAY_RULES = {
     "gain": multiway.BY_GAIN,
@@ -82,7 +81,7 @@ class Workspace:
     def __init__(
         self, n_threads: int, bins: Bins, target: Target, params: TreeParams, n_trees: int, samples_per_tree: int
     ) -> None:
-        """For `n_trees` at a time."""
+        """Allocate the arrays for `n_trees` at a time."""
         self.n_threads = n_threads
         self.n_trees = n_trees
         self.samples_per_tree = samples_per_tree
@@ -170,11 +169,11 @@ class Workspace:
         return 1 + len(self.bins.sparse.by_row.cells) / self.bins.n_rows
 
     def _cost_of_columns(self) -> float:
-        """That of a node which reads its drawn features' columns, in entries."""
+        """The cost, in entries, of a node that reads its drawn features' columns."""
         return self.n_drawn * (COLUMN_COST + len(self.bins.sparse.by_row.cells) / len(self.bins.features))
 
     def _cost_per_cell(self) -> float:
-        """The same for each stored cell of a node which reads its own rows."""
+        """The cost, in entries, of each stored cell of a node that reads its own rows."""
         return CELL_COST + DRAWN_CELL_COST * self.n_drawn / len(self.bins.features)
 
     def _sparse_splitter(self) -> SparseSplitter:
@@ -206,7 +205,7 @@ class Workspace:
             row_unit=ROW_UNIT * self.packs_rows,
         )
 
-    def _rules(self, plane_size: int) -> Rules:
+    def _rules(self, plane_size: int) -> SplitRules:
         target, params = self.target, self.params
         criterion: Any = CRITERIA[params.criterion]
         if target.values.ndim == 2:
@@ -215,7 +214,7 @@ class Workspace:
             targets = TwoClasses()
         else:
             targets = params.log_rank or (Classes() if target.n_classes else Values())
-        return Rules(
+        return SplitRules(
             targets=targets,
             criterion=criterion,
             missing=self._partitioner(),

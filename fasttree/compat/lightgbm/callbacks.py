@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
-from ..rounds import FoldsResult, Measure, OwnMeasure, Result, Watcher
+from ..rounds import CallbackAdapter, EvalResult, FoldsResult, OwnMeasure, TitledMetric
 from ..settings import Settings, as_list
 
 PASSIVE = ("Log", "Record", "_LogEvaluationCallback", "_RecordEvaluationCallback")
 
 
 @dataclass
-class EarlyStopping:
+class LightGBMStopping:
     stopping_rounds: int
     first_metric_only: bool = False
     verbose: bool = True
@@ -69,7 +69,7 @@ def early_stopping(
     stopping_rounds: int, first_metric_only: bool = False, verbose: bool = True, min_delta: Any = 0.0
 ) -> Any:
     """LightGBM's callback: stop when some metric on some validation set has not improved for so many rounds."""
-    return EarlyStopping(stopping_rounds, first_metric_only, verbose, min_delta)
+    return LightGBMStopping(stopping_rounds, first_metric_only, verbose, min_delta)
 
 
 def log_evaluation(period: int = 1, show_stdv: bool = True) -> Any:
@@ -87,10 +87,10 @@ def reset_parameter(**kwargs: Any) -> Any:
     return Reset(kwargs)
 
 
-class GrowingModel:
+class LightGBMCallbackModel:
     """What a callback finds in `env.model`."""
 
-    def __init__(self, watcher: LightGBMWatcher) -> None:
+    def __init__(self, watcher: LightGBMAdapter) -> None:
         self._watcher = watcher
         self.boosters = [self]  # as in cross-validation, where LightGBM's callbacks reset each
 
@@ -100,20 +100,25 @@ class GrowingModel:
         self._watcher.set_rate(*changes.values())
 
 
-class LightGBMWatcher(Watcher):
+class LightGBMAdapter(CallbackAdapter):
     """Early stopping is known by its attributes, and runs here. Callbacks that only print or record may run late."""
 
     training_name: str | None = None  # of the evaluation set that is the training set
 
     def __init__(
-        self, settings: Settings, callbacks: list[Any], measures: list[Measure], own: list[OwnMeasure], factor: float
+        self,
+        settings: Settings,
+        callbacks: list[Any],
+        measures: list[TitledMetric],
+        own: list[OwnMeasure],
+        factor: float,
     ) -> None:
         super().__init__(measures, own, factor)
         self.settings = settings
         self.params = dict(settings.given)
         names = {"early_stopping_round": 0, "first_metric_only": False, "early_stopping_min_delta": 0.0}
         patience, first_only, min_delta = (settings.take(*pair) for pair in names.items())
-        rules = [*callbacks, EarlyStopping(patience, first_only, False, min_delta)]
+        rules = [*callbacks, LightGBMStopping(patience, first_only, False, min_delta)]
         self.rules = [x for x in rules if (getattr(x, "stopping_rounds", 0) or 0) > 0]
         if self.rules and settings.given.get(settings.spellings.get("boosting_type", "")) == "dart":
             warnings.warn("early stopping is not available with DART, as in LightGBM", stacklevel=5)
@@ -125,7 +130,7 @@ class LightGBMWatcher(Watcher):
         self.after = [x for x in others if not getattr(x, "before_iteration", False)]
         is_passive = all(type(x).__name__ in PASSIVE for x in others)
         self.is_due_each_round |= not is_passive
-        self.model = GrowingModel(self)
+        self.model = LightGBMCallbackModel(self)
         self.are_verbose: list[bool] = []
 
     def results(self, number: int) -> list[Any]:
@@ -134,7 +139,7 @@ class LightGBMWatcher(Watcher):
                 FoldsResult(x.set_name, x.title, x.values[number], x.is_maximised, x.deviations[number])
                 for x in self.history
             ]
-        return [Result(x.set_name, x.title, x.values[number], x.is_maximised) for x in self.history]
+        return [EvalResult(x.set_name, x.title, x.values[number], x.is_maximised) for x in self.history]
 
     def _call(self, callbacks: list[Any], number: int, results: list[Any] | None) -> bool:
         span = {"begin_iteration": self.first_round, "end_iteration": self.stop_round}
@@ -182,7 +187,7 @@ class LightGBMWatcher(Watcher):
 
     @property
     def best_iteration(self) -> int:
-        """From 1; it is 0 without early stopping."""
+        """The best round, counted from 1. It is 0 without early stopping."""
         return 0 if self.best_round is None else self.first_round + self.best_round + 1
 
     @property

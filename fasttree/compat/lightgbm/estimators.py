@@ -173,7 +173,7 @@ class LGBMModel(Ported):
         return self._predict("predict", X, (raw_score, pred_leaf, pred_contrib), start_iteration, num_iteration, kwargs)
 
 
-class _Pointwise(LGBMModel):
+class _LGBMPointwise(LGBMModel):
     def fit(
         self,
         X: Any,
@@ -197,13 +197,13 @@ class _Pointwise(LGBMModel):
         return self._fit(locals())
 
 
-class LGBMRegressor(_Pointwise):
+class LGBMRegressor(_LGBMPointwise):
     """`lightgbm.LGBMRegressor` on our booster."""
 
     _estimator_type = "regressor"
 
 
-class LGBMClassifier(_Pointwise):
+class LGBMClassifier(_LGBMPointwise):
     """`lightgbm.LGBMClassifier` on our booster."""
 
     _estimator_type = "classifier"

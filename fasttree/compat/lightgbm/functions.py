@@ -16,7 +16,7 @@ from ...data.targets import known_classes, read_numbers
 from ...estimators.boosting.predicting import with_rounds
 from ...export.lightgbm import lightgbm_text
 from ...kernels.jit import Array
-from ...optional import need
+from ...lazy import need
 from ..plans import Plan, deal_evenly
 from ..rounds import Labelled
 from ..settings import Settings, as_list
@@ -48,7 +48,7 @@ def _read(dataset: Any, title: str = "") -> Rows:
 
 
 def _task(settings: Settings) -> tuple[str, int]:
-    """With its number of classes."""
+    """The task that the objective names, and its number of classes."""
     objective, n_classes = settings.values.get("objective", "regression"), settings.values.get("num_class", 1)
     if callable(objective):
         settings.values.setdefault("metric", [])

@@ -11,24 +11,22 @@ from typing import Any
 import numpy as np
 
 from ...builders.boosting.metrics import query_metric
-from ...builders.boosting.objectives.base import Objective
-from ...builders.boosting.objectives.custom import Custom
+from ...builders.boosting.objectives.base import Custom, Objective
 from ...builders.boosting.params import DropStyle, Variant
 from ...builders.boosting.scores import Scores
 from ...builders.examples import Target
 from ...builders.reader import Rows
 from ...data.targets import read_classes, read_weights
-from ...estimators.boosting.eval_sets import predictions_of
-from ...estimators.boosting.translation import Conventions
+from ...estimators.boosting.translation import Conventions, predictions_of
 from ...estimators.parameters import check_parameter, draw_seed, whole
 from ...kernels.binning.edges import MAX_BINS, MAX_FINE_BINS
 from ...kernels.jit import Array
 from ..objectives import as_in_lightgbm, metric_like
 from ..plans import Plan, new_booster
-from ..rounds import Measure, OwnMeasure, margins_of, sizes_of
+from ..rounds import OwnMeasure, TitledMetric, margins_of, sizes_of
 from ..settings import Settings, as_list, as_seed, limit_shape, with_hessians_times
 from ..tables import learn_like
-from .callbacks import LightGBMWatcher
+from .callbacks import LightGBMAdapter
 from .names import ALIASES, DEFAULTS, METRICS, OBJECTIVES, ONLY, RENAMED, WITHOUT_EFFECT, choose_spelling
 
 POISSON_STEP = 0.7  # `poisson_max_delta_step`, whose exponential multiplies LightGBM's hessians
@@ -130,7 +128,7 @@ def _loss(settings: Settings, task: str, parameters: dict[str, Any], rows: Rows)
 
 def _measures(
     settings: Settings, further: list[str], usual: str, cutoffs: Any, task: str, parameters: dict[str, Any]
-) -> list[Measure]:
+) -> list[TitledMetric]:
     """The `further` ones, from `fit`, come first, unless the parameters name them in the same spelling."""
     family = "multi" if usual.startswith("multi") else "binary"
 
@@ -149,7 +147,7 @@ def _measures(
             measures |= {f"{title}@{k}": (query_metric(f"{ours}@{k}", credits_order=True),) for k in cutoffs}
         else:
             measures[title] = metric_like(ours, task, {"quantile_alpha": 0.9} | parameters), *power
-    return [Measure(title, *rest) for title, rest in measures.items()]
+    return [TitledMetric(title, *rest) for title, rest in measures.items()]
 
 
 def with_arguments(function: Callable[..., Any]) -> Callable[[Array, Target], Any]:
@@ -193,7 +191,7 @@ def plan_fit(
     rate = parameters["learning_rate"]
     parameters, usual_metric, objective = _loss(settings, task, parameters, rows)
     further = [x for x in as_list(metrics) if isinstance(x, str)]
-    watcher = LightGBMWatcher(
+    watcher = LightGBMAdapter(
         settings,
         as_list(callbacks),
         _measures(settings, further, usual_metric, cutoffs, task, parameters),

@@ -5,18 +5,18 @@ from __future__ import annotations
 from types import SimpleNamespace
 from typing import Any
 
-from ..rounds import Curve, Measure, OwnMeasure, Watcher
+from ..rounds import CallbackAdapter, Curve, OwnMeasure, TitledMetric
 from ..settings import Settings
 from .names import MAXIMISED
 
 
-class GrowingModel:
+class XGBoostCallbackModel:
     """What a callback is given as the model. Callbacks tell `train` from `cv` by its class, which `kind` sets."""
 
     kind: type | None = None
-    __class__ = property(lambda model: model.kind or GrowingModel)  # type: ignore[assignment]
+    __class__ = property(lambda model: model.kind or XGBoostCallbackModel)  # type: ignore[assignment]
 
-    def __init__(self, watcher: XGBoostWatcher) -> None:
+    def __init__(self, watcher: XGBoostAdapter) -> None:
         self._watcher = watcher
         self.attributes: dict[str, Any] = {}
 
@@ -37,12 +37,12 @@ class GrowingModel:
 
 
 def stopping_rule(patience: int | None, is_maximised: bool | None = None) -> list[Any]:
-    """As XGBoost's `EarlyStopping` with its defaults, if there is a patience."""
+    """Stand in for XGBoost's `EarlyStopping` with its defaults, if there is a patience."""
     known: Any = {"data": None, "metric_name": None, "_min_delta": 0.0, "save_best": False, "stopping_history": {}}
     return [SimpleNamespace(rounds=patience, maximize=is_maximised, **known)] if patience else []
 
 
-class XGBoostWatcher(Watcher):
+class XGBoostAdapter(CallbackAdapter):
     """Early stopping is known by its attributes, and runs here. Callbacks count the new rounds from 0."""
 
     shows_deviations = True
@@ -53,7 +53,7 @@ class XGBoostWatcher(Watcher):
         settings: Settings,
         callbacks: list[Any],
         verbose: Any,
-        measures: list[Measure],
+        measures: list[TitledMetric],
         own: list[OwnMeasure],
         rate_factor: float,
     ) -> None:
@@ -66,7 +66,7 @@ class XGBoostWatcher(Watcher):
             if not hasattr(callback, "after_iteration"):
                 settings.refuse("callbacks", callback, "each must be a TrainingCallback")
         self.is_due_each_round |= bool(self.others)
-        self.model = GrowingModel(self)
+        self.model = XGBoostCallbackModel(self)
         self.best_score: float | None = None
 
     def log(self) -> dict[str, dict[str, Any]]:
@@ -88,7 +88,7 @@ class XGBoostWatcher(Watcher):
         return self._call("before_iteration", 0)
 
     def _watched(self, rule: Any) -> Curve:
-        """By default the last metric of the last set."""
+        """The curve that a stopping rule watches: by default the last metric of the last set."""
         chosen = [x for x in self.history if rule.data in (None, x.set_name) and rule.metric_name in (None, x.title)]
         if not chosen:
             raise ValueError("early stopping needs an eval_set, with the set and the metric that it watches")

@@ -10,8 +10,8 @@ from ...builders.reader import Rows
 from ...data.columns import Numbers, SparseNumbers, is_missing
 from ...data.frames import is_sparse, read_frame
 from ...estimators.base import as_shares
-from ...estimators.boosting.eval_sets import list_eval_sets
 from ...estimators.boosting.predicting import importances, raw_scores, with_rounds
+from ...estimators.boosting.translation import list_eval_sets
 from ...export.xgboost import to_xgboost
 from ...kernels.jit import Array
 from ...model.outputs import label_outputs
@@ -118,7 +118,7 @@ class XGBModel(Ported):
         return self.get_booster().score(self._input(X), y, sample_weight)
 
 
-class _Pointwise(XGBModel):
+class _XGBPointwise(XGBModel):
     def fit(
         self,
         X: Any,
@@ -137,14 +137,14 @@ class _Pointwise(XGBModel):
         return self._fit(Rows(X, y, sample_weight, base_margin), sets, verbose, xgb_model, feature_weights)
 
 
-class XGBRegressor(_Pointwise):
+class XGBRegressor(_XGBPointwise):
     """`xgboost.XGBRegressor` on our booster."""
 
     _estimator_type = "regressor"
     _named = {"objective": "reg:squarederror"} | DEFAULTS
 
 
-class XGBClassifier(_Pointwise):
+class XGBClassifier(_XGBPointwise):
     """`xgboost.XGBClassifier` on our booster."""
 
     _estimator_type = "classifier"

@@ -14,7 +14,7 @@ from ...data.targets import known_classes
 from ...estimators.boosting.predicting import with_rounds
 from ...export.xgboost import as_booster, xgboost_document
 from ...kernels.jit import Array
-from ...optional import need
+from ...lazy import need
 from ..plans import Plan, deal_evenly
 from ..rounds import Labelled
 from ..settings import Settings, as_list
@@ -32,7 +32,7 @@ def _settings(owner: str, params: Any) -> Settings:
 
 
 def _task(settings: Settings, y: Any) -> tuple[str, int]:
-    """With its number of classes. A logistic loss on fractions is a regressor's."""
+    """The objective's task and its number of classes. A logistic loss on fractions is a regressor's."""
     n_classes = int(settings.values.get("num_class", 0))
     objective = settings.values.setdefault("objective", "multi:softmax" if n_classes > 1 else "reg:squarederror")
     task = settings.look_up("objective", objective, {x: task for task, names in OBJECTIVES.items() for x in names})

@@ -14,7 +14,7 @@ from ...data.frames import Frame
 from ...estimators.base import adopt, fitted_model
 from ...kernels.jit import Array
 from ...kernels.nodes import THRESHOLD
-from ...optional import need
+from ...lazy import need
 
 LEAST_DENSE_SHARE = 0.25
 

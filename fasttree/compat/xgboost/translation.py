@@ -12,25 +12,23 @@ from typing import Any
 import numpy as np
 
 from ...builders.boosting.metrics import error_rate, query_metric
-from ...builders.boosting.objectives.base import Objective
-from ...builders.boosting.objectives.custom import Custom
+from ...builders.boosting.objectives.base import Custom, Objective
 from ...builders.boosting.params import DropStyle, Variant
 from ...builders.boosting.scores import Scores
 from ...builders.examples import Target
 from ...builders.reader import Rows
 from ...data.frames import read_frame
 from ...data.targets import read_classes, read_numbers, read_weights
-from ...estimators.boosting.eval_sets import predictions_of
-from ...estimators.boosting.translation import Conventions
+from ...estimators.boosting.translation import Conventions, predictions_of
 from ...estimators.parameters import check_parameter
 from ...kernels.binning.edges import MAX_BINS, MAX_FINE_BINS
 from ...kernels.jit import Array
 from ..objectives import as_in_xgboost, metric_like
 from ..plans import Plan, new_booster
-from ..rounds import Measure, OwnMeasure, labels_of, margins_of, sizes_of
+from ..rounds import OwnMeasure, TitledMetric, labels_of, margins_of, sizes_of
 from ..settings import LEAST_RATE, Settings, as_list, as_seed, limit_shape, with_hessians_times
 from ..tables import learn_like
-from .callbacks import XGBoostWatcher, stopping_rule
+from .callbacks import XGBoostAdapter, stopping_rule
 from .names import METRICS, OBJECTIVES, ONLY, SAME, WITHOUT_EFFECT
 
 POISSON_STEP = 0.7  # XGBoost's `max_delta_step` for that loss, whose exponential also multiplies its hessians
@@ -90,7 +88,7 @@ def with_censoring(rows: Rows) -> Rows:
 
 
 def _start_by_newton(rows: Rows, scale_pos_weight: float) -> float:
-    """With `scale_pos_weight`, XGBoost starts one step of Newton's method from 0, and not at the mean."""
+    """XGBoost's first prediction with `scale_pos_weight`: one step of Newton's method from 0, and not the mean."""
     check_parameter("scale_pos_weight", scale_pos_weight)
     codes = read_classes(rows.y, None)[1]
     weights = read_weights(rows.sample_weight, len(codes))
@@ -128,21 +126,21 @@ def _loss(
     return parameters | ({"loss": loss} if loss else {}), metric, objective
 
 
-def _measure(settings: Settings, title: str, task: str, parameters: dict[str, Any]) -> Measure:
+def _measure(settings: Settings, title: str, task: str, parameters: dict[str, Any]) -> TitledMetric:
     name, at, number = title.partition("@")
     ours = settings.look_up("eval_metric", name, METRICS)
     if at and not (number.isdigit() if ours in ("ndcg", "map") else ours in ("error", "tweedie")):
         settings.refuse("eval_metric", title)
     if ours in ("ndcg", "map"):
-        return Measure(title, query_metric(title, credits_order=True))
+        return TitledMetric(title, query_metric(title, credits_order=True))
     if at and ours == "error":
-        return Measure(title, error_rate(title, float(number)))
+        return TitledMetric(title, error_rate(title, float(number)))
     power = {"tweedie_variance_power": float(number)} if at else {}
-    return Measure(title, metric_like(ours, task, parameters | power))
+    return TitledMetric(title, metric_like(ours, task, parameters | power))
 
 
 def estimators_objective(function: Callable[..., Any]) -> Callable[[Array, Target], Any]:
-    """One that takes no `sample_weight`, which XGBoost would refuse weights for, has them applied here."""
+    """Adapt an estimator's objective. If it takes no `sample_weight`, the weights are applied here."""
     takes_weights = "sample_weight" in inspect.signature(function).parameters
 
     def call(raw: Array, target: Target) -> Any:
@@ -201,7 +199,7 @@ def plan_fit(
     metrics = as_list(settings.take("eval_metric"))
     usual = [] if settings.take("disable_default_eval_metric") else [usual_metric]
     names = dict.fromkeys([x for x in metrics if not callable(x)] or usual)
-    watcher = XGBoostWatcher(
+    watcher = XGBoostAdapter(
         settings,
         [*as_list(settings.take("callbacks")), *stopping_rule(settings.take("early_stopping_rounds"))],
         verbose,

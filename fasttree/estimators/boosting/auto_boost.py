@@ -10,15 +10,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ...builders.auto.problem import pose
-from ...builders.auto.recipes import EFFORTS, Effort, count_bins_for
-from ...builders.auto.search import Search, usual_splits
+from ...builders.auto.recipes import EFFORTS, Effort, count_bins_for, pose
+from ...builders.auto.search import RecipeSearch, usual_splits
 from ...builders.auto.widths import fit_widths
 from ...builders.boosting.objectives.base import Objective
 from ...builders.boosting.params import BoostingParams
 from ...builders.dataset import Dataset
-from ...builders.examples import Target
-from ...builders.folds import Split
+from ...builders.examples import Split, Target
 from ...builders.params import copy_fields, is_whole, read_directions
 from ...builders.reader import Rows
 from ...data.targets import read_ids, read_offsets
@@ -26,14 +24,11 @@ from ...kernels.jit import Array
 from ...model import intervals
 from ...model.fitted import Model
 from ...notices import Progress
-from ..base import adopt, encode_rows, n_jobs_of, recorded, with_parameters
-from ..docstrings import AUTO, documented
-from ..inputs import read_input
-from ..parameters import ALLOWED, NONE, Allowed, check_parameter, draw_seed, real
-from .eval_sets import read_metrics
+from ..base import adopt, encode_rows, n_jobs_of, read_input, recorded, with_parameters
+from ..parameters import ALLOWED, AUTO, NONE, Allowed, check_parameter, documented, draw_seed, real
 from .gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from .predicting import Boosted, BoostedClassifier, BoostedRegressor
-from .translation import objective_for
+from .translation import objective_for, read_metrics
 
 WIDTHS_SHARE = 0.2  # of a time limit, with intervals
 FEW_ROWS = 3  # at most, and one for each so many:
@@ -77,7 +72,7 @@ class AutoBoost(Boosted):
         with Progress(self.verbose, effort.most_trials if len(effort.depths) > 1 else 1, "trial") as progress:
             problem = pose(dataset, objective, read_metrics(self, dataset.classes)[-1], params)
             deadline = started + seconds * (1 - WIDTHS_SHARE * has_intervals)
-            result = Search(problem, effort, seed, deadline, progress.advance).run(splits, refits)
+            result = RecipeSearch(problem, effort, seed, deadline, progress.advance).run(splits, refits)
             is_rooted = (objective.name, problem.metric.name) == ("squared_error", "loss")
 
             def as_score(value: float) -> float:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...builders.dataset import Dataset
-from ...builders.folds import Split
+from ...builders.examples import Split
 from ...builders.reader import Rows
 from ...kernels.jit import Array
 from ...model.fitted import Model, apply_link

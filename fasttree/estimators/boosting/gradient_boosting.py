@@ -1,25 +1,29 @@
-"""Gradient-boosted trees with XGBoost's objective, for classes and for numbers."""
+"""Gradient-boosted trees for classes, numbers, rankings and censored times."""
 
 from __future__ import annotations
 
+import re
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from ...builders.boosting.metrics import CLASS_METRICS, VALUE_METRICS
+from ...builders.boosting.objectives.ranking import LambdaRank, Ranking
 from ...builders.boosting.objectives.regression import REGRESSION
 from ...builders.boosting.params import BoostingParams
-from ...builders.reader import Rows
+from ...builders.reader import ReadSpec, Rows, read_target
 from ...data.archive import require
 from ...kernels.binning.edges import MAX_FINE_BINS
-from ...model.fitted import Model
+from ...kernels.jit import Array
+from ...kernels.survival import DISTRIBUTIONS, as_cumulative_hazards
+from ...model.fitted import Model, apply_link
+from ...model.predictor import check_outputs
 from ..base import recorded, with_parameters
-from ..docstrings import BOOSTER, documented
 from ..ensemble import Ensemble
-from ..parameters import FUNCTION, NONE, Allowed, one_of, whole
-from .eval_sets import list_eval_sets, metrics_of
-from .predicting import Boosted, BoostedClassifier, BoostedRegressor
-from .translation import fit_booster
+from ..parameters import BOOSTER, FUNCTION, NONE, Allowed, check_parameters, documented, one_of, whole
+from ..tasks import SURVIVAL, Survival
+from .predicting import Boosted, BoostedClassifier, BoostedRegressor, boosted_outputs, raw_scores
+from .translation import fit_booster, list_eval_sets, metrics_of
 
 
 @with_parameters
@@ -105,3 +109,84 @@ class GradientBoostingRegressor(BoostedRegressor, GradientBoosting):
     quantile_alpha: Any = 0.5
     huber_slope: float = 1.0
     tweedie_variance_power: float = 1.5
+
+
+SCORED_RANKS = 10
+
+
+@documented(BOOSTER)
+@with_parameters
+class GradientBoostingRanker(BoostedRegressor, GradientBoosting):
+    """LambdaMART: boosted trees whose scores order each query's rows by relevance."""
+
+    _estimator_type = "ranker"
+    _takes_outputs = False
+    _own_rules: ClassVar[dict[str, Allowed]] = GradientBoosting._own_rules | {
+        "loss": one_of("lambdarank", "pairwise"),
+        "eval_metric": metrics_of(
+            "'loss', 'ndcg', 'map', 'ndcg@k' or 'map@k'", re.compile(r"loss|(ndcg|map)(@[1-9]\d*)?").fullmatch
+        ),
+        "base_score": NONE,
+    }
+
+    loss: str = "lambdarank"
+    eval_metric: Any = LambdaRank.default_metric
+
+    def fit(  # type: ignore[override]
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        qid: Any = None,
+        base_margin: Any = None,
+        eval_set: Any = None,
+        eval_qid: Any = None,
+        sample_weight_eval_set: Any = None,
+        base_margin_eval_set: Any = None,
+        callbacks: Any = None,
+    ) -> Self:
+        """`y` is each row's relevance, from 0 to 31, and `qid` its query. A query's rows need not be adjacent."""
+        eval_sets = list_eval_sets(Rows(None, None), eval_set, sample_weight_eval_set, base_margin_eval_set, eval_qid)
+        return fit_booster(self, Rows(X, y, sample_weight, base_margin, qid), eval_sets, callbacks)
+
+    def score(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, qid: Any = None, base_margin: Any = None
+    ) -> float:
+        """The queries' mean NDCG at 10."""
+        scores = self.predict(X, base_margin=base_margin)
+        spec = ReadSpec(task="ranker", objective_for=lambda _: LambdaRank())
+        target = read_target(Rows(X, y, sample_weight, qid=qid), {0: len(scores)}, spec).target
+        return Ranking(target).ndcg(scores, SCORED_RANKS)
+
+
+@documented(f"`unique_times_`, {BOOSTER}", SURVIVAL)
+@with_parameters
+class GradientBoostingSurvival(Survival, GradientBoosting):
+    """Boosted trees for the time until an event, by proportional hazards or by accelerated failure times."""
+
+    _own_rules: ClassVar[dict[str, Allowed]] = GradientBoosting._own_rules | {
+        "loss": one_of("cox", "aft"),
+        "eval_metric": metrics_of(*one_of("loss", "concordance")),
+    }
+
+    loss: str = "cox"
+    aft_distribution: str = "normal"
+    aft_scale: float = 1.0
+
+    def predict(self, X: Any, *, base_margin: Any = None, iteration_range: Any = None) -> Array:
+        """Risks: with Cox's loss the hazard ratio, and with "aft" 1 over the typical time."""
+        return boosted_outputs(self, X, base_margin, iteration_range)[:, 0]
+
+    def _curves(self, X: Any, times: Array, is_survival: bool, base_margin: Any) -> Array:
+        check_parameters(self)
+        raw, known = raw_scores(self, X, base_margin), self.unique_times_
+        check_outputs(len(raw), len(times))
+        if self.loss == "cox":
+            baseline = np.append(0, self._model.records["baseline"])[known.searchsorted(times, "right")]
+            hazards = apply_link("exp", raw) * baseline
+        else:
+            with np.errstate(divide="ignore"):
+                hazards = (np.log(times.clip(0)) + raw) / self.aft_scale
+            as_cumulative_hazards(DISTRIBUTIONS.index(self.aft_distribution), hazards.reshape(-1))
+        return np.exp(np.negative(hazards, out=hazards), out=hazards) if is_survival else hazards

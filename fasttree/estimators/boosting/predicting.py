@@ -69,7 +69,10 @@ def importances(booster: Any, importance_type: str) -> Array:
 
 
 class Boosted(ManyTrees):
-    """In prediction, `base_margin` takes the place of the model's base, and `iteration_range` chooses rounds."""
+    """A fitted booster.
+
+    In prediction, `base_margin` takes the place of the model's base, and `iteration_range` chooses rounds.
+    """
 
     _is_boosted = True
 
@@ -108,7 +111,11 @@ class Boosted(ManyTrees):
         return np.fromiter(members, object).reshape(-1, self._model.trees_per_round)
 
     def get_score(self, importance_type: str = "weight") -> dict[str, float]:
-        """By column: its splits' "weight" or "count", their mean "gain" or "cover", or the "total_" of either."""
+        """Measure each column's splits.
+
+        "weight" and "count" give their number, "gain" and "cover" their means, and "total_gain" and "total_cover" their
+        sums.
+        """
         names = map(self._model.schema.name_of, range(self.n_features_in_))
         return dict(zip(names, importances(self, importance_type).tolist(), strict=True))
 
@@ -141,7 +148,7 @@ class BoostedRegressor(Regressor, Boosted):
 class BoostedClassifier(Classifier, Boosted):
     @property
     def classes_(self) -> Array:
-        """For several labels, their positions."""
+        """The classes, or for several labels their positions."""
         classes = self._model.classes
         return np.arange(len(classes)) if isinstance(classes, list) else classes
 

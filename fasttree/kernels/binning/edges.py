@@ -150,8 +150,9 @@ def place_sparse_edges(
     edges: Edges,
     n_bins: Array,
 ) -> None:
-    """For columns whose stored values are sorted in `ordered`. Their bins follow one another in the flat `edges`.
+    """Place the edges of columns whose stored values are sorted in `ordered`.
 
+    Their bins follow one another in the flat `edges`.
     `totals` is each column's weight, or length. `n_bins` is (2, columns), and gets the bins and the distinct values.
     """
     first = 0
@@ -171,5 +172,5 @@ def place_sparse_edges(
 
 @kernel
 def place_edges_by_counts(distinct: Array, counts: Array, total: float, max_bins: int, edges: Edges) -> None:
-    """The same for one feature, given its ascending distinct values and their counts, which are overwritten."""
+    """Place one feature's edges, given its ascending distinct values and their counts, which are overwritten."""
     _place_edges(distinct, counts, total, max_bins, edges.upper[0], edges.values[0])

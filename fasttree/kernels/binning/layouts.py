@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..jit import Array, Record, Threads, allocating, choose, inline, kernel, parallel_for
-from ..jit.byte_blocks import TILE, transpose_tile
+from ..jit.bits import TILE, transpose_tile
 from ..matrix import Matrix
-from ..sparse import Lines
+from ..sparse import CompressedMatrix
 from .assign import BLOCK_ROWS
 from .edges import midpoint
 
@@ -42,8 +42,8 @@ def describe_features(first: Array, n_bins: Array, has_missing: Array, is_lossy:
 class SparseBins(NamedTuple):
     """The cells that are not in their feature's default bin."""
 
-    by_row: Lines  # Boosting leaves this empty.
-    by_column: Lines  # ordered by bin
+    by_row: CompressedMatrix  # Boosting leaves this empty.
+    by_column: CompressedMatrix  # ordered by bin
     default_bins: Array  # (features,)
     dense_columns: Array  # (features,): the column of the dense matrices that holds a feature instead, or -1
 

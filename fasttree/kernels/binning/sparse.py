@@ -12,7 +12,7 @@ LOOKAHEAD = 8  # Rows name their columns at random, so these are fetched so many
 
 
 class BinTables(NamedTuple):
-    """As in `Bins`."""
+    """What each bin stands for. The fields are those of `Bins`."""
 
     features: Array
     values: Array

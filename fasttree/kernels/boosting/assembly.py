@@ -1,11 +1,12 @@
-"""Giving a grown tree its values, and writing it into the model's arrays."""
+"""Giving a grown tree its values, writing it into the model's arrays, and adding it to the rows' scores."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..jit import Array, fetch_add, inline, read_shared, step
+from ..jit import Array, Threads, fetch_add, inline, parallel_for, read_shared, step
 from ..nodes import BIT_SET, FIRST_NODE, FIRST_WORD, Nodes, clear_split, count_set_words
+from .gradients import SUM_BLOCK
 from .state import NONE
 
 N_STARTED, N_WRITTEN = range(2)
@@ -89,3 +90,41 @@ def write_tree(column: int, tree: GrownTree, totals: Array, now: Array, values: 
     store.starts[place + 1, FIRST_WORD] = store.starts[place, FIRST_WORD] + n_words
     store.columns[place] = column
     fetch_add(store.n_trees, N_WRITTEN, 1)
+
+
+class Undo(NamedTuple):
+    """What it takes to add a round's large trees again with smaller values."""
+
+    overshoot_threshold: float  # A tree with no larger one is not saved.
+    is_saved: Array  # (trees of a round,)
+    scores: Array  # (columns, rows): those before the tree
+    leaves: Array  # (trees of a round, rows)
+
+
+@inline
+def _update_shard(
+    shard: int, worker: int, n_shards: int, tree: int, leaves: Array, values: Array, scores: Array, undo: Undo
+) -> None:
+    for first in range(shard * SUM_BLOCK, len(leaves), n_shards * SUM_BLOCK):
+        own = leaves[first : first + SUM_BLOCK]
+        for k in range(values.shape[1]):
+            column = scores[tree + k, first:]
+            for i in range(len(own) * undo.is_saved[tree]):
+                undo.scores[tree + k, first + i] = column[i]
+                undo.leaves[tree, first + i] = own[i]
+            for i in range(len(own)):
+                column[i] += values[own[i], k]
+
+
+@step
+def add_tree(
+    tree: int, threads: Threads, counts: Array, leaves: Array, values: Array, scores: Array, undo: Undo
+) -> None:
+    """Add each row's leaf to the (columns, rows) scores. `values` is (trees of a round, nodes, k)."""
+    top = 0.0
+    for index in range(counts[0].n_nodes):
+        for value in values[tree, index]:
+            top = max(top, abs(value))
+    undo.is_saved[tree] = top > undo.overshoot_threshold
+    n_shards = threads.n_threads
+    parallel_for(threads, n_shards, _update_shard, (n_shards, tree, leaves, values[tree], scores, undo))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..jit import Array, inline, step
 from ..jit.simd import LANES
 from ..random import Seed, draw_below, draw_bits
-from .schedule import Schedule
+from .gradients import Schedule
 from .state import NONE
 from .summing import BIN_SIZE
 

@@ -14,14 +14,44 @@ from ..jit import Array, Record, Threads, fetch_add, inline, parallel_for, stack
 from ..monotone import child_bounds
 from ..random import Seed, draw_bits
 from .constraints import FeatureRules
+from .gradients import Schedule
 from .histogram import band_of, subtract_sibling
 from .partition import note_shallow_leaves
-from .rounding import Penalties
-from .schedule import Schedule
-from .scoring import Scorer
+from .scoring import Penalties, Scorer
 from .state import NONE, GrowerState, threads_for
 from .summing import BAND, BIN_SIZE, GRADIENT, HESSIAN, FeatureGroups
-from .waiting import add_waiting, move_best_to_end
+
+
+@inline
+def _comes_first(nodes: Array, a: int, b: int) -> bool:
+    """The higher gain; of equals, the earlier node."""
+    return (nodes[a].gain > nodes[b].gain) | ((nodes[a].gain == nodes[b].gain) & (a < b))
+
+
+@inline
+def add_waiting(tree: GrowerState, index: int) -> None:
+    place = tree.counts[0].n_waiting
+    tree.counts[0].n_waiting += 1
+    while tree.params.is_best_first and place and _comes_first(tree.nodes, index, tree.waiting[(place - 1) >> 1]):
+        tree.waiting[place] = tree.waiting[(place - 1) >> 1]
+        place = (place - 1) >> 1
+    tree.waiting[place] = index
+
+
+@inline
+def move_best_to_end(nodes: Array, heap: Array) -> None:
+    """The others stay a heap."""
+    end, place = len(heap) - 1, 0
+    best, last = heap[0], heap[end]
+    while 2 * place + 1 < end:
+        child = 2 * place + 1
+        child += _comes_first(nodes, heap[child + 1], heap[child]) & (child + 1 < end)
+        if _comes_first(nodes, last, heap[child]):
+            break
+        heap[place] = heap[child]
+        place = child
+    heap[place] = last
+    heap[end] = best
 
 
 class Stages(NamedTuple):

@@ -76,7 +76,7 @@ class Histograms(NamedTuple):
 
     @inline
     def columns_to_copy(self, index: int, columns: Array) -> Any:
-        """None of the root's where those are narrow, since its rows lie in order."""
+        """The columns whose bins a node gathers. The root copies no narrow ones, since its rows lie in order."""
         low = high = columns[0]
         for column in columns:
             low, high = min(low, column), max(high, column)
@@ -160,7 +160,7 @@ class Histograms(NamedTuple):
 def _sum_pieces(
     task: int, worker: int, stage: Histograms, tree: GrowerState, groups: FeatureGroups, n_bands: int
 ) -> None:
-    """For one band, the pieces that fall to one shard. The shards of a wider piece take turns."""
+    """Sum the pieces of one band that fall to one shard. The shards of a wider piece take turns."""
     n_shards = tree.rows.n_sampled_shards
     shard, band = task % n_shards, band_of(task // n_shards, n_bands, groups.n_groups())
     for number in range(tree.counts[0].n_pairs):

@@ -86,7 +86,7 @@ class SquaredLogLoss(NamedTuple):
 
 
 class PoissonLoss(NamedTuple):
-    """This and the next two are half the deviance of a mean of exp(score)."""
+    """Half the Poisson deviance of a mean of exp(score). The gamma and Tweedie losses are halved alike."""
 
     @inline
     def at(self, column: int, row: int, score: Vector, y: Vector) -> LossTerms:
@@ -136,7 +136,7 @@ class SoftmaxLoss(NamedTuple):
 
 
 class JointSoftmaxLoss(NamedTuple):
-    """For vector leaves. The hessian is |p − y|, which is at least p(1 − p) and keeps every step within 1."""
+    """Softmax for vector leaves. The hessian is |p − y|, which is at least p(1 − p) and keeps every step within 1."""
 
     normalisers: Array
 
@@ -147,7 +147,7 @@ class JointSoftmaxLoss(NamedTuple):
 
 
 class GivenDerivatives(NamedTuple):
-    """Those that were computed beforehand. Both arrays are (columns, rows)."""
+    """Derivatives that were computed beforehand. Both arrays are (columns, rows)."""
 
     gradients: Array
     hessians: Array

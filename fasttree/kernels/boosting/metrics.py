@@ -30,7 +30,7 @@ class MeanLoss(NamedTuple):
         return total * (1 / len(rows.scores))
 
 
-class CrossEntropy(NamedTuple):
+class MeanSoftmaxLoss(NamedTuple):
     """The softmax loss. It also writes the normalisers that `SoftmaxLoss` reads."""
 
     normalisers: Array

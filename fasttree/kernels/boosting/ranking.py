@@ -14,8 +14,8 @@ from ..jit import Array, Threads, inline, kernel, parallel_for, step
 from ..jit.simd import LANES, lane_numbers, load, splat, store, where
 from ..sorting import sort_by
 from ..vector_math import absolute, exp, maximum, sum_lanes
+from .gradients import RowSample, Schedule
 from .losses import GivenDerivatives
-from .schedule import RowSample, Schedule
 
 TOP = 30  # One document of a pair must be ranked this high.
 QUERIES_PER_TASK = 32
@@ -90,7 +90,7 @@ def _dcg(room: Array, discounts: Array, n: int) -> float:
 def _differentiate_query(
     queries: Queries, query: int, scores: Array, is_drawn: bool, room: Array, out: GivenDerivatives
 ) -> float:
-    """Returns the query's NDCG."""
+    """Write the derivatives of one query's rows, and return its NDCG."""
     _sort_query(queries, query, scores, room[SCORE])
     start, stop, ideal = queries.starts[query], queries.starts[query + 1], queries.ideals[query]
     rows, order, n = queries.rows[start:stop], queries.order[start:stop], stop - start

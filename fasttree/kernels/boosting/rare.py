@@ -14,7 +14,7 @@ from ..binning.layouts import Bins
 from ..jit import Array, Record, Threads, choose, inline, int64, parallel_for, prefetch
 from ..jit.simd import LANES, first_true, last_lane, splat
 from ..nodes import MISSING_LEFT, MISSING_RIGHT
-from ..sparse import Lines
+from ..sparse import CompressedMatrix
 from .scoring import Scorer
 from .splitting import TIE, set_cut
 from .state import NONE, GrowerState
@@ -45,10 +45,10 @@ class NoRareFeatures(NamedTuple):
 
 
 class RareFeatures(NamedTuple):
-    """Its rows are those of all processes."""
+    """The stage that splits on rare features. Its rows are those of all processes."""
 
     features: Array
-    columns: Lines  # of all features
+    columns: CompressedMatrix  # of all features
     terms: Terms
     leaves: Array  # (rows,): each one's present node
     task_starts: Array  # The tasks divide `features` alike for any number of threads.

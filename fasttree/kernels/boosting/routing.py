@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..jit import Array, Record, Threads, choose, inline, int64, parallel_for, prefetch, stack_array, step
-from ..jit.byte_blocks import BIT_TABLE, BYTE_BLOCK, copy_block, look_up_bits, route_block
+from ..jit.bits import BIT_TABLE, BYTE_BLOCK, copy_block, look_up_bits, route_block
 from ..matrix import Matrix
 from ..nodes import BIT_SET, MISSING_RIGHT
 from .gradients import SUM_BLOCK
@@ -47,7 +47,7 @@ class Tests(NamedTuple):
 
 
 class ByBlocks(NamedTuple):
-    """For a tree of at most `MOST_BYTE_NODES`: every test is put to a whole block of rows, as vector operations."""
+    """Routing in a tree of at most `MOST_BYTE_NODES`: each test is put to a whole block of rows, as vectors."""
 
     @inline
     def keeps_leaves(self) -> bool:
@@ -73,7 +73,7 @@ class ByBlocks(NamedTuple):
 
 
 class ByLevels(NamedTuple):
-    """For any tree: a block's rows walk together, so that nothing branches on their bins."""
+    """Routing in any tree: a block's rows walk together, so that nothing branches on their bins."""
 
     @inline
     def keeps_leaves(self) -> bool:

@@ -13,8 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..jit import Array, Threads, choose, float64, inline, int64, parallel_for, step, uint64
-from .gradients import SUM_BLOCK, Derivatives
-from .schedule import RowSample, Schedule
+from .gradients import SUM_BLOCK, Derivatives, RowSample, Schedule
 from .state import START, STOP, RowIndex
 from .summing import GRADIENT, HESSIAN, Terms
 

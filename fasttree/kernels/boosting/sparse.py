@@ -41,7 +41,7 @@ class SparseRows(NamedTuple):
     def sum_rows(
         self, terms: Terms, tree: GrowerState, index: int, span: Any, groups: FeatureGroups, histogram: Array
     ) -> None:
-        """As `Histograms.sum_rows`, once that has written the groups that have a dense feature."""
+        """Add the rows' sparse cells, once `Histograms.sum_rows` has written the groups that have a dense feature."""
         for i in range(groups.starts[-(-len(groups.columns) // LANES)], groups.histogram_size(), LANES):
             store(histogram, i, 0.0)
         totals = stack_array(LANES, np.float64)

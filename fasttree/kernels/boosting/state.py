@@ -57,7 +57,7 @@ START, STOP = range(2)  # of a node's rows
 MIN_SHARED_WORK = 12_000  # cells or bins; less is not worth waking other threads for
 
 
-class GrowerParams(NamedTuple):
+class GrowthLimits(NamedTuple):
     max_depth: int
     is_best_first: bool
     batch_size: int  # the nodes that are split together
@@ -86,7 +86,7 @@ def line_for(depth: int) -> int:
 
 
 class GrowerState(NamedTuple):
-    params: GrowerParams
+    params: GrowthLimits
     counts: Array  # one COUNTS record
     nodes: Array  # NODE
     category_sets: Array  # (nodes, SET_WORDS): the bins that a categorical split sends left

@@ -122,7 +122,7 @@ class Block(NamedTuple):
 
     @inline
     def gather(self, first: int, rows: Array, grad_hess: Array, table: Matrix, columns: Any, copies: Array) -> None:
-        """The same, with a range of each row's bins copied. Scattered rows are then fetched once for all groups."""
+        """Gather the rows' terms and a range of their bins, so that scattered rows are fetched once for all groups."""
         cells, n_bins = table.cells[columns.start :], columns.stop - columns.start
         step = RUN * -(-n_bins // RUN)
         for i in range(len(rows)):
@@ -221,7 +221,7 @@ def add_as_floats(
 def add_as_integers(
     bins: Matrix, terms: Terms, block: Block, groups: FeatureGroups, to: Addition, histogram: Array
 ) -> None:
-    """The same sums, where the rounding allows."""
+    """Add the rows as packed integers, where the rounding allows. The sums are those of floats."""
     ordered, packed = stack_array(ROW_BLOCK, np.float64), stack_array(PACKED_SIZE, np.int64)
     gradient_step, hessian_step = terms.rounding[0].gradient_step, terms.rounding[0].hessian_step
     for i in range(0, to.n_rows, LANES):

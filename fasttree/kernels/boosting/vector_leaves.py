@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 
 from ..jit import Array, Threads, add_pair, inline, int64, parallel_for, step
 from ..jit.simd import load, splat, store
-from .gradients import SUM_BLOCK, ScoredRows
+from .gradients import SUM_BLOCK, RowSample, Schedule, ScoredRows
 from .losses import GivenDerivatives
-from .rounding import Penalties
-from .schedule import RowSample, Schedule
+from .scoring import Penalties
 from .summing import GRADIENT, HESSIAN, WHOLE
 
 BLOCK_ROUNDS = 128  # The directions of so many rounds are drawn at once.

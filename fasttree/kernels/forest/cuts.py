@@ -13,10 +13,9 @@ from ..jit.simd import LANES, backwards, lane_numbers, largest, last_lane, load,
 from ..nodes import MISSING_LEFT, MISSING_RIGHT
 from ..random import draw_below, draw_bits, draw_share
 from ..sorting import ordered_key
-from ..tree.draws import shuffle
+from ..tree.workspace import shuffle
 from ..vector_math import minimum, sum_lanes
-from .state import GROUP, LEAF, MISSING_UNSEEN, REMEMBERED, SLOT, Forest, Work, is_better
-from .thresholds import drawn_threshold
+from .state import GROUP, LEAF, MISSING_UNSEEN, REMEMBERED, SLOT, ForestState, Work, drawn_threshold, is_better
 
 WEIGHT, ROWS, CHANNELS = range(3)
 MISSING = SLOT - 1  # the column to which the missing values' sums are moved
@@ -25,7 +24,7 @@ KEYS_AT_ONCE = 16  # are compared with one key
 
 
 @inline
-def draw_group(forest: Forest, work: Work, n_drawn: int) -> int:
+def draw_group(forest: ForestState, work: Work, n_drawn: int) -> int:
     """Draw the next features into `work.feature_order`, and count them.
 
     After `max_features` they come one by one, until some feature can split.
@@ -66,7 +65,7 @@ def _add_up(line: Array, n: int) -> float:
 
 @inline
 def _best_cut(
-    forest: Forest, work: Work, sums: Array, n: int, tried: range, is_missing_left: bool
+    forest: ForestState, work: Work, sums: Array, n: int, tried: range, is_missing_left: bool
 ) -> tuple[float, int]:
     """The gain per weight and the place of the best of the tried cuts among `n` bins, or a negative gain."""
     left, right = stack_array(SLOT, np.float64), stack_array(SLOT, np.float64)
@@ -169,7 +168,7 @@ def _reorder(sums: Array, n_lines: int, order: Array, out: Array) -> None:
 
 
 @step
-def examine(worker: int, forest: Forest) -> None:
+def examine(worker: int, forest: ForestState) -> None:
     """Let the best cut of the candidate contend, or in an extra tree one that is drawn.
 
     A numeric feature of an extra tree comes as three bins: left of its drawn cut, right of it, and missing.

@@ -29,16 +29,26 @@ from ..jit import (
 )
 from ..nodes import MISSING_LEFT, THRESHOLD
 from ..random import draw_bits
-from .leaves import first_entry, make_leaf
-from .state import BLOCK, DELEGATED, LEAF, SMALL_ROWS, Forest, Work, clear_search, row_of, times_of
-from .thresholds import threshold_between
+from .assembly import first_entry, make_leaf
+from .state import (
+    BLOCK,
+    DELEGATED,
+    LEAF,
+    SMALL_ROWS,
+    ForestState,
+    Work,
+    clear_search,
+    row_of,
+    threshold_between,
+    times_of,
+)
 
 MOST_OPEN = 34  # The smaller child goes first, so the stack grows only where a node halves.
 CACHED_ROWS = 4096  # The search has just read the bins of a node up to this size, and they are still in the cache.
 LOOKAHEAD = 32  # rows
 
 
-class Stages(NamedTuple):
+class NodeSteps(NamedTuple):
     """Steps whose index is the worker. Each finds its node in `Work.node`."""
 
     grow_small: Call  # grows the whole subtree of a small node
@@ -51,7 +61,7 @@ class Stages(NamedTuple):
     halt: Array  # one cell; once it is set, jobs end early and their results are worthless
 
 
-class Jobs(NamedTuple):
+class SubtreeJobs(NamedTuple):
     jobs: Array  # JOB
     tops: Array  # OPEN
     splits_once: Array  # one cell: whether each job makes only its first split
@@ -59,7 +69,7 @@ class Jobs(NamedTuple):
 
 
 @unvectorised
-def _is_pure(forest: Forest, samples: Array) -> bool:
+def _is_pure(forest: ForestState, samples: Array) -> bool:
     first = forest.target_of(samples[0])
     for sample in samples:  # noqa: SIM110  # Kernels have no generators.
         if forest.target_of(sample) != first:
@@ -68,7 +78,7 @@ def _is_pure(forest: Forest, samples: Array) -> bool:
 
 
 @inline
-def _fits_integers(stages: Stages, samples: Array) -> bool:
+def _fits_integers(stages: NodeSteps, samples: Array) -> bool:
     if len(samples) > stages.most_integer_weight:
         return False
     weight = 0
@@ -78,7 +88,7 @@ def _fits_integers(stages: Stages, samples: Array) -> bool:
 
 
 @unvectorised
-def _partition(forest: Forest, work: Work, samples: Array, target: Array) -> tuple[int, int]:
+def _partition(forest: ForestState, work: Work, samples: Array, target: Array) -> tuple[int, int]:
     """Write the left rows from the front and the others from the back.
 
     Returns the number of left rows, and the lowest bin after the cut.
@@ -114,7 +124,7 @@ def _partition(forest: Forest, work: Work, samples: Array, target: Array) -> tup
 
 
 @inline
-def _take_split(forest: Forest, work: Work, samples: Array, start: int, grown: Record) -> int:
+def _take_split(forest: ForestState, work: Work, samples: Array, start: int, grown: Record) -> int:
     """Record the best split, send the rows to `start`, and count those on the left."""
     search, branches = work.search[0], work.branches
     column = forest.bins.features[search.feature]
@@ -142,7 +152,7 @@ def _take_split(forest: Forest, work: Work, samples: Array, start: int, grown: R
 
 
 @inline
-def _split_large(forest: Forest, work: Work, stages: Stages, worker: int, children: Array) -> bool:
+def _split_large(forest: ForestState, work: Work, stages: NodeSteps, worker: int, children: Array) -> bool:
     """Split `work.node` and write its larger and its smaller child, or else make it a leaf."""
     job, node, limits = work.job[0], work.node[0], forest.limits
     samples, grown = forest.samples[node.start : node.start + node.size], forest.nodes[job.first_node + node.index]
@@ -174,7 +184,7 @@ def _split_large(forest: Forest, work: Work, stages: Stages, worker: int, childr
 
 
 @inline
-def _grow_job(number: int, worker: int, forest: Forest, stages: Stages, jobs: Jobs) -> None:
+def _grow_job(number: int, worker: int, forest: ForestState, stages: NodeSteps, jobs: SubtreeJobs) -> None:
     work, stack = forest.work_of(worker), stages.stacks[worker]
     put(work.job, 0, jobs.jobs[number])
     put(stack, 0, jobs.tops[number])
@@ -200,5 +210,5 @@ def _grow_job(number: int, worker: int, forest: Forest, stages: Stages, jobs: Jo
 
 
 @step
-def grow_jobs(n_jobs: int, forest: Forest, threads: Threads, stages: Stages, jobs: Jobs) -> None:
+def grow_jobs(n_jobs: int, forest: ForestState, threads: Threads, stages: NodeSteps, jobs: SubtreeJobs) -> None:
     parallel_for(threads, n_jobs, _grow_job, (forest, stages, jobs))

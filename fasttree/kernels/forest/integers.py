@@ -40,7 +40,7 @@ from ..jit.lanes import (
     write,
 )
 from ..nodes import MISSING_LEFT, MISSING_RIGHT
-from ..tree.draws import unshuffle
+from ..tree.workspace import unshuffle
 from .cuts import CHANNELS, ROWS, WEIGHT, draw_group, list_varying, note_constant
 from .state import (
     GROUP,
@@ -50,16 +50,17 @@ from .state import (
     SLOT,
     SMALL_ROWS,
     TERM_SHIFT,
-    Forest,
+    ForestState,
     Work,
     clear_search,
+    draw_cut,
+    drawn_threshold,
     is_better,
     row_of,
     term_of,
     times_of,
 )
 from .summing import CHUNK_ROWS, add_rows
-from .thresholds import draw_cut, drawn_threshold
 
 MOST_WEIGHT = 2**21  # of a node; the mean size of its terms is then at least 2**9
 MOST_COUNTED_WEIGHT = 2**16 - 1  # where the low half also counts rows
@@ -70,7 +71,7 @@ LEAST_EXPLAINED = 128.0**2
 TOTAL = SLOT - 1  # The first feature's last cell is the sum of all rows.
 
 
-class Histograms(NamedTuple):
+class IntegerHistograms(NamedTuple):
     """Each array has a first axis for the threads."""
 
     group: Array  # (GROUP × SLOT,)
@@ -124,14 +125,14 @@ def offer_tagged(work: Work, best: int, missing: int) -> bool:
 
 
 @inline
-def sides_of(forest: Forest, job: Record, counts: int, terms: int) -> Sides:
+def sides_of(forest: ForestState, job: Record, counts: int, terms: int) -> Sides:
     min_rows = forest.limits.min_rows_leaf
     min_weight = max(1, int64(np.ceil(job.min_weight)))
     return Sides(counts, terms, 0xFFFF if min_rows > 1 else 0x7FFFFFFF, min_rows * (min_rows > 1), min_weight)
 
 
 @unvectorised
-def _round_targets(forest: Forest, samples: Array) -> None:
+def _round_targets(forest: ForestState, samples: Array) -> None:
     """Give the samples terms about their mean, as fine as the cells allow."""
     origin = forest.targets[row_of(samples[0])]
     weight = total = 0.0
@@ -150,14 +151,14 @@ def _round_targets(forest: Forest, samples: Array) -> None:
         samples[i] = samples[i] & (1 << TERM_SHIFT) - 1 | term << TERM_SHIFT
 
 
-class Cells(NamedTuple):
+class IntegerTerms(NamedTuple):
     """What rows add to a histogram; see `summing`."""
 
     cells: Array
     sign: int  # -1 takes them away
 
     @inline
-    def prepare(self, forest: Forest, work: Work, chunk: Array) -> int:
+    def prepare(self, forest: ForestState, work: Work, chunk: Array) -> int:
         row_unit, total = ROW_UNIT * (forest.limits.min_rows_leaf > 1), 0
         for i in range(len(chunk)):
             cell = (int64(np.int32(times_of(chunk[i]) * term_of(chunk[i]))) << 32) + times_of(chunk[i]) + row_unit
@@ -175,18 +176,18 @@ class Cells(NamedTuple):
 
 
 @inline
-def _add_rows(forest: Forest, work: Work, samples: Array, features: Array, sign: int, histogram: Array) -> None:
-    total = add_rows(forest, work, samples, features, Cells(stack_array(CHUNK_ROWS, np.int64), sign), histogram)
+def _add_rows(forest: ForestState, work: Work, samples: Array, features: Array, sign: int, histogram: Array) -> None:
+    total = add_rows(forest, work, samples, features, IntegerTerms(stack_array(CHUNK_ROWS, np.int64), sign), histogram)
     histogram[TOTAL] += total
 
 
 @inline
-def _count_cells(forest: Forest, feature: int) -> int:
+def _count_cells(forest: ForestState, feature: int) -> int:
     return forest.bins.features[feature].n_bins + forest.bins.features[feature].has_missing
 
 
 @inline
-def _clear(forest: Forest, features: Array, histogram: Array) -> None:
+def _clear(forest: ForestState, features: Array, histogram: Array) -> None:
     for slot in range(len(features)):
         for first in range(0, _count_cells(forest, features[slot]), WIDTH):
             write(histogram, slot * SLOT + first, 0)
@@ -238,7 +239,7 @@ def _unload(work: Work, sides: Sides, cells: Array, n_cells: int) -> None:
 
 
 @inline
-def _try_drawn_cut(forest: Forest, work: Work, sides: Sides, cells: Array) -> None:
+def _try_drawn_cut(forest: ForestState, work: Work, sides: Sides, cells: Array) -> None:
     """Try one cut of a numeric feature, with its missing values on the right, and on the left."""
     search, seed = work.search[0], work.node[0].seed
     column = forest.bins.features[search.candidate]
@@ -266,7 +267,7 @@ def _try_drawn_cut(forest: Forest, work: Work, sides: Sides, cells: Array) -> No
 
 
 @inline
-def _search(forest: Forest, work: Work, histograms: Histograms, worker: int, samples: Array) -> float:
+def _search(forest: ForestState, work: Work, histograms: IntegerHistograms, worker: int, samples: Array) -> float:
     """Find the node's best split, and return its gain per weight."""
     node, search, height = work.node[0], work.search[0], histograms.heights[worker, 0]
     is_kept = height + 1 < histograms.kept.shape[1]  # Its smaller child needs the next place.
@@ -302,7 +303,7 @@ def _search(forest: Forest, work: Work, histograms: Histograms, worker: int, sam
 
 
 @step
-def search_integers(worker: int, forest: Forest, histograms: Histograms) -> None:
+def search_integers(worker: int, forest: ForestState, histograms: IntegerHistograms) -> None:
     work = forest.work_of(worker)
     node = work.node[0]
     samples = forest.samples[node.start : node.start + node.size]
@@ -321,7 +322,7 @@ def search_integers(worker: int, forest: Forest, histograms: Histograms) -> None
 
 
 @step
-def subtract_sibling(worker: int, forest: Forest, histograms: Histograms) -> None:
+def subtract_sibling(worker: int, forest: ForestState, histograms: IntegerHistograms) -> None:
     """The larger child has its parent's place on the stack, and the smaller one the next."""
     work, height = forest.work_of(worker), histograms.heights[worker, 0]
     larger, smaller = histograms.stacks[worker, height], histograms.stacks[worker, height + 1]

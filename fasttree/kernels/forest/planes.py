@@ -30,16 +30,82 @@ from ..jit import (
     unvectorised,
     with_methods,
 )
-from ..jit.lanes import WIDTH, higher, highest, lane_indices, read, select, spread
+from ..jit.lanes import (
+    WIDTH,
+    accumulate,
+    higher,
+    highest,
+    lane_indices,
+    lower,
+    read,
+    select,
+    spread,
+    spread_last,
+    to_floats,
+    write,
+)
 from ..jit.simd import LANES, load, load_pairs, splat, store
+from ..nodes import MISSING_LEFT, MISSING_RIGHT
 from ..sorting import sort_by
-from ..tree.draws import unshuffle
-from .class_cuts import scan_classes
-from .cuts import CHANNELS, ROWS, WEIGHT, draw_group, list_varying
-from .leaves import forget_classes, set_gini, weigh_classes, weighted_mean
-from .state import BLOCK, GROUP, PLANE, SLOT, Forest, Work, row_of, term_of, times_of
+from ..tree.workspace import unshuffle
+from .assembly import forget_classes, set_gini, weigh_classes, weighted_mean
+from .cuts import CHANNELS, ROWS, WEIGHT, draw_group, list_varying, note_constant
+from .integers import offer_tagged, tag_gains
+from .state import BLOCK, GROUP, MISSING_UNSEEN, PLANE, SLOT, ForestState, Work, draw_cut, row_of, term_of, times_of
 from .summing import CHUNK_ROWS, add_rows
-from .thresholds import draw_cut
+
+
+@inline
+def scan_classes(forest: ForestState, work: Work, cells: Array, n_present: int) -> None:
+    """Try every cut of the candidate, with its missing values on the right and then on the left, and clear its slot."""
+    column, min_rows = forest.bins.features[work.search[0].candidate], forest.limits.min_rows_leaf
+    n_cells, node = column.n_bins + column.has_missing, work.node[0]
+    weights, left = stack_array(SLOT, np.int32), stack_array(SLOT, np.float32)
+    squared, added = stack_array(SLOT, np.float32), stack_array(SLOT, np.float32)
+    total = int64(forest.nodes[work.job[0].first_node + node.index].weight)
+    for first in range(0, n_cells, WIDTH):
+        own = spread(0)
+        for plane in range(1, n_present + 1):
+            own += read(cells, plane * PLANE + first)
+        write(weights, first, own)
+    has_missing = column.has_missing and weights[column.n_bins] > 0
+    for is_left in range(1 + has_missing):
+        missing = column.n_bins * is_left
+        before = spread(weights[missing] * is_left)
+        for first in range(0, n_cells, WIDTH):
+            running = accumulate(read(weights, first))
+            write(left, first, to_floats(before + running))
+            before += spread_last(running)
+            write(squared, first, 0.0)
+            write(added, first, 0.0)
+        for place in range(n_present - 1):
+            counts, share = cells[(place + 1) * PLANE :], work.class_weights[work.classes[place]] / total
+            before = spread(counts[missing] * is_left)
+            for first in range(0, n_cells, WIDTH):
+                running = accumulate(read(counts, first))
+                deviation = to_floats(before + running) - read(left, first) * share
+                before += spread_last(running)
+                write(squared, first, read(squared, first) + deviation * deviation)
+                write(added, first, read(added, first) + deviation)
+        best, before = spread(0), spread(cells[missing] * is_left)
+        for first in range(0, column.n_bins, WIDTH):
+            on_left, on_right = read(left, first), total - read(left, first)
+            is_allowed = (lower(on_left, on_right) >= max(1.0, work.job[0].min_weight)) & (read(weights, first) > 0)
+            is_allowed = is_allowed & (lane_indices() < column.n_bins - first)
+            if min_rows > 1:
+                running = before + accumulate(read(cells, first))
+                before = spread_last(running)
+                is_allowed = is_allowed & (lower(running, node.size - running) >= min_rows)
+            gains = (read(squared, first) + read(added, first) * read(added, first)) / (2.0 * on_left * on_right)
+            best = higher(best, tag_gains(gains, lane_indices() + first, is_allowed))
+        side = MISSING_LEFT if is_left else MISSING_RIGHT if has_missing else MISSING_UNSEEN
+        offer_tagged(work, highest(best), side)
+        if highest(best) == 0 and not has_missing:
+            note_constant(work)
+    for plane in range(min_rows == 1, n_present + 1):
+        for first in range(0, n_cells, WIDTH):
+            write(cells, plane * PLANE + first, 0)
+
 
 LOW, HIGH, DRAWN = range(3)  # lines of `Work.draws`
 
@@ -48,7 +114,7 @@ class AllBins(NamedTuple):
     """A histogram has a cell for each bin."""
 
     @inline
-    def start_group(self, forest: Forest, work: Work, samples: Array, features: Array) -> None:
+    def start_group(self, forest: ForestState, work: Work, samples: Array, features: Array) -> None:
         pass
 
     @inline
@@ -57,10 +123,10 @@ class AllBins(NamedTuple):
 
 
 class DrawnBins(NamedTuple):
-    """For extra trees. A numeric feature has three cells: left of its drawn cut, right of it, and missing."""
+    """The cells of extra trees. A numeric feature has three: left of its drawn cut, right of it, and missing."""
 
     @inline
-    def start_group(self, forest: Forest, work: Work, samples: Array, features: Array) -> None:
+    def start_group(self, forest: ForestState, work: Work, samples: Array, features: Array) -> None:
         for slot in range(len(features)):
             column, positions = forest.bins.features[features[slot]], work.positions[slot * SLOT :]
             if column.is_categorical:
@@ -80,7 +146,7 @@ class DrawnBins(NamedTuple):
 
 
 @unvectorised
-def _gather_bins(forest: Forest, n_rows: int, chunk: Array, feature: int, out: Array) -> None:
+def _gather_bins(forest: ForestState, n_rows: int, chunk: Array, feature: int, out: Array) -> None:
     matrix = forest.bins.layout_for(n_rows)
     column = matrix.cells[feature * matrix.column_step :]
     for i in range(len(chunk)):
@@ -88,7 +154,7 @@ def _gather_bins(forest: Forest, n_rows: int, chunk: Array, feature: int, out: A
 
 
 @inline
-def _find_range(forest: Forest, samples: Array, feature: int) -> tuple[int, int]:
+def _find_range(forest: ForestState, samples: Array, feature: int) -> tuple[int, int]:
     """The lowest and the highest bin of the known values, or twice 0."""
     bins, missing_bin = stack_array(CHUNK_ROWS, np.int32), forest.bins.features[feature].n_bins
     negated_low, high = spread(-255), spread(0)
@@ -117,7 +183,7 @@ class ClassEntries(NamedTuple):
     weights: Array
 
     @unvectorised
-    def prepare(self, forest: Forest, work: Work, chunk: Array) -> int:
+    def prepare(self, forest: ForestState, work: Work, chunk: Array) -> int:
         tree = work.job[0].tree
         for i in range(len(chunk)):
             self.planes[i] = work.class_places[term_of(chunk[i])]
@@ -141,7 +207,7 @@ class ValueEntries(NamedTuple):
     terms: Array
 
     @unvectorised
-    def prepare(self, forest: Forest, work: Work, chunk: Array) -> int:
+    def prepare(self, forest: ForestState, work: Work, chunk: Array) -> int:
         for i in range(len(chunk)):
             self.weights[i] = 1.0 if self.chunk.counts_rows else forest.weight_of(chunk[i], work.job[0].tree)
             self.terms[i] = self.weights[i] * (forest.targets[row_of(chunk[i])] - self.chunk.mean)
@@ -157,13 +223,13 @@ class ValueEntries(NamedTuple):
 
 
 @inline
-def _count_cells(forest: Forest, work: Work) -> int:
+def _count_cells(forest: ForestState, work: Work) -> int:
     column = forest.bins.features[work.search[0].candidate]
     return 3 if forest.limits.draws_cuts and not column.is_categorical else column.n_bins + column.has_missing
 
 
 @inline
-def _place_classes(forest: Forest, work: Work, n_present: int) -> tuple[int, float]:
+def _place_classes(forest: ForestState, work: Work, n_present: int) -> tuple[int, float]:
     """Give each class its plane, with the heaviest last."""
     sort_by(work.classes[:n_present], work.class_weights)
     set_gini(work, n_present, forest.nodes[work.job[0].first_node + work.node[0].index])
@@ -174,14 +240,14 @@ def _place_classes(forest: Forest, work: Work, n_present: int) -> tuple[int, flo
 
 @inline
 def _add_classes(
-    self: Any, forest: Forest, work: Work, samples: Array, features: Array, chunk: Chunk, planes: Array
+    self: Any, forest: ForestState, work: Work, samples: Array, features: Array, chunk: Chunk, planes: Array
 ) -> None:
     entries = ClassEntries(self, chunk, stack_array(CHUNK_ROWS, np.int64), stack_array(CHUNK_ROWS, planes.dtype))
     add_rows(forest, work, samples, features, entries, planes)
 
 
 @inline
-def _unload_classes(self: Any, forest: Forest, work: Work, histogram: Array, slot: int, n_present: int) -> bool:
+def _unload_classes(self: Any, forest: ForestState, work: Work, histogram: Array, slot: int, n_present: int) -> bool:
     work.search[0].n_channels, cells = n_present - 1, histogram[slot * SLOT :]
     for first in range(0, _count_cells(forest, work), LANES):
         weights = splat(0.0)
@@ -198,7 +264,7 @@ def _unload_classes(self: Any, forest: Forest, work: Work, histogram: Array, slo
 
 
 @unvectorised
-def _start_classes(self: Any, forest: Forest, work: Work, samples: Array, planes: Array) -> tuple[int, float]:
+def _start_classes(self: Any, forest: ForestState, work: Work, samples: Array, planes: Array) -> tuple[int, float]:
     """Each row of a block has its own counters of the classes, so that none waits for another."""
     n_classes, own, n_present = forest.limits.n_classes, stack_array(BLOCK, np.int64), 0
     weights, tree = stack_array(BLOCK, planes.dtype), work.job[0].tree
@@ -224,11 +290,11 @@ class WholeClasses(NamedTuple):
     histogram: Array  # (threads, (1 + classes) × PLANE) int32
 
     @inline
-    def weight_of(self, forest: Forest, sample: int, tree: int) -> int:
+    def weight_of(self, forest: ForestState, sample: int, tree: int) -> int:
         return times_of(sample)
 
     @inline
-    def take(self, forest: Forest, work: Work, histogram: Array, slot: int, n_present: int) -> bool:
+    def take(self, forest: ForestState, work: Work, histogram: Array, slot: int, n_present: int) -> bool:
         if forest.limits.draws_cuts or forest.bins.features[work.search[0].candidate].is_categorical:
             return _unload_classes(self, forest, work, histogram, slot, n_present)
         scan_classes(forest, work, histogram[slot * SLOT :], n_present)
@@ -240,7 +306,7 @@ class WeightedClasses(NamedTuple):
     histogram: Array  # (threads, (1 + classes) × PLANE) float64
 
     @inline
-    def weight_of(self, forest: Forest, sample: int, tree: int) -> float:
+    def weight_of(self, forest: ForestState, sample: int, tree: int) -> float:
         return forest.weight_of(sample, tree)
 
 
@@ -248,18 +314,18 @@ class WeightedValues(NamedTuple):
     histogram: Array  # (threads, 4 × PLANE) float64: two planes of pairs
 
     @inline
-    def start_node(self, forest: Forest, work: Work, samples: Array, planes: Array) -> tuple[int, float]:
+    def start_node(self, forest: ForestState, work: Work, samples: Array, planes: Array) -> tuple[int, float]:
         return 0, weighted_mean(forest, work.job[0].tree, samples)[1]
 
     @inline
     def add_rows(
-        self, forest: Forest, work: Work, samples: Array, features: Array, chunk: Chunk, planes: Array
+        self, forest: ForestState, work: Work, samples: Array, features: Array, chunk: Chunk, planes: Array
     ) -> None:
         entries = ValueEntries(chunk, stack_array(CHUNK_ROWS, np.float64), stack_array(CHUNK_ROWS, np.float64))
         add_rows(forest, work, samples, features, entries, planes[0 if chunk.counts_rows else 2 * PLANE :])
 
     @inline
-    def take(self, forest: Forest, work: Work, histogram: Array, slot: int, n_present: int) -> bool:
+    def take(self, forest: ForestState, work: Work, histogram: Array, slot: int, n_present: int) -> bool:
         work.search[0].n_channels = 1
         for plane in range(forest.limits.min_rows_leaf == 1, 2):
             for first in range(0, _count_cells(forest, work), LANES):
@@ -273,7 +339,7 @@ class WeightedValues(NamedTuple):
 
 
 @step
-def search_planes(worker: int, forest: Forest, method: Any, bins: Any, examine: Call) -> None:
+def search_planes(worker: int, forest: ForestState, method: Any, bins: Any, examine: Call) -> None:
     """`bins` is `AllBins` or `DrawnBins`."""
     work, histogram = forest.work_of(worker), method.histogram[worker]
     node, search, draws = work.node[0], work.search[0], work.draws

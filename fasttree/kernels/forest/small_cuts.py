@@ -33,8 +33,7 @@ from ..jit.lanes import (
 )
 from ..random import Seed, draw_share
 from ..tree.random_cuts import drawn_point
-from .state import SMALL_ROWS
-from .thresholds import drawn_threshold, threshold_between
+from .state import SMALL_ROWS, drawn_threshold, threshold_between
 
 PLACE_BITS = 6
 PLACE_MASK = SMALL_ROWS - 1
@@ -180,7 +179,7 @@ def _square_classes(node: SmallNode, keys: Array, weights: Array, left: Array, r
             write(right, end - i, read(right, end - i) + after * after)
 
 
-class SortedCuts(NamedTuple):
+class NetworkCuts(NamedTuple):
     """Every cut of each lane, from keys that a network sorts."""
 
     has_labels: bool

@@ -14,8 +14,8 @@ from ..jit import Array, Record, choose, copy_items, inline, int64, stack_array,
 from ..jit.lanes import WIDTH, Ints, higher, highest, is_any, lane_indices, permute, read, select, spread, write
 from ..nodes import MISSING_LEFT, MISSING_RIGHT, THRESHOLD
 from ..random import Seed, draw_bits
-from ..tree.draws import shuffle, unshuffle
-from .leaves import first_entry, make_leaf, make_pure_leaf
+from ..tree.workspace import shuffle, unshuffle
+from .assembly import first_entry, make_leaf, make_pure_leaf
 from .small_cuts import (
     FEATURE_BITS,
     GROUP_ROWS,
@@ -32,7 +32,7 @@ from .small_cuts import (
     ordering_of,
     scramble,
 )
-from .state import MISSING_UNSEEN, SMALL_ROWS, Forest, Work, row_of
+from .state import MISSING_UNSEEN, SMALL_ROWS, ForestState, Work, row_of
 
 MOST_NODES = 2 * SMALL_ROWS
 NONE = -1
@@ -93,7 +93,7 @@ def _weigh_values(tree: Subtree, members: Array) -> tuple[float, int]:
 
 @unvectorised
 def _weigh_classes(work: Work, tree: Subtree, members: Array, grown: Record) -> tuple[float, int]:
-    """As `_weigh_values` for over two classes. It also sets the node's impurity."""
+    """Write the weights and terms of a node of over two classes, set its impurity, and return as `_weigh_values`."""
     class_weights, n_present = stack_array(SMALL_ROWS, np.float64), 0
     for place in range(len(members)):  # `class_places` may hold anything, and is right only where `classes` agrees.
         label = int64(tree.targets[members[place]])
@@ -126,7 +126,7 @@ def _as_keys(bins: Ints, first_bins: Ints, place: int) -> Ints:
 
 
 @unvectorised
-def _gather_keys(forest: Forest, tree: Subtree, members: Array, rules: Array, n_lanes: int, keys: Array) -> None:
+def _gather_keys(forest: ForestState, tree: Subtree, members: Array, rules: Array, n_lanes: int, keys: Array) -> None:
     """Write the keys of one group. If its features lie near each other, a row's bins are read as vectors."""
     matrix, first_bins, n_features = forest.bins.by_row, first_bin_of(read(rules, 0)), len(forest.bins.features)
     draws_all = forest.limits.max_features >= n_features
@@ -188,7 +188,7 @@ def _first_lane(scores: Array, rules: Array) -> int:
 
 @inline
 def _search(
-    forest: Forest, work: Work, lanes: Lanes, finder: Any, tree: Subtree, members: Array, node: SmallNode
+    forest: ForestState, work: Work, lanes: Lanes, finder: Any, tree: Subtree, members: Array, node: SmallNode
 ) -> int:
     """The winning lane among `lanes.drawn`, or `NONE`."""
     n_features, n_wanted = len(forest.bins.features), forest.limits.max_features
@@ -216,7 +216,7 @@ def _search(
 
 
 @unvectorised
-def _take_set(forest: Forest, job: Record, grown: Record, node: SmallNode, line: Array, n_first: int) -> bool:
+def _take_set(forest: ForestState, job: Record, grown: Record, node: SmallNode, line: Array, n_first: int) -> bool:
     """Store the set of the lighter side, which goes left. Returns whether that is the end of the line."""
     excess = 0.0
     for place in range(node.n_rows):
@@ -235,7 +235,7 @@ def _take_set(forest: Forest, job: Record, grown: Record, node: SmallNode, line:
 
 
 @unvectorised
-def _take_cut(forest: Forest, grown: Record, line: Array, n_first: int, shift: int) -> bool:
+def _take_cut(forest: ForestState, grown: Record, line: Array, n_first: int, shift: int) -> bool:
     """Say where missing values go. If the first side has nothing else, it goes right, and this returns True."""
     column = forest.bins.features[grown.feature]
     grown.kind = THRESHOLD
@@ -261,7 +261,7 @@ def _wait(tree: Subtree, index: int, start: int, size: int, depth: int, seed: Se
 
 
 @unvectorised
-def _grow_subtree(forest: Forest, work: Work, lanes: Lanes, finder: Any, tree: Subtree) -> None:
+def _grow_subtree(forest: ForestState, work: Work, lanes: Lanes, finder: Any, tree: Subtree) -> None:
     job, top, limits = work.job[0], work.node[0], forest.limits
     line, moved = stack_array(SMALL_ROWS, np.int64), stack_array(SMALL_ROWS, np.int64)
     before = job.n_nodes - 1  # The subtree's nodes after its top, from 1 on, follow the job's others.
@@ -324,7 +324,7 @@ def _grow_subtree(forest: Forest, work: Work, lanes: Lanes, finder: Any, tree: S
 
 
 @unvectorised
-def _read_rows(forest: Forest, work: Work, tree: Subtree) -> None:
+def _read_rows(forest: ForestState, work: Work, tree: Subtree) -> None:
     for row in range(len(tree.samples)):
         tree.offsets[row] = row_of(tree.samples[row]) * forest.bins.by_row.row_step
         tree.targets[row] = forest.target_of(tree.samples[row])
@@ -334,7 +334,7 @@ def _read_rows(forest: Forest, work: Work, tree: Subtree) -> None:
 
 
 @step
-def grow_small(worker: int, forest: Forest, shared: Lanes, finder: Any) -> None:
+def grow_small(worker: int, forest: ForestState, shared: Lanes, finder: Any) -> None:
     """`finder` is `SortedCuts` or `DrawnCuts`."""
     work, matrix = forest.work_of(worker), forest.bins.by_row
     samples, last_row = forest.samples[work.node[0].start : work.node[0].start + work.node[0].size], 0

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..binning.edges import midpoint
 from ..binning.layouts import Bins
 from ..jit import Array, Record, choose, float64, inline, int64, uint64
 from ..nodes import BIT_SET
-from ..random import draw_bits
+from ..random import Seed, draw_bits
+from ..tree.random_cuts import drawn_point, threshold_near
 
 SMALL_ROWS = 64  # Up to here, sorting a node's rows costs less than scanning histograms.
 SLOT = 272  # a feature's room in a histogram: 256 bins, and a vector more
@@ -45,8 +47,8 @@ REMEMBERED = 63  # features that have a bit in `constants`
 JOB = np.dtype(
     [
         ("tree", np.int64),
-        ("first_node", np.int64),  # in `Forest.nodes`
-        ("first_word", np.int64),  # in `Forest.words`
+        ("first_node", np.int64),  # in `ForestState.nodes`
+        ("first_word", np.int64),  # in `ForestState.words`
         ("n_nodes", np.int64),
         ("n_words", np.int64),
         ("min_weight", np.float64),  # of a leaf
@@ -99,7 +101,7 @@ class Limits(NamedTuple):
 
 
 class Work(NamedTuple):
-    """One thread's arrays. `Forest.work` has them with a first axis for the threads."""
+    """One thread's arrays. `ForestState.work` has them with a first axis for the threads."""
 
     job: Array  # (1,) JOB
     node: Array  # (1,) OPEN: the node that is being split
@@ -115,7 +117,7 @@ class Work(NamedTuple):
     sums: Array  # (2 × lines, SLOT): one feature's histogram for `cuts`, and room to reorder it
 
 
-class Forest(NamedTuple):
+class ForestState(NamedTuple):
     bins: Bins
     limits: Limits
     targets: Array  # (rows,); empty for classes, which the samples hold
@@ -206,8 +208,33 @@ def clear_search(search: Record) -> None:
 
 @inline
 def last_byte_within(values: Array, first: int, low: int, high: int, bound: float) -> int:
-    """As `Bins.last_bin_within`, in a fixed number of steps, so that no branch is mispredicted."""
+    """Find what `Bins.last_bin_within` does in a fixed number of steps, so that no branch is mispredicted."""
     for power in range(8):
         probe = min(low + (128 >> power), high - 1)
         low = choose(values[first + probe] <= bound, probe, low)
     return int64(low)
+
+
+@inline
+def threshold_between(bins: Bins, feature: int, low: int, high: int) -> float:
+    """Midway between the values of two bins. If bins hold several values, it is the middle one of the edges between."""
+    column = bins.features[feature]
+    if high >= column.n_bins:
+        return np.inf  # Only missing values go right.
+    middle = midpoint(bins.values[column.first + low], bins.values[column.first + high])
+    return choose(column.is_lossy, bins.edges[column.first + ((low + high - 1) >> 1)], middle)
+
+
+@inline
+def draw_cut(bins: Bins, seed: Seed, feature: int, low: int, high: int) -> int:
+    """The last bin on the left of a point that is uniform between the values of two bins."""
+    point = drawn_point(bins, seed, feature, low, high)
+    return last_byte_within(bins.values, bins.features[feature].first, low, max(high, low + 1), point)
+
+
+@inline
+def drawn_threshold(bins: Bins, seed: Seed, feature: int, low: int, high: int, cut: int) -> float:
+    """The threshold of the cut that `draw_cut` gave. If the bins are one, only missing values go right."""
+    if high <= low:
+        return np.inf
+    return threshold_near(bins, feature, cut, drawn_point(bins, seed, feature, low, high))

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..jit import Array, int64, prefetch, stack_array, unvectorised
 from ..matrix import Matrix
-from .state import SLOT, Forest, Work, row_of
+from .state import SLOT, ForestState, Work, row_of
 
 TOGETHER = 3  # features in one pass over the rows; more would not stay in registers
 CHUNK_ROWS = 256  # whose bins stay in the cache from one pass to the next
@@ -49,7 +49,7 @@ def _add_to_slots(matrix: Matrix, chunk: Array, features: Array, slots: range, e
 
 
 @unvectorised
-def add_rows(forest: Forest, work: Work, samples: Array, features: Array, entries: Any, histogram: Array) -> int:
+def add_rows(forest: ForestState, work: Work, samples: Array, features: Array, entries: Any, histogram: Array) -> int:
     """Add each row to a slot for each feature, and return the sum of what `entries.prepare` does."""
     matrix, total = forest.bins.layout_for(len(samples)), 0
     is_scattered = matrix.row_step > 1 and len(samples) > CACHED_ROWS and len(matrix.cells) > CACHED_BYTES

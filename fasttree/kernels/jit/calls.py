@@ -10,7 +10,7 @@ from numba import types
 from numba.core.typing import templates
 from numba.extending import lower_builtin
 
-from .methods import TEMPLATES
+from .references import TEMPLATES
 
 
 @functools.cache

@@ -57,7 +57,7 @@ def inline(function: Function) -> Function:
 
 
 def unvectorised(function: Function) -> Function:
-    """As `inline`, for a function whose loops are too short to repay LLVM's vectorising them."""
+    """Mark an `inline` function whose loops are too short to repay LLVM's vectorising them."""
     function.is_unvectorised = True  # type: ignore[attr-defined]
     return inline(function)
 

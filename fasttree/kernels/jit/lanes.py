@@ -166,7 +166,7 @@ def _spread(typing_context: Any, number: Any) -> Any:
 
 @compiled_as(_spread)
 def spread(number: float) -> Any:
-    """The same integer or float in every lane."""
+    """A vector with one integer or float in every lane."""
     return _as_lanes(number, np.float32 if isinstance(number, float) else np.int32)
 
 

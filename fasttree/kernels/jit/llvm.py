@@ -120,7 +120,7 @@ class ArrayValue:
                 check_below(self.context, self.builder, part, self.member("shape", axis))
 
     def address(self, index: list[Any]) -> Any:
-        """That of the first item at an index into the leading axes. No index counts from the end."""
+        """The address of the first item at an index into the leading axes. No index counts from the end."""
         offset = index[0]
         for axis in range(1, self.kind.ndim):
             offset = self.builder.mul(offset, self.member("shape", axis))

@@ -82,7 +82,7 @@ def _in_dominance_order(blocks: dict[int, Any]) -> list[int]:
 
 
 class DirectLowering(lowering.Lower):
-    """For code in SSA form that counts no references. A method `_lower_<op>` returns None to leave it to Numba."""
+    """Lowers code in SSA form that counts no references. A method `_lower_<op>` returns None to leave it to Numba."""
 
     def init(self) -> None:
         assignments = (x for block in self.blocks.values() for x in block.body if isinstance(x, numba_ir.Assign))

@@ -1,4 +1,4 @@
-"""Passing large structs to `inline` functions by reference.
+"""Structs in `inline` functions: finding their methods, and passing large ones by reference.
 
 Numba passes a struct as all its scalars, seven or more for each array. For the growers' structs that was most of the
 compile time. A reference is one pointer to a copy on the caller's stack, and LLVM removes both once it has inlined
@@ -18,7 +18,23 @@ from numba.core.typing import templates
 from numba.extending import lower_cast, models, register_model
 
 from .llvm import I32, I64, load_as, on_stack
-from .methods import bind_method
+
+TEMPLATES: dict[Any, type] = {}  # of every `inline` function
+
+
+def bind_method(struct_class: type, name: str, receiver: Any) -> Any:
+    """The type of `receiver.name`, if that is an `inline` method."""
+    template = TEMPLATES.get(vars(struct_class).get(name))
+    return types.BoundFunction(template, receiver) if template else None
+
+
+@templates.infer_getattr
+class _StructMethods(templates.AttributeTemplate):
+    key = types.BaseNamedTuple
+
+    def generic_resolve(self, struct: Any, name: str) -> Any:
+        return bind_method(struct.instance_class, name, struct)
+
 
 # A struct of more arrays than this goes by reference. Smaller ones stay values, so that code can choose between two.
 MOST_ARRAYS_BY_VALUE = 1

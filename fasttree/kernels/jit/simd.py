@@ -238,7 +238,7 @@ def _splat(typing_context: Any, number: Any) -> Any:
 
 @compiled_as(_splat)
 def splat(number: float) -> Vector:
-    """The same number in every lane."""
+    """A vector with one number in every lane."""
     return _as_vector(number)
 
 

@@ -169,7 +169,7 @@ class BoundStep:
 
     @property
     def call(self) -> Call:
-        """For `call_step`. The caller keeps this object alive."""
+        """The address that `call_step` takes. The caller keeps this object alive."""
         return Call(self.entry, self.frame)
 
     def rebind(self, *arguments: Any) -> None:

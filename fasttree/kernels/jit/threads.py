@@ -23,15 +23,97 @@ from llvmlite import ir
 from numba import prange, types
 from numba.core import cgutils
 
-from ...cpus import count_allowed
+from ...host import count_allowed
 from ...workers import running
-from . import team
 from .calls import cast_arguments, compile_inline
-from .decorators import Array, kernel
+from .decorators import Array, inline, kernel
 from .hooks import IS_INTERPRETED
-from .intrinsics import fetch_add, run_task
+from .intrinsics import call_function, fetch_add, read_shared, run_task, words_at, write_shared
 from .llvm import I64, call_address, compiled_as, load_as, on_stack, pointer_from, store_at
 from .memory import per_thread
+
+# Threads that stay for a whole fit and claim its tasks, so that nobody waits for a thread that holds none.
+#
+# A `prange` ends only when all its threads have arrived. On a busy machine that takes a time slice, and a boosted tree
+# would pay it dozens of times. So a fit enters `prange` once, and posts each `parallel_for` on a board.
+
+
+LINE = 16  # Cells that different threads write lie this far apart, on different cache lines.
+# Cells of the board. Each thread has a mailbox, which holds 1 while the task of its own number is unclaimed.
+JOBS_POSTED, IS_OVER, N_THREADS, TASK, FRAME, N_TASKS, YIELD, SLEEP = range(8)
+UNCLAIMED, UNFINISHED, MAILBOXES = LINE, 2 * LINE, 3 * LINE
+
+# An idle thread looks this often, then offers its core to others between looks, and at last sleeps between them.
+SPINS = 3000
+YIELDS = 10_000
+SLEEP_MICROSECONDS = 300
+
+
+@inline
+def _claim(board: Array, cell: int) -> int:
+    """Positive if a task was claimed. Its job cannot end before it does, so the board then describes that job."""
+    return fetch_add(board, cell, -1) if read_shared(board, cell) > 0 else 0
+
+
+@inline
+def _run(board: Array, index: int, worker: int) -> None:
+    run_task(read_shared(board, TASK), read_shared(board, FRAME), index, worker)
+    fetch_add(board, UNFINISHED, -1)
+
+
+@inline
+def _take_tasks(board: Array, worker: int) -> None:
+    """First the thread's own task, whose data may still be cached; then later ones; then those of absent threads."""
+    n_threads = board[N_THREADS]
+    for turn in range(n_threads):
+        owner = (worker + turn) % n_threads
+        if _claim(board, MAILBOXES + owner * LINE) > 0:
+            _run(board, owner, worker)
+        n_unclaimed = _claim(board, UNCLAIMED)
+        while n_unclaimed > 0:
+            _run(board, read_shared(board, N_TASKS) - n_unclaimed, worker)
+            n_unclaimed = _claim(board, UNCLAIMED)
+
+
+@inline
+def _idle(board: Array, n_looks: int) -> None:
+    if n_looks > SPINS + YIELDS:
+        call_function(board[SLEEP], SLEEP_MICROSECONDS)
+    elif n_looks > SPINS:
+        call_function(board[YIELD], 0)
+
+
+def post(task: int, frame: int, n_tasks: int, n_threads: int, address: int) -> None:
+    """A launcher: it runs a job together with whichever helpers come."""
+    board = words_at(address, MAILBOXES + n_threads * LINE)
+    board[TASK] = task
+    board[FRAME] = frame
+    board[N_TASKS] = n_tasks
+    board[UNFINISHED] = n_tasks
+    for owner in range(min(n_tasks, n_threads)):
+        write_shared(board, MAILBOXES + owner * LINE, 1)
+    write_shared(board, UNCLAIMED, n_tasks - n_threads)
+    fetch_add(board, JOBS_POSTED, 1)
+    _take_tasks(board, 0)
+    n_looks = 0
+    while read_shared(board, UNFINISHED):
+        n_looks += 1
+        _idle(board, min(n_looks, SPINS + YIELDS))
+
+
+@inline
+def help_out(helper: int, worker: int, board: Array) -> None:
+    """Take tasks until the fit is over."""
+    n_seen = n_looks = 0
+    while not read_shared(board, IS_OVER):
+        n_posted = read_shared(board, JOBS_POSTED)
+        if n_posted == n_seen:
+            n_looks += 1
+            _idle(board, n_looks)
+        else:
+            n_seen, n_looks = n_posted, 0
+            _take_tasks(board, helper + 1)
+
 
 # Below this many elementary steps, waking other threads costs more than it saves.
 PARALLEL_WORK = 50_000
@@ -49,11 +131,11 @@ class Threads(NamedTuple):
     """Permission to run tasks on `n_threads` threads."""
 
     n_threads: int
-    launcher: int  # the address of `_launch` or of `team.post`; 0 when tasks run on the calling thread
+    launcher: int  # the address of `_launch` or of `post`; 0 when tasks run on the calling thread
     board: int  # the address of a team's
 
     def adopt_in_this_thread(self) -> None:
-        """For a new thread that launches the tasks, since Numba keeps a count for each."""
+        """Set the thread count in a new thread that launches the tasks, since Numba keeps a count for each."""
         if self.launcher and not self.board:
             numba.set_num_threads(self.n_threads)
 
@@ -168,7 +250,7 @@ def parallel_for(threads: Threads, n_tasks: int, task: Callable[..., None], shar
 
 @kernel
 def _serve(helpers: Threads, board: Array) -> None:
-    parallel_for(helpers, helpers.n_threads, team.help_out, (board,))
+    parallel_for(helpers, helpers.n_threads, help_out, (board,))
 
 
 @functools.cache
@@ -189,17 +271,17 @@ def _team(threads: Threads) -> Iterator[Threads]:
     ):
         yield threads
         return
-    board = per_thread(1, (team.MAILBOXES + threads.n_threads * team.LINE,), np.int64)[0]
-    board[team.N_THREADS] = threads.n_threads
-    board[[team.YIELD, team.SLEEP]] = _idling_functions()
+    board = per_thread(1, (MAILBOXES + threads.n_threads * LINE,), np.int64)[0]
+    board[N_THREADS] = threads.n_threads
+    board[[YIELD, SLEEP]] = _idling_functions()
     _serve(helpers._replace(n_threads=0), board)  # It compiles here, where Ctrl-C is heard.
 
     def serve() -> None:
         helpers.adopt_in_this_thread()
         _serve(helpers, board)
 
-    with running(serve, 1, lambda: board.put(team.IS_OVER, 1)):
-        yield Threads(threads.n_threads, _address_of(team.post), board.__array_interface__["data"][0])
+    with running(serve, 1, lambda: board.put(IS_OVER, 1)):
+        yield Threads(threads.n_threads, _address_of(post), board.__array_interface__["data"][0])
 
 
 def _gnu_openmp_is_loaded() -> bool:

@@ -59,7 +59,7 @@ class _InlineLibrary(codegen.JITCodeLibrary):
         pass
 
     def _get_module_for_linking(self) -> Any:
-        """This function with all that it calls, each once."""
+        """Make a module of this function and all that it calls, each once."""
         libraries = [self]
         for library in libraries:
             libraries += [x for x in dict.fromkeys(getattr(library, "callees", ())) if x not in libraries]
@@ -192,7 +192,7 @@ class _Translator(compiler.CompilerBase):
 
 
 class KernelCompiler(_Translator):
-    """For kernels that count no references."""
+    """Compiles kernels that count no references."""
 
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         self.state.library = _KernelLibrary(self.state.targetctx.codegen(), function.__qualname__)

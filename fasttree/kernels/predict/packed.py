@@ -25,8 +25,7 @@ from ..jit import (
     uint64,
 )
 from ..matrix import Matrix
-from ..nodes import BIT_SET, FIRST_NODE, FIRST_WORD, MISSING_RIGHT, Routes, bit_set_branch
-from ..values import LeafValues
+from ..nodes import BIT_SET, FIRST_NODE, FIRST_WORD, MISSING_RIGHT, LeafValues, Routes, bit_set_branch
 from .quantize import SearchIndexes, find_test
 
 # Keys of `bound` or more go right. `column` is twice the column of keys, plus 1 if missing values go right: rows with
@@ -134,7 +133,7 @@ def pack(threads: Threads, routes: Routes, packing: Packing, packed: Packed) -> 
 
 
 class ThresholdTests(NamedTuple):
-    """For trees without category sets."""
+    """The tests of trees without category sets."""
 
     @inline
     def branch(self, node: Record, key: int, words: Array) -> int:
@@ -284,7 +283,7 @@ def sum_few_leaves(
     values: LeafValues,
     out: Array,
 ) -> None:
-    """As `sum_packed_leaves`, with trees in the lanes. `keys` is room for the rows' doubled keys."""
+    """Sum the leaves of a few rows, with trees in the lanes. `keys` is room for the rows' doubled keys."""
     indexes.quantize_block(0, X, n_rows, keys, 0)
     for cell in range(0, n_rows * keys.row_step, 2):
         keys.cells[cell + 1] = keys.cells[cell]

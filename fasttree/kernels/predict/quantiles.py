@@ -50,5 +50,5 @@ def _quantiles_of(row: int, worker: int, known: Neighbours, leaves: Array, level
 
 @kernel
 def find_quantiles(threads: Threads, known: Neighbours, leaves: Array, levels: Array, out: Array) -> None:
-    """For ascending `levels`, write the least target with that share of the weight at or below it."""
+    """Write the least target with each of the ascending `levels` of the weight at or below it."""
     parallel_for(threads, len(leaves), _quantiles_of, (known, leaves, levels, out))

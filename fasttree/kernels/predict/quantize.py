@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..binning.search_index import find_bin
+from ..binning.assign import find_bin
 from ..jit import Array, Threads, choose, inline, int64, kernel, parallel_for, uint64
-from ..jit.byte_blocks import BYTE_BLOCK
+from ..jit.bits import BYTE_BLOCK
 from ..matrix import Matrix
 from ..nodes import THRESHOLD, Routes
 from ..random import draw_bits

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..jit import Array, allocating_kernel, choose, float64, inline, int64, kernel, stack_array
 from ..jit.pointers import as_array, make_pinning
-from ..nodes import FIRST_NODE
+from ..nodes import FIRST_NODE, LeafValues, Shares
 from ..rows import (
     CODE,
     DIVISOR,
@@ -23,9 +23,7 @@ from ..rows import (
     VOTES,
     Arrays,
 )
-from ..values import LeafValues, Shares
-from .routing import NO_CHILD, branch_of_row
-from .traversal import add_blend, first_largest
+from .traversal import NO_CHILD, add_blend, branch_of_row, first_largest
 
 INTERLEAVED = 10  # trees that are walked together, so that their loads overlap
 
@@ -163,13 +161,13 @@ def predict_row(arrays: Arrays, row: Array, out: Array) -> None:
 
 @kernel
 def predict_pinned(address: int, X: Array, out: Array) -> int:
-    """For a first line of each, unchecked. Returns the place of the largest output."""
+    """Predict the first row of X into that of `out`, unchecked, and return the place of the largest output."""
     _predict(_read_pinned(address), X[0], out[0])
     return first_largest(out[0])
 
 
 @allocating_kernel
 def predict_pointed(address: int, row: Any, out: Any) -> None:
-    """For C: `row` and `out` are pointers to float64."""
+    """Predict one row for a caller in C. `row` and `out` are pointers to float64."""
     model = _read_pinned(address)
     _predict(model, as_array(row, len(model.label_starts) - 1), as_array(out, model.settings[N_OUTPUTS]))

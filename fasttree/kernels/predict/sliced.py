@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..binning.search_index import find_bin
+from ..binning.assign import find_bin
 from ..jit import Array, Threads, choose, inline, int64, kernel, lowest_bit, parallel_for, stack_array, step
 from ..jit.bits import BYTES, load_bits, repeated, store_bits
 from ..matrix import Matrix
@@ -155,7 +155,7 @@ def _write_sets(members: Array, lines: Array, line: int) -> None:
 
 @inline
 def _transpose(planes: Array) -> None:
-    """From eight lines that hold a bit of every row each, to the rows' bytes."""
+    """Turn eight planes that hold a bit of every row each into the rows' bytes."""
     for level in range(3):
         distance = 4 >> level
         mask = repeated((0x55330F >> 8 * level) & 255)
@@ -201,7 +201,7 @@ def _find_leaves(steps: Array, lines: Array, reach: Array, leaves: Array) -> Non
 
 @inline
 def _add_values(values: Array, firsts: Array, leaves: Array, sums: Array) -> None:
-    """In the trees' order, so that the sums are those of any other predictor."""
+    """Add the leaves' values in the trees' order, so that the sums are those of any other predictor."""
     a, b, c, d = values[firsts[0] :], values[firsts[1] :], values[firsts[2] :], values[firsts[3] :]
     for row in range(len(sums)):
         sums[row] = sums[row] + a[leaves[0, row]] + b[leaves[1, row]] + c[leaves[2, row]] + d[leaves[3, row]]

@@ -12,14 +12,14 @@ import numpy as np
 from ..jit import Array, Threads, inline, int64, kernel, lowest_bit, parallel_for, stack_array, uint64
 from ..matrix import Matrix
 from ..nodes import FIRST_NODE, Routes
-from ..sparse import Lines
-from .routing import branch
+from ..sparse import CompressedMatrix
+from .traversal import branch
 
 WORD_ROWS = 64
 
 
 class SparseBatch(NamedTuple):
-    rows: Lines
+    rows: CompressedMatrix
     fills: Array  # (features,); just one if all are 0, since each step down a tree waits for its fill
     skipped: Array  # as in `Batch`
     first_bit: int
@@ -104,5 +104,5 @@ def _walk_rows(block: int, worker: int, routes: Routes, batch: SparseBatch, reco
 
 @kernel
 def walk_sparse_rows(threads: Threads, routes: Routes, batch: SparseBatch, recorder: Any) -> None:
-    """As `walk_trees`, for trees whose every test has one feature, and sends a row one of two ways."""
+    """Walk sparse rows down trees whose every test has one feature, and sends a row one of two ways."""
     parallel_for(threads, -(-(len(batch.rows.starts) - 1) // WORD_ROWS), _walk_rows, (routes, batch, recorder))

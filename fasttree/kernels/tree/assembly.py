@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..jit import Array, Record, Threads, inline, int64, kernel, parallel_for
-from ..nodes import BIT_SET, CODE_LIST, FIRST_NODE, FIRST_WORD, OBLIQUE, Nodes, clear_split, count_set_words
+from ..jit import Array, Record, Threads, inline, int64, kernel, parallel_for, prefetch
+from ..nodes import BIT_SET, CODE_LIST, FIRST_NODE, FIRST_WORD, OBLIQUE, Nodes, Shares, clear_split, count_set_words
 from .pool import LOWER_BOUND, MAX_TERMS, MEDIAN, NO_NODE, TERMS, UPPER_BOUND
 
 
@@ -17,7 +17,7 @@ class GrownTrees(NamedTuple):
     extras: Array
     words: Array
     features: Array  # (features,) FEATURE
-    first_samples: Array  # for `class_shares`, per node written: where its rows start in the pool; may be empty
+    first_samples: Array  # for `list_shares`, per node written: where its rows start in the pool; may be empty
     first_node: int  # the first that is written
 
 
@@ -104,3 +104,51 @@ def _write_tree(tree: int, worker: int, pool: GrownTrees, starts: Array, out: No
 def write_trees(threads: Threads, pool: GrownTrees, starts: Array, out: Nodes, form: LeafFormat) -> None:
     """Write tree `t` from `starts[t]` on: depth first, with siblings side by side."""
     parallel_for(threads, len(starts), _write_tree, (pool, starts, out, form))
+
+
+BLOCK_NODES = 1 << 13
+
+
+class GrownLeaves(NamedTuple):
+    """The arrays of nodes are those of one batch of trees, as written to the model."""
+
+    samples: Array
+    first_samples: Array  # (nodes,)
+    feature: Array
+    n_rows: Array
+    impurity: Array
+    weights: Array  # (threads, classes) zeros
+
+
+@inline
+def _list_block(block: int, worker: int, leaves: GrownLeaves, sizes: Array, out: Shares) -> None:
+    weights, is_counting = leaves.weights[worker], len(out.starts) == 0
+    for node in range(block * BLOCK_NODES, min(len(sizes), (block + 1) * BLOCK_NODES)):
+        prefetch(leaves.samples, leaves.first_samples[min(node + 16, len(sizes) - 1)] * (not is_counting))
+        samples = leaves.samples[leaves.first_samples[node] : leaves.first_samples[node] + leaves.n_rows[node]]
+        sizes[node] = leaves.feature[node] < 0
+        if leaves.feature[node] >= 0 or (is_counting and leaves.impurity[node] == 0):
+            continue
+        if leaves.impurity[node] == 0:
+            out.classes[out.starts[node]], out.shares[out.starts[node]] = samples[0].target, 1.0
+            continue
+        lowest, highest = len(weights), 0
+        for sample in samples:
+            weights[sample.target] += sample.weight
+            lowest, highest = min(lowest, int64(sample.target)), max(highest, int64(sample.target))
+        total = 0.0
+        for label in range(lowest, highest + 1):
+            total += weights[label]
+        n = 0
+        for label in range(lowest, highest + 1):
+            if weights[label] > 0 and not is_counting:
+                out.classes[out.starts[node] + n], out.shares[out.starts[node] + n] = label, weights[label] / total
+            n += weights[label] > 0
+            weights[label] = 0.0
+        sizes[node] = n
+
+
+@kernel
+def list_shares(threads: Threads, leaves: GrownLeaves, sizes: Array, out: Shares) -> None:
+    """Write each node's number of classes, and unless `out` is empty, the classes and their shares."""
+    parallel_for(threads, -(-len(sizes) // BLOCK_NODES), _list_block, (leaves, sizes, out))

@@ -99,7 +99,7 @@ class CategorySubsets(NamedTuple):
 
     @unvectorised
     def examine(self, search: Search, feature: int, slot: int, n_positions: int, bin_slot: int) -> None:
-        """From a slot's histogram. `n_positions` is 0 if the feature has too many categories for a slot."""
+        """Search a feature's categories in a slot's histogram. `n_positions` is 0 if there are too many for a slot."""
         bin_at = search.scratch.bin_at[bin_slot * SLOT :]
         if n_positions:
             search.unload(slot, n_positions)
@@ -148,7 +148,7 @@ class CategorySubsets(NamedTuple):
 
     @unvectorised
     def key_rows(self, search: Search, feature: int, is_random: bool) -> int:
-        """For splitters that score rows: order the categories, key each row by its category's place, and return `n`.
+        """Order the categories, key each row by its category's place, and return `n`, for splitters that score rows.
 
         A missing value that takes no part is keyed by `n`.
         """
@@ -175,7 +175,7 @@ class CategorySubsets(NamedTuple):
 
     @unvectorised
     def rank_at_random(self, search: Search, feature: int, n: int) -> int:
-        """Also draws how many categories go left."""
+        """Order the categories at random, and draw how many go left."""
         seed, n_features = search.node.seed, len(search.bins.features)
         for place in range(n):
             self.rank[place] = draw_share(seed, (2 + self.present[place]) * n_features + feature)

@@ -70,7 +70,7 @@ def _no_noise(self: object, node: Record, centre: float) -> float:
 
 
 @with_methods(impurity=_variance_is_impurity, baseline=_no_baseline, noise=_no_noise)
-class SquaredError(NamedTuple):
+class SquaredErrorCriterion(NamedTuple):
     @inline
     def score(self, cuts: Cuts, j: int) -> Vector:
         _, squared, scale = _deviations(cuts, j)
@@ -98,7 +98,7 @@ def _both_sides(left: Vector, total: float) -> Vector:
 
 
 class Entropy(NamedTuple):
-    """In bits."""
+    """The entropy, in bits."""
 
     @inline
     def impurity(self, variance: float, samples: Array, node: Record, value: Array) -> float:
@@ -138,7 +138,7 @@ class Entropy(NamedTuple):
 
 
 @with_methods(baseline=_no_baseline)
-class Poisson(NamedTuple):
+class PoissonCriterion(NamedTuple):
     """Half the Poisson deviance. A side whose targets are all zero is not allowed: its mean has no log."""
 
     @inline
@@ -167,7 +167,7 @@ class Poisson(NamedTuple):
 
 
 @with_methods(impurity=_variance_is_impurity, noise=_no_noise)
-class AbsoluteError(NamedTuple):
+class AbsoluteErrorCriterion(NamedTuple):
     """Sums cannot score it, so `medians` supplies both the impurity and the search."""
 
 

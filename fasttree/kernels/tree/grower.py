@@ -1,4 +1,4 @@
-"""Growing trees depth first: for each open node, find the best split, partition its rows, and open its children.
+"""Growing trees depth first or best first: for each open node, find the best split, partition, and open the children.
 
 A node's split depends on its rows and its seed alone. Threads may therefore take any open nodes, of any trees, and
 stop between any two. That is how they share work, let Python enlarge the pool, and let Ctrl-C through.
@@ -18,7 +18,7 @@ from .assembly import count_words
 from .partition import ONE_SIDED, POOL_IS_FULL, RangeTest
 from .pool import NO_NODE, NODES_USED, WORK_DONE, Pool
 from .roots import init_leaf
-from .search import MIN_WEIGHT_SHARE, MISSING_UNSEEN, ROW_ROUNDING, TIE, GrowerParams, Rules, Search
+from .search import MIN_WEIGHT_SHARE, MISSING_UNSEEN, ROW_ROUNDING, TIE, GrowerParams, Search, SplitRules
 from .workspace import ROWS, TOTAL, WEIGHT, Accumulators, Scratch
 
 NODE_OVERHEAD = 64  # what a node costs beside its rows, in rows
@@ -26,7 +26,7 @@ NODE_OVERHEAD = 64  # what a node costs beside its rows, in rows
 
 class Grower(NamedTuple):
     bins: Bins
-    rules: Rules
+    rules: SplitRules
     splitter: Any  # see `splitting`
     oblique: Any  # ObliqueSplitter or NoOblique
     leaves: Any  # MedianLeaves or MeanLeaves
@@ -37,7 +37,7 @@ class Grower(NamedTuple):
 
     @inline
     def of(self, worker: int) -> Grower:
-        """The same, with one thread's working arrays."""
+        """The grower with one thread's working arrays."""
         return Grower(
             bins=self.bins,
             rules=self.rules.of(worker),
@@ -145,7 +145,7 @@ def _partition(grower: Grower, search: Search) -> int:
 
 
 @inline
-def _open_children(rules: Rules, leaves: Any, params: GrowerParams, pool: Pool, index: int, spare: Array) -> None:
+def _open_children(rules: SplitRules, leaves: Any, params: GrowerParams, pool: Pool, index: int, spare: Array) -> None:
     node = pool.nodes[index]
     for branch in range(node.n_children):
         child = pool.nodes[node.left + branch]
@@ -188,7 +188,7 @@ def count_children(grower: Grower, node: Record) -> None:
 
 
 class Jobs(NamedTuple):
-    """Each is the subtree of an open node. They do not wait for one another."""
+    """Subtrees of open nodes, which do not wait for one another."""
 
     nodes: Array  # (jobs,); afterwards the top of the stack that each has left open
     budget: int  # the work after which a job ends
@@ -241,3 +241,81 @@ def list_stacks(nodes: Array, tops: Array, out: Array) -> int:
             n += 1
             top = int64(nodes[top].next)
     return n
+
+
+FRONTIER = np.dtype(
+    [
+        ("top", np.int64),  # the stack of nodes that are yet to be searched
+        ("n_waiting", np.int64),  # the length of the heap of nodes that have a split
+        ("n_leaves", np.int64),
+    ]
+)
+
+
+@inline
+def _precedes(nodes: Array, a: int, b: int) -> bool:
+    """More gain first. Gains that agree to ten digits are ordered by depth and seed, which no rounding can move."""
+    first, second = nodes[a], nodes[b]
+    if abs(first.gain - second.gain) > 1e-10 * max(first.gain, second.gain):
+        return first.gain > second.gain
+    return first.seed < second.seed if first.depth == second.depth else first.depth < second.depth
+
+
+@inline
+def _sift(nodes: Array, heap: Array, hole: int, index: int) -> None:
+    """Put a node into the heap's hole, and move it up or down to its place."""
+    while hole and _precedes(nodes, index, heap[(hole - 1) // 2]):
+        heap[hole] = heap[(hole - 1) // 2]
+        hole = (hole - 1) // 2
+    while 2 * hole + 1 < len(heap):
+        child = 2 * hole + 1
+        if child + 1 < len(heap) and _precedes(nodes, heap[child + 1], heap[child]):
+            child += 1
+        if not _precedes(nodes, heap[child], index):
+            break
+        heap[hole] = heap[child]
+        hole = child
+    heap[hole] = index
+
+
+@inline
+def _take_best_split(grower: Grower, frontier: Record, heap: Array) -> None:
+    nodes = grower.pool.nodes
+    node = nodes[heap[0]]
+    frontier.n_waiting -= 1
+    if frontier.n_waiting:
+        _sift(nodes, heap[: frontier.n_waiting], 0, int64(heap[frontier.n_waiting]))
+    node.n_children = 2
+    frontier.n_leaves += 1
+    count_children(grower, node)
+    frontier.top = push_children(nodes, node, NO_NODE)
+
+
+@inline
+def _grow_best_first(tree: int, worker: int, shared_grower: Grower, frontiers: Array, heaps: Array) -> None:
+    grower = shared_grower.of(worker)
+    nodes, params = grower.pool.nodes, grower.params
+    frontier, heap = frontiers[tree], heaps[tree]
+    work = 0
+    while work < params.max_work and frontier.n_leaves < len(heap):
+        if frontier.top != NO_NODE:
+            index = frontier.top
+            node = nodes[index]
+            if may_split(params, node) and not split_node(grower, index, grower.scratch.swaps[:0], nodes[:0]):
+                return
+            frontier.top = node.next
+            work += work_of(params, node)
+            if node.n_children:
+                node.n_children = 0  # It counts as a leaf until its turn comes.
+                frontier.n_waiting += 1
+                _sift(nodes, heap[: frontier.n_waiting], frontier.n_waiting - 1, index)
+        elif frontier.n_waiting:
+            _take_best_split(grower, frontier, heap)
+        else:
+            frontier.n_leaves = len(heap)  # No leaf can be split, so the tree is done.
+
+
+@kernel
+def grow_best_first(threads: Threads, grower: Grower, frontiers: Array, heaps: Array) -> None:
+    """Grow until each tree's `n_leaves` is the width of the (trees, leaves) `heaps`, or until time or room is up."""
+    parallel_for(threads, len(frontiers), _grow_best_first, (grower, frontiers, heaps))

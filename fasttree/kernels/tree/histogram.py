@@ -58,7 +58,7 @@ def _add_rows(search: Search, offsets: Array, n_slots: int, counts_apart: bool) 
 
 @inline
 def build_histograms_by_rank(search: Search, offsets: Array, n_slots: int) -> None:
-    """For at most `FEW_ROWS` rows. Notes each position's bin in `scratch.bin_at`."""
+    """Build the histograms of at most `FEW_ROWS` rows, and note each position's bin in `scratch.bin_at`."""
     samples = search.samples
     few_bins, bin_at = search.scratch.few_bins, search.scratch.bin_at
     for i in range(n_slots * FEW_ROWS):

@@ -228,7 +228,10 @@ class MedianSplitter(NamedTuple):
 
     @inline
     def error_and_median(self, n: int, of_left: float, of_all: float) -> tuple[float, float]:
-        """For `of_left` times the left rows plus `of_all` times all rows; (-1, 1) is therefore the right side."""
+        """The error and the median of `of_left` times the left rows plus `of_all` times all rows.
+
+        (-1, 1) is therefore the right side.
+        """
         weight, total = self.side_sums(0, of_left, of_all)
         weight_below = total_below = 0.0
         rank = 0

@@ -74,7 +74,10 @@ class CategoryBranches(NamedTuple):
 
 
 class MultiwaySplitter(NamedTuple):
-    """Its arrays have a cell for each feature, and the last three a line of those for each thread."""
+    """The splitter of ID3 and C4.5.
+
+    Its arrays have a cell for each feature, and the last three a row of those for each thread.
+    """
 
     categorical: CategoryBranches
     rule: int
@@ -196,7 +199,7 @@ class MultiwaySplitter(NamedTuple):
 
     @inline
     def score_cuts(self, search: Search, feature: int) -> tuple[float, float]:
-        """As `score_categories`, for the cut of highest gain, which is noted in `cuts`."""
+        """Score a numeric feature by its cut of highest gain, which is noted in `cuts`."""
         line, n_known = start_sorted_sweep(search, feature)
         keys = search.scratch.keys[line, :n_known]
         weight, known = search.node.weight, search.accumulators.sums[KNOWN, WEIGHT]

@@ -53,7 +53,7 @@ def draw_cut_between(search: Search, feature: int, low: int, high: int) -> tuple
 
 @inline
 def draw_cut(search: Search, feature: int) -> tuple[int, float]:
-    """The same between a node's least and greatest value; the bin is -1 if all are missing.
+    """Draw a cut between a node's least and greatest value. The bin is -1 if all are missing.
 
     Leaves each row's bin in `scratch.keys[0]`.
     """
@@ -129,7 +129,10 @@ class RandomSplitter(NamedTuple):
 
     @inline
     def score_cuts(self, search: Search, offsets: Array, cuts: Array, n_lanes: int, gains: Array) -> None:
-        """With one target or two classes, the sums on the left of all cuts stay in three vectors."""
+        """Score a drawn cut in each lane.
+
+        With one target or two classes, the sums on the left stay in three vectors.
+        """
         matrix, left = search.matrix, search.accumulators.left
         if search.n_channels == NARROW:
             weights = n_rows = targets = splat(0.0)
@@ -156,7 +159,10 @@ class RandomSplitter(NamedTuple):
 
     @inline
     def examine_alone(self, search: Search, feature: int) -> None:
-        """With a histogram of three positions: left of the cut, right of it, and missing."""
+        """Score one feature's drawn cut.
+
+        Its histogram has three positions: left of the cut, right of it, and missing.
+        """
         row_bins, bin_at = search.scratch.keys[0], search.scratch.bin_at
         missing_bin = search.bins.features[feature].n_bins
         cut, threshold = draw_cut(search, feature)

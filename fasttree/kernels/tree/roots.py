@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ..jit import Array, Threads, inline, int64, kernel, parallel_for
 from ..random import draw_below, draw_bits, draw_share
 from .pool import NO_NODE, Pool
-from .search import Rules
+from .search import SplitRules
 
 
 class Bootstrap(NamedTuple):
@@ -58,7 +58,7 @@ def _balance_classes(samples: Array, times_drawn: Array, counts: Array) -> None:
 
 
 @inline
-def init_leaf(rules: Rules, leaves: Any, pool: Pool, index: int, spare: Array) -> None:
+def init_leaf(rules: SplitRules, leaves: Any, pool: Pool, index: int, spare: Array) -> None:
     """Make a node an open leaf, with the weight, value and impurity of its rows. `spare` is `Scratch.value`."""
     node = pool.nodes[index]
     value = pool.values[index] if pool.values.shape[1] else spare[: pool.n_values]
@@ -75,7 +75,7 @@ def init_leaf(rules: Rules, leaves: Any, pool: Pool, index: int, spare: Array) -
 
 @inline
 def _init_root(
-    tree: int, worker: int, bootstrap: Bootstrap, pool: Pool, rules: Rules, leaves: Any, spares: Array
+    tree: int, worker: int, bootstrap: Bootstrap, pool: Pool, rules: SplitRules, leaves: Any, spares: Array
 ) -> None:
     times_drawn = bootstrap.times_drawn[worker]
     draw_rows(bootstrap.seeds[tree], bootstrap.n_draws, bootstrap.chances, times_drawn)
@@ -101,6 +101,8 @@ def _init_root(
 
 
 @kernel
-def init_roots(threads: Threads, bootstrap: Bootstrap, pool: Pool, rules: Rules, leaves: Any, spares: Array) -> None:
+def init_roots(
+    threads: Threads, bootstrap: Bootstrap, pool: Pool, rules: SplitRules, leaves: Any, spares: Array
+) -> None:
     """Make node `t` the root of tree `t`."""
     parallel_for(threads, len(bootstrap.seeds), _init_root, (bootstrap, pool, rules, leaves, spares))

@@ -59,7 +59,7 @@ class GrowerParams(NamedTuple):
     most_node_work: float  # and at most
 
 
-class Rules(NamedTuple):
+class SplitRules(NamedTuple):
     """How a learner scores cuts. The members' classes pick the code at compile time."""
 
     targets: Any  # see `targets`
@@ -68,8 +68,8 @@ class Rules(NamedTuple):
     constraints: Any  # MonotoneConstraints or NoConstraints
 
     @inline
-    def of(self, worker: int) -> Rules:
-        return Rules(self.targets, self.criterion, self.missing, self.constraints.of(worker))
+    def of(self, worker: int) -> SplitRules:
+        return SplitRules(self.targets, self.criterion, self.missing, self.constraints.of(worker))
 
 
 class Search(NamedTuple):
@@ -81,7 +81,7 @@ class Search(NamedTuple):
     matrix: Matrix  # the bins, in the memory order that suits its size
     shortlist: Array  # the only features to examine; usually empty
     bins: Bins
-    rules: Rules
+    rules: SplitRules
     params: GrowerParams
     accumulators: Accumulators
     scratch: Scratch
@@ -245,7 +245,7 @@ class Search(NamedTuple):
 
     @inline
     def note_constant(self, feature: int) -> None:
-        """For a feature without an allowed cut. The node's descendants skip it."""
+        """Note a feature without an allowed cut, so that the node's descendants skip it."""
         if feature < REMEMBERED and self.params.allows_any_cut:
             self.node.constants |= 1 << feature
 

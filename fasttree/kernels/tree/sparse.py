@@ -11,15 +11,14 @@ from typing import Any, NamedTuple
 
 from ..jit import PADDING, Array, Record, choose, inline, int64, prefetch, swap, uint64
 from ..sorting import key_bin, key_position, make_key, sort_keys
-from ..sparse import NOT_STORED, Lines
-from .draws import MOST_SHUFFLED, Stride, draw_stride, shuffle
+from ..sparse import NOT_STORED, CompressedMatrix
 from .histogram import build_window, sum_missing
 from .partition import ONE_SIDED, set_rows
 from .pool import Pool
 from .random_cuts import draw_cut_between, drawn_threshold
 from .search import Search
 from .splitting import offer_cuts
-from .workspace import MISSING, OMITTED, SLOT, SPARE, SWEPT, TOTAL
+from .workspace import MISSING, MOST_SHUFFLED, OMITTED, SLOT, SPARE, SWEPT, TOTAL, Stride, draw_stride, shuffle
 
 SEARCH_STEPS = 12  # Finding a cell in a row costs about as much as passing this many entries of a column.
 
@@ -59,7 +58,7 @@ class InPlace(NamedTuple):
 
     @inline
     def read_rows(self, search: Search, feature: int) -> int:
-        """The same, in no order."""
+        """Read a feature's stored cells from the node's own rows, in no order."""
         rows = search.bins.sparse.by_row
         n = 0
         for i in range(len(search.samples)):
@@ -195,7 +194,7 @@ class SparseSplitter(NamedTuple):
 
 
 @inline
-def _fetch_columns(columns: Lines, stride: Stride, draw: int) -> None:
+def _fetch_columns(columns: CompressedMatrix, stride: Stride, draw: int) -> None:
     """Start loading the columns of the next draws."""
     prefetch(columns.starts, stride.feature_at(min(draw + 8, stride.n - 1)))
     first = columns.starts[stride.feature_at(min(draw + 4, stride.n - 1))]

@@ -22,7 +22,7 @@ from .oblique import NoOblique
 from .partition import LearnedMissing
 from .pool import NODES_USED, RESERVATION, Pool, new_pool
 from .roots import Bootstrap, init_roots
-from .search import GrowerParams, Rules
+from .search import GrowerParams, SplitRules
 from .splitting import BestSplitter, NoSorting
 from .targets import Outputs
 from .workspace import new_accumulators, new_scratch
@@ -60,7 +60,7 @@ def _new_grower(bins: Bins, Y: Array, params: GrowerParams) -> Grower:
     targets = Outputs(Y, centres, accumulators.plane_size)
     return Grower(
         bins=bins,
-        rules=Rules(targets, Averaged(Y, 1.0, False, 0.0), LearnedMissing(), NoConstraints()),
+        rules=SplitRules(targets, Averaged(Y, 1.0, False, 0.0), LearnedMissing(), NoConstraints()),
         splitter=BestSplitter(NoCategories(), NoSorting()),
         oblique=NoOblique(),
         leaves=MeanLeaves(),

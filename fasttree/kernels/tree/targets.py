@@ -26,7 +26,7 @@ MOST_PACKED_ROWS = 2**25 - 1
 
 @inline
 def _gini(node: Record, class_weights: Array) -> float:
-    """Also sets the node's weight."""
+    """Find the Gini impurity of the class weights, and set the node's weight."""
     weight = 0.0
     mixed_pairs = 0.0
     for class_weight in class_weights:
@@ -99,7 +99,7 @@ class Classes(NamedTuple):
 
 @with_methods(add=_add_to_class, unload=_unload_classes, is_high=_is_same_class)
 class TwoClasses(NamedTuple):
-    """As `Classes`. The channel count is a constant, so every loop over channels disappears."""
+    """The weights of two classes. The channel count is a constant, so every loop over channels disappears."""
 
     @inline
     def summarize(self, samples: Array, node: Record, value: Array) -> float:

@@ -14,7 +14,7 @@ import pytest
 from conftest import ROOT, environment, require, run_python
 from tables import learner, numeric, same_trees
 
-from fasttree import cpus
+from fasttree import host as cpus
 from fasttree.builders.tree import workspace
 from fasttree.kernels.jit import count_threads
 

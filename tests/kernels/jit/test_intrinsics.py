@@ -7,7 +7,6 @@ import pytest
 from fasttree.kernels import vector_math
 from fasttree.kernels.jit import (
     Threads,
-    byte_blocks,
     fetch_add,
     inline,
     interpreted,
@@ -17,6 +16,7 @@ from fasttree.kernels.jit import (
     simd,
     use_threads,
 )
+from fasttree.kernels.jit import bits as byte_blocks
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=40)

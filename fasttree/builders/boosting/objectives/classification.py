@@ -9,8 +9,8 @@ import numpy as np
 
 from ....data.communicator import Communicator
 from ....kernels.boosting import losses
-from ....kernels.boosting.metrics import CrossEntropy
-from ....kernels.boosting.schedule import Schedule
+from ....kernels.boosting.gradients import Schedule
+from ....kernels.boosting.metrics import MeanSoftmaxLoss
 from ....kernels.jit import Array
 from ...examples import Target
 from ..scores import Measure, Scores
@@ -18,14 +18,14 @@ from .base import Gradients, Objective, check_domain, mean_by_column
 
 LEAST_SHARE = 1e-15  # of a class, at the start
 # The log losses' hessians vanish for confident rows. A tree whose values stay below this cannot overshoot by much.
-SAFE_VALUE = 0.5
+OVERSHOOT_THRESHOLD = 0.5
 
 
 class Logistic(Objective):
-    """For two classes, or for several labels."""
+    """The logistic loss, for two classes or for several labels."""
 
     name = link = "logistic"
-    safe_value = SAFE_VALUE
+    overshoot_threshold = OVERSHOOT_THRESHOLD
 
     def __init__(self, width: int = 1, scale_pos_weight: float = 1.0) -> None:
         super().__init__(width)
@@ -56,7 +56,7 @@ class Logistic(Objective):
 
 class Softmax(Objective):
     name = link = "softmax"
-    safe_value = SAFE_VALUE
+    overshoot_threshold = OVERSHOOT_THRESHOLD
 
     def __init__(self, width: int, scale_pos_weight: float = 1.0) -> None:
         super().__init__(width)
@@ -66,15 +66,15 @@ class Softmax(Objective):
         return _weigh_second_class(target, self.scale_pos_weight)
 
     def best_scores(self, y: Array, weights: Array, communicator: Communicator) -> Array:
-        totals = communicator.add(np.bincount(y, weights, self.width).astype(np.float64))
+        totals = communicator.allreduce_sum(np.bincount(y, weights, self.width).astype(np.float64))
         return np.log(np.maximum(totals / totals.sum(), LEAST_SHARE))
 
     def measure(self, scores: Scores) -> Measure:
-        return scores.mean_of(CrossEntropy(np.empty(scores.n_padded)))
+        return scores.mean_of(MeanSoftmaxLoss(np.empty(scores.n_padded)))
 
     def gradients(self, scores: Scores, schedule: Schedule) -> Gradients:
         normalisers = np.empty(scores.n_padded)
-        refresh = scores.mean_of(CrossEntropy(normalisers))
+        refresh = scores.mean_of(MeanSoftmaxLoss(normalisers))
         return Gradients(
             losses.SoftmaxLoss(normalisers), refresh, joint_loss=losses.JointSoftmaxLoss(normalisers), bound=1
         )

@@ -10,7 +10,7 @@ import numpy as np
 from ....data.communicator import Communicator
 from ....kernels.boosting import losses
 from ....kernels.jit import Array
-from ...quantiles import weighted_quantile, weighted_quantiles
+from ...measures import weighted_quantile, weighted_quantiles
 from ..scores import Scores
 from .base import Objective, check_domain, mean_by_column
 from .classification import Logistic
@@ -20,7 +20,7 @@ MOST_SLOPES = 30  # in a typical residual, for which Huber's loss still learns a
 
 def _quantile_by_column(y: Array, weights: Array, levels: Array, communicator: Communicator) -> Array:
     """One y may serve all levels."""
-    y, weights = communicator.join(y), communicator.join(weights)
+    y, weights = communicator.allgather_rows(y), communicator.allgather_rows(weights)
     columns = np.broadcast_to(y.T, (len(levels), len(y)))
     return np.array([weighted_quantile(column, weights, level) for column, level in zip(columns, levels, strict=True)])
 
@@ -44,7 +44,7 @@ class Huber(Objective):
     def loss(self) -> Any:
         return losses.HuberLoss(self.slope, 0.0)
 
-    def doubt(self, residuals: Array) -> str | None:
+    def scale_warning(self, residuals: Array) -> str | None:
         if (distance := np.median(np.abs(residuals))) <= MOST_SLOPES * self.slope:
             return None
         return (
@@ -81,7 +81,7 @@ class SquaredLogError(Objective):
 
 
 class CrossEntropy(Logistic):
-    """For fractions."""
+    """The logistic loss for targets that are fractions."""
 
     name = "cross_entropy"
     link = "sigmoid"
@@ -94,7 +94,7 @@ class CrossEntropy(Logistic):
 
 
 class Quantile(Objective):
-    """Of one level for each target, or of ascending levels for one target."""
+    """The pinball loss, of one level for each target, or of ascending levels for one target."""
 
     name = "quantile"
     fits_mean = False

@@ -10,8 +10,8 @@ import numpy as np
 
 from ....data.communicator import Communicator
 from ....data.targets import EVENT, TIME
+from ....kernels.boosting.gradients import Schedule
 from ....kernels.boosting.losses import MIN_HESSIAN, GivenDerivatives
-from ....kernels.boosting.schedule import Schedule
 from ....kernels.jit import Array
 from ....kernels.survival import DISTRIBUTIONS, differentiate_aft
 from ..scores import Measure, Scores
@@ -19,14 +19,16 @@ from .base import Gradients, Objective, check_domain, mean_by_column
 
 LARGEST_SCORE = 150.0  # The square of a sum of risks stays finite.
 START_STEPS = 30
-Terms: TypeAlias = Callable[[Array], tuple[float, Array, Array]]  # from scores to the mean loss and its derivatives
+LossAndDerivatives: TypeAlias = Callable[
+    [Array], tuple[float, Array, Array]
+]  # from scores to the mean loss and its derivatives
 
 
-class Survival(Objective):
+class SurvivalObjective(Objective):
     link = "exp"
     fits_mean = False
 
-    def terms(self, y: Array, weights: Array, communicator: Communicator) -> Terms:
+    def terms(self, y: Array, weights: Array, communicator: Communicator) -> LossAndDerivatives:
         raise NotImplementedError
 
     def score_of(self, prediction: float) -> float:
@@ -48,7 +50,7 @@ class Survival(Objective):
 
         return Gradients(given, refresh)
 
-    def _terms_of(self, scores: Scores) -> Terms:
+    def _terms_of(self, scores: Scores) -> LossAndDerivatives:
         weights = np.ones(len(scores.raw)) if scores.weights is None else scores.weights
         return self.terms(scores.target.values, weights, scores.communicator)
 
@@ -57,8 +59,8 @@ class RiskSets:
     """The distinct times of all processes' events. A row is at risk at each of them up to its own time."""
 
     def __init__(self, y: Array, weights: Array, communicator: Communicator) -> None:
-        self.add, self.weights = communicator.add, weights
-        self.times = np.unique(communicator.join(np.unique(y[y[:, EVENT] * weights > 0, TIME])))
+        self.add, self.weights = communicator.allreduce_sum, weights
+        self.times = np.unique(communicator.allgather_rows(np.unique(y[y[:, EVENT] * weights > 0, TIME])))
         self.n_reached = self.times.searchsorted(y[:, TIME], "right")
         self.failing = self._by_last_time(y[:, EVENT])
 
@@ -74,7 +76,7 @@ class RiskSets:
         return np.append(0, terms.cumsum())[self.n_reached]
 
 
-class Cox(Survival):
+class Cox(SurvivalObjective):
     """The partial likelihood, for each event. As in Breslow's method, tied events share one risk set."""
 
     name = "cox"
@@ -86,7 +88,7 @@ class Cox(Survival):
     def best_scores(self, y: Array, weights: Array, communicator: Communicator) -> Array:
         return np.zeros(1)
 
-    def terms(self, y: Array, weights: Array, communicator: Communicator) -> Terms:
+    def terms(self, y: Array, weights: Array, communicator: Communicator) -> LossAndDerivatives:
         sets, events = RiskSets(y, weights, communicator), np.ascontiguousarray(y[:, EVENT])
 
         def find(scores: Array) -> tuple[float, Array, Array]:
@@ -94,14 +96,14 @@ class Cox(Survival):
             hazards = sets.failing / at_risk
             expected = risks * sets.up_to_each_row(hazards)
             hessians = expected - weights * risks**2 * sets.up_to_each_row(hazards / at_risk)
-            own = communicator.add(np.array([(weights * events * scores).sum()]))[0]
+            own = communicator.allreduce_sum(np.array([(weights * events * scores).sum()]))[0]
             loss = ((sets.failing * np.log(at_risk)).sum() - own) / (sets.failing.sum() or 1)
             return float(loss), expected - events, hessians.clip(MIN_HESSIAN)
 
         return find
 
 
-class AcceleratedFailure(Survival):
+class AcceleratedFailure(SurvivalObjective):
     """The logarithm of the time is `sign` times the score, plus `scale` times noise of the given distribution."""
 
     name = "aft"
@@ -114,7 +116,7 @@ class AcceleratedFailure(Survival):
         check_domain(y[:, -1], (y[:, -1] > 0) | (y[:, EVENT] == 0), "loss='aft' needs events at times above 0")
 
     def best_scores(self, y: Array, weights: Array, communicator: Communicator) -> Array:
-        """By Newton's method, from the logarithm of the mean time."""
+        """Find the best constant by Newton's method, from the logarithm of the mean time."""
         score = self.sign * np.log(mean_by_column(y[:, -1], weights, communicator))
         terms = self.terms(y, weights, communicator)
         for _ in range(START_STEPS):
@@ -124,7 +126,7 @@ class AcceleratedFailure(Survival):
                 break
         return score
 
-    def terms(self, y: Array, weights: Array, communicator: Communicator) -> Terms:
+    def terms(self, y: Array, weights: Array, communicator: Communicator) -> LossAndDerivatives:
         with np.errstate(divide="ignore"):
             bounds = np.log(y[:, TIME]), np.where(y[:, EVENT], np.log(y[:, -1]), np.inf)
 
@@ -140,6 +142,6 @@ def baseline_records(scores: Scores, raw: Array) -> dict[str, Array]:
     """The distinct times, and there Breslow's cumulative hazard of a row whose risk is 1."""
     y, communicator = scores.target.values, scores.communicator
     sets = RiskSets(y, np.ones(len(y)) if scores.weights is None else scores.weights, communicator)
-    times = np.unique(communicator.join(np.unique(y[:, TIME])))
+    times = np.unique(communicator.allgather_rows(np.unique(y[:, TIME])))
     hazards = np.append(0, (sets.failing / sets.at_risk(raw)[1]).cumsum())
     return {"times": times, "baseline": hazards[sets.times.searchsorted(times, "right")]}

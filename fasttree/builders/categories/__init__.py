@@ -1,1 +1,0 @@
-"""The features that ensembles derive from columns of many categories."""

@@ -1,1 +1,0 @@
-"""Pruning a tree, and choosing how far."""

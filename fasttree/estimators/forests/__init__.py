@@ -1,1 +1,0 @@
-"""Random forests and extra trees."""

@@ -1,1 +1,0 @@
-"""What is read from finished trees: structure, gains and SHAP values."""
