@@ -2,17 +2,36 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
+import threading
 import time
 import traceback
 import warnings
+from collections.abc import Iterator
 from typing import Any, Self
 
 SECONDS_BETWEEN_LINES = 1.0
 
 
+_collector = threading.local()
+
+
+@contextlib.contextmanager
+def collecting_warnings() -> Iterator[list[tuple[str, type[Warning]]]]:
+    """List this thread's warnings instead of giving them, for a worker whose user is elsewhere."""
+    _collector.warnings = []
+    try:
+        yield _collector.warnings
+    finally:
+        del _collector.warnings
+
+
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the line of the user's code that called fasttree."""
+    if hasattr(_collector, "warnings"):
+        _collector.warnings.append((message, category))
+        return
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
     n_own = next((k for k, name in enumerate(modules) if name.partition(".")[0] != __package__), 0)
     warnings.warn(message, category, stacklevel=1 + n_own)

@@ -6,6 +6,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -80,61 +82,86 @@ def map_threads(
     return results
 
 
-def one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Keep threads from calling a user's function at the same time."""
-    lock = threading.Lock()
+_turn_taker = threading.local()  # In a thread of `taking_turns`, `ask` has the calling thread run a function.
+
+
+def on_calling_thread(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a user's function run on the thread that started the fit, also when a thread of `taking_turns` calls it."""
 
     def call(*arguments: Any, **keywords: Any) -> Any:
-        with lock:
-            return function(*arguments, **keywords)
+        bound = functools.partial(function, *arguments, **keywords)
+        return _turn_taker.ask(bound) if hasattr(_turn_taker, "ask") else bound()
 
     return call
 
 
-@contextlib.contextmanager
-def taking_turns(jobs: Sequence[Callable[[], None]], n_threads: int) -> Iterator[Callable[[int], None]]:
-    """Give a function that calls each job so many times. The same threads serve all its calls.
+class _Turns:
+    """Jobs that threads call in turns. After each turn a job goes to the back of the queue, so all end together."""
 
-    A job runs on one thread at a time. It goes to the back of the queue after each turn, so that all end together.
-    """
-    turns: queue.SimpleQueue[tuple[Callable[[], None], int, int] | None] = queue.SimpleQueue()
-    endings: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
-    is_over = threading.Event()
-    n_threads = min(n_threads, len(jobs))
+    def __init__(self, jobs: Sequence[Callable[[], None]], n_threads: int) -> None:
+        self.jobs = jobs
+        self.n_threads = n_threads
+        self.is_over = False
+        self.turns: queue.SimpleQueue[Any] = queue.SimpleQueue()  # a job, its calls left, and those of one turn
+        # For the calling thread: None for a job that has ended, an error, or a function with the queue for its result.
+        self.messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.answers: list[queue.SimpleQueue[list[Any]]] = [queue.SimpleQueue() for _ in range(n_threads)]
+        self.numbers = itertools.count()
 
-    def work() -> None:
+    def work(self) -> None:
+        _turn_taker.ask = functools.partial(self._ask, self.answers[next(self.numbers)])
         try:
-            for job, n_left, turn_size in iter(turns.get, None):
+            for job, n_left, turn_size in iter(self.turns.get, None):
                 for _ in range(min(n_left, turn_size)):
-                    if is_over.is_set():
+                    if self.is_over:
                         return
                     job()
                 if n_left > turn_size:
-                    turns.put((job, n_left - turn_size, turn_size))
+                    self.turns.put((job, n_left - turn_size, turn_size))
                 else:
-                    endings.put(None)
+                    self.messages.put(None)
         except BaseException as error:
-            endings.put(error)
+            self.messages.put(error)
 
-    def stop() -> None:
-        is_over.set()
-        for _ in range(n_threads):
-            turns.put(None)
+    def _ask(self, answers: queue.SimpleQueue[list[Any]], function: Callable[[], Any]) -> Any:
+        self.messages.put((function, answers))
+        result, error = answers.get()
+        if error:
+            raise error
+        return result
+
+    def stop(self) -> None:
+        self.is_over = True
+        for answers in self.answers:
+            answers.put([None, KeyboardInterrupt()])
+            self.turns.put(None)
+
+    def repeat(self, n_times: int) -> None:
+        for job in self.jobs:
+            self.turns.put((job, n_times, -(-n_times // self.n_threads)))
+        for _ in self.jobs:
+            for message in iter(self.messages.get, None):
+                if isinstance(message, BaseException):
+                    raise message
+                function, answers = message
+                try:
+                    answers.put([function(), None])
+                except Exception as error:
+                    answers.put([None, error])
+
+
+@contextlib.contextmanager
+def taking_turns(jobs: Sequence[Callable[[], None]], n_threads: int) -> Iterator[Callable[[int], None]]:
+    """Give a function that calls each job so many times. The same threads serve all its calls."""
 
     def repeat_here(n_times: int) -> None:
         for job in jobs:
             for _ in range(n_times):
                 job()
 
-    def repeat_in_threads(n_times: int) -> None:
-        for job in jobs:
-            turns.put((job, n_times, -(-n_times // n_threads)))
-        for _ in jobs:
-            if error := endings.get():
-                raise error
-
-    if n_threads == 1:
+    if min(n_threads, len(jobs)) == 1:
         yield repeat_here
     else:
-        with running(work, n_threads, stop):
-            yield repeat_in_threads
+        turns = _Turns(jobs, min(n_threads, len(jobs)))
+        with running(turns.work, turns.n_threads, turns.stop):
+            yield turns.repeat

@@ -128,6 +128,9 @@ def read_dataset(partitions: Partitions, spec: ReadSpec, communicator: Communica
 
 
 def _nonempty(partitions: Partitions) -> Partitions:
+    for rows in partitions.values():
+        if is_empty(rows.X) and not is_empty(rows.y):
+            raise ValueError(f"{rows.title and rows.title + ': '}X has 0 rows but y has {len(rows.y)}")
     return {number: rows for number, rows in partitions.items() if not is_empty(rows.X)}
 
 
@@ -348,7 +351,7 @@ def _number_queries(ids: Array, sizes: dict[int, int], name: str, communicator: 
     return numbers[ranks == communicator.rank][places]
 
 
-def read_validation(dataset: Dataset, X: Any, y: Any, sample_weight: Any) -> Examples | None:
+def read_validation(dataset: Dataset, X: Any, y: Any, sample_weight: Any, is_part: bool = False) -> Examples | None:
     """Read `X_val` and `y_val`, if they are given, by the schema and the classes of the training rows."""
     y, sample_weight = with_own_target(X, y, sample_weight)
     if X is None and y is None and sample_weight is None:
@@ -359,7 +362,7 @@ def read_validation(dataset: Dataset, X: Any, y: Any, sample_weight: Any) -> Exa
         table = encode_input(dataset.schema, X, "the model")
     except ValueError as error:
         raise ValueError(f"X_val: {error}") from None
-    weights = read_weights(sample_weight, table.shape[0], "sample_weight_val")
+    weights = read_weights(sample_weight, table.shape[0], "sample_weight_val", may_vanish=is_part)
     if dataset.target.is_censored:
         return Examples(table, Target(read_censored(y, table.shape[0], "y_val"), weights, 0))
     if (n_outputs := dataset.target.n_outputs) > 1:
@@ -393,13 +396,14 @@ def _read_and_join(partitions: Partitions, dataset: Dataset, objective: Objectiv
     communicator = dataset.communicator
     own = communicator.run_or_fail_all(lambda: _nonempty(partitions))
     parts = communicator.run_or_fail_all(
-        lambda: [_read_eval_rows(rows, dataset, objective, True) for rows in own.values()]
+        lambda: [_read_eval_rows(rows, dataset, objective, True, True) for rows in own.values()]
     )
     if not any(communicator.allgather(len(parts))):
         return None
     sizes = {number: examples.table.shape[0] for number, examples in zip(own, parts, strict=True)}
     keys = _partition_of_each_row(sizes)
     table, target = join_examples(parts, keys, communicator)
+    _agree_on_weights(target.weights, len(target.values), "the weight of an evaluation set", LOCAL)
     if objective.needs_queries:
         ids = read_vector(_stacked(own).qid, len(keys), "eval_qid") if parts else np.empty(0)
         queries = communicator.allgather_rows(_number_queries(ids, sizes, "eval_qid", communicator))
@@ -407,9 +411,11 @@ def _read_and_join(partitions: Partitions, dataset: Dataset, objective: Objectiv
     return Examples(table, target)
 
 
-def _read_eval_rows(rows: Rows, dataset: Dataset, objective: Objective, needs_like_offsets: bool) -> Examples:
+def _read_eval_rows(
+    rows: Rows, dataset: Dataset, objective: Objective, needs_like_offsets: bool, is_part: bool = False
+) -> Examples:
     try:
-        examples = read_validation(dataset, *rows[:3])
+        examples = read_validation(dataset, rows.X, rows.y, rows.sample_weight, is_part)
         if examples is None:
             raise ValueError("X_val and y_val are None")
         if needs_like_offsets and (rows.base_margin is None) != (dataset.target.offsets is None):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ import numpy as np
 from ..kernels.binning.edges import MAX_BINS, Edges, count_bins, new_edges
 from ..kernels.binning.layouts import describe_features
 from ..kernels.jit import Array, Threads
+from ..notices import warn
 from . import binning
 from .binning import Binned
 from .columns import Labels, as_labels, in_order, kind_of
@@ -97,14 +97,19 @@ class Survey:
         elif j in self.orders and labels != self.orders[j] and not (labels and j not in self.declared):
             del self.orders[j]
 
-    def _take_kind(self, j: int, kind: str, labels: Iterable[Any]) -> None:
+    def _take_kind(self, j: int, kind: str, labels: Counter[Any]) -> None:
         title = column_title(self.names, j)
         if j in self.empty:
             self.empty.remove(j)
             self.kinds[j] = kind
         elif kind != self.kinds[j]:
             raise ValueError(f"{title} is of the kind {self.kinds[j]}, but from row {self.n_rows} {kind}")
-        elif kind == "category" and {*map(kind_of, labels)}.isdisjoint(map(kind_of, self.counts[j])):
+        elif (
+            kind == "category"
+            and labels
+            and self.counts[j]
+            and {*map(kind_of, labels)}.isdisjoint(map(kind_of, self.counts[j]))
+        ):
             first, later = next(iter(self.counts[j])), next(iter(labels))
             raise ValueError(f"{title} has categories such as {first!r}, but from row {self.n_rows} such as {later!r}")
 
@@ -323,7 +328,7 @@ def bin_finely(
     """Give up to `max_bins` bins to the columns that lose detail in `binned`, if there are any."""
     columns = np.flatnonzero(binned.features["is_lossy"] & ~binned.features["is_categorical"]).tolist()
     if columns and isinstance(binned.matrix, SparseMatrix):
-        warnings.warn(f"a large sparse table gets {MAX_BINS} bins for each column, and not {max_bins}", stacklevel=2)
+        warn(f"a large sparse table gets {MAX_BINS} bins for each column, and not {max_bins}")
     if not columns or isinstance(binned.matrix, SparseMatrix):
         return None
     sample, counts = PartitionedTable.of(table, schema, placement, weights).sample()

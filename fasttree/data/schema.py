@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import numbers
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +14,7 @@ import numpy as np
 from ..kernels.binning.edges import MAX_BINS
 from ..kernels.jit import Array
 from ..lazy import cached_property
+from ..notices import warn
 from .archive import from_plain, require, to_plain
 from .columns import Column, Labels, SparseNumbers, as_labels, as_numbers, first_row, in_order, is_all_missing, kind_of
 from .dialects import LIBRARIES, Dialect
@@ -134,7 +134,7 @@ class Schema:
                 message = (
                     f"{title} has categories that the model to continue lacks, which count as missing: {_list(new)}"
                 )
-                warnings.warn(f"{message}. A categorical type can list them from the first fit on.", stacklevel=2)
+                warn(f"{message}. A categorical type can list them from the first fit on.")
 
     def after_training_on(self, table: Table) -> Schema:
         """The schema of a model that grows further on this table, whose values may fill an empty column."""
@@ -207,7 +207,7 @@ def _warn_of_unknown(title: str, known: list[Any], column: Labels) -> None:
     """Warn of a column without one known label, unless it has few rows or labels that do not repeat."""
     if known and np.count_nonzero(column.codes >= 0) >= max(FEWEST_SUSPECT_ROWS, 2 * len(column.labels)):
         message = f"{title} has none of its categories in fit, such as {known[0]!r}, but {_list(column.labels[:3])}"
-        warnings.warn(f"{message}; they count as missing", stacklevel=2)
+        warn(f"{message}; they count as missing")
 
 
 def find_column(names: list[str] | None, n_features: int, item: Any, parameter: str) -> int:

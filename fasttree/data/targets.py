@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import sys
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..kernels.jit import Array
+from ..notices import warn
 from .columns import LARGEST_EXACT, Labels, as_numbers, factorize, first_row, from_array, in_order, is_missing, kind_of
 from .frames import as_array, is_sparse, named_columns
 
@@ -33,7 +33,7 @@ def read_vector(values: Any, n_rows: int | None, name: str) -> Array:
         array = array.astype(str)
     if array.ndim == 2 and array.shape[1] == 1 and name != "sample_weight":
         message = "A column-vector y was passed when a 1d array was expected; it is read as one."
-        warnings.warn(message, scikit_learn_class("DataConversionWarning", UserWarning), stacklevel=5)
+        warn(message, scikit_learn_class("DataConversionWarning", UserWarning))
         array = array[:, 0]
     if array.ndim != 1:
         raise ValueError(f"{name} should be a 1d array with one entry per row, but has the shape {array.shape}")

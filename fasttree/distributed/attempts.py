@@ -7,7 +7,7 @@ import secrets
 import threading
 import uuid
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from ..builders.reader import Rows
 from ..estimators.loading import CheckpointFile, first_seed
 from ..lazy import need
 from ..model.fitted import Model
+from ..notices import collecting_warnings, warn
 from ..workers import running
 from .fitting import fit_across
 from .links import Disconnected, Links
@@ -41,6 +42,7 @@ class Attempt(NamedTuple):
 class Outcome(NamedTuple):
     state: dict[str, Any] | None  # of the model so far
     interruption: str = ""  # if that is not the whole model
+    warnings: Sequence[tuple[str, type[Warning]]] = ()
 
 
 class _Progress(Checkpoint):
@@ -86,20 +88,22 @@ def train(attempt: Attempt, rank: int, places: list[tuple[int, int]], *partition
             links.interrupt()
             halt.fill(1)
 
-    def fit(_: object) -> Model:
+    def fit(_: object) -> Outcome:
         links.connect(
             distributed.comm.get_address_host(worker.address),
             lambda rank, address: client.set_metadata([attempt.name, str(rank)], address),
             lambda rank: client.get_metadata([attempt.name, str(rank)], None),
         )
         options: Any = {"local": attempt.local, "most_threads": worker.state.nthreads}
-        return fit_across(
-            links, attempt.estimator, *shards, new_checkpoint=lambda: _Progress(attempt, links, offers), **options
-        )
+        options["new_checkpoint"] = lambda: _Progress(attempt, links, offers)
+        with collecting_warnings() as warnings:
+            model = fit_across(links, attempt.estimator, *shards, **options)
+        every = [warning for theirs in links.allgather(warnings) for warning in theirs]
+        return Outcome(model.state(), warnings=[*dict.fromkeys(every)])
 
     try:
         with running(watch, 1, is_over.set), contextlib.closing(links):
-            return Outcome(map_until_halted(fit, [None], 1, halt)[0].state())
+            return map_until_halted(fit, [None], 1, halt)[0]
     except (Disconnected, KeyboardInterrupt) as error:  # Growers raise the latter when they are halted.
         return Outcome(offers[0]().state() if offers else None, str(error) or "the fit was told to stop")
 
@@ -181,8 +185,10 @@ def fit_on_workers(client: Any, estimator: Any, sets: list[list[Any]], titles: l
                 )
                 for rank, (address, own) in enumerate(by_worker.items())
             }
-            state, interruption = _outcome(client, name, tasks)
+            state, interruption, warnings = _outcome(client, name, tasks)
             if state and not interruption:
+                for warning in warnings:
+                    warn(*warning)
                 return Model.from_state(state)
             client.cancel([*tasks.values()])
             has_grown = _count_trees(state) > _count_trees(start)

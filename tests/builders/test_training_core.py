@@ -4,7 +4,6 @@ import gc
 import itertools
 import math
 import threading
-import time
 import weakref
 from typing import NamedTuple
 
@@ -102,19 +101,22 @@ def test_a_boosters_arrays_are_freed_without_the_garbage_collector(options, monk
         gc.enable()
 
 
-def test_folds_never_call_a_users_function_at_the_same_time():
+def test_folds_call_a_users_functions_on_the_thread_of_the_fit(monkeypatch):
     X, y, _ = mixed(3000, 0)
-    busy, threads = threading.Lock(), set()
+    growing, calling, grow_round = set(), set(), Booster.grow_round
+    monkeypatch.setattr(Booster, "grow_round", lambda x: (growing.add(threading.get_ident()), grow_round(x)))
 
     def loss(y, raw):
-        assert busy.acquire(blocking=False)
-        threads.add(threading.get_ident())
-        time.sleep(0.001)
-        busy.release()
+        calling.add(threading.get_ident())
         return raw - y, np.ones(len(y))
 
-    fasttree.cv(learner("GradientBoosting", 0, loss=loss, n_estimators=30, eval_metric="rmse", n_jobs=2), X, y)
-    assert len(threads) > 1
+    def metric(y, raw):
+        return loss(y, raw)[0].std()
+
+    fasttree.cv(
+        learner("GradientBoosting", 0, loss=loss, n_estimators=30, eval_metric=["loss", metric], n_jobs=2), X, y
+    )
+    assert calling == {threading.get_ident()} and len(growing - calling) == 2
 
 
 def test_an_error_in_one_fold_ends_all_threads():

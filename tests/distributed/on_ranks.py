@@ -92,6 +92,16 @@ expected = learner("RandomForest", 2, class_weight="balanced").fit(X, Y)
 assert same_trees(fasttree.mpi.fit(learner("RandomForest", 2, class_weight="balanced"), X[own], Y[own]), expected)
 with pytest.warns(UserWarning, match="allows only 4 of max_leaf_nodes"):
     fasttree.mpi.fit(learner("GradientBoosting", 2, max_depth=2, max_leaf_nodes=9), X[own], y[own])
+weights = np.where(np.arange(N_ROWS) < 2500, 0.0, 1.0)  # The first rank has no weight.
+expected, model = learner("GradientBoosting", 2), learner("GradientBoosting", 2)
+expected.fit(X, y, weights, eval_set=[(X, y)], sample_weight_eval_set=[weights])
+rows = {"X": X[own], "y": y[own], "sample_weight": weights[own]}
+fasttree.mpi.fit(model, **rows, eval_set=[(X[own], y[own])], sample_weight_eval_set=[weights[own]])
+assert model.validation_loss_ == pytest.approx(expected.validation_loss_)
+with pytest.raises(ValueError, match="X has 0 rows but y has 6000"):
+    fasttree.mpi.fit(model, X if comm.rank else None, y)
+with pytest.raises(RuntimeError, match="division by zero"):
+    fasttree.mpi.fit(learner("RandomForest", 2, n_estimators=30, oob_score=lambda *_: 1 / comm.rank), X[own], y[own])
 passed("exact splits, bytes and several outputs", model)
 
 X, y, weights = table(0)

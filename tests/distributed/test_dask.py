@@ -229,3 +229,10 @@ def test_links_form_a_tree_and_refuse_a_wrong_token():
 
     with concurrent.futures.ThreadPoolExecutor(6) as pool:
         assert [*pool.map(run, range(6), timeout=60)] == [(63, [*range(6)], 15)] * 6
+
+
+def test_the_workers_warnings_reach_the_client(client):
+    X, y, _ = sorted_table(0)
+    with pytest.warns(UserWarning, match="allows only 4 of max_leaf_nodes") as caught:
+        fasttree.dask.fit(learner("GradientBoosting", 0, max_depth=2, max_leaf_nodes=9), *dealt(client, X, y), client)
+    assert [x.filename for x in caught if "max_leaf_nodes" in str(x.message)] == [__file__]

@@ -225,7 +225,7 @@ def fit_forest(
         )
         trees = grower.grow(seeds, [start.trees] if start else [], progress, save if checkpoint else None, communicator)
     model = Model(dataset.schema, trees, dataset.classes, {"has_gaps": dataset.has_missing}, bags=bags)
-    model = _with_findings(model, dataset, params, grower.encoding)
+    model = communicator.run_or_fail_all(lambda: _with_findings(model, dataset, params, grower.encoding))
     if checkpoint:
         checkpoint.finish(model)
     return model

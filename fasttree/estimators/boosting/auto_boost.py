@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import math
 import time
-import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -23,7 +22,7 @@ from ...data.targets import read_ids, read_offsets
 from ...kernels.jit import Array
 from ...model import intervals
 from ...model.fitted import Model
-from ...notices import Progress
+from ...notices import Progress, warn
 from ..base import adopt, encode_rows, n_jobs_of, read_input, recorded, with_parameters
 from ..parameters import ALLOWED, AUTO, NONE, Allowed, check_parameter, documented, draw_seed, real
 from .gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
@@ -126,9 +125,9 @@ def _warn_of_dominance(target: Target, objective: Objective, group_splits: list[
     for cause, terms in amounts.items():
         if n_few and terms is not None and np.partition(terms, -n_few)[-n_few:].sum() > DOMINANT_SHARE * terms.sum():
             message = f"a few rows, such as row {terms.argmax()}, decide the validation loss by {cause}"
-            warnings.warn(f"{message}, so the model may stay near a constant; check them, or clip them", stacklevel=3)
+            warn(f"{message}, so the model may stay near a constant; check them, or clip them")
     if any(len(held) > DOMINANT_SHARE * n_rows for _, held in group_splits):
-        warnings.warn("one group holds nearly all rows, so its fold has little to train on; check groups", stacklevel=3)
+        warn("one group holds nearly all rows, so its fold has little to train on; check groups")
 
 
 @documented(AUTO)

@@ -28,7 +28,7 @@ from ...data.schema import Schema, learn_schema
 from ...kernels.jit import Array, use_threads
 from ...model.fitted import Model, apply_link
 from ...model.outputs import label_outputs
-from ...workers import one_at_a_time
+from ...workers import on_calling_thread
 from ..base import adopt, read_input
 from ..ensemble import earlier_model
 from ..loading import seed_and_checkpoint
@@ -81,7 +81,7 @@ def predictions_of(scores: Scores, objective: Objective) -> Array:
 
 
 def _own_metric(function: Any, estimator: Any, classes: Any) -> Metric:
-    call = one_at_a_time(function)
+    call = on_calling_thread(function)
 
     def truth(scores: Scores) -> Array:
         return classes[scores.target.values] if isinstance(classes, np.ndarray) else scores.target.values.copy()

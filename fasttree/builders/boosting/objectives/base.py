@@ -13,7 +13,7 @@ from ....kernels.boosting.gradients import Schedule
 from ....kernels.boosting.losses import GivenDerivatives
 from ....kernels.boosting.metrics import MeanLoss
 from ....kernels.jit import Array
-from ....workers import one_at_a_time
+from ....workers import on_calling_thread
 from ...examples import Target
 from ..scores import Measure, Scores, weight_unit
 
@@ -134,7 +134,7 @@ class Custom(Objective):
 
     def __init__(self, function: Callable[..., Any], standard: Objective, takes_target: bool = False) -> None:
         super().__init__(standard.width)
-        self.function = one_at_a_time(function)
+        self.function = function
         self.takes_target = takes_target
         self._standard = standard
         self.link, self.needs_queries = standard.link, standard.needs_queries
@@ -180,8 +180,10 @@ class Custom(Objective):
         """The training loss is NaN."""
         given = GivenDerivatives(*np.zeros((2, self.width, scores.n_padded)))
 
+        call = on_calling_thread(self.call)
+
         def refresh() -> float:
-            found = scores.communicator.run_or_fail_all(lambda: self.call(scores.target, scores.raw))
+            found = scores.communicator.run_or_fail_all(lambda: call(scores.target, scores.raw))
             for array, values in zip(given, found, strict=True):
                 array[:, : len(values)] = values.T
             return math.nan
@@ -211,4 +213,4 @@ class Custom(Objective):
             before[:] = scores.raw
             return loss
 
-        return integrate
+        return on_calling_thread(integrate)
