@@ -29,7 +29,14 @@ def codes_of(model, X):
 
 def unfold(model, number=0):
     tree = model.tree_
-    node = Node(number, tree.weight[number], tree.value[number], tree.impurity[number], tree.feature[number])
+    by_rows = model._model.is_boosted_tree and not model._model.records.get("hessians_are_weights")
+    node = Node(
+        number,
+        (tree.n_rows if by_rows else tree.weight)[number],
+        tree.value[number],
+        tree.impurity[number],
+        tree.feature[number],
+    )
     if node.feature >= 0:
         node.children = [unfold(model, child) for child in range(tree.left[number], tree.right[number] + 1)]
         node.gap = None if tree.gap[number] == 2 else int(tree.gap[number])

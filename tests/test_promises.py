@@ -90,10 +90,14 @@ def parameters_in(signature):
 @pytest.mark.parametrize("path", sorted(RELEASED.glob("programs/signatures-*.txt")), ids=lambda path: path.stem)
 def test_released_calls_keep_their_meaning(path):
     present = {line.partition("(")[0]: parameters_in(line) for line in signatures()}
+    changed = (
+        (RELEASED.parents[1] / "CHANGELOG.md").read_text().partition("### Changed defaults")[2].partition("###")[0]
+    )
     for line in path.read_text().splitlines():
         before, now = parameters_in(line), present[line.partition("(")[0]]
         assert all(
-            now[name][0] == place and default in (None, now[name][1]) for name, (place, default) in before.items()
+            now[name][0] == place and (default in (None, now[name][1]) or f"`{name}" in changed)
+            for name, (place, default) in before.items()
         )
         assert all(default for name, (_, default) in now.items() if name not in before), line
 

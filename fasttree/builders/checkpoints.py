@@ -86,6 +86,7 @@ class Checkpoint:
         self.communicator = communicator
         self.due = 0.0
         self.fingerprint = ""
+        self.loss: list[float] | None = None
         is_first = communicator.rank == 0
         self.saved: Model | None = communicator.allgather(
             communicator.run_or_fail_all(lambda: storage.read() if storage and is_first else None)
@@ -100,11 +101,28 @@ class Checkpoint:
             if self.saved and self.saved.records.get("fingerprint", self.fingerprint) != self.fingerprint:
                 raise self.storage.refusal("it was made from other data")
 
+    def check_functions(self, loss: list[float] | None, metric_names: list[str]) -> None:
+        """Refuse a booster of another loss or other metrics. The saved parameters do not describe functions."""
+        self.loss = loss
+        if not (self.storage and self.saved):
+            return
+        records = self.saved.records
+        was_custom, before = bool(np.isnan(records["train_loss"][-1])), records.get("loss_fingerprint", [])
+        is_other = bool(before and loss) and not np.allclose(before, loss or [], rtol=1e-9, atol=0)
+        if is_other or was_custom != (loss is not None):
+            raise self.storage.refusal("it was made with another loss")
+        if any([*saved] != metric_names for saved in records.get("evals_result", {}).values()):
+            raise self.storage.refusal("it was made with another eval_metric")
+
     def finished_model(self) -> Model | None:
         """The saved model, if its fit ran to the end."""
         if not (self.saved and self.saved.records.get("is_finished")):
             return None
-        records = {name: x for name, x in self.saved.records.items() if name not in ("fingerprint", "is_finished")}
+        records = {
+            name: x
+            for name, x in self.saved.records.items()
+            if name not in ("fingerprint", "is_finished", "loss_fingerprint")
+        }
         return dataclasses.replace(self.saved, records=records)
 
     def offer(self, snapshot: Callable[[], Model]) -> None:
@@ -121,6 +139,7 @@ class Checkpoint:
 
     def _save(self, model: Model, is_finished: bool) -> None:
         stamp = {"seed": self.seed, "fingerprint": self.fingerprint, "is_finished": is_finished}
+        stamp |= {"loss_fingerprint": self.loss} if self.loss else {}
         model = dataclasses.replace(model, records=model.records | stamp)
         storage = self.storage if self.communicator.rank == 0 else None
         self.communicator.run_or_fail_all(lambda: storage.write(model) if storage else None)

@@ -70,11 +70,12 @@ class Dataset:
     def examples(self) -> Examples:
         return Examples(self.table, self.target)
 
-    @property
-    def has_missing(self) -> Array:
-        """Whether each column has missing values. It is known once the rows are binned."""
+    def column_records(self) -> dict[str, Any]:
+        """What a model keeps of the binned columns: which have missing values, and which other formats would round."""
         assert self.binned is not None
-        return self.binned.features["has_missing"].copy()
+        finer = self.binned.finer_than_float32() if self.table.dtype == np.float64 else []
+        found = {"finer_than_float32": finer, "tiny_columns": self.binned.tiny_columns()}
+        return {"has_gaps": self.binned.features["has_missing"].copy()} | {name: x for name, x in found.items() if x}
 
     def bin(self, threads: Threads) -> Binned:
         """The rows' bins, which the first call chooses. Parts that are taken afterwards share them."""
@@ -152,15 +153,12 @@ class Dataset:
             kept, held = hold_out(target, share, seed)
             return self.take(kept), self.examples.take(held)
         placement = target.placement(communicator)
-        order = placement.order() if target.n_classes or target.queries is not None else ALL
-        classes = (
-            communicator.allgather_rows(target.values)[order]
-            if target.n_classes
-            else np.empty(placement.n_rows, np.uint8)
-        )
+        strata = target.strata
+        order = ALL if strata is None and target.queries is None else placement.order()
+        classes = np.empty(placement.n_rows, np.uint8) if strata is None else communicator.allgather_rows(strata)[order]
         queries = None if target.queries is None else communicator.allgather_rows(target.queries)[order]
         kept, held = map(
-            placement.find, hold_out(Target(classes, None, target.n_classes, queries=queries), share, seed)
+            placement.find, hold_out(Target(classes, None, strata is not None, queries=queries), share, seed)
         )
         return self.take(kept), join_examples([self.examples.take(held)], placement.numbers()[held], communicator)
 

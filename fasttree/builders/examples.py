@@ -9,6 +9,7 @@ import numpy as np
 
 from ..data.communicator import Communicator, Placement, place_rows
 from ..data.tables import Table, join_tables
+from ..data.targets import EVENT
 from ..kernels.jit import Array
 
 
@@ -32,6 +33,11 @@ class Target(NamedTuple):
     def is_censored(self) -> bool:
         """Whether the target holds survival times and events."""
         return self.values.ndim == 2 and self.n_outputs == 1
+
+    @property
+    def strata(self) -> Array | None:
+        """What each fold gets its share of: the rows' classes, or their events."""
+        return self.values if self.n_classes else 1 - self.values[:, EVENT] if self.is_censored else None
 
     def placement(self, communicator: Communicator) -> Placement:
         return place_rows(self.parts, len(self.values), communicator)
@@ -73,9 +79,9 @@ Split: TypeAlias = tuple[Array, Array]  # the rows to train on, and the rows to 
 
 
 def _stratified_order(target: Target, seed: int) -> Array:
-    """The rows, shuffled within each class."""
-    order = np.random.default_rng(seed).permutation(len(target.values))
-    return order[np.argsort(target.values[order], kind="stable")] if target.n_classes else order
+    """The rows, shuffled within each stratum."""
+    order, strata = np.random.default_rng(seed).permutation(len(target.values)), target.strata
+    return order if strata is None else order[np.argsort(strata[order], kind="stable")]
 
 
 def hold_out(target: Target, share: float, seed: int) -> Split:

@@ -1,4 +1,4 @@
-"""Entropy, Gini, gain and weighted quantiles in plain NumPy, for whatever is not in a hot loop."""
+"""Entropy, Gini, gain, quantiles and typical sizes in plain NumPy, for whatever is not in a hot loop."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..data.communicator import LOCAL, Communicator
 from ..kernels.jit import Array
 
 
@@ -71,3 +72,43 @@ def weighted_quantile(values: Array, weights: Array | None, level: float) -> flo
     return float(
         values[order[np.searchsorted(below[:-1], level * below[-1] * np.array([1 - 1e-12, 1 + 1e-12]))]].mean()
     )
+
+
+def exact_sum(terms: Array, communicator: Communicator = LOCAL) -> float:
+    """Sum all processes' terms, rounded so that their order and their division among processes do not matter."""
+    sizes, tops = zip(*communicator.allgather((len(terms), np.abs(terms).max(initial=0))), strict=True)
+    exponent = math.frexp(sum(sizes) * max(tops))[1] - 52
+    return math.ldexp(communicator.allreduce_sum(np.array([np.rint(np.ldexp(terms, -exponent)).sum()]))[0], exponent)
+
+
+def small_weight_scale(weights: Array | None, communicator: Communicator = LOCAL) -> float:
+    """The mean weight if that is below 1, and else 1. It is what a default that counts rows is multiplied by."""
+    if weights is None:
+        return 1.0
+    return min(1.0, exact_sum(weights, communicator) / sum(communicator.allgather(len(weights))))
+
+
+def sampling_weight_scale(weights: Array | None, communicator: Communicator = LOCAL) -> float:
+    """The mean weight, or 1 for whole weights, which count rows."""
+    if weights is None or all(communicator.allgather(not (weights % 1).any())):
+        return 1.0
+    return exact_sum(weights, communicator) / sum(communicator.allgather(len(weights)))
+
+
+def typical_size(values: Array, weights: Array | None, communicator: Communicator = LOCAL) -> float:
+    """The geometric mean of the positive values, or 1 if there are none. Of several columns it is the least."""
+    sizes = []
+    for column in np.atleast_2d(values.T):
+        is_positive = column > 0
+        own = np.ones(np.count_nonzero(is_positive)) if weights is None else weights[is_positive]
+        total = exact_sum(own, communicator)
+        sizes.append(math.exp(exact_sum(own * np.log(column[is_positive]), communicator) / total) if total else 1.0)
+    return min(sizes)
+
+
+def least_by_golden_section(function: Callable[[float], float], low: float, high: float, n_steps: int) -> float:
+    """Where a function with one minimum between two bounds has it."""
+    for _ in range(n_steps):
+        width = (high - low) * (math.sqrt(5) - 1) / 2
+        low, high = (low, low + width) if function(high - width) < function(low + width) else (high - width, high)
+    return (low + high) / 2

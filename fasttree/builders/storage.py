@@ -95,3 +95,11 @@ class Store:
     def last_round(self) -> Trees:
         n_rounds = len(self) // self.trees_per_round
         return self.trees(n_rounds - 1, n_rounds)
+
+
+def shifted(trees: Trees, shift: Array) -> Trees:
+    """Add a constant to each column of the first round. Offsets take the place of a model's base, but not of that."""
+    value = trees.nodes.value.copy()
+    for t, own in enumerate(shift.reshape(-1, trees.n_values)):
+        value[trees.starts[t, FIRST_NODE] : trees.starts[t + 1, FIRST_NODE]] += own
+    return trees.with_nodes(trees.nodes._replace(value=value))

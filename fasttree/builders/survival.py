@@ -24,9 +24,14 @@ MOST_LEAVES_AT_ONCE = 1 << 22  # rows × trees
 def concordance(risks: Array, y: Array, weights: Array | None) -> float:
     """Harrell's: of the pairs in which one row is known to fail first, the share where it has the higher risk."""
     order = np.lexsort((y[:, EVENT], -y[:, TIME]))
-    distinct, ranks = np.unique(risks[order], return_inverse=True)
+    y, (distinct, ranks) = y[order], np.unique(risks[order], return_inverse=True)
     weights = np.ones(len(y)) if weights is None else weights[order] / weights.max()
-    right, known = kernels.count_pairs(y[order, TIME], y[order, EVENT] > 0, ranks, weights, np.zeros(len(distinct)))
+    events = np.flatnonzero(y[:, EVENT])
+    events = events[np.argsort(-y[events, -1], kind="stable")]  # by the latest time at which each may have happened
+    later, as_late = (np.searchsorted(-y[:, TIME], -y[events, -1], side) for side in ("left", "right"))
+    n_censored = np.append(0, np.cumsum(y[:, EVENT] == 0))  # A row that is censored at an event's time outlives it.
+    n_outliving = later + n_censored[as_late] - n_censored[later]
+    right, known = kernels.count_pairs(events, n_outliving, ranks, weights, np.zeros(len(distinct)))
     if not known:
         raise ValueError("concordance needs an event that some other row outlives")
     return right / known

@@ -19,7 +19,7 @@ import numpy as np
 from ..builders.examples import Split, Target, deal_folds, hold_out
 from ..data.bins_file import scratch_folder
 from ..data.dataset import BinnedDataset
-from ..data.targets import read_classes, read_ids, read_numbers
+from ..data.targets import read_censored, read_classes, read_ids, read_numbers
 from ..estimators.base import adopt
 from ..estimators.loading import LEARNERS
 from ..estimators.parameters import check_parameters
@@ -247,6 +247,8 @@ def _score(
     )
     groups = None if companions.group is None else read_ids(companions.group, len(y), "--group")[1]
     target = Target(truth, None, 0 if classes is None else len(classes), queries=groups)
+    if companions.event is not None:
+        target = target._replace(values=read_censored(companions.with_events(y), len(y)))
     if not (folds := [[x.astype(np.int32) for x in fold] for fold in _folds(target, times, arguments)]):
         return None
     trial = type(estimator)(**estimator.get_params())
@@ -255,7 +257,7 @@ def _score(
     for kept, held in folds:
         _train(trial, _take(X, kept, arguments.output), y[kept], companions.take(kept))
         columns = np.arange(1) if is_regressor else np.unique(truth[kept])
-        outputs.append(np.zeros((len(held), target.n_values)))
+        outputs.append(np.zeros((len(held), max(1, target.n_classes))))
         outputs[-1][:, columns] = companions.take(held).outputs(trial, _take(X, held, arguments.output))
     rows = np.concatenate([held for _, held in folds])
     method = f"{len(rows)} held-out rows" if times is None else f"the {len(rows)} latest rows by {arguments.holdout_by}"

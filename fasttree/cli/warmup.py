@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import embed
+from ..builders.boosting.grower import FEWEST_PACKED_ROWS
 from ..data.binning import THREAD_CELLS
 from ..data.dataset import BinnedDataset
 from ..data.layouts import FEWEST_SPARSE_CELLS, dense_bins
@@ -90,7 +91,7 @@ def _cases(group: str) -> Iterator[Case]:
         yield from (Case("RandomSurvivalForest", 0, {}, has_weights=flag) for flag in flags)
         yield from (Case("GradientBoostingSurvival", 0, {"loss": loss}) for loss in ("cox", "aft"))
     if group == "isolation":
-        yield Case(name, 0, {})
+        yield from (Case(name, 0, {}), Case(name, 0, {}, n_categories=0, is_sparse=True))
     if group == "tools":
         methods = "pre_validation", "reduced_error", "entropy", "cost_complexity", "error_based"
         yield from (Case("DecisionTree", 2, {"pruning": method}) for method in methods)
@@ -195,6 +196,11 @@ def _compile_for_large_tables() -> None:
     place_edges_by_counts(np.zeros(1), np.ones(1), 1.0, MAX_BINS, new_edges(1))
 
 
+def _compile_for_packed_terms() -> None:
+    x = np.arange(FEWEST_PACKED_ROWS, dtype=np.float64)
+    LEARNERS["GradientBoostingRegressor"](1).fit(x[:, None], x)
+
+
 def _divide(group: str, jobs: list[Any]) -> list[list[Any]]:
     """The jobs that one process takes together. In most groups they share their largest kernel."""
     size = NEIGHBOURS if group in ("cart", "sparse", "options") else len(jobs)
@@ -213,6 +219,7 @@ def run(arguments: argparse.Namespace) -> None:
     work: dict[str, list[Any]] = {"prediction": [_compile_predictors, _compile_for_large_tables]}
     for group in arguments.groups or WARMUP_GROUPS:
         work[group] = [functools.partial(_compile, case, group == "tools") for case in _cases(group)]
+        work[group] += [_compile_for_packed_terms] if group == "boosting" else []
     started, folders = time.perf_counter(), set[Path | None]()
     processes = ProcessPoolExecutor(min(8, count_threads(None)), multiprocessing.get_context("spawn"))
     try:

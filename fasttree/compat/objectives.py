@@ -10,8 +10,8 @@ import numpy as np
 
 from ..builders.boosting.metrics import Metric, named_metric, pointwise_metric
 from ..builders.boosting.objectives.base import Objective, mean_by_column
-from ..builders.boosting.objectives.regression import Huber, PseudoHuber, SquaredLogError
-from ..builders.boosting.objectives.survival import AcceleratedFailure
+from ..builders.boosting.objectives.regression import Huber, PseudoHuber, RelativeError, SquaredLogError
+from ..builders.boosting.objectives.survival import AcceleratedFailure, Cox
 from ..data.communicator import Communicator
 from ..estimators.boosting.translation import loss_settings
 from ..kernels.boosting import losses
@@ -23,7 +23,13 @@ class LightGBMHuber(Huber):
     best_scores = Objective.best_scores
 
     def loss(self) -> Any:
-        return losses.HuberLoss(self.slope, 1.0)
+        return losses.HuberLoss(self.slopes, 1.0)
+
+
+class LightGBMRelativeError(RelativeError):
+    """A target below 1 counts as 1."""
+
+    adapted_to = Objective.adapted_to
 
 
 def _newton_step(gradients: Array, hessians: Array, weights: Array, communicator: Communicator) -> Array:
@@ -33,30 +39,34 @@ def _newton_step(gradients: Array, hessians: Array, weights: Array, communicator
 
 class XGBoostPseudoHuber(PseudoHuber):
     def loss(self) -> Any:
-        return losses.PseudoHuberLoss(self.slope, True)
+        return losses.PseudoHuberLoss(self.slopes, True)
 
     def best_scores(self, y: Array, weights: Array, communicator: Communicator) -> Array:
-        share = self.slope / np.hypot(self.slope, y)
+        share = self.slopes[0] / np.hypot(self.slopes[0], y)
         return _newton_step(-y * share, share**3, weights, communicator)
 
 
 class XGBoostSquaredLog(SquaredLogError):
     def loss(self) -> Any:
-        return losses.SquaredLogLoss(1e-6, -math.inf)
+        return losses.SquaredLogLoss(True)
 
     def best_scores(self, y: Array, weights: Array, communicator: Communicator) -> Array:
         return _newton_step(-np.log1p(y), (1 + np.log1p(y)).clip(1e-6), weights, communicator)
 
 
 def as_in_lightgbm(ours: Objective) -> Objective:
-    return LightGBMHuber(ours.width, ours.slope) if type(ours) is Huber else ours
+    if type(ours) is RelativeError:
+        return LightGBMRelativeError(ours.width)
+    return LightGBMHuber(ours.width, ours.slopes[0]) if type(ours) is Huber else ours
 
 
 def as_in_xgboost(ours: Objective) -> Objective:
     if type(ours) is AcceleratedFailure:
-        return AcceleratedFailure(ours.distribution, ours.scale, sign=1.0)  # XGBoost predicts the time.
+        return AcceleratedFailure(ours.distribution, ours.scale, is_xgboosts=True)
+    if type(ours) is Cox:
+        return Cox("breslow")
     if type(ours) is PseudoHuber:
-        return XGBoostPseudoHuber(ours.width, ours.slope)
+        return XGBoostPseudoHuber(ours.width, ours.slopes[0])
     return XGBoostSquaredLog(ours.width) if type(ours) is SquaredLogError else ours
 
 

@@ -31,6 +31,8 @@ SAMPLE_ROWS = 100_000
 SAMPLE_CELLS = 3_000_000  # gathered at a time
 THREAD_CELLS = 200_000  # sorted at a time by each thread
 WEIGHT_BITS = 22  # With 31 bits for the rows, a sum of weights is exact in float64.
+COARSEST_ROUNDING = 0.02  # as a share of a bin's width, or of the distinct values
+LIGHTGBM_ZERO = float(np.float32(1e-35))  # LightGBM takes numbers up to this size for 0.
 EDGE_BYTES = 10_000  # for one column of a dense table: its edges, its values and its search index
 
 
@@ -53,6 +55,32 @@ class Binned:
     @property
     def is_on_disk(self) -> bool:
         return self.is_lean or isinstance(self.matrix, np.memmap)
+
+    def _quartiles(self) -> tuple[Array, Array, Array]:
+        """The values of each column's bins at a quarter and at three quarters, and how many bins apart those are."""
+        first, last = self.features["first"], np.maximum(self.features["n_bins"] - 1, 0)
+        low, high = (self.values.take(first + k, mode="clip") for k in (last // 4, last - last // 4))
+        return low, high, last - 2 * (last // 4)
+
+    def finer_than_float32(self) -> list[int]:
+        """The columns of which float32 would round a notable share of the rows into another bin, such as Unix times."""
+        low, high, n_apart = self._quartiles()
+        with np.errstate(all="ignore"):
+            is_crowded = np.maximum(-low, high) * 2.0**-23 * n_apart > COARSEST_ROUNDING * (high - low)
+        found = []
+        for j in np.flatnonzero(is_crowded).tolist():
+            values = self.values[self.features["first"][j] :][: self.features["n_bins"][j]]
+            with np.errstate(all="ignore"):
+                rounded, middles = values.astype(np.float32), values[1:] / 2 + values[:-1] / 2
+            is_moved = (rounded[:-1] > middles) | (rounded[1:] <= middles)
+            if self.features["is_lossy"][j] or is_moved.mean() > COARSEST_ROUNDING:
+                found.append(j)
+        return found
+
+    def tiny_columns(self) -> list[int]:
+        """The columns whose values LightGBM would mostly take for 0."""
+        low, high, _ = self._quartiles()
+        return np.flatnonzero((low < high) & (np.maximum(-low, high) <= LIGHTGBM_ZERO)).tolist()
 
     def take(self, rows: RowChoice) -> Binned:
         return dataclasses.replace(self, matrix=self.matrix[rows], codes={j: x[rows] for j, x in self.codes.items()})

@@ -18,7 +18,7 @@ from ..kernels.jit import Array, Threads
 from ..notices import warn
 from . import binning
 from .binning import Binned
-from .columns import Labels, as_labels, in_order, kind_of
+from .columns import as_labels, in_order, kind_of
 from .communicator import LOCAL, Communicator, Placement, place_rows
 from .frames import MAX_ROWS, Frame, column_title, find_order
 from .layouts import is_binned_sparsely
@@ -53,7 +53,7 @@ class Survey:
             keys=frame.keys,
             kinds=list(schema.kinds),
             counts={},
-            declared=set(),
+            declared=set(schema.declared),
             orders={j: schema.categories[j] for j in schema.ordered},
             empty=set(schema.empty),
             n_stored=table.n_stored if table else frame.shape[0] * frame.shape[1],
@@ -62,8 +62,6 @@ class Survey:
         for j in schema.categories:
             column = frame.column(j)
             survey.counts[j] = Counter(count_labels(as_labels(column, column_title(frame.names, j)), frame.is_counted))
-            if isinstance(column, Labels) and column.is_declared:
-                survey.declared.add(j)
         return survey
 
     def absorb(self, other: Survey) -> Survey:
@@ -120,7 +118,7 @@ class Survey:
                 labels = list(counts) if j in self.declared else in_order(counts)
                 categories[j] = arrange_categories(labels, counts.copy, column_title(self.names, j), pools)
         ordered = frozenset(j for j in self.orders if 0 < len(categories.get(j, ())) <= MAX_BINS)
-        found: Any = {"ordered": ordered, "declared": frozenset(self.declared & categories.keys())}
+        found: Any = {"ordered": ordered, "declared": frozenset(self.declared)}
         return Schema(self.names, self.kinds, categories, pools, self.keys, frozenset(self.empty), **found)
 
 

@@ -24,6 +24,8 @@ from .tables import ColumnTable, MatrixTable, SparseTable, Table, float_type, sp
 
 MAX_CATEGORIES = 65_535  # in exact mode; a binned fit takes any number
 FEWEST_SUSPECT_ROWS = 20
+# As the last category of a column, it stands for every label that the others lack. Else those count as missing.
+UNKNOWN = ("fasttree", "unknown")
 _WORDS = {"number": "numbers", "date": "dates", "duration": "durations", "boolean": "booleans", "text": "text"}
 
 
@@ -38,7 +40,7 @@ class Schema:
     omits_missing: bool = False  # What a SciPy matrix omits is a missing value, as in XGBoost, and not 0.
     ordered: frozenset[int] = frozenset()  # the categorical columns whose codes ascend in meaning
     dialect: Dialect | None = None  # of a model that takes tables as another library does
-    declared: frozenset[int] = frozenset()  # the categorical columns whose type listed their labels
+    declared: frozenset[int] = frozenset()  # the columns whose type listed their labels, even if read as numbers
 
     def state(self) -> dict[str, Any]:
         """Plain values, for pickles."""
@@ -69,7 +71,10 @@ class Schema:
         return self.names[j] if self.names else f"x{j}"
 
     def is_like(self, other: Schema) -> bool:
-        mine, theirs = ((s.names, s.kinds, s.categories, [*map(s.n_codes, s.categories)]) for s in (self, other))
+        mine, theirs = (
+            (s.names, s.kinds, s.categories, [*map(s.n_codes, s.categories)])
+            for s in (self.without_unknown(), other.without_unknown())
+        )
         return mine == theirs and not find_order(self.keys, other.keys)
 
     def n_codes(self, j: int) -> int:
@@ -81,6 +86,15 @@ class Schema:
     def wide_columns(self) -> list[int]:
         """The categorical columns that have more codes than bins."""
         return [j for j in self.categories if self.n_codes(j) > MAX_BINS]
+
+    def has_unknown(self, j: int) -> bool:
+        labels = self.categories[j]
+        return bool(labels) and type(labels[-1]) is tuple and labels[-1] == UNKNOWN
+
+    def without_unknown(self) -> Schema:
+        """The schema in which every unknown label counts as missing."""
+        categories = {j: labels[:-1] if self.has_unknown(j) else labels for j, labels in self.categories.items()}
+        return dataclasses.replace(self, categories=categories)
 
     def unpooled(self) -> Schema:
         """The schema with a code for every label."""
@@ -166,8 +180,11 @@ class Schema:
             code_type = np.float32 if len(codes) <= 2**24 else np.float64
             lookup = np.array([codes.get(label, np.nan) for label in column.labels] + [np.nan], code_type)
             if np.isnan(lookup).all():
-                _check_same_kinds(title, self.categories[j], column)
-                _warn_of_unknown(title, self.categories[j], column)
+                known = self.categories[j][: -1 if self.has_unknown(j) else None]
+                _check_same_kinds(title, known, column)
+                _warn_of_unknown(title, known, column)
+            if self.has_unknown(j):
+                lookup[:-1][np.isnan(lookup[:-1])] = self.n_codes(j) - 1
             return column.codes, lookup
         if isinstance(column, SparseNumbers) and kind == "number":
             return column, None
@@ -280,6 +297,7 @@ def learn_schema(frame: Frame, categorical_features: Any, pools: bool) -> Schema
     for j in range(frame.shape[1]) if frame.matrix is None else sorted(chosen):
         column = frame.column(j)
         title = column_title(frame.names, j)
+        declared |= {j} if isinstance(column, Labels) and column.is_declared else set()
         if isinstance(column, Labels) and j not in chosen:
             if not column.is_declared and first_row(column, "number") and (where := first_row(column, "text")):
                 raise ValueError(
@@ -291,7 +309,6 @@ def learn_schema(frame: Frame, categorical_features: Any, pools: bool) -> Schema
             kinds[j] = "category"
             categories[j] = _learn_categories(as_labels(column, title), frame.is_counted, title, pools)
             ordered |= {j} if _has_order(column) and (is_auto or j not in chosen) else set()
-            declared |= {j} if isinstance(column, Labels) and column.is_declared else set()
         else:
             kinds[j] = column.kind
     found: Any = {"ordered": frozenset(ordered), "declared": frozenset(declared)}
@@ -348,5 +365,5 @@ def unpack_schema(header: dict[str, Any]) -> Schema:
             "the dialect is unknown",
         )
     omits_missing = header.get("omits_missing") is True
-    declared = frozenset(by_column.keys() & header.get("declared", ()))
+    declared = frozenset(range(len(kinds))) & frozenset(header.get("declared", ()))
     return Schema(names, kinds, by_column, header["pools"], keys, empty, omits_missing, ordered, dialect, declared)

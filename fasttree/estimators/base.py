@@ -221,7 +221,7 @@ class Estimator(Routing):
     @property
     def categories_(self) -> list[list[Any] | None]:
         """Per column, its categories in the order of their codes; None for a numeric one."""
-        categories = self._model.schema.categories
+        categories = self._model.schema.without_unknown().categories
         return [list(categories[j]) if j in categories else None for j in range(self.n_features_in_)]
 
     @property

@@ -14,16 +14,23 @@ from ..builders.checkpoints import Checkpoint
 from ..builders.examples import Examples
 from ..builders.params import copy_fields
 from ..builders.reader import Partitions, Rows
-from ..builders.tree.forest import ForestParams, fit_forest, forest_encoding, predict_out_of_bag, score_out_of_bag
+from ..builders.tree.forest import (
+    ForestParams,
+    fit_forest,
+    forest_encoding,
+    has_same_rows,
+    predict_out_of_bag,
+    score_out_of_bag,
+)
 from ..data.archive import require
 from ..data.communicator import LOCAL, Communicator
 from ..data.schema import Schema
 from ..data.tables import DerivedTable, Shuffled
 from ..data.targets import have_same_classes, match_classes, unite_classes
 from ..kernels.binning.edges import MAX_BINS
-from ..kernels.jit import SERIAL, Array, frozen
+from ..kernels.jit import SERIAL, Array
 from ..kernels.nodes import FIRST_NODE, GROUP_SET
-from ..kernels.survival import add_jumps
+from ..kernels.survival import add_jumps, merge_jumps
 from ..model import quantiles as leaf_quantiles
 from ..model.bags import Bags
 from ..model.fitted import Model
@@ -88,6 +95,8 @@ def permutation_importance(forest: Any, X: Any, y: Any, n_repeats: int, random_s
         raise ValueError("out-of-bag importance needs a forest with bootstrap=True")
     if table.shape[0] != bags.n_rows or not have_same_classes(dataset.classes, model.classes):
         raise ValueError(f"out-of-bag importance needs the {bags.n_rows} rows that the forest was fitted on")
+    if not has_same_rows(model, dataset.whole):
+        raise ValueError("out-of-bag importance needs the rows that the forest was fitted on, in the same order")
     columns = [[j] for j in range(model.schema.n_features)]
     if model.trees.has_groups:
         if bags.row_weights is not None:
@@ -281,8 +290,9 @@ class RandomSurvivalForest(Survival, Forest):
         leaves, records = self.apply(X) + model.trees.starts[:-1, FIRST_NODE], model.records
         check_outputs(len(leaves), len(times), 2)
         sums = np.zeros((len(leaves), len(ascending) + 1))
-        jumps = frozen(records["jump_starts"]), columns[records["jump_places"]], frozen(records["jump_hazards"])
-        add_jumps(leaves, *jumps, is_survival, sums)
+        jumps = np.array(records["jump_starts"]), columns[records["jump_places"]], np.array(records["jump_hazards"])
+        merge_jumps(*jumps, is_survival)
+        add_jumps(leaves, *jumps, sums)
         curves = sums.cumsum(axis=1, out=sums).take(order, axis=1)
         curves /= -len(model.trees) if is_survival else len(model.trees)
         return np.add(curves, 1, out=curves).clip(0, out=curves) if is_survival else curves
@@ -292,7 +302,9 @@ class RandomSurvivalForest(Survival, Forest):
         if "times" in model.records:
             starts, places, hazards = (model.records[f"jump_{name}"] for name in ("starts", "places", "hazards"))
             is_typed = (starts.dtype, places.dtype, hazards.dtype) == (np.int64, np.uint32, np.float64)
-            is_rising = starts.shape == (len(model.trees.nodes.feature) + 1,) and np.diff(starts, prepend=0).min() >= 0
+            is_rising = (
+                starts.shape == (len(model.trees.nodes.feature) + 1,) and starts[0] == 0 <= np.diff(starts).min()
+            )
             is_inside = places.shape == hazards.shape == (starts[-1],) and (places < len(model.records["times"])).all()
             require(is_typed and is_rising and is_inside, "a curve is out of range")
 
@@ -346,7 +358,10 @@ def merge(forests: Iterable[Any]) -> Any:
     if is_one_class:
         classes = unite_classes([model.classes for model in models])
         trees = [_with_classes(model, classes) for model in models]
-    records = {"has_gaps": np.any([model.has_missing for model in models], axis=0)}
+    records: dict[str, Any] = {"has_gaps": np.any([model.has_missing for model in models], axis=0)}
+    for name in "finer_than_float32", "tiny_columns":
+        if columns := sorted({j for model in models for j in model.records.get(name, ())}):
+            records[name] = columns
     empty = frozenset.intersection(*(model.schema.empty for model in models))
     model = Model(dataclasses.replace(models[0].schema, empty=empty), Trees.join(trees), classes, records)
     return adopt(copy.copy(forests[0]).set_params(n_estimators=len(model.trees)), model)

@@ -12,6 +12,9 @@ from ..builders.measures import weighted_quantile
 from ..builders.params import check_continuation, count_features, is_whole, spread_seed
 from ..builders.reader import Rows
 from ..data.archive import require
+from ..data.schema import UNKNOWN, Schema
+from ..data.tables import Table
+from ..kernels.binning.edges import MAX_BINS
 from ..kernels.jit import Array
 from ..model.fitted import Model
 from ..model.trees import Trees
@@ -30,12 +33,33 @@ def label_scores(decisions: Array) -> Array:
     return np.where(decisions < -1e-12, -1, 1)
 
 
+def _draw_by_weight(weights: Array, size: int, replaces: bool, rng: np.random.Generator) -> Array:
+    """Draw rows as from a table in which each is repeated by its weight."""
+    order = rng.permutation(len(weights))
+    ends = weights[order].cumsum()
+    points = rng.random(size) if replaces else (np.arange(size) + rng.random()) / size
+    return order[ends.searchsorted(points * ends[-1], "right").clip(max=ends.argmax())]
+
+
 def _draw(records: dict[str, Any], seed: Any, n_features: int) -> tuple[Array, Array]:
-    """A tree's rows and columns."""
+    """A tree's rows and columns. Forests that were saved with `draw_weights` took each row once at most."""
     rng, weights = np.random.default_rng(seed), records.get("draw_weights")
-    chances = None if weights is None else weights / weights.sum()
-    rows = rng.choice(records["n_trained"], records["max_samples"], records["replaces"], chances)
+    if "row_weights" in records:
+        rows = _draw_by_weight(records["row_weights"], records["max_samples"], records["replaces"], rng)
+    else:
+        chances = None if weights is None else weights / weights.sum()
+        rows = rng.choice(records["n_trained"], records["max_samples"], records["replaces"], chances)
+    if records["max_features"] == n_features:
+        return np.sort(rows), np.arange(n_features)
     return np.sort(rows), np.sort(rng.choice(n_features, records["max_features"], replace=False))
+
+
+def _with_unknown(schema: Schema, table: Table) -> Schema:
+    """Give new labels a category in each column where missing values, which they would count as, are ordinary."""
+    are_missing = [j for j, labels in schema.categories.items() if labels and np.isnan(table.column(j)).any()]
+    categories = schema.categories | {j: [*schema.categories[j], UNKNOWN] for j in are_missing}
+    ordered = frozenset(j for j in schema.ordered if len(categories[j]) <= MAX_BINS)
+    return dataclasses.replace(schema, categories=categories, ordered=ordered).unpooled()
 
 
 @documented("`offset_`, `max_samples_`, `estimators_`, `estimators_samples_` and `estimators_features_`")
@@ -67,21 +91,27 @@ class IsolationForest(ManyTrees):
     max_samples_ = recorded("max_samples", "any parameters")
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """y is not used. Rows are drawn in proportion to their weights."""
+        """y is not used. A row counts as if it were repeated by its weight."""
         earlier = earlier_model(self)
-        dataset = read_input(self, {0: Rows(X, None, sample_weight)}, schema=earlier.schema if earlier else None)
+        max_bins = None if earlier and not earlier.schema.pools else MAX_BINS  # Exact fits limit the categories.
+        dataset = read_input(
+            self, {0: Rows(X, None, sample_weight)}, schema=earlier and earlier.schema, max_bins=max_bins
+        )
         if earlier:
             check_continuation(earlier, self.n_estimators, None, 1)
-        schema, (table, target), n_rows = dataset.schema, dataset.whole, dataset.n_rows
+        (table, target), n_rows = dataset.whole, dataset.n_rows
+        schema = dataset.schema if earlier else _with_unknown(dataset.schema, dataset.table)
+        weights = None if dataset.target.weights is None and dataset.kept is None else target.weights
+        n_repeated = n_rows if weights is None or (weights % 1).any() else int(weights.sum())
         size = USUAL_SAMPLES if self.max_samples == "auto" else self.max_samples
         records: dict[str, Any] = {
             "seed": draw_seed(self.random_state),
             "n_trained": table.shape[0],
-            "max_samples": min(int(size), n_rows) if is_whole(size) else max(1, int(size * n_rows)),
+            "max_samples": min(int(size), n_repeated) if is_whole(size) else max(1, int(size * n_rows)),
             "max_features": count_features(self.max_features, schema.n_features),
             "replaces": bool(self.bootstrap),
             "offset": USUAL_OFFSET,
-        } | ({} if target.weights is None else {"draw_weights": target.weights.copy()})
+        } | ({} if weights is None else {"row_weights": weights.copy()})
         parts = [earlier.trees] if earlier else []
         n_done, records["seed"] = (len(earlier.trees), earlier.records["seed"]) if earlier else (0, records["seed"])
         with Progress(self.verbose, self.n_estimators, "tree", n_done) as progress:

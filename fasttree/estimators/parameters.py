@@ -86,11 +86,14 @@ def _are_directions(value: Any) -> bool:
 
 
 _LEVEL = real("(0, 1)")
+MOST_LEVELS = 999  # Each costs as much as a target.
 
 
 def _are_levels(value: Any) -> bool:
     is_list = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1)
-    return is_list and len(value) > 0 and all(map(_LEVEL.test, value)) and bool((np.diff(value) > 0).all())
+    return (
+        is_list and 0 < len(value) <= MOST_LEVELS and all(map(_LEVEL.test, value)) and bool((np.diff(value) > 0).all())
+    )
 
 
 def _is_splitter(value: Any) -> bool:
@@ -99,7 +102,7 @@ def _is_splitter(value: Any) -> bool:
 
 ALLOWED = {
     "aft_distribution": one_of("normal", "logistic", "extreme"),
-    "aft_scale": _POSITIVE,
+    "aft_scale": _POSITIVE | NONE,
     "alpha": NOT_NEGATIVE,
     "base_score": real("(-inf, inf)") | NONE,
     "bootstrap": FLAG,
@@ -122,8 +125,8 @@ ALLOWED = {
     "early_stopping_rounds": whole(1) | NONE,
     "effort": one_of("low", "medium", "high"),
     "extra_trees": FLAG,
-    "gamma": NOT_NEGATIVE,
-    "huber_slope": _POSITIVE,
+    "gamma": NOT_NEGATIVE | NONE,
+    "huber_slope": _POSITIVE | NONE,
     "importance_type": one_of("total_gain", "gain", "total_cover", "cover", "weight", "count"),
     "interaction_cst": one_of("pairwise", "no_interactions")
     | Allowed("a list of lists of columns", lambda value: _COLUMNS.test(value) and all(map(_COLUMNS.test, value)))
@@ -139,7 +142,7 @@ ALLOWED = {
     "max_features": one_of("sqrt", "log2") | whole(1) | share("(0, 1]") | NONE,
     "max_leaf_nodes": whole(2) | NONE,
     "max_samples": whole(1, LARGEST) | share("(0, inf)") | NONE,
-    "min_child_weight": NOT_NEGATIVE,
+    "min_child_weight": NOT_NEGATIVE | NONE,
     "min_data_per_group": whole(1),
     "min_gain": NOT_NEGATIVE,
     "min_impurity": NOT_NEGATIVE,
@@ -158,10 +161,10 @@ ALLOWED = {
     "path_smooth": NOT_NEGATIVE,
     "prune_ties": FLAG,
     "pruning": one_of("pre_validation", "reduced_error", "entropy", "cost_complexity", "error_based") | NONE,
-    "quantile_alpha": _LEVEL | Allowed("an ascending list of those", _are_levels),
+    "quantile_alpha": _LEVEL | Allowed(f"an ascending list of up to {MOST_LEVELS} of those", _are_levels),
     "random_state": whole(0) | _GENERATOR | NONE,
     "reg_alpha": NOT_NEGATIVE,
-    "reg_lambda": NOT_NEGATIVE,
+    "reg_lambda": NOT_NEGATIVE | NONE,
     "sampling_method": one_of("uniform", "gradient_based", "goss"),
     "scale_pos_weight": _POSITIVE,
     "skip_drop": real("[0, 1]"),
@@ -170,6 +173,7 @@ ALLOWED = {
     "subsample": real("(0, 1]"),
     "subsample_freq": whole(1, LARGEST),
     "subtree_raising": FLAG,
+    "ties": one_of("auto", "breslow", "grouped"),
     "time_limit": _POSITIVE | NONE,
     "top_rate": real("(0, 1)"),
     "tweedie_variance_power": real("(1, 2)"),
@@ -184,7 +188,9 @@ ALLOWED = {
 def check_parameter(name: str, value: Any, allowed: Allowed | None = None, owner: str = "") -> None:
     words, test = allowed or ALLOWED[name]
     if not test(value):
-        raise ValueError(f"{owner}{': ' if owner else ''}{name} must be {words}, but is {value!r}")
+        raise ValueError(
+            f"{owner}{': ' if owner else ''}{name} must be {words}, but is {textwrap.shorten(repr(value), 300)}"
+        )
 
 
 def _defaults_of(learner: Any) -> dict[str, Any]:
@@ -216,7 +222,7 @@ Class = TypeVar("Class", bound=type)
 # Each text goes on from the parameter's name. `help()` and docs/reference.md both show it.
 MEANINGS = {
     "aft_distribution": "is the distribution of the noise in the logarithm of the time, with `loss='aft'`.",
-    "aft_scale": "is the spread of that noise. It is not estimated, and the survival curves depend on it.",
+    "aft_scale": "is the spread of that noise. None estimates it on held-out rows, by a few further fits.",
     "alpha": "is the cost of each leaf when pruning by entropy.",
     "base_score": "is the prediction before the first tree. With None it is the best constant.",
     "bootstrap": "says whether each tree draws its rows with replacement.",
@@ -244,8 +250,9 @@ MEANINGS = {
     "effort": "sets how many settings are compared, and how many boosters are averaged.",
     "eval_metric": "is measured on held-out rows after each round. Of a list, the last one decides when to stop.",
     "extra_trees": "makes each node try only one random cut of each column.",
-    "gamma": "is the least gain for which a node is split.",
-    "huber_slope": "is the residual at which the Huber and pseudo-Huber losses turn linear, in the unit of y.",
+    "gamma": "is the least gain for which a node is split. None is 10 for the survival losses, and 0 for the others.",
+    "huber_slope": "is the residual at which the Huber and pseudo-Huber losses turn linear, in the unit of y. "
+    "None is twice the median distance of y from its median.",
     "importance_type": "says what `feature_importances_` measures: the gain of a column's splits, their cover, which "
     "is their sum of hessians, or their number.",
     "interaction_cst": "lists the columns that may share a path. Columns that no list names form one more list.",
@@ -256,15 +263,16 @@ MEANINGS = {
     "loss": "is what the fit minimises. Where a function is allowed, it takes y and the raw scores, and returns the "
     "gradients and the hessians.",
     "max_bins": "is the number of bins for each column. None splits exactly, and 'auto' does so up to 50,000 rows.",
-    "max_delta_step": "limits a leaf's step, and 0 means no limit. None is 2 for the Poisson, gamma and Tweedie "
-    "losses, and 0 for the others.",
+    "max_delta_step": "limits a leaf's step, and 0 means no limit. None is 2 for the Poisson, gamma, Tweedie and "
+    "Cox losses, and 0 for the others.",
     "max_depth": "is the largest number of tests on a path.",
     "max_drop": "is the largest number of rounds that DART leaves out at once.",
     "max_features": "is the count or the share of the columns that each node draws, or in an isolation forest each "
     "tree.",
     "max_leaf_nodes": "grows a tree best first, up to this many leaves. `max_depth` still holds.",
     "max_samples": "is the count or the share of the rows that each tree draws. They are then drawn by their weights.",
-    "min_child_weight": "is the least sum of hessians in a child.",
+    "min_child_weight": "is the least sum of hessians in a child. None is 1, scaled to the units of the weights and "
+    "the target.",
     "min_data_per_group": "is the least number of rows on each side of a split of a column with more than three "
     "categories.",
     "min_gain": "is the least gain for which a node is split, or where ratios decide, the least gain ratio.",
@@ -290,7 +298,8 @@ MEANINGS = {
     "quantile_alpha": "is the level of the quantile loss. A list predicts a column for each, in order.",
     "random_state": "is the seed. None draws one from NumPy's global generator.",
     "reg_alpha": "is the L1 penalty on the leaves' values.",
-    "reg_lambda": "is the L2 penalty on the leaves' values.",
+    "reg_lambda": "is the L2 penalty on the leaves' values. None is 1, scaled to the units of the weights and "
+    "the target.",
     "sampling_method": "says how rows are drawn. 'gradient_based' draws by the size of the gradient and corrects the "
     "weights, usually with a `subsample` of 0.3. 'goss' uses `top_rate` and `other_rate` instead.",
     "scale_pos_weight": "multiplies the weights of the second of two classes.",
@@ -300,6 +309,8 @@ MEANINGS = {
     "subsample": "is the share of the rows that each round draws.",
     "subsample_freq": "is the number of rounds that share one uniform sample.",
     "subtree_raising": "lets error-based pruning replace a node by its largest branch.",
+    "ties": "says how Cox's loss treats events at one time. 'breslow' gives them one risk set, and 'grouped' takes the "
+    "times as whole periods. 'auto' does so where many events are tied.",
     "time_limit": "is the time for the fit, in seconds. With a limit, a seed no longer fixes the model.",
     "top_rate": "is the share of the rows, those with the largest gradients, that GOSS always keeps.",
     "tweedie_variance_power": "is the power of the Tweedie loss.",

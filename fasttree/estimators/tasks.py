@@ -80,7 +80,10 @@ class StepFunction(NamedTuple):
     first: float
 
     def __call__(self, times: Any) -> Any:
-        return np.append(self.first, self.y)[self.x.searchsorted(times, "right")]
+        numbers = np.asarray(times)
+        if numbers.dtype.kind not in "fiu":
+            numbers = read_numbers(numbers.reshape(-1), None, "times").reshape(numbers.shape)
+        return np.append(self.first, self.y)[self.x.searchsorted(numbers, "right")]
 
 
 @with_parameters

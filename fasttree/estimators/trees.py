@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import functools
 from typing import Any, ClassVar, Self
 
@@ -13,6 +14,7 @@ from ..builders import pruning as selection
 from ..builders.categories import Encoding
 from ..builders.dataset import Dataset
 from ..builders.examples import Examples
+from ..builders.measures import small_weight_scale
 from ..builders.params import LARGEST, copy_fields, count_features, count_rows, spread_seed
 from ..builders.pruning import Path
 from ..builders.reader import Rows, read_validation
@@ -81,6 +83,7 @@ class SingleTree(Estimator):
         seed = draw_seed(self.random_state)
         self._check_pruning(dataset, X_val is not None)
         held_out = read_validation(dataset, X_val, y_val, sample_weight_val)
+        dataset, unit = in_counts(self, dataset)
         is_cross_validated = self.pruning == "cost_complexity" and self.validation_fraction is None
         if held_out is None and self.pruning in HELD_OUT_METHODS and not is_cross_validated:
             dataset, held_out = dataset.hold_out(self.validation_fraction or USUAL_VALIDATION_FRACTION, seed)
@@ -92,10 +95,15 @@ class SingleTree(Estimator):
             tree = self._prune(tree, dataset, held_out)
         if self.ccp_alpha:
             tree = Path.of(tree).pruned(self.ccp_alpha)
-        return adopt(self, Model(dataset.schema, tree, dataset.classes, records | {"has_gaps": dataset.has_missing}))
+        tree = tree.with_nodes(tree.nodes._replace(weight=tree.weight * unit))[0]
+        return adopt(self, Model(dataset.schema, tree, dataset.classes, records | dataset.column_records()))
 
     def _tree_params(self, dataset: Dataset) -> TreeParams:
         raise NotImplementedError
+
+    def _counts_by_weight(self) -> bool:
+        """Whether defaults take a weight for a number of rows."""
+        return self.pruning in ("entropy", "error_based")
 
     def _grow(self, dataset: Dataset, seed: int, n_jobs: int | None) -> Tree:
         params = self._tree_params(dataset)
@@ -192,6 +200,18 @@ class SingleClassTree(SingleTree):
             uses_gini = getattr(self, "criterion", "") == "gini"
             return pruning.by_estimated_error(tree, dataset.examples, self.confidence, self.subtree_raising, uses_gini)
         return super()._prune(tree, dataset, held_out)
+
+
+def in_counts(tree: SingleTree, dataset: Dataset) -> tuple[Dataset, float]:
+    """Give small weights a mean of 1, if the tree takes them for counts. Also returns their former mean, or else 1."""
+    table, target = dataset.whole
+    if (
+        target.weights is None
+        or not tree._counts_by_weight()
+        or (unit := small_weight_scale(dataset.target.weights)) == 1
+    ):
+        return dataset, 1.0
+    return dataclasses.replace(dataset, whole=Examples(table, target._replace(weights=target.weights / unit))), unit
 
 
 def tree_params(tree: SingleTree, dataset: Dataset) -> TreeParams:
@@ -302,6 +322,9 @@ class C45Classifier(MultiwayTree):
     min_samples_leaf: float | None = None
     pruning: str | None = "error_based"
     categorical_features: Any = "auto"
+
+    def _counts_by_weight(self) -> bool:
+        return self.min_samples_leaf is None
 
     def _tree_params(self, dataset: Dataset) -> TreeParams:
         usual = 2.0 if self.variant == "release8" else 0.0

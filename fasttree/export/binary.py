@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..builders.params import read_directions
 from ..data.columns import kind_of
 from ..data.schema import Schema
 from ..data.sparse import as_starts
@@ -195,6 +197,25 @@ def _check(model: Model, library: str) -> None:
         raise ValueError(f"{library} cannot express {fault}; use to_onnx")
     for j in (j for j, kind in enumerate(schema.kinds) if kind in ("date", "duration")):
         raise ValueError(f"{library} takes no {schema.kinds[j]}s, as in {schema.name_of(j)!r}; fit on numbers")
+    for j in () if schema.dialect else sorted(schema.declared - schema.categories.keys()):
+        raise ValueError(
+            f"{schema.name_of(j)!r} has the type 'category' but was fitted as numbers, and {library} would read its "
+            "codes; convert it to numbers before the fit"
+        )
+
+
+def directions_of(estimator: Any) -> str:
+    """The monotonic constraints as a list with commas, so that the original can go on under them. Empty if none."""
+    estimator = getattr(estimator, "_native", estimator)
+    directions = read_directions(getattr(estimator, "monotonic_cst", None), fitted_model(estimator).schema)
+    return "" if directions is None else ",".join(map(str, directions.astype(int).tolist()))
+
+
+def numeric_tests(model: Model) -> tuple[Array, Array]:
+    """The columns and the thresholds of the tests on numbers."""
+    nodes = model.trees.nodes
+    is_numeric = (nodes.feature >= 0) & ~np.isin(nodes.feature, [*model.schema.categories])
+    return nodes.feature[is_numeric], nodes.threshold[is_numeric]
 
 
 def as_sum(estimator: Any, library: str) -> Sum:
@@ -202,6 +223,7 @@ def as_sum(estimator: Any, library: str) -> Sum:
     estimator = estimator._predicting() if hasattr(estimator, "_predicting") else estimator  # one of `compat`
     model, values = exportable(estimator, library, "exact", takes_labels=True)
     _check(model, library)
+    model = dataclasses.replace(model, schema=model.schema.without_unknown())
     if model.base is None:
         values = values[:, int(model.classes is not None and model.width == 2) :] / len(model.trees)
     nodes = model.trees.nodes

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from ..data.binning import LIGHTGBM_ZERO
 from ..data.sparse import as_starts
 from ..kernels.jit import Array
 from ..kernels.nodes import FIRST_NODE, MISSING_LEFT
 from ..lazy import need
 from ..model.trees import Trees
-from .binary import MOST_LISTED, Sum, as_sum, first_nodes
+from .binary import MOST_LISTED, Sum, as_sum, directions_of, first_nodes, numeric_tests
 
 # The bits of a node's `decision_type`.
 IS_SET, MISSING_GOES_LEFT, NAN_IS_MISSING = 1, 2, 8
@@ -42,10 +43,10 @@ def _objective(total: Sum) -> str:
 
 
 def _counts(total: Sum, left: Array, inner: Array) -> Array:
-    """The whole numbers by which LightGBM's SHAP values weigh nodes. They are rows, as in its own boosters."""
+    """The whole numbers by which LightGBM's SHAP values weigh nodes. They follow those of ours."""
     nodes = total.model.trees.nodes
     counts = nodes.n_rows
-    if total.model.base is None or not counts.any():  # A forest counts a row as often as it was drawn.
+    if (total.model.explained_trees is total.model.trees and not total.model.schema.dialect) or not counts.any():
         is_whole = not (nodes.weight % 1).any() and nodes.weight.max() <= MOST_COUNTED
         counts = nodes.weight if is_whole else np.round(nodes.weight * (MOST_COUNTED / nodes.weight.max()))
     counts = counts.clip(1).astype(np.int64)
@@ -136,9 +137,21 @@ def _label_lists(total: Sum) -> list[list[Any]]:
     return [schema.categories[j] for j in total.coded]
 
 
+def _check_cuts(total: Sum) -> None:
+    features, thresholds = numeric_tests(total.model)
+    is_tiny = (thresholds >= -LIGHTGBM_ZERO) & (thresholds < LIGHTGBM_ZERO)
+    is_tiny &= (thresholds != 0) | np.isin(features, total.model.records.get("tiny_columns", ()))
+    if is_tiny.any():
+        name = total.model.schema.name_of(int(features[is_tiny][0]))
+        raise ValueError(
+            f"LightGBM takes values within 1e-35 of 0 for 0, and {name!r} is cut there; rescale the column"
+        )
+
+
 def lightgbm_text(estimator: Any, *, is_raw: bool = False, names: list[str] | None = None) -> str:
     """Write a model in LightGBM's text format. With `is_raw`, it has no link."""
     total = as_sum(estimator, "LightGBM")
+    _check_cuts(total)
     schema, objective, width = total.model.schema, "" if is_raw else _objective(total), len(total.base)
     names = _names(names or schema.names or schema.keys or [f"Column_{j}" for j in range(schema.n_features)])
     kinds = ["[-1e300:1e300]"] * schema.n_features  # The columns' ranges are not known.
@@ -160,6 +173,8 @@ def lightgbm_text(estimator: Any, *, is_raw: bool = False, names: list[str] | No
         "num_class": width,
         "categorical_feature": ",".join(map(str, total.coded or sorted(schema.categories))),
     }
+    if directions := directions_of(estimator):
+        parameters["monotone_constraints"] = directions
     footer = ["end of trees", "", "parameters:", *(f"[{name}: {x}]" for name, x in parameters.items())]
     footer += ["", "end of parameters", "", f"pandas_categorical:{lists}", ""]
     return "\n".join([*header, "", "".join(trees) + "\n".join(footer)])

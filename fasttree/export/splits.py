@@ -22,7 +22,7 @@ from ..data.schema import Schema
 from ..data.tables import ALL, MatrixTable
 from ..estimators.base import adopt, read_input
 from ..estimators.parameters import check_parameter, whole
-from ..estimators.trees import SingleTree, tree_params
+from ..estimators.trees import SingleTree, in_counts, tree_params
 from ..kernels.jit import SERIAL, Array
 from ..kernels.nodes import MULTIWAY, OBLIQUE
 from ..kernels.tree import multiway
@@ -119,7 +119,7 @@ def explain_split(model: Any, X: Any, y: Any, node: int = 0, *, sample_weight: A
     tree = model.tree_
     schema = model._model.schema
     check_parameter("node", node, whole(0, tree.node_count - 1))
-    dataset = read_input(model, {0: Rows(X, y, sample_weight)}, schema=schema)
+    dataset = in_counts(model, read_input(model, {0: Rows(X, y, sample_weight)}, schema=schema))[0]
     visits = list_visits(tree, dataset.table)[1]
     reached = visits.items[slice(*visits.spans[node])]
     if not len(reached):

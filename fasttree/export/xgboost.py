@@ -14,11 +14,15 @@ from ..data.schema import Schema
 from ..kernels.jit import Array
 from ..kernels.nodes import MISSING_LEFT
 from ..lazy import need
-from .binary import Sum, as_sum, first_nodes
+from ..model.fitted import Model
+from .binary import Sum, as_sum, directions_of, first_nodes, numeric_tests
 
 NO_PARENT = 2**31 - 1
 INT64 = 15  # XGBoost's number for the type of a column's labels
 LARGEST = float(np.finfo(np.float32).max)
+FEW_CUTS = 8  # So many may be one cut, as midpoints of different values.
+LEAST_SHARE = 1e-6  # XGBoost holds a first probability this far from 0 and 1.
+LARGEST_REST = 4e-4  # of a raw score, which is at most 1e-4 of a probability
 OBJECTIVES = {
     "identity": {
         "": "reg:squarederror",
@@ -36,6 +40,10 @@ OBJECTIVES = {
 }
 
 
+def _huber_slope(model: Model, estimator: Any) -> float:
+    return float(np.mean(model.records.get("huber_slope", getattr(estimator, "huber_slope", None) or 1)))
+
+
 def _objective(total: Sum, estimator: Any) -> dict[str, Any]:
     """Each objective reads its own among these parameters."""
     names, width = OBJECTIVES[total.model.link], len(total.base)
@@ -45,19 +53,45 @@ def _objective(total: Sum, estimator: Any) -> dict[str, Any]:
         "reg_loss_param": {"scale_pos_weight": "1"},
         "poisson_regression_param": {"max_delta_step": "0.7"},
         "tweedie_regression_param": {"tweedie_variance_power": str(getattr(estimator, "tweedie_variance_power", 1.5))},
-        "pseudo_huber_param": {"huber_slope": str(getattr(estimator, "huber_slope", 1))},
+        "pseudo_huber_param": {"huber_slope": str(_huber_slope(total.model, estimator))},
         "quantile_loss_param": {"quantile_alpha": str(np.ravel(getattr(estimator, "quantile_alpha", 0.5)).tolist())},
         "softmax_multiclass_param": {"num_class": str(width)},
     }
 
 
 def _base_score(base: Array, link: str) -> tuple[Array, Array]:
-    """The first prediction as float32, and the raw score that XGBoost makes of it."""
-    if link in ("logistic", "sigmoid"):
-        score = (1 / (1 + np.exp(-base.clip(-12, 4)))).astype(np.float32)  # Nearer to 1, its inverse loses digits.
-        return score, -np.log(1 / score.astype(np.float64) - 1)
-    score = (np.exp(base.clip(-50, 50)) if link == "exp" else base.clip(-LARGEST, LARGEST)).astype(np.float32)
-    return score, np.log(score.astype(np.float64)) if link == "exp" else score
+    """The first prediction as float32, and what the trees must add to the raw score that XGBoost makes of it.
+
+    Offsets replace only the former, so the latter must be negligible.
+    """
+    with np.errstate(all="ignore"):
+        if link in ("logistic", "sigmoid"):
+            score = (1 / (1 + np.exp(-base))).clip(LEAST_SHARE, 1 - LEAST_SHARE).astype(np.float32)
+            rest = base + np.log((np.float32(1) / score - np.float32(1)).astype(np.float64))
+        else:
+            score = (np.exp(base) if link == "exp" else base).astype(np.float32)
+            is_held = np.isfinite(score) & ((score >= np.finfo(np.float32).tiny) | (link != "exp"))
+            rest = np.where(is_held, 0.0, np.inf)
+    if np.abs(rest).max() > LARGEST_REST:
+        remedy = "rescale y" if link in ("identity", "exp") else "fit with base_score=0.5"
+        raise ValueError(f"XGBoost cannot hold the first score {base.tolist()} in float32; {remedy}, or use to_onnx")
+    return score, rest
+
+
+def _check_cuts(model: Model) -> None:
+    """XGBoost rounds its input to float32."""
+    features, thresholds = numeric_tests(model)
+    faulty = {*model.records.get("finer_than_float32", ())} & {*features.tolist()}
+    faulty |= {*features[(np.abs(thresholds) > LARGEST) & (np.abs(thresholds) < 1e308)].tolist()}
+    for j in np.flatnonzero(np.bincount(features) > FEW_CUTS).tolist():  # Older models lack the record.
+        cuts = np.unique(thresholds[(features == j) & (np.abs(thresholds) < LARGEST)])
+        if len(cuts) > FEW_CUTS and np.ptp(cuts) < len(cuts) * np.abs(cuts).max() * 2.0**-24:
+            faulty.add(j)
+    for j in sorted(faulty):
+        raise ValueError(
+            f"XGBoost reads its input as float32, which cannot tell the values of {model.schema.name_of(j)!r} apart; "
+            "shift or rescale the column before the fit, or use to_lightgbm"
+        )
 
 
 def _just_above(thresholds: Array) -> Array:
@@ -67,10 +101,14 @@ def _just_above(thresholds: Array) -> Array:
 
 
 def _trees(total: Sum, values: Array) -> Iterator[dict[str, Any]]:
-    """XGBoost sends a set to the right, and needs the right child to follow the left. So some siblings swap."""
+    """XGBoost sends a set to the right, and needs the right child to follow the left. So some siblings swap.
+
+    So do those of a test that parts only missing values from all others, since no number is above an infinite one.
+    """
     nodes, firsts = total.model.trees.nodes, first_nodes(total.model.trees)
     order = np.arange(len(firsts))
-    swapped = (firsts + nodes.left)[total.is_set & (nodes.gap != MISSING_LEFT)]
+    takes_all = (nodes.feature >= 0) & ~total.is_set & (nodes.threshold == np.inf)
+    swapped = (firsts + nodes.left)[(total.is_set & (nodes.gap != MISSING_LEFT)) | takes_all]
     order[swapped], order[swapped + 1] = swapped + 1, swapped
     left, is_set, values = nodes.left[order], total.is_set[order], values[order]
     inner, parents = np.flatnonzero(left >= 0), np.full(len(order), NO_PARENT)
@@ -81,11 +119,13 @@ def _trees(total: Sum, values: Array) -> Iterator[dict[str, Any]]:
         "parents": parents,
         "split_indices": nodes.feature[order].clip(0),
         "split_type": is_set.astype(int),
-        "default_left": ((left >= 0) & (is_set | (nodes.gap[order] == MISSING_LEFT))).astype(int),
-        "sum_hessian": nodes.weight[order].clip(1e-30, LARGEST),
+        "default_left": ((left >= 0) & (is_set | ((nodes.gap == MISSING_LEFT) != takes_all)[order])).astype(int),
+        "sum_hessian": total.model.explained_trees.nodes.weight[order].clip(1e-30, LARGEST),
         "loss_changes": total.gains[order].clip(max=LARGEST) / values.shape[1],
     }
-    conditions = np.where(left[:, None] >= 0, _just_above(nodes.threshold[order])[:, None], values)
+    conditions = np.where(
+        left[:, None] >= 0, np.where(takes_all, -np.inf, _just_above(nodes.threshold))[order, None], values
+    )
     sizes = {"num_deleted": "0", "num_feature": str(total.model.schema.n_features), "size_leaf_vector": "1"}
     for span in total.spans():
         places = np.flatnonzero(is_set[span])
@@ -135,8 +175,9 @@ def xgboost_document(estimator: Any) -> dict[str, Any]:
     schema, link, width = total.model.schema, total.model.link, len(total.base)
     for name in (name for name in schema.names or () if re.search(r"[\[\]<]", name)):
         raise ValueError(f"XGBoost cannot hold the column name {name!r}; rename the column")
-    score, start = _base_score(total.base, link)
-    if np.abs(values := total.with_rest(total.base - start)).max() > LARGEST:
+    _check_cuts(total.model)
+    score, rest = _base_score(total.base, link)
+    if np.abs(values := total.with_rest(rest)).max() > LARGEST:
         raise ValueError("XGBoost holds leaves as float32, and these are too large; rescale y")
     trees = [tree | {"id": t} for t, tree in enumerate(_trees(total, values))]
     booster = {
@@ -179,4 +220,7 @@ def to_xgboost(model: Any) -> Any:
 
     It takes the table that the model was fitted on, with text columns as pandas categories, and reads it as float32.
     """
-    return as_booster(xgboost_document(model))
+    booster = as_booster(xgboost_document(model))
+    if directions := directions_of(model):
+        booster.set_param("monotone_constraints", f"({directions})")
+    return booster

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -17,6 +20,7 @@ from ..estimators.boosting.gradient_boosting import (
     GradientBoostingRegressor,
     GradientBoostingSurvival,
 )
+from ..estimators.parameters import defaults_of
 from ..kernels.binning.edges import MAX_BINS
 from ..model.file import pack_model, unpack_model
 from ..model.fitted import Model
@@ -37,6 +41,17 @@ class Description(NamedTuple):
     classes: Any = None  # by default 0, 1, ...
     scale: float = 1.0  # a factor on the raw scores
     dialect: Dialect | None = None
+    parameters: Mapping[str, Any] = MappingProxyType(
+        {}
+    )  # ours, for the constraints and the loss that a warm start keeps
+
+
+def read_constraints(monotone: str, interactions: str, n_features: int) -> dict[str, Any]:
+    """Our parameters, from the originals' lists of directions and of lists of columns."""
+    directions = [*map(int, re.findall(r"-?\d+", monotone))]
+    groups = [[*map(int, re.findall(r"\d+", group))] for group in re.findall(r"\[([\d, ]+)\]", interactions)]
+    padded = directions + [0] * (n_features - len(directions))
+    return {"monotonic_cst": padded if any(directions) else None, "interaction_cst": groups or None}
 
 
 def read_tree(source: Any, number: int, rounds_input: bool) -> ForeignTree:
@@ -127,6 +142,8 @@ def as_booster(source: Any, trees: list[ForeignTree], about: Description) -> Any
         estimator = (
             GradientBoostingRanker(n_rounds) if is_ranker else GradientBoostingRegressor(n_rounds, loss=about.loss)
         )
+    known = defaults_of(type(estimator))
+    estimator.set_params(**{name: x for name, x in about.parameters.items() if name in known and x is not None})
     return adopted(
         estimator, Model(schema, flat, classes, {"seed": 0, "train_loss": np.full(n_rounds, np.nan)}, base, link)
     )

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from ..data.binning import LIGHTGBM_ZERO
 from ..data.dialects import Dialect
 from ..lazy import need
 from ..model.foreign import ForeignTree
-from .boosters import Description, as_booster, check_task, read_tree, refuse
+from .boosters import Description, as_booster, check_task, read_constraints, read_tree, refuse
 
 LOSSES = {
     **dict.fromkeys(["binary", "multiclass", "cross_entropy"], "log_loss"),
@@ -22,9 +23,13 @@ LOSSES = {
     "regression_l1": "absolute_error",
     **{name: name for name in ("huber", "mape", "quantile", "poisson", "gamma", "tweedie")},
 }
+LOSS_PARAMETERS = {
+    "quantile": ("alpha", "quantile_alpha"),
+    "huber": ("alpha", "huber_slope"),
+    "tweedie": ("tweedie_variance_power", "tweedie_variance_power"),
+}
 # What these stand for in a text that `to_lightgbm` wrote.
 EXPORTED = {"custom": "squared_error", "cross_entropy": "cross_entropy", "multiclassova": "labels"}
-ZERO = float(np.float32(1e-35))  # LightGBM takes numbers up to this size for 0.
 
 
 def _field(text: str, start: str) -> str:
@@ -41,9 +46,11 @@ def _categories(text: str) -> tuple[dict[int, list[Any] | None], Dialect]:
 
 
 def _around_zero(tree: ForeignTree) -> ForeignTree:
-    is_tiny = (tree.threshold >= -ZERO) & (tree.threshold < ZERO)
+    is_tiny = (tree.threshold >= -LIGHTGBM_ZERO) & (tree.threshold < LIGHTGBM_ZERO)
     return tree._replace(
-        threshold=np.where(is_tiny, np.where(tree.threshold < 0, np.nextafter(-ZERO, -1), ZERO), tree.threshold)
+        threshold=np.where(
+            is_tiny, np.where(tree.threshold < 0, np.nextafter(-LIGHTGBM_ZERO, -1), LIGHTGBM_ZERO), tree.threshold
+        )
     )
 
 
@@ -71,7 +78,13 @@ def from_text(text: str, classes: Any = None) -> Any:
     names = None if all(re.fullmatch(r"(Column_)?\d+", name) for name in names) else names
     scale = float(dict(option.split(":") for option in options).get("sigmoid", 1))
     categories, dialect = _categories(text)
-    return as_booster(source, trees, Description(losses[objective], names, categories, classes, scale, dialect))
+    constraints = _field(text, "[monotone_constraints: "), _field(text, "[interaction_constraints: ")
+    parameters = read_constraints(*constraints, source.num_feature)
+    theirs, ours = LOSS_PARAMETERS.get(objective, ("", ""))
+    if ours and (value := _field(text, f"[{theirs}: ")):
+        parameters[ours] = float(value)
+    about = Description(losses[objective], names, categories, classes, scale, dialect, parameters)
+    return as_booster(source, trees, about)
 
 
 def from_lightgbm(model: Any) -> Any:

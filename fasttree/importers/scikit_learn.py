@@ -59,9 +59,11 @@ def _describe(model: Any, categories: dict[int, Any]) -> Description:
     if not isinstance(model.loss, str):
         refuse(f"loss={model.loss!r}")
     loss = "log_loss" if model.loss == "exponential" else model.loss
-    return Description(
-        loss, _names(model), categories, getattr(model, "classes_", None), 1 + (model.loss == "exponential")
-    )
+    parameters = {name: getattr(model, name, None) for name in ("monotonic_cst", "interaction_cst")}
+    if loss == "quantile":
+        parameters["quantile_alpha"] = getattr(model, "quantile", None) or model.alpha
+    scale = 1 + (model.loss == "exponential")
+    return Description(loss, _names(model), categories, getattr(model, "classes_", None), scale, parameters=parameters)
 
 
 def _from_booster(model: Any) -> Any:

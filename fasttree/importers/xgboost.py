@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ import numpy as np
 from ..data.columns import is_missing
 from ..data.dialects import Dialect, cut_labels
 from ..estimators.boosting.predicting import with_rounds
+from ..estimators.parameters import ALLOWED
 from ..lazy import need
-from .boosters import Description, as_booster, check_task, read_tree, refuse
+from .boosters import Description, as_booster, check_task, read_constraints, read_tree, refuse
 
 LOSSES = {
     **dict.fromkeys(["binary:logistic", "multi:softprob", "multi:softmax"], "log_loss"),
@@ -38,7 +40,26 @@ def _labels(encoding: dict[str, Any]) -> list[Any]:
     return cut_labels(text, encoding["offsets"])
 
 
-def from_document(document: dict[str, Any]) -> Any:
+def _find(settings: Any, name: str) -> str:
+    """A parameter's text, wherever it stands in XGBoost's nested settings."""
+    if not isinstance(settings, dict):
+        return ""
+    return settings.get(name) or next(filter(None, (_find(x, name) for x in settings.values())), "")
+
+
+def _parameters(objective: Any, config: Any, n_features: int) -> dict[str, Any]:
+    parameters = read_constraints(
+        _find(config, "monotone_constraints"), _find(config, "interaction_constraints"), n_features
+    )
+    for name in "quantile_alpha", "huber_slope", "tweedie_variance_power":
+        values = re.findall(r"[\d.]+(?:[eE][-+]?\d+)?", _find(objective, name))
+        if len(values) == 1 and ALLOWED[name].test(float(values[0])):
+            parameters[name] = float(values[0])
+    return parameters
+
+
+def from_document(document: dict[str, Any], config: Any = None) -> Any:
+    """`config` is that of a live Booster. A model file does not hold the constraints."""
     learner = document["learner"]
     booster, objective = learner["gradient_booster"], learner["objective"]["name"]
     if booster["name"] == "gblinear":
@@ -48,6 +69,7 @@ def from_document(document: dict[str, Any]) -> Any:
     encodings = booster.get("gbtree", booster)["model"].pop("cats", {}).get("enc", [])  # Treelite refuses these.
     kinds = learner.get("feature_types", [])
     categories = {j: _labels(encodings[j]) if encodings else None for j, kind in enumerate(kinds) if kind == "c"}
+    parameters = _parameters(learner["objective"], config, int(learner["learner_model_param"]["num_feature"]))
     learner["objective"] = {"name": objective}
     source = need("treelite.frontend", "import").from_xgboost_json(json.dumps(document))
     trees = [read_tree(source, t, rounds_input=True) for t in range(source.num_tree)]
@@ -56,7 +78,9 @@ def from_document(document: dict[str, Any]) -> Any:
     coded = frozenset(j for j, labels in categories.items() if labels)
     garbled = frozenset(j for j in coded if "offsets" in encodings[j] and any(x & 128 for x in encodings[j]["values"]))
     dialect = Dialect("xgboost", coded, garbled=garbled)
-    estimator = as_booster(source, trees, Description(LOSSES[objective], names, categories, dialect=dialect))
+    estimator = as_booster(
+        source, trees, Description(LOSSES[objective], names, categories, dialect=dialect, parameters=parameters)
+    )
     attributes = learner.get("attributes", {})
     if task := json.loads(attributes.get("scikit_learn", "{}")).get("_estimator_type"):
         check_task(estimator, task == "classifier")
@@ -73,7 +97,7 @@ def from_xgboost(model: Any) -> Any:
         refuse(f"missing={model.missing!r}")
     task = "classifier" if hasattr(model, "predict_proba") else "regressor"
     booster.set_attr(scikit_learn=json.dumps({"_estimator_type": task}) if hasattr(model, "get_booster") else None)
-    return from_document(json.loads(booster.save_raw("json")))
+    return from_document(json.loads(booster.save_raw("json")), json.loads(booster.save_config()))
 
 
 def from_ubjson(content: bytes) -> Any:

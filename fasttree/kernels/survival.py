@@ -10,7 +10,8 @@ from .nodes import FIRST_NODE, Nodes
 DISTRIBUTIONS = ("normal", "logistic", "extreme")
 NORMAL, LOGISTIC, EXTREME = range(3)
 LEAST_CHANCE = 1e-100  # An interval that is less likely counts as an event at its nearer end.
-LARGEST_DERIVATIVE = 15.0  # as in XGBoost
+XGBOOST_LIMIT = 15.0  # on a gradient or a hessian
+LARGEST_GRADIENT = 20.0  # in units of the scale, for the extreme distribution, whose gradient grows exponentially
 FARTHEST = 700.0  # in units of the scale; it stands for infinity
 
 
@@ -40,8 +41,18 @@ def _standardised(log_time: float, centre: float, scale: float) -> float:
     return min(max((log_time - centre) / scale, -FARTHEST), FARTHEST)
 
 
+@inline
+def _tamed(kind: int, gradient: float, hessian: float, distance: float) -> tuple[float, float]:
+    """Change a far row's derivatives so that its own step is about its distance, and neither far more nor far less."""
+    if kind == EXTREME and gradient < -LARGEST_GRADIENT:
+        return -LARGEST_GRADIENT, LARGEST_GRADIENT / max(distance, 1.0)
+    return gradient, max(hessian, abs(gradient) / (2 + distance))
+
+
 @kernel
-def differentiate_aft(kind: int, scale: float, firsts: Array, lasts: Array, centres: Array, out: Array) -> None:
+def differentiate_aft(
+    kind: int, scale: float, is_xgboosts: bool, firsts: Array, lasts: Array, centres: Array, out: Array
+) -> None:
     """Each row's log time lies from its first to its last. `out` gets the losses, gradients and hessians, as lines."""
     for row in range(len(centres)):
         low, high = _standardised(firsts[row], centres[row], scale), _standardised(lasts[row], centres[row], scale)
@@ -60,8 +71,12 @@ def differentiate_aft(kind: int, scale: float, firsts: Array, lasts: Array, cent
                     (-log_low, gradient, hessian) if low > 0 else (-log_high, slope_high, -bend_high)
                 )
         out[0, row] = min(loss, 1e100)
-        out[1, row] = min(max(gradient / scale, -LARGEST_DERIVATIVE), LARGEST_DERIVATIVE)
-        out[2, row] = min(max(hessian / (scale * scale), 1e-16), LARGEST_DERIVATIVE)
+        if is_xgboosts:
+            out[1, row] = min(max(gradient / scale, -XGBOOST_LIMIT), XGBOOST_LIMIT)
+            out[2, row] = min(max(hessian / (scale * scale), 1e-16), XGBOOST_LIMIT)
+        else:
+            gradient, hessian = _tamed(kind, gradient, hessian, max(max(low, -high), 0.0))
+            out[1, row], out[2, row] = gradient / scale, max(hessian, 1e-16) / (scale * scale)
 
 
 @kernel
@@ -83,24 +98,25 @@ def _sum_below(tree: Array, rank: int) -> float:
 
 
 @kernel
-def count_pairs(times: Array, events: Array, ranks: Array, weights: Array, tree: Array) -> tuple[float, float]:
+def count_pairs(events: Array, n_outliving: Array, ranks: Array, weights: Array, tree: Array) -> tuple[float, float]:
     """The weight of the pairs that the risks' `ranks` order rightly, with half for ties, and that of all known pairs.
 
-    Times descend, and of equal ones the censored come first. `tree` is zeros for a Fenwick tree on the ranks.
+    Each of the rows `events` is outlived by the first `n_outliving` rows, which ascends. `tree` is zeros for a Fenwick
+    tree on the ranks.
     """
     right = known = outliving = 0.0
     n_added = 0
-    for row in range(len(times)):
-        while n_added < row and (times[n_added] > times[row] or not events[n_added]):
+    for k in range(len(events)):
+        while n_added < n_outliving[k]:
             place = ranks[n_added]
             while place < len(tree):
                 tree[place] += weights[n_added]
                 place |= place + 1
             outliving += weights[n_added]
             n_added += 1
-        if events[row]:
-            right += weights[row] * (_sum_below(tree, ranks[row]) + _sum_below(tree, ranks[row] + 1)) / 2
-            known += weights[row] * outliving
+        row = events[k]
+        right += weights[row] * (_sum_below(tree, ranks[row]) + _sum_below(tree, ranks[row] + 1)) / 2
+        known += weights[row] * outliving
     return right, known
 
 
@@ -120,11 +136,29 @@ def average_upwards(nodes: Nodes, starts: Array, values: Array, impurities: Arra
 
 
 @kernel
-def add_jumps(leaves: Array, starts: Array, columns: Array, hazards: Array, are_chances: bool, out: Array) -> None:
-    """Add each jump of the rows' leaves to its column: in cumulative hazard, or in the chance of an event so far."""
+def merge_jumps(starts: Array, columns: Array, sizes: Array, are_chances: bool) -> None:
+    """Turn hazards into jumps of the cumulative hazard, or of the chance of an event so far, in place.
+
+    A leaf's jumps that fall into one column become one, so that a row costs no more than the columns.
+    """
+    first = n_merged = 0
+    for leaf in range(len(starts) - 1):
+        surviving, stop = 1.0, starts[leaf + 1]
+        for jump in range(first, stop):
+            size = sizes[jump] * surviving
+            surviving *= 1 - sizes[jump] * are_chances
+            if n_merged > starts[leaf] and columns[n_merged - 1] == columns[jump]:
+                sizes[n_merged - 1] += size
+            else:
+                columns[n_merged], sizes[n_merged] = columns[jump], size
+                n_merged += 1
+        first, starts[leaf + 1] = stop, n_merged
+
+
+@kernel
+def add_jumps(leaves: Array, starts: Array, columns: Array, sizes: Array, out: Array) -> None:
+    """Add each jump of the rows' leaves to its column."""
     for row in range(len(leaves)):
         for leaf in leaves[row]:
-            surviving = 1.0
             for jump in range(starts[leaf], starts[leaf + 1]):
-                out[row, columns[jump]] += hazards[jump] * surviving
-                surviving *= 1 - hazards[jump] * are_chances
+                out[row, columns[jump]] += sizes[jump]

@@ -25,7 +25,7 @@ STEPS_PER_CALL = 100_000_000  # rows × nodes × points × values per thread, so
 def expected_values(model: Model) -> Array:
     model.trees.check_whole("expected_value_")
     parts = []
-    for _, trees in model.trees.in_groups(NODES_PER_GROUP):
+    for _, trees in model.explained_trees.in_groups(NODES_PER_GROUP):
         nodes, firsts = trees.nodes, trees.starts[:-1, FIRST_NODE]
         weights = np.where(nodes.feature < 0, nodes.weight, 0.0)
         weights[firsts] = nodes.feature[firsts] < 0  # a lone leaf counts, however light
@@ -66,9 +66,9 @@ class Explainer:
             raise ValueError("SHAP values are not supported for oblique trees, whose tests mix features")
         self.model = model
         self.n_jobs = n_jobs
-        self.trees, self.columns, self.table = model.trees, np.arange(table.shape[1]), table
+        self.trees, self.columns, self.table = model.explained_trees, np.arange(table.shape[1]), table
         if isinstance(table, SparseTable):
-            self.trees, self.columns = model.trees.on_used_columns()
+            self.trees, self.columns = model.explained_trees.on_used_columns()
             self.table = select_columns(table, self.columns)
         self.is_mirrored = (
             model.base is None and model.n_outputs == 1 and model.width == 2

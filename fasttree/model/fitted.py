@@ -11,7 +11,7 @@ import numpy as np
 from ..data.schema import Schema
 from ..data.tables import Table
 from ..kernels.jit import Array
-from ..kernels.nodes import empty_nodes
+from ..kernels.nodes import FIRST_NODE, empty_nodes
 from ..kernels.predict import traversal
 from ..kernels.rows import Arrays
 from ..lazy import cached_property
@@ -21,6 +21,7 @@ from .rows import PinnedModel, gather_arrays
 from .trees import Tree, Trees
 
 LINK_COPIES = 3  # of the raw scores, at most, while a link is applied
+MEMBERS_RECORDS = ("hessians_are_weights", "finer_than_float32", "tiny_columns")  # also hold for each tree by itself
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +89,10 @@ class Model:
         """Each tree as a model of its own. A boosted tree holds numbers, whatever the task."""
         self.trees.check_whole("looking at a tree")
         classes = self.classes if self.base is None else None
-        records, is_boosted = {"has_gaps": self.has_missing}, self.weighs_hessians
+        records = {name: x for name, x in self.records.items() if name in MEMBERS_RECORDS} | {
+            "has_gaps": self.has_missing
+        }
+        is_boosted = self.weighs_hessians
         return [
             Model(self.schema, self.trees[t], classes, records, is_boosted_tree=is_boosted)
             for t in range(len(self.trees))
@@ -98,6 +102,20 @@ class Model:
     def weighs_hessians(self) -> bool:
         """Whether a node's weight is its sum of hessians, and not that of its rows' weights."""
         return self.base is not None or self.is_boosted_tree
+
+    @cached_property
+    def explained_trees(self) -> Trees:
+        """The trees with the weights by which SHAP values average, so that they start from the mean raw score.
+
+        A booster's nodes weigh their rows, unless their hessians are the rows' weights, or it follows XGBoost.
+        """
+        is_xgboosts = self.schema.dialect is not None and self.schema.dialect.library == "xgboost"
+        n_rows = self.trees.nodes.n_rows
+        if not self.weighs_hessians or is_xgboosts or self.records.get("hessians_are_weights"):
+            return self.trees
+        if not n_rows[self.trees.starts[:-1, FIRST_NODE]].all():  # Some imported trees lack them.
+            return self.trees
+        return self.trees.with_nodes(self.trees.nodes._replace(weight=n_rows.astype(np.float64)))
 
     @property
     def has_missing(self) -> Array:

@@ -84,6 +84,8 @@ def category_numbers(schema: Schema, j: int) -> tuple[Array, Array]:
     Categories that are all numbers stand for themselves; otherwise each one's position stands for it.
     """
     labels = schema.categories[j]
+    if schema.has_unknown(j) and stand_for_themselves(labels[:-1]):
+        labels = [*labels[:-1], math.floor(max(labels[:-1])) + 1]
     numbers = np.array(labels if stand_for_themselves(labels) else range(len(labels)), np.float64)
     return numbers, np.minimum(np.arange(len(labels)), schema.n_codes(j) - 1)
 

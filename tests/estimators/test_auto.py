@@ -63,6 +63,7 @@ def test_groups_do_not_leak():
     rng = np.random.default_rng(0)
     groups = np.arange(1500) // 10
     X, y = rng.normal(size=(150, 4))[groups], rng.normal(size=150)[groups]
+    y += rng.normal(0, 0.01, 1500)  # Exact copies would stay together without groups.
     assert learner("AutoBoost", 0, effort="low").fit(X, y).best_score_ < 0.3 * y.std()
     for cv in None, 3, model_selection.GroupKFold(3):
         assert learner("AutoBoost", 0, cv=cv).fit(X, y, groups=groups.astype(str)).best_score_ > 0.9 * y.std()

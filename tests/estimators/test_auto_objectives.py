@@ -77,7 +77,9 @@ def test_intervals_cover_and_adapt(options, tmp_path):
 def test_intervals_hold_for_new_groups_and_follow_exposure():
     def clustered(seed):
         X, y = numeric(400, 0, seed)
-        return X.repeat(8, axis=0), (y + np.random.default_rng(seed + 5).normal(size=400)).repeat(8)
+        return X.repeat(8, axis=0), (y + np.random.default_rng(seed + 5).normal(size=400)).repeat(8) + np.arange(
+            3200
+        ) * 1e-6
 
     (X, y), (new, truth) = clustered(0), clustered(1)
     models = (auto(intervals=True).fit(X, y, groups=groups) for groups in (np.arange(3200) // 8, None))

@@ -12,6 +12,7 @@ from conftest import environment
 from tables import learner, mixed, same_trees
 
 import fasttree
+from fasttree.builders import checkpoints
 
 SETTINGS = {
     "RandomForest": {"n_estimators": 150, "max_depth": 9},
@@ -88,3 +89,37 @@ def test_a_finished_checkpoint_is_the_fitted_model(family, parameters, tmp_path)
         assert same_trees(found, fitted)
         records = fitted._model.records
         np.testing.assert_equal({name: found._model.records[name] for name in records}, records)
+
+
+def interrupt(model, rows, n_rounds, monkeypatch):
+    """Fit until the checkpoint holds so many rounds."""
+
+    def fail(state):
+        if os.path.exists(model.checkpoint) and fasttree.load(model.checkpoint).n_estimators_ >= n_rounds:
+            raise KeyError
+
+    monkeypatch.setattr(checkpoints, "LEAST_INTERVAL", 0)
+    monkeypatch.setattr(checkpoints, "MOST_SAVING", 1e9)
+    with pytest.raises(KeyError):
+        copy.copy(model).set_params(callbacks=[fail]).fit(*rows)
+
+
+@pytest.mark.parametrize("past_best", [-5, 1, 12])
+@pytest.mark.parametrize("options", [{}, {"drop_rate": 0.2}, {"drop_rate": 0.2, "subsample": 0.7, "loss": "huber"}])
+def test_a_fit_that_stops_early_resumes_from_any_round(options, past_best, tmp_path, monkeypatch):
+    rows = mixed(600, 0)
+    model = learner("GradientBoosting", 0, n_estimators=300, learning_rate=0.2, early_stopping_rounds=30, **options)
+    expected = copy.copy(model.fit(*rows))
+    interrupt(model.set_params(checkpoint=tmp_path / "c"), rows, expected.best_iteration_ + 1 + past_best, monkeypatch)
+    assert model.fit(*rows).predict(rows[0]) == pytest.approx(expected.predict(rows[0]), abs=1e-6)
+    assert model.validation_loss_ == pytest.approx(expected.validation_loss_)
+
+
+def test_a_checkpoint_is_never_taken_for_another_loss(tmp_path):
+    losses = ["squared_error", *(lambda y, raw, shift=shift: (raw - y - shift, np.ones_like(y)) for shift in (1, 2))]
+    for k, first in enumerate(losses):
+        model = learner("GradientBoosting", 0, loss=first, checkpoint=tmp_path / str(k)).fit(*mixed(n_classes=0))
+        assert same_trees(copy.copy(model), model.fit(*mixed(n_classes=0)))
+        for other in losses[:k] + losses[k + 1 :]:
+            with pytest.raises(ValueError, match="made with another loss"):
+                model.set_params(loss=other).fit(*mixed(n_classes=0))

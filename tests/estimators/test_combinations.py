@@ -104,8 +104,7 @@ def test_a_change_of_the_targets_unit_scales_the_model(seed):
     case = Case(seed, LEARNERS[:SCALING])
     unit = 2.0 ** case.rng.choice([-12, -3, 10])
     usual = case.fitted(case.X, case.y, case.weights)
-    changes = {"huber_slope": unit} if hasattr(case.model, "huber_slope") else {}
-    assert case.fitted(case.X, case.y * unit, case.weights, **changes) / unit == pytest.approx(usual, rel=1e-4)
+    assert case.fitted(case.X, case.y * unit, case.weights) / unit == pytest.approx(usual, rel=1e-4)
 
 
 @seeds(24)

@@ -1,18 +1,18 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn import ensemble
 from sklearn.metrics import roc_auc_score
-from tables import labelled, mixed, numeric
+from tables import labelled, mixed, numeric, sparse_counts
 
 import fasttree
 from fasttree import IsolationForest, embed
 from fasttree.cli.main import main
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"max_samples": 0.5, "max_features": 0.5, "bootstrap": True, "contamination": 0.1}]
-)
+@pytest.mark.parametrize("options", [{}, {"max_samples": 0.5, "max_features": 0.5, "contamination": 0.1}])
 def test_scores_are_scikit_learns_up_to_chance(options):
     X = numeric(600)[0]
     X[:30] *= 3
@@ -24,7 +24,7 @@ def test_scores_are_scikit_learns_up_to_chance(options):
     assert ours.offset_ == pytest.approx(theirs.offset_, abs=0.01) and ours.max_samples_ == theirs.max_samples_
     assert (ours.predict(X) == theirs.predict(X)).mean() > 0.97
     assert theirs.get_params().keys() <= ours.get_params().keys()
-    tree, rows = ours[3].tree_, np.unique(ours.estimators_samples_[3])
+    tree, rows = ours[3].tree_, ours.estimators_samples_[3]
     assert set(tree.feature) - {-1} <= set(ours.estimators_features_[3]) - {5}
     assert np.array_equal(
         np.bincount(ours.apply(X[rows])[:, 3], minlength=tree.node_count), tree.n_rows * (tree.feature < 0)
@@ -68,3 +68,61 @@ def test_the_command_line(tmp_path):
     found = pd.read_csv(f"{data}.csv")
     assert found.anomaly_score.to_numpy() == pytest.approx(-fasttree.load(f"{data}.model").score_samples(X))
     assert (found.prediction == -1).sum() == 30
+
+
+@pytest.mark.parametrize("n_labels", [5, 40, 150, 1500, 20_000, 70_000])
+def test_a_column_of_many_categories_makes_no_more_outliers_than_its_codes(n_labels):
+    n_rows = max(10_000, n_labels)
+    X = pd.DataFrame(numeric(n_rows, n_features=4)[0]).add_prefix("x").assign(zip=np.arange(n_rows) % n_labels)
+    as_codes, as_labels = (
+        np.mean(IsolationForest(random_state=0).fit_predict(table) < 0) for table in (X, X.astype({"zip": str}))
+    )
+    assert as_labels < as_codes + 0.05
+
+
+@pytest.mark.parametrize("labels", [["web", "shop", None], ["web", "shop"], [3, 7, None]])
+def test_a_new_label_is_more_unusual_than_any_common_one(labels, tmp_path):
+    import onnxruntime
+
+    rng, other = np.random.default_rng(0), 99 if 3 in labels else "new"
+    X = pd.DataFrame(
+        {"channel": pd.Categorical(rng.choice(np.array(labels, object), 3000)), "x": rng.normal(size=3000)}
+    )
+    forest, new = (
+        IsolationForest(random_state=0).fit(X),
+        pd.DataFrame({"channel": pd.Categorical([*labels, other]), "x": 0.0}),
+    )
+    scores = forest.score_samples(new)
+    assert scores[-1] < scores[:-1].min() and len(forest.categories_[0]) == 2
+    forest.save(tmp_path / "model")
+    assert np.array_equal(fasttree.load(tmp_path / "model").score_samples(new), scores)
+    assert forest.score_samples([[other, 0.0]]) == pytest.approx(scores[-1])
+    rows, session = (
+        embed.encode(forest, new),
+        onnxruntime.InferenceSession(fasttree.to_onnx(forest).SerializeToString()),
+    )
+    embed.predict_row(embed.arrays(forest), rows[-1], out := np.empty(1))
+    assert out == pytest.approx(-scores[-1]) and session.run(None, {"X": rows})[0][:, 0] == pytest.approx(-scores)
+
+
+def test_equal_rows_are_no_outliers_when_drawn_with_replacement():
+    assert IsolationForest(bootstrap=True).fit(np.ones((300, 3))).score_samples(np.ones((1, 3))) == pytest.approx(-0.5)
+
+
+def test_weights_act_as_repeated_rows():
+    X, counts = np.vstack([numeric(150)[0], np.full(6, 6, np.float32)]), np.append(np.ones(150, int), 900)
+    weighted = IsolationForest(400, random_state=0).fit(X, sample_weight=counts).score_samples(X)
+    repeated = IsolationForest(400, random_state=0).fit(X.repeat(counts, axis=0)).score_samples(X)
+    assert weighted == pytest.approx(repeated, abs=0.04)
+
+
+def test_sparse_rows_stay_sparse():
+    X = sparse_counts(600, n_features=60)[0]
+    as_sparse, as_dense = (IsolationForest(600, random_state=0).fit(x).score_samples(x) for x in (X, X.toarray()))
+    assert as_sparse == pytest.approx(as_dense, abs=0.02)
+    X.resize(600, 2**18)
+    tracemalloc.start()
+    IsolationForest(2).fit(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100e6

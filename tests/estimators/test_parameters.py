@@ -390,6 +390,14 @@ def aft_scale(given):
 
 
 @check
+def ties(given):
+    """All rows are alike, and half fail in the first period. Breslow's method gives that period a hazard of a half."""
+    y = np.column_stack([np.arange(600) % 2, np.ones(600)])
+    curve = GradientBoostingSurvival(1, **given("breslow")).fit(0 * X, y).predict_survival_function(X[:1], times=1)
+    assert curve == pytest.approx(np.exp(-0.5))
+
+
+@check
 def n_estimators(given):
     assert len(RandomForestRegressor(**given(3)).fit(X, Y).estimators_) == 3
     assert len(GradientBoostingRegressor(**given(3)).fit(X, Y).train_loss_) == 3

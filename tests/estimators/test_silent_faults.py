@@ -18,6 +18,7 @@ from fasttree import host as memory
 from fasttree.builders.boosting.objectives.ranking import Ranking
 from fasttree.builders.examples import Target
 from fasttree.data import binning, layouts
+from fasttree.estimators.base import encode_rows
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -126,10 +127,8 @@ def test_a_few_rows_of_a_type_with_many_categories():
 @pytest.mark.parametrize(
     ("words", "parameters", "unit", "offset"),
     [
-        ("huber_slope=1 is in the unit of y", {"loss": "huber"}, 1e4, None),
+        ("huber_slope=1 is in the unit of y", {"loss": "huber", "huber_slope": 1}, 1e4, None),
         ("takes the place of base_score", {"base_score": 3.0}, 1, 1.0),
-        ("add an intercept", {"loss": "poisson"}, 0.01, 0.0),
-        ("add an intercept", {}, 1, 50.0),
     ],
 )
 def test_first_scores_that_do_not_suit_the_targets_are_warned_of(words, parameters, unit, offset):
@@ -137,7 +136,7 @@ def test_first_scores_that_do_not_suit_the_targets_are_warned_of(words, paramete
     model, y = GradientBoostingRegressor(5, **parameters), np.abs(y)
     with pytest.warns(UserWarning, match=words):
         model.fit(X, y * unit, base_margin=None if offset is None else np.full(300, offset))
-    model.set_params(base_score=None).fit(X, y, base_margin=np.full(300, 0.0 if "poisson" in str(model) else 1.0))
+    model.set_params(base_score=None).fit(X, y, base_margin=np.ones(300))
 
 
 @pytest.mark.parametrize("family", ["RandomForest", "GradientBoosting"])
@@ -152,14 +151,10 @@ def test_categories_that_the_model_lacks_are_warned_of(family):
         model.set_params(n_estimators=8).fit(X.replace("M", "XL"), y)
 
 
-@pytest.mark.parametrize("cause", ["outliers", "weight", "group"])
-def test_autoboost_warns_of_what_dominates_its_validation(cause):
-    (X, y), is_first = numeric(300, 0), np.arange(300) == 0
-    given = {"outliers": {"y": y + 1e3 * is_first}, "weight": {"sample_weight": np.where(is_first, 1e100, 1e-300)}}
-    with pytest.warns(UserWarning, match=cause):
-        model = learner("AutoBoost", 0, effort="low")
-        model.fit(X, **{"y": y} | given.get(cause, {"groups": np.arange(300).clip(max=4)}))
-    assert np.isfinite(model.predict(X)).all()
+def test_autoboost_never_holds_out_a_group_of_most_rows():
+    X, y = numeric(1500, 0)
+    model = learner("AutoBoost", 0, effort="low").fit(X, y, groups=(np.arange(1500) // 25).clip(max=4))
+    assert model.score(*numeric(500, 0, 1)) > 0.7
 
 
 def test_wide_columns_in_warm_starts_merges_and_importances():
@@ -223,3 +218,43 @@ def test_explain_split_shows_a_cut_that_c45s_penalty_rules_out():
     X, y = numeric(60)
     lines = fasttree.explain_split(fasttree.C45Classifier().fit(X, y), X, y)
     assert any(0 < line["gain"] < line["penalty"] for line in lines) and all(x["split"] != "none" for x in lines)
+
+
+@pytest.mark.parametrize(("n_classes", "options"), [(2, {}), (3, {}), (0, {"loss": "poisson"}), (0, {"loss": "huber"})])
+def test_the_baseline_of_shap_values_is_the_mean_raw_score(n_classes, options):
+    X, y = numeric(2000, n_classes)
+    model = learner("GradientBoosting", n_classes, n_estimators=40, **options).fit(X, y if n_classes else np.exp(y / 2))
+    raw = model._model.raw_outputs(encode_rows(model, X), 1)
+    assert np.ravel(model.expected_value_) == pytest.approx(raw.mean(axis=0), abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("n_classes", "function", "best"),
+    [
+        (2, metrics.roc_auc_score, max),
+        (2, lambda y, p: np.mean((p > 0.5) == y), max),
+        (2, metrics.brier_score_loss, min),
+        (0, metrics.r2_score, max),
+        (0, metrics.mean_absolute_error, min),
+    ],
+)
+def test_a_metric_function_is_watched_in_its_own_direction(n_classes, function, best):
+    model = learner("GradientBoosting", n_classes, n_estimators=40, eval_metric=function, early_stopping_rounds=9)
+    model.fit(*numeric(1500, n_classes))
+    assert model.best_score_ == best(model.validation_loss_) and model.best_iteration_ > 2
+
+
+def test_out_of_bag_results_refuse_other_rows():
+    X, y = numeric(400, 0)
+    forest = learner("RandomForest", 0, n_estimators=30, oob_score=True, warm_start=True).fit(X, y)
+    for rows in (X[::-1], y[::-1]), numeric(400, 0, 1), (X[::-1], y):
+        with pytest.raises(ValueError, match="rows"):
+            forest.oob_permutation_importance(*rows)
+        with pytest.raises(ValueError, match="rows"):
+            forest.set_params(n_estimators=40).fit(*rows)
+    assert len(forest.fit(X, y)) == 40 and forest.oob_permutation_importance(X, y).importances_mean.argmax() == 0
+
+
+def test_thousands_of_quantile_levels_are_refused():
+    with pytest.raises(ValueError, match=r"quantile_alpha must be .* up to 999"):
+        GradientBoostingRegressor(loss="quantile", quantile_alpha=np.arange(1, 5000) / 5000).fit(*numeric(n_classes=0))

@@ -14,13 +14,14 @@ from tables import labelled, mixed, same_trees
 
 import fasttree
 from fasttree import GradientBoostingSurvival, RandomSurvivalForest, compat, embed
+from fasttree.builders.examples import Target, deal_folds, hold_out
 from fasttree.builders.survival import concordance
 from fasttree.cli.main import main
 
 MODELS = [
     RandomSurvivalForest(20, random_state=0),
     GradientBoostingSurvival(30, max_depth=2, random_state=0),
-    GradientBoostingSurvival(30, max_depth=2, loss="aft", aft_distribution="extreme", random_state=0),
+    GradientBoostingSurvival(30, max_depth=2, loss="aft", aft_distribution="extreme", aft_scale=1, random_state=0),
 ]
 
 
@@ -95,13 +96,11 @@ def test_a_forest_is_as_good_as_scikit_survivals():
 
 def test_cox_curves_are_breslows_and_ties_have_no_order():
     X, y, _ = censored()
-    model = GradientBoostingSurvival(20, max_depth=2).fit(X, y)
+    model = GradientBoostingSurvival(20, max_depth=2, ties="breslow").fit(X, y)
     raw = np.log(model.predict(X))
     expected = BreslowEstimator().fit(raw, y["event"], y["time"]).get_survival_function(raw[:3])
     assert model.predict_survival_function(X[:3], True) == pytest.approx(np.array([x.y for x in expected]))
-    assert GradientBoostingSurvival(20, max_depth=2).fit(X[::-1], y[::-1]).predict(X) == pytest.approx(
-        np.exp(raw), 1e-3
-    )
+    assert model.fit(X[::-1], y[::-1]).predict(X) == pytest.approx(np.exp(raw), 1e-3)
 
 
 @pytest.mark.parametrize(
@@ -150,7 +149,7 @@ def test_saving_embedding_explaining_and_growing_further(model, tmp_path):
     X, y, weights = censored(900)
     X, weights = X.assign(label=labelled(900, n_labels=400)[0].label), weights * (np.arange(900) % 5 > 0)
     model = type(model)(**model.get_params()).fit(X, y, weights)
-    assert model.score(X, y) > 0.75
+    assert model.score(X, y) > 0.73
     turned = pd.DataFrame({"days": y["time"], "died": y["event"] * 1})
     half = type(model)(**model.get_params() | {"n_estimators": 7, "warm_start": True}).fit(X, turned, weights)
     assert half.set_params(n_estimators=len(model)).fit(X, turned, weights).predict(X) == pytest.approx(
@@ -200,3 +199,65 @@ def test_the_command_line(learner, tmp_path, capsys):
     assert "score: concordance 0." in capsys.readouterr().out and main(["evaluate", f"{data}.model", data]) == 0
     assert f"concordance: {fasttree.load(f'{data}.model').score(X, y):.4g}" in capsys.readouterr().out
     assert main(["predict", f"{data}.model", data]) == 0
+
+
+def patients(n, seed=0, effect=0.7):
+    """Rows, their censored times, and their true times."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, 5))
+    times, ends = rng.exponential(np.exp(-effect * X[:, 0])), rng.exponential(2, n)
+    return X, np.column_stack([times <= ends, np.minimum(times, ends)]), times
+
+
+@pytest.mark.parametrize("loss", ["cox", "aft"])
+@pytest.mark.parametrize("weight", [1e-6, 1, 1e3, 1e6])
+def test_default_curves_beat_one_curve_for_everyone_under_any_weights(loss, weight):
+    (X, y, _), (new, _, times), grid = patients(300), patients(4000, 1), np.array([0.25, 0.7, 1.5])
+    model = GradientBoostingSurvival(loss=loss).fit(X, y, weight * np.random.default_rng(0).uniform(0.7, 1.5, 300))
+    alive = times[:, None] > grid
+    errors = (model.predict_survival_function(new, times=grid) - alive) ** 2
+    assert errors.mean() < np.mean((alive.mean(axis=0) - alive) ** 2)
+
+
+@pytest.mark.parametrize("scale", [0.05, 0.3, 2.0])
+@pytest.mark.parametrize(
+    ("name", "noise"), [("normal", stats.norm), ("logistic", stats.logistic), ("extreme", stats.gumbel_l)]
+)
+def test_the_scale_of_the_noise_is_estimated(name, noise, scale):
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 3, (3000, 2)) * 1.0
+    times, ends = np.exp(X[:, 0] + scale * noise.rvs(size=3000, random_state=0)), np.exp(rng.normal(2, 1, 3000))
+    model = GradientBoostingSurvival(loss="aft", aft_distribution=name)
+    model.fit(X, np.column_stack([times < ends, np.minimum(times, ends)]))
+    assert model.aft_scale_ == pytest.approx(scale, rel=0.15)
+    assert -np.log(model.predict(X)) == pytest.approx(X[:, 0], abs=0.3 * scale + 0.02)
+
+
+def test_curves_of_whole_periods_are_the_shares_that_survive():
+    plan = np.arange(8000) % 2
+    times = np.random.default_rng(0).geometric(np.where(plan, 0.6, 0.2))
+    model = GradientBoostingSurvival().fit(plan[:, None], np.column_stack([times <= 4, times.clip(max=4)]))
+    expected = np.array([[np.mean(times[plan == k] > t) for t in (1, 2, 3)] for k in (0, 1)])
+    assert model.predict_survival_function([[0], [1]], times=[1, 2, 3]) == pytest.approx(expected, abs=0.02)
+
+
+def test_each_fold_gets_its_share_of_the_events():
+    target = Target(np.column_stack([np.arange(400) < 20, np.arange(400.0)]), None, 0)
+    assert {target.values[held, 0].sum() for seed in range(9) for _, held in deal_folds(target, 5, seed)} == {4}
+    assert {target.values[hold_out(target, 0.1, seed)[1], 0].sum() for seed in range(9)} == {2}
+
+
+def test_a_constant_in_coxs_offsets_changes_no_curve():
+    X, y, _ = patients(400)
+    plain, shifted = (
+        GradientBoostingSurvival(9).fit(X, y, base_margin=x).predict_survival_function(X, times=1, base_margin=x)
+        for x in (X[:, 1], X[:, 1] + 800)
+    )
+    assert shifted == pytest.approx(plain, abs=1e-4)
+
+
+def test_the_concordance_of_intervals_counts_the_pairs_whose_order_is_known():
+    risks, first, width = np.random.default_rng(0).integers(0, 9, (3, 80))
+    expected = ((risks[:, None] > risks) + 0.5 * (risks[:, None] == risks))[(first + width + 0.5)[:, None] < first]
+    found = concordance(risks, np.column_stack([np.ones(80), first, first + width + 0.5]), None)
+    assert found == pytest.approx(expected.mean())

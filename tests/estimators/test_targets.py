@@ -37,7 +37,7 @@ def test_offsets_ranges_and_importances_are_xgboosts(n_classes, ours, theirs):
     X, y = coarse(n_classes)
     y = np.exp(y / 3) if "loss" in ours else y
     margin = np.random.default_rng(0).normal(0, 0.3, (len(y), 3) if n_classes == 3 else len(y))
-    common = {"n_estimators": 10, "max_depth": 3, "learning_rate": 0.3}
+    common = {"n_estimators": 10, "max_depth": 3, "learning_rate": 0.3, "reg_lambda": 1, "min_child_weight": 1}
     reference = (xgboost.XGBClassifier if n_classes else xgboost.XGBRegressor)(n_jobs=1, **common, **theirs)
     model = learner("GradientBoosting", n_classes, **common, **ours)
     for each in model, reference:
@@ -82,7 +82,7 @@ def test_offsets_reach_validation_stages_and_single_rows(loss):
 def test_a_tree_per_target_gives_the_separate_models(n_classes, loss):
     X, y, weights = mixed(400, 0)
     Y = np.column_stack([y > 0, y > 1, X.c > 0]) if n_classes else np.abs(np.column_stack([y, 1e3 * y**2, X.c]))
-    model = learner("GradientBoosting", n_classes, loss=loss)
+    model = learner("GradientBoosting", n_classes, loss=loss, reg_lambda=1, min_child_weight=1)
     separate = np.column_stack([outputs(model.fit(X, column, weights), X)[:, -1] for column in Y.T])
     assert outputs(model.fit(X, Y, weights), X) == pytest.approx(separate) and model.n_trees_per_iteration_ == 3
     assert model.predict(X).dtype == Y.dtype and model.predict(X).shape == Y.shape

@@ -59,7 +59,7 @@ def test_small_groups_of_categories_are_not_split_off():
     ("loss", "of"),
     [
         ("pseudo_huber", lambda p, y: np.hypot(1, p - y)),
-        ("mape", lambda p, y: np.abs(p - y) / y.clip(1)),
+        ("mape", lambda p, y: np.abs(p - y) / y),
         ("squared_log_error", lambda p, y: (np.log1p(p) - np.log1p(y)) ** 2),
         ("cross_entropy", lambda p, y: -y * np.log(p) - (1 - y) * np.log1p(-p)),
     ],
@@ -68,7 +68,9 @@ def test_a_new_loss_reaches_its_least_value_in_each_leaf(loss, of):
     rng = np.random.default_rng(0)
     X = rng.integers(0, 2, (400, 1))
     y = rng.beta(1 + 3 * X[:, 0], 2) if loss == "cross_entropy" else rng.gamma(1 + 3 * X[:, 0], 2)
-    found = learner("GradientBoosting", 0, loss=loss, n_estimators=150, learning_rate=0.5, reg_lambda=0).fit(X, y)
+    found = learner(
+        "GradientBoosting", 0, loss=loss, n_estimators=150, learning_rate=0.5, reg_lambda=0, huber_slope=1
+    ).fit(X, y)
     for side in 0, 1:
         own = y[X[:, 0] == side]
         least = of(np.linspace(own.min(), own.max(), 2000)[:, None], own).mean(axis=1).min()

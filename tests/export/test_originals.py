@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import shap
 import xgboost
+from sklearn.ensemble import HistGradientBoostingRegressor
 from tables import VARIETY, fitted, labelled, learner, mixed, numeric, outputs, queried
 
 import fasttree
@@ -142,3 +143,50 @@ def test_refusals_name_their_cause(export):
     for cause, model in cases.items():
         with pytest.raises(ValueError, match=cause):
             export(model)
+
+
+def test_infinities_and_offsets_agree():
+    X = np.repeat([-np.inf, 0, 1, np.inf, np.nan], 20)[:, None].astype(np.float32)
+    for family in "DecisionTree", "GradientBoosting":
+        model = learner(family, 0).fit(X, np.repeat([5, 0, 1, 2, 9.0], 20))
+        assert to_xgboost(model).inplace_predict(X) == pytest.approx(model.predict(X), abs=1e-5)
+        assert to_lightgbm(model).predict(X) == pytest.approx(model.predict(X))
+    X, margin = numeric(3000)
+    model = learner("GradientBoosting", 2).fit(X, np.arange(3000) > 5)
+    found = to_xgboost(model).predict(xgboost.DMatrix(X, base_margin=margin))
+    assert found == pytest.approx(model.predict_proba(X, base_margin=margin)[:, 1], abs=1e-4)
+
+
+@pytest.mark.parametrize("family", ["DecisionTree", "RandomForest", "GradientBoosting"])
+@pytest.mark.parametrize(
+    ("export", "column", "words"),
+    [
+        (to_xgboost, 1.7e9 + np.arange(600.0), "float32"),
+        (to_xgboost, 1e60 * np.arange(600.0), "float32"),
+        (to_xgboost, pd.Categorical(10 * (np.arange(600) // 100)), "fitted as numbers"),
+        (to_lightgbm, pd.Categorical(10 * (np.arange(600) // 100)), "fitted as numbers"),
+        (to_lightgbm, 1e-40 * np.arange(600.0), "1e-35"),
+        (to_lightgbm, 1e-40 * (np.arange(600) // 200 - 1), "1e-35"),
+    ],
+)
+def test_a_column_that_the_library_would_misread_is_refused(export, column, words, family):
+    model = learner(family, 0, categorical_features=None).fit(pd.DataFrame({"x": column}), np.arange(600.0))
+    with pytest.raises(ValueError, match=f"'x'.*{words}|{words}.*'x'"):
+        export(model)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda X, y: lightgbm.LGBMRegressor(n_estimators=5, monotone_constraints=[0, 1], verbose=-1).fit(X, y),
+        lambda X, y: xgboost.XGBRegressor(n_estimators=5, monotone_constraints=(0, 1)).fit(X, y),
+        lambda X, y: HistGradientBoostingRegressor(max_iter=5, monotonic_cst=[0, 1]).fit(X, y),
+        lambda X, y: to_lightgbm(learner("GradientBoosting", 0, monotonic_cst=[0, 1]).fit(X, y)),
+        lambda X, y: to_xgboost(learner("GradientBoosting", 0, monotonic_cst=[0, 1]).fit(X, y)),
+    ],
+)
+def test_an_imported_model_goes_on_under_its_constraints(make):
+    X, y = numeric(1000, 0)
+    model = from_model(make(X := X[:, :2], y)).set_params(warm_start=True, n_estimators=40).fit(X, y)
+    rises = model.predict(X + np.float32([0, 0.2])) - model.predict(X)
+    assert rises.min() >= -1e-9 and rises.max() > 0

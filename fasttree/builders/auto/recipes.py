@@ -12,16 +12,14 @@ from ...data.communicator import LOCAL
 from ...kernels.binning.edges import MAX_BINS
 from ...kernels.jit import Array, use_threads
 from ...kernels.jit.simd import LANES
-from ...model.fitted import Model, apply_link, empty_booster
+from ...model.fitted import Model, empty_booster
 from ..boosting.metrics import Metric
-from ..boosting.objectives.base import Objective
-from ..boosting.objectives.regression import AbsoluteError
+from ..boosting.objectives.base import Objective, find_intercept
 from ..boosting.params import BoostingParams
 from ..dataset import Dataset
-from ..examples import Examples, Target
+from ..examples import Examples
 
 LEAST_WEIGHT_SHARE = 1e-30  # of the largest; a smaller one would be 0 in float32
-INTERCEPT_STEPS = 200
 
 
 class Problem(NamedTuple):
@@ -43,23 +41,6 @@ class Problem(NamedTuple):
         return np.tile(np.asarray(self.start.base), (len(rows), 1)) if offsets is None else offsets[rows]
 
 
-def find_intercept(objective: Objective, target: Target, raw: Array) -> Array:
-    """The constant to add to the scores. With a link, the mean prediction then equals the mean target."""
-    standard, y, link = objective.standard, target.values, objective.link
-    weights = np.ones(len(y)) if target.weights is None else target.weights
-    if link in ("identity", "sorted"):
-        is_of_residuals = standard.name not in ("mape", "squared_log_error")
-        return (standard if is_of_residuals else AbsoluteError(1)).best_scores(y[:, None] - raw, weights, LOCAL)
-    wanted, shift = standard.best_scores(y, weights, LOCAL), np.zeros(objective.width)
-    for _ in range(INTERCEPT_STEPS):
-        means = np.average(apply_link(link, raw + shift), axis=0, weights=weights).clip(1e-300)
-        found = np.log(means) if link in ("exp", "softmax") else standard.score_of(min(means[-1], 1 - 1e-15))
-        shift += (step := wanted - found)
-        if np.abs(step).max() < 1e-10:
-            break
-    return shift
-
-
 def pose(dataset: Dataset, objective: Objective, metric: Metric, params: BoostingParams) -> Problem:
     """Weights get a mean of 1, which the recipes' penalties assume."""
     target, intercept = dataset.target, np.zeros(objective.width)
@@ -74,7 +55,7 @@ def pose(dataset: Dataset, objective: Objective, metric: Metric, params: Boostin
     with use_threads(params.n_jobs, dataset.n_cells) as threads:
         scaled = dataclasses.replace(dataset, whole=Examples(dataset.table, target), whole_binned=dataset.bin(threads))
     params = dataclasses.replace(params, multi_strategy="multi_output_tree")
-    scale = objective.hessian_scale(float(np.average(target.values, weights=target.weights)))
+    scale = objective.hessian_scale(target, LOCAL)
     return Problem(scaled, objective, start, metric, params, intercept, scale)
 
 
@@ -147,7 +128,8 @@ def count_bins_for(n_rows: int) -> int:
 def params_for(recipe: Recipe, most_rounds: int, n_features: int, problem: Problem) -> BoostingParams:
     """Features are drawn per tree as far as that saves whole groups of histograms, and the rest per node."""
     n_classes, scale = problem.dataset.target.n_classes, problem.hessian_scale
-    n_per_node = max(recipe.feature_share * n_features, min(n_features, 2))
+    row_share, feature_share = (0.7, recipe.feature_share) if problem.objective.bears_sampling else (1.0, 1.0)
+    n_per_node = max(feature_share * n_features, min(n_features, 2))
     n_per_tree = min(n_features, LANES * max(2, math.ceil(1.2 * n_per_node / LANES)))
     return dataclasses.replace(
         problem.params,
@@ -157,7 +139,7 @@ def params_for(recipe: Recipe, most_rounds: int, n_features: int, problem: Probl
         reg_lambda=2.0 if n_classes else 5.0 * scale,
         min_child_weight=0.1 if n_classes else 2.0 * scale,
         cat_encoding=recipe.cat_encoding,
-        subsample=0.7,
+        subsample=row_share,
         colsample_bytree=min(1.0, (n_per_tree + 0.5) / n_features),
         colsample_bynode=min(1.0, (n_per_node + 0.5) / n_per_tree),
     )

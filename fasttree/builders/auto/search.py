@@ -12,14 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...kernels.jit import SERIAL, Array, use_threads
-from ...kernels.nodes import FIRST_NODE
 from ...model.trees import Trees
 from ..boosting.fitting import Fold, fit_boosting
+from ..boosting.objectives.base import find_intercept
 from ..boosting.scores import Scores
 from ..boosting.training import EarlyStopping, Every, Training, time_limit
 from ..categories import FEW_CATEGORIES
 from ..examples import Split, Target, deal_folds, hold_out
-from .recipes import USUAL_DEPTH, Effort, Problem, Recipe, find_intercept, params_for
+from ..measures import least_by_golden_section
+from ..storage import shifted
+from .recipes import USUAL_DEPTH, Effort, Problem, Recipe, params_for
 
 ROUNDS_PER_CHECK = 5
 LEAST_PATIENCE = 1.3  # rounds × learning rate
@@ -127,11 +129,7 @@ def calibrate(problem: Problem, held: Array, raw: Array) -> tuple[float, float, 
         scores.raw[:] = start + scale * steps
         return measure_loss()
 
-    low, high = 0.0, MOST_SCALE
-    for _ in range(SEARCH_STEPS):
-        width = (high - low) * (math.sqrt(5) - 1) / 2
-        low, high = (low, low + width) if loss_at(high - width) < loss_at(low + width) else (high - width, high)
-    scale = (low + high) / 2
+    scale = least_by_golden_section(loss_at, 0.0, MOST_SCALE, SEARCH_STEPS)
     if math.isnan(loss_at(scale)):
         loss_at(scale := 1.0)
     return scale, measure_metric(), scores.raw
@@ -142,13 +140,6 @@ def average(members: list[Trees], scale: float) -> Trees:
     trees = Trees.join(members)
     trees = trees.take(np.arange(len(trees)).reshape(len(members), -1).T.reshape(-1))
     return Trees(trees.nodes._replace(value=trees.nodes.value * (scale / len(members))), trees.starts)
-
-
-def shifted(trees: Trees, shift: Array) -> Trees:
-    """Add a constant to the first tree. Offsets take the place of a model's base, but not of that."""
-    value = trees.nodes.value.copy()
-    value[: trees.starts[1, FIRST_NODE]] += shift
-    return trees.with_nodes(trees.nodes._replace(value=value))
 
 
 QUICK_RATE = 0.25
@@ -171,11 +162,18 @@ class SearchResult(NamedTuple):
     held_raw: Array  # and their scores, each from the booster that did not see it
 
 
-def usual_splits(target: Target, effort: Effort, seed: int) -> list[Split]:
+def usual_splits(target: Target, effort: Effort, seed: int, copies: Array | None, is_given: bool) -> list[Split]:
+    """Deal stratified folds, in which rows of one number in `copies` stay together.
+
+    Unless their number `is_given`, few rows get fewer folds.
+    """
+    if copies is not None:
+        splits = usual_splits(target.take(np.unique(copies, return_index=True)[1]), effort, seed, None, is_given)
+        return [(np.flatnonzero(np.isin(copies, a)), np.flatnonzero(np.isin(copies, b))) for a, b in splits]
     n_rows = len(target.values)
     if n_rows > effort.most_rows_in_folds:
         return [hold_out(target, min(HELD_SHARE, MOST_HELD_ROWS / n_rows), seed)]
-    return deal_folds(target, min(effort.n_folds, n_rows), seed)[: effort.n_members]
+    return deal_folds(target, effort.n_folds if is_given else min(effort.n_folds, n_rows), seed)[: effort.n_members]
 
 
 class RecipeSearch:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...data.communicator import Communicator
 from ...host import check_memory
 from ...kernels.binning.layouts import Bins
 from ...kernels.boosting.gradients import TOTALS, Schedule
@@ -15,12 +16,12 @@ from ...kernels.jit import SERIAL, Array, BoundStep, Threads, in_parallel
 from ...model.fitted import Model, empty_booster
 from ...model.trees import Trees
 from ..dataset import Dataset
-from ..examples import Examples
-from ..storage import Store
+from ..examples import Examples, Target
+from ..storage import Store, shifted
 from .dropout import Dropout
 from .grower import count_most_nodes, leaf_type
 from .metrics import Metric
-from .objectives.base import Objective
+from .objectives.base import Objective, find_intercept, mean_by_column
 from .params import BoostingParams, RoundParams
 from .scores import EvalSet, Measure, Scores, Updates, new_schedule
 from .stages import RoundState, TreeStages
@@ -31,6 +32,7 @@ SHARED_TREE_CELLS = 50_000
 SHARED_ROUND_CELLS = 2_000_000
 # If a round raises the training loss, its values are clipped at each of these in turn, until it no longer does.
 CLIP_LIMITS = (16.0, 4.0, 1.0, 0.25, 0.05, 0.01)
+FAR_SCORE = 3.0  # from the target's level: in raw scores, or under the identity link in standard deviations
 
 
 class History(NamedTuple):
@@ -76,6 +78,20 @@ def check_room(datasets: Sequence[Dataset], eval_sets: Sequence[Examples], width
     check_memory(n_bytes, job, "use fewer rows, folds, classes or leaves, or a forest")
 
 
+def _needed_intercept(objective: Objective, target: Target, start: Model, communicator: Communicator) -> Any:
+    """What to add to offsets that are so far from the target's level that the rounds would go to reaching it."""
+    if target.offsets is None or not objective.fits_mean:
+        return None
+    if start.n_rounds:
+        return start.records.get("intercept")
+    intercept = find_intercept(objective, target, target.offsets, communicator)
+    far = np.full(objective.width, FAR_SCORE)
+    if objective.link == "identity":
+        residuals = target.values.reshape(target.offsets.shape) - target.offsets - intercept
+        far *= np.sqrt(mean_by_column(residuals**2, np.ones(len(residuals)), communicator))
+    return intercept if (np.abs(intercept) > far).any() else None
+
+
 class Booster:
     """A booster that grows a round at a time, from the model `start` on if that is given.
 
@@ -99,11 +115,19 @@ class Booster:
         self.communicator = communicator = dataset.communicator
         start = start or start_model(dataset, objective, params, params.has_vector_leaves)
         self.start = dataclasses.replace(start, schema=dataset.schema)
+        target = objective.weigh(dataset.target)
+        self.intercept = (
+            _needed_intercept(objective, target, self.start, communicator) if params.variant.is_native else None
+        )
+        if self.intercept is not None:
+            target = target._replace(offsets=target.offsets + self.intercept)
+            eval_sets = [Examples(table, x._replace(offsets=x.offsets + self.intercept)) for table, x in eval_sets]
+        if self.intercept is not None and self.start.n_rounds:
+            self.start = dataclasses.replace(self.start, trees=shifted(self.start.trees, -self.intercept))
         self.encoding, bins = dataset.boosting_features(threads, params.cat_encoding)
         self.params = params.for_features(self.encoding.sources, self.encoding.leaders)
 
-        target = objective.weigh(dataset.target)
-        self.scores = Scores(threads, target, self.raw_of(self.start), communicator)
+        self.scores = Scores(threads, target, self.raw_of(self.start, target.offsets), communicator)
         self.eval_sets = communicator.run_or_fail_all(
             lambda: [EvalSet(threads, x, self.start, self.encoding) for x in eval_sets]
         )
@@ -192,6 +216,12 @@ class Booster:
         self.history.extend(np.column_stack(columns))
         return measures
 
+    def resume_history(self, records: dict[str, Any]) -> None:
+        """Take the metrics from a checkpoint. Under DART, its trees no longer have the weights that they had then."""
+        for name, saved in records.get("evals_result", {}).items():
+            for metric, values in saved.items():
+                self.history.metrics[name][metric][:] = values.tolist()
+
     def _new_state(self, bins: Bins, schedule: Schedule) -> RoundState:
         objective = self.objective
         n_values = objective.width if self.params.has_vector_leaves else 1
@@ -243,23 +273,28 @@ class Booster:
         self.now["learning_rate"] = rate
 
     def trees(self, n_rounds: int) -> Trees:
-        """A copy of the first rounds, on the user's columns. They include all rounds of `start`."""
-        own = self.state.store.trees(0, n_rounds - self.start.n_rounds)
+        """A copy of the first rounds, on the user's columns."""
+        own = self.state.store.trees(0, max(0, n_rounds - self.start.n_rounds))
         if not (np.isfinite(own.nodes.value).all() and np.isfinite(own.nodes.impurity).all()):
             raise self.objective.overflow_error()
-        return self.dropout.weighted(Trees.join([self.start.trees, self.encoding.decode(own)]))
+        earlier = self.start.trees.slice(0, min(n_rounds, self.start.n_rounds) * self.start.trees_per_round)
+        trees = self.dropout.weighted(Trees.join([earlier, self.encoding.decode(own)]))
+        return trees if self.intercept is None else shifted(trees, self.intercept)
 
-    def raw_of(self, model: Model) -> Array:
+    def raw_of(self, model: Model, offsets: Array | None) -> Array:
         """The training rows' scores by some of the rounds."""
         as_trained, table = self.encoding.as_trained(model, self.dataset.table)
-        return as_trained.raw_outputs(table, 1, offsets=self.dataset.target.offsets)
+        return as_trained.raw_outputs(table, 1, offsets=offsets)
 
     def model(self, n_rounds: int | None = None) -> Model:
         """The first rounds, by default all, with the whole history."""
         records: dict[str, Any] = {
             "train_loss": np.array(self.history.train_loss),
-            "has_gaps": self.dataset.has_missing,
-        }
+        } | self.dataset.column_records()
+        if self.objective.are_hessians_one and self.scores.weights is not None and self.params.variant.is_native:
+            records["hessians_are_weights"] = True
+        if self.intercept is not None:
+            records["intercept"] = self.intercept
         if self.dropout.is_on:
             records["learning_rates"] = np.array(self.dropout.rates[: n_rounds or self.n_rounds])
         if self.eval_sets:

@@ -48,8 +48,8 @@ class Dropout:
         self.factors = np.ones(len(self.grown))  # on the values in `grown`
         self.rates: list[float] = []  # of the rounds so far, which a callback may have set
         known = [*start.records.get("learning_rates", ())]
-        for k in range(len(self.grown)):
-            self._plan(known[k] if k < len(known) else self.params.learning_rate)
+        rates = [known[k] if k < len(known) else self.params.learning_rate for k in range(len(self.grown))]
+        self.earlier_shrinkings = [*map(self._plan, rates)]
 
     def _draw(self) -> Array:
         params, n_rounds = self.params, len(self.weights)
@@ -110,8 +110,10 @@ class Dropout:
         if not self.is_on:
             return trees
         factors = np.ones(len(trees) // self.start.trees_per_round)
-        for dropped, factor in self.shrinkings[: len(factors) - self.start.n_rounds]:
+        for dropped, factor in self.shrinkings[: max(0, len(factors) - self.start.n_rounds)]:
             factors[dropped] *= factor
+        for dropped, factor in self.earlier_shrinkings[len(factors) :]:  # A checkpoint may be past the best round.
+            factors[dropped[dropped < len(factors)]] /= factor
         return _scaled(trees, factors)
 
 

@@ -5,12 +5,10 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from ...kernels.jit import SERIAL, Array, use_threads
-from ...model.fitted import Model, apply_link
+from ...kernels.jit import SERIAL, use_threads
+from ...model.fitted import Model
 from ...notices import Progress, warn
 from ..checkpoints import Checkpoint
 from ..dataset import Dataset
@@ -18,15 +16,12 @@ from ..examples import Examples
 from ..params import check_continuation
 from .booster import Booster, check_room
 from .metrics import Metric
-from .objectives.base import Custom, Objective, mean_by_column
-from .objectives.survival import baseline_records
+from .objectives.base import Custom, Objective
+from .objectives.survival import SurvivalObjective
 from .params import NATIVE_VARIANT, BoostingParams, RoundParams, Variant, held_out_share, resolve
 from .training import Callback, EarlyStopping, Every, Training, showing, train
 
 SMALL_CELLS = 2_000_000  # In a smaller table, threads take whole folds.
-# How far the mean prediction is from the mean target: as the logarithm of their ratio, or in standard deviations.
-FAR_AT_START = 0.7
-FAR_AT_END = 0.1
 JUDGED_ROWS = 10_000
 
 
@@ -81,6 +76,9 @@ def fit_boosting(
             dataset.bin(threads)
         if checkpoint:
             checkpoint.check_data(datasets[0], eval_sets)
+            checkpoint.check_functions(
+                objective.fingerprint(datasets[0].target, communicator), [x.name for x in metrics]
+            )
             if finished := checkpoint.finished_model():
                 return [finished]
             start = checkpoint.saved or start
@@ -88,9 +86,10 @@ def fit_boosting(
             Booster(SERIAL if takes_folds else threads, x.dataset, objective, own, x.seed, x.eval_sets, metrics, start)
             for x, own in zip(folds, all_params, strict=True)
         ]
-        training = Training(boosters, weighs_folds, set_names)
         if checkpoint and checkpoint.saved:
-            training.learning_rate = checkpoint.saved.records.get("learning_rate", params.learning_rate)
+            boosters[0].resume_history(checkpoint.saved.records)
+            boosters[0].learning_rate = checkpoint.saved.records.get("learning_rate", params.learning_rate)
+        training = Training(boosters, weighs_folds, set_names)
         if checkpoint:
             callbacks.append(Every(1, lambda _: checkpoint.offer(_snapshot(boosters[0]))))
         is_shown = params.verbose * (communicator.rank == 0)
@@ -98,8 +97,8 @@ def fit_boosting(
             n_threads = threads.n_threads if takes_folds else 1
             train(training, params.n_estimators, [showing(progress), *callbacks], n_threads)
 
-    if variant.gives_advice:
-        _warn_of_start(boosters[0], params.base_score)
+    if variant.is_native:
+        _warn_of_start(datasets[0], objective, boosters[0].start.base, params.base_score)
     best_round = stopping.best_round if eval_sets else None
     models = [_finished(x, fold.seed, best_round, keeps_best) for x, fold in zip(boosters, folds, strict=True)]
     if checkpoint:
@@ -152,47 +151,23 @@ def _snapshot(booster: Booster) -> Callable[[], Model]:
 def _finished(booster: Booster, seed: int, best_round: int | None, keeps_best: bool) -> Model:
     """The booster's model with all its records. With `keeps_best` it ends at the best round."""
     model = booster.model(best_round + 1 if keeps_best and best_round is not None else None)
-    model.records["seed"] = seed
-    if booster.dataset.target.is_censored:
-        model.records.update(baseline_records(booster.scores, booster.raw_of(model)[:, 0]))
+    model.records.update(booster.objective.records(), seed=seed)
+    if isinstance(booster.objective, SurvivalObjective):
+        model.records.update(
+            booster.objective.curve_records(booster.scores, booster.raw_of(model, booster.dataset.target.offsets)[:, 0])
+        )
     if best_round is not None:
         model.records.update(best_iteration=best_round, best_score=booster.history.watched[best_round])
     return model
 
 
-def _distance(booster: Booster, raw: Array) -> float:
-    target, link = booster.scores.target, booster.objective.link
-    y = target.values[:, None] == np.arange(target.n_classes) if target.n_classes else target.values
-    y = y.reshape(len(raw), target.n_values)
-    weights = np.ones(len(raw)) if target.weights is None else target.weights / booster.scores.weight_unit
-    outputs = apply_link(link, raw)
-    outputs = outputs[:, 1::2] if outputs.shape[1] > y.shape[1] else outputs
-    with np.errstate(all="ignore"):
-        predicted, truth, squares = (
-            mean_by_column(x, weights, booster.communicator) for x in (outputs, y, (outputs - y) ** 2)
-        )
-        errors = predicted - truth
-        distances = errors / np.sqrt(squares - errors**2) if link == "identity" else np.log(predicted / truth)
-    return float(np.abs(distances[np.isfinite(distances)]).max(initial=0))
-
-
-def _warn_of_start(booster: Booster, base_score: float | None) -> None:
-    """Warn if the first scores of a booster that has grown all its rounds did not suit its targets."""
-    objective, y, offsets = booster.objective, booster.scores.target.values, booster.scores.target.offsets
+def _warn_of_start(dataset: Dataset, objective: Objective, base: Any, base_score: float | None) -> None:
+    """Warn of given parameters that do not suit the first scores."""
+    y, offsets = dataset.target.values, dataset.target.offsets
     rows = slice(None, None, 1 + len(y) // JUDGED_ROWS)
-    start = booster.start.base if offsets is None else offsets[rows]
-    messages = (
-        [objective.scale_warning(y[rows].reshape(len(y[rows]), -1) - start)]
-        if len(y) and not booster.scores.target.is_censored
-        else []
-    )
+    if len(y) and not dataset.target.is_censored:
+        residuals = y[rows].reshape(len(y[rows]), -1) - (base if offsets is None else offsets[rows])
+        if message := objective.scale_warning(residuals):
+            warn(message)
     if offsets is not None and base_score is not None:
-        messages.append("base_margin takes the place of base_score, which serves only in predictions without it")
-    is_judged = offsets is not None and objective.fits_mean
-    if is_judged and _distance(booster, offsets) > FAR_AT_START and _distance(booster, booster.scores.raw) > FAR_AT_END:  # type: ignore[arg-type]
-        messages.append(
-            "base_margin is far from the level of y, and the rounds have not made up for that, so predictions are "
-            "biased; add an intercept to base_margin, such as the logarithm of the mean rate"
-        )
-    for message in filter(None, messages):
-        warn(message)
+        warn("base_margin takes the place of base_score, which serves only in predictions without it")

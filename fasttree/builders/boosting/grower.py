@@ -12,10 +12,11 @@ from ...data.sparse import SparseMatrix, as_starts, take_major, transposed
 from ...host import check_memory
 from ...kernels.binning.layouts import AllDense, Bins
 from ...kernels.boosting.constraints import FeatureRules, draw_features
-from ...kernels.boosting.gradients import SUM_BLOCK, Derivatives, Schedule
+from ...kernels.boosting.gradients import SMALL_TERMS, SUM_BLOCK, Derivatives, Schedule
 from ...kernels.boosting.grower import Stages, grow
 from ...kernels.boosting.histogram import PARTIALS_PER_THREAD, Histograms
 from ...kernels.boosting.partition import Partitioner
+from ...kernels.boosting.precision import NO_PASS, LeafSums, count_small_terms, refine_leaves
 from ...kernels.boosting.rare import CANDIDATE, TALLY, NoRareFeatures, RareFeatures
 from ...kernels.boosting.routing import MOST_BYTE_NODES, TEST, ByBlocks, ByLevels, Router, Tests, find_leaves
 from ...kernels.boosting.sampling import deal_sample
@@ -201,10 +202,17 @@ class TreeGrower:
         self.drawing = self.features.bind_draw(schedule)
         if params.subsample < 1:
             self.drawing.append(deal_sample.bind(threads, self.stages.histograms.terms, tree.rows))
+        terms, n_shards = self.stages.histograms.terms, tree.rows.n_sampled_shards
+        if self.penalties.may_pack:
+            by_shard = per_thread(n_shards, (len(SMALL_TERMS),), np.float64)
+            counting = count_small_terms.bind(threads, terms.grad_hess, self.penalties, derivatives.totals, by_shard)
+            self.drawing.append(counting)
         self.growing = grow.bind(threads, tree, self.stages, groups, self.penalties, derivatives.totals, schedule)
-        self.routing = (
-            [] if tree.params.notes_leaves else [self.bind_routing(threads, bins.by_column, tree.rows.leaves)]
-        )
+        self.routing = []
+        if not tree.params.notes_leaves:
+            self.routing.append(self.bind_routing(threads, bins.by_column, tree.rows.leaves))
+        self.leaf_sums = LeafSums(per_thread(n_shards, (2 * len(tree.nodes),), np.float64), np.array([NO_PASS]))
+        self.refining = refine_leaves.bind(threads, tree, terms, self.penalties, derivatives.totals, self.leaf_sums)
 
     @property
     def nodes(self) -> Array:
@@ -333,7 +341,7 @@ class TreeGrower:
     def grow(self, column: int) -> None:
         """Grow a tree for the present derivatives, and find each row's leaf."""
         if self.is_distributed:
-            self._share_terms()
+            self._share_terms(column)
         while self.growing(column):  # It pauses for Ctrl-C, and in a cluster after each batch of histograms.
             if self.is_distributed:
                 self._add_up_histograms()
@@ -351,7 +359,17 @@ class TreeGrower:
         router = Router(method, bins, self.bins.features, tests, leaves, n_rows)
         return find_leaves.bind(threads, tree.counts, tree.nodes, tree.category_sets, router)
 
-    def _share_terms(self) -> None:
+    def refine_leaves(self, column: int) -> None:
+        """Take the leaves' values from exact sums, if the histograms' were too coarse."""
+        while self.refining(column):
+            self.communicator.allreduce_sum(self.leaf_sums.by_shard[0, : 2 * len(self.nodes)])
+
+    def _share_terms(self, column: int) -> None:
+        if self.penalties.may_pack:
+            totals = self.derivatives.totals[column]
+            sums = self.communicator.allreduce_sum(np.array([totals[name] for name in SMALL_TERMS]))
+            for name, total in zip(SMALL_TERMS, sums, strict=True):
+                totals[name] = total
         if len(self.features.rare):
             own = self.derivatives.grad_hess[: 2 * self.bins.n_rows]
             self.stages.rare.terms.grad_hess[:] = self.communicator.allgather_rows(own)

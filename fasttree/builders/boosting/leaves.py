@@ -9,8 +9,10 @@ import numpy as np
 
 from ...kernels.boosting.gradients import Schedule
 from ...kernels.boosting.losses import GivenDerivatives
+from ...kernels.boosting.precision import LEAF_PRECISION
 from ...kernels.boosting.scoring import exact_step
 from ...kernels.boosting.state import NONE
+from ...kernels.boosting.summing import WHOLE
 from ...kernels.boosting.vector_leaves import (
     BLOCK_ROUNDS,
     ColumnSums,
@@ -107,11 +109,9 @@ class VectorLeaves:
         self.projecting = project_gradients.bind(scores.threads, loss, scores.rows, schedule, self.projection)
         if objective.leaf_values:
             return
-        self.has_fixed_steps = bool(gradients.bound)
-        self.columns = ColumnSums(
-            steps=np.full((objective.width, 2), exact_step((gradients.bound or 0) * scores.rows.total_weight)),
-            sums=np.empty((objective.width, 2 * len(out))),
-        )
+        self.fixed_step = gradients.bound and exact_step(gradients.bound * scores.rows.total_weight)
+        self.reg_lambda = grower.penalties.reg_lambda
+        self.columns = ColumnSums(np.empty((objective.width, 2)), np.empty((objective.width, 2 * len(out))))
         tree, weighted = grower.tree, self.projection.weighted
         self.summing = sum_columns.bind(
             scores.threads, weighted, tree.rows.leaves, tree.counts, tree.nodes, self.columns
@@ -131,16 +131,28 @@ class VectorLeaves:
 
     def set_values(self) -> None:
         """Give each node of the grown tree its value in every column."""
-        communicator = self.scores.communicator
         if self.objective.leaf_values:
             steps = refit_values(self.objective, self.grower, self.scores, slice(None))
             self.out[: len(steps)] = self.schedule.now["learning_rate"] * steps
             return
-        if not self.has_fixed_steps:
-            totals = np.column_stack([np.abs(array).sum(axis=1) for array in self.projection.weighted])
-            self.columns.steps[:] = np.vectorize(exact_step)(communicator.allreduce_sum(totals))
-        self.summing()
-        if communicator.size > 1:
-            used = self.columns.sums[:, : 2 * len(self.grower.nodes)]
-            used[:] = communicator.allreduce_sum(used.copy())
+        weighted = self.projection.weighted
+        sums = self._sum_columns(self.fixed_step or self._exact_steps(weighted)).copy()
+        n_rows = self.grower.nodes["n_rows"]
+        if (n_rows * self.columns.steps[:, 1:] > LEAF_PRECISION * (sums[:, 1::2] + self.reg_lambda)).any():
+            for array, steps in zip(weighted, self.columns.steps.T * WHOLE, strict=True):
+                array -= array + steps[:, None] - steps[:, None]  # what the rounding has left over
+            self._sum_columns(self.columns.steps * exact_step(float(self.grower.n_rows)))[:] += sums
         self.stepping()
+
+    def _exact_steps(self, weighted: GivenDerivatives) -> Array:
+        totals = np.column_stack([np.abs(array).sum(axis=1) for array in weighted])
+        return np.vectorize(exact_step)(self.scores.communicator.allreduce_sum(totals))
+
+    def _sum_columns(self, steps: Array | float) -> Array:
+        """(columns, 2 × nodes): a view of the nodes' sums of the derivatives, rounded to multiples of `steps`."""
+        self.columns.steps[:] = steps
+        self.summing()
+        used = self.columns.sums[:, : 2 * len(self.grower.nodes)]
+        if self.scores.communicator.size > 1:
+            used[:] = self.scores.communicator.allreduce_sum(used.copy())
+        return used

@@ -135,7 +135,7 @@ def pointwise_metric(
     return Metric(name, bind)
 
 
-def _huber(errors: Array, slope: float) -> Array:
+def _huber(errors: Array, slope: Any) -> Array:
     return errors.clip(-slope, slope) * (errors - errors.clip(-slope, slope) / 2)
 
 
@@ -149,7 +149,7 @@ VALUE_METRICS += ("cross_entropy", "poisson-deviance", "gamma-deviance", "tweedi
 
 
 def named_metric(
-    name: str, quantile_alpha: Any = 0.5, tweedie_variance_power: float = 1.5, huber_slope: float = 1.0
+    name: str, quantile_alpha: Any = 0.5, tweedie_variance_power: float = 1.5, huber_slope: Any = 1.0
 ) -> Metric:
     pointwise: dict[str, Callable[[Array, Array], Array]] = {
         "huber": lambda p, y: _huber(p - y, huber_slope),

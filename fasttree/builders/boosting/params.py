@@ -14,6 +14,7 @@ from ...data.schema import Schema, find_column
 from ...kernels.jit import Array
 from ...kernels.nodes import MAX_BIT_SET
 from ..dataset import Dataset
+from ..measures import sampling_weight_scale, small_weight_scale
 from ..params import LARGEST, copy_fields, count_rows, read_directions
 from .objectives.base import Objective
 
@@ -28,10 +29,10 @@ class BoostingParams:
     learning_rate: float = 0.1
     max_depth: int | None = 6
     max_leaf_nodes: int | None = None
-    reg_lambda: float = 1.0
+    reg_lambda: float | None = None
     reg_alpha: float = 0.0
-    gamma: float = 0.0
-    min_child_weight: float = 1.0
+    gamma: float | None = 0.0
+    min_child_weight: float | None = None
     min_samples_leaf: int | float = 1
     max_delta_step: float | None = None
     subsample: float = 1.0
@@ -78,10 +79,10 @@ class Variant(NamedTuple):
     max_cat_threshold: int = 2**30
     drop_style: DropStyle = DropStyle()
     rounds_columns: Callable[[float], int] = int  # from a share of the columns to their number
-    gives_advice: bool = False
+    is_native: bool = False  # Only our own boosters warn of their start, and mend one that is far off.
 
 
-NATIVE_VARIANT = Variant(gives_advice=True)
+NATIVE_VARIANT = Variant(is_native=True)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -89,6 +90,9 @@ class RoundParams(BoostingParams):
     """The parameters for one dataset, with each share, name and None replaced by a number."""
 
     max_depth: int
+    reg_lambda: float
+    gamma: float
+    min_child_weight: float
     max_delta_step: float
     max_drop: int
     directions: Any  # (columns,): the monotonic constraints, or None
@@ -126,7 +130,7 @@ def resolve(params: BoostingParams, dataset: Dataset, objective: Objective, vari
     return copy_fields(
         params,
         RoundParams,
-        **_as_python_numbers(params) | _sampled_shares(params),
+        **_as_python_numbers(params) | _sampled_shares(params) | _penalties(params, dataset, objective),
         max_depth=int(min(params.max_depth or LARGEST, LARGEST)),
         min_samples_leaf=min(count_rows(params.min_samples_leaf, dataset.count_all_rows()), LARGEST),
         max_leaf_nodes=params.max_leaf_nodes and int(params.max_leaf_nodes),
@@ -145,6 +149,19 @@ def _as_python_numbers(params: BoostingParams) -> dict[str, Any]:
     types: dict[Any, type] = {"float": float, "int": int, "bool": bool}
     fields = (field for field in dataclasses.fields(BoostingParams) if field.type in types)
     return {field.name: types[field.type](getattr(params, field.name)) for field in fields}
+
+
+def _penalties(params: BoostingParams, dataset: Dataset, objective: Objective) -> dict[str, float]:
+    """Those that are None follow the units of the weights and of the target."""
+    given = {"reg_lambda": params.reg_lambda, "min_child_weight": params.min_child_weight, "gamma": params.gamma}
+    usual = {}
+    if None in given.values():
+        weight = small_weight_scale(dataset.target.weights, dataset.communicator)
+        if dataset.target.is_censored:
+            weight = sampling_weight_scale(dataset.target.weights, dataset.communicator)
+        hessian = weight * objective.hessian_scale(dataset.target, dataset.communicator)
+        usual = {"reg_lambda": hessian, "min_child_weight": hessian, "gamma": weight * objective.gamma}
+    return {name: float(usual[name] if value is None else value) for name, value in given.items()}
 
 
 def _sampled_shares(params: BoostingParams) -> dict[str, float]:

@@ -184,13 +184,15 @@ class TreeStages:
         self.grower.grow(column)
 
     def refit_leaves(self, column: int) -> None:
-        """Replace Newton's step on the histograms' sums, where the objective or the leaves need another value."""
+        """Replace Newton's step on the histograms' sums, where those are too coarse or the loss needs another."""
         if self.vectors:
             self.vectors.set_values()
         elif self.state.objective.leaf_values:
             values = refit_values(self.state.objective, self.grower, self.scores, slice(column, column + 1))[:, 0]
             units = self.state.totals[column]
             self.grower.nodes["leaf_value"] = values * (units["hessian_unit"] / units["gradient_unit"])
+        else:
+            self.grower.refine_leaves(column)
 
     def update_scores(self, column: int) -> None:
         """Store the tree, and add it to the scores of the training rows and of the binned evaluation sets."""
@@ -204,4 +206,6 @@ class TreeStages:
     def as_one_step(self) -> BoundStep:
         """Join compiled stages into a step that a thread can run by itself. It pauses only after an overflow."""
         grower = self.grower
-        return in_order([self.differentiating, *grower.drawing, grower.growing, *grower.routing, self.updating])
+        return in_order(
+            [self.differentiating, *grower.drawing, grower.growing, *grower.routing, grower.refining, self.updating]
+        )

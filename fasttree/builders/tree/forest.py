@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,9 +13,10 @@ import numpy as np
 
 from ...data.communicator import Communicator
 from ...data.layouts import bins_for_trees, is_mostly_constant
-from ...data.tables import ALL, Table, as_matrix
+from ...data.tables import ALL, Table, as_codes, as_matrix, select_columns
 from ...host import check_memory
 from ...kernels.jit import Array, Threads, use_threads
+from ...kernels.nodes import THRESHOLD
 from ...model.bags import Bags
 from ...model.fitted import Model
 from ...model.outputs import label_outputs, score_outputs
@@ -26,6 +28,7 @@ from ..boosting.objectives.survival import Cox
 from ..categories import FOREST_LABEL_ROWS, Encoding, Feature, derive_features
 from ..checkpoints import Checkpoint
 from ..dataset import Dataset
+from ..examples import Examples
 from ..params import LARGEST, check_continuation, count_features, is_whole, spread_seed
 from ..pruning import Path
 from ..survival import concordance, curve_records, log_rank_targets, with_mean_risks
@@ -34,6 +37,7 @@ from .forest_kernel import ForestKernel, suits_forest_kernel
 from .general import GeneralBuilder
 from .params import CartParams, TreeParams, resolve_cart
 
+DIGEST_ROWS, DIGEST_TESTS = 256, 32
 SKIP_BITS = 1 << 29  # rows × trees whose bag membership is held at once
 
 
@@ -224,7 +228,7 @@ def fit_forest(
             threads, dataset, tree_params, lambda n: count_features(params.max_features, n), params.ccp_alpha
         )
         trees = grower.grow(seeds, [start.trees] if start else [], progress, save if checkpoint else None, communicator)
-    model = Model(dataset.schema, trees, dataset.classes, {"has_gaps": dataset.has_missing}, bags=bags)
+    model = Model(dataset.schema, trees, dataset.classes, dataset.column_records(), bags=bags)
     model = communicator.run_or_fail_all(lambda: _with_findings(model, dataset, params, grower.encoding))
     if checkpoint:
         checkpoint.finish(model)
@@ -273,18 +277,47 @@ def _draw_bags(params: ForestParams, dataset: Dataset, seed: int) -> Bags:
     return Bags(seeds, n_draws, dataset.whole.table.shape[0], dataset.kept, stored, by_weight or None)
 
 
+def rows_digest(model: Model, examples: Examples) -> int:
+    """A checksum of the target, and of some rows' categories and answers to the first tree's first tests.
+
+    It is the same for a table and for its bins, and reveals no row.
+    """
+    table, nodes = examples.table, model.trees.slice(0, 1).nodes
+    tests = np.flatnonzero((nodes.feature >= 0) & (nodes.kind == THRESHOLD))[:DIGEST_TESTS]
+    categorical = sorted(model.schema.categories)[:DIGEST_TESTS]
+    columns = np.union1d(nodes.feature[tests], categorical).astype(np.intp)
+    digest = zlib.crc32(examples.target.values.tobytes())
+    if not len(columns):
+        return digest
+    rows = np.arange(0, table.shape[0], 1 + table.shape[0] // DIGEST_ROWS)
+    cells = select_columns(table.take(rows), columns).cells(ALL).astype(np.float64)
+    answers = cells[:, columns.searchsorted(nodes.feature[tests])] <= nodes.threshold[tests]
+    codes = as_codes(cells[:, columns.searchsorted(categorical)])
+    return zlib.crc32(answers.tobytes() + codes.tobytes(), digest)
+
+
+def has_same_rows(model: Model, examples: Examples) -> bool:
+    """Whether these can be the forest's training rows, in their order. An older forest has no digest to tell by."""
+    return "rows_digest" not in model.records or model.records["rows_digest"] == rows_digest(model, examples)
+
+
 def _continue_bags(params: ForestParams, dataset: Dataset, earlier: Model, bags: Bags) -> Bags | None:
     """The bags of the earlier trees and the new, if one table gives them all."""
-    if earlier.bags and all(map(np.array_equal, earlier.bags[1:], bags[1:])):  # type: ignore[arg-type]
+    are_alike = earlier.bags and all(map(np.array_equal, earlier.bags[1:], bags[1:]))  # type: ignore[arg-type]
+    if earlier.bags and are_alike and has_same_rows(earlier, dataset.whole):
         return bags._replace(seeds=np.append(earlier.bags.seeds, bags.seeds[len(earlier.trees) :]))
     if params.oob_score or dataset.target.is_censored:
         job = "oob_score" if params.oob_score else "a survival forest"
-        raise ValueError(f"with warm_start, {job} needs the same rows and max_samples as before")
+        raise ValueError(
+            f"with warm_start, {job} needs the same rows, in the same order, and the same max_samples as before"
+        )
     return None
 
 
 def _with_findings(model: Model, dataset: Dataset, params: ForestParams, encoding: Encoding) -> Model:
     """Add what comes from running the training rows through the trees: out-of-bag scores, curves and samples."""
+    if model.bags:
+        model.records["rows_digest"] = rows_digest(model, dataset.whole)
     if params.oob_score:
         assert model.bags is not None
         as_trained = encoding.as_trained(model, dataset.whole.table, dataset.kept)

@@ -10,19 +10,21 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from ...builders.auto.recipes import EFFORTS, Effort, count_bins_for, pose
+from ...builders.auto.rows import find_copies, without_outliers
 from ...builders.auto.search import RecipeSearch, usual_splits
 from ...builders.auto.widths import fit_widths
 from ...builders.boosting.objectives.base import Objective
 from ...builders.boosting.params import BoostingParams
 from ...builders.dataset import Dataset
-from ...builders.examples import Split, Target
-from ...builders.params import copy_fields, is_whole, read_directions
+from ...builders.examples import Split, deal_groups
+from ...builders.params import LARGEST, copy_fields, is_whole, read_directions
 from ...builders.reader import Rows
+from ...data.communicator import LOCAL
 from ...data.targets import read_ids, read_offsets
 from ...kernels.jit import Array
 from ...model import intervals
 from ...model.fitted import Model
-from ...notices import Progress, warn
+from ...notices import Progress
 from ..base import adopt, encode_rows, n_jobs_of, read_input, recorded, with_parameters
 from ..parameters import ALLOWED, AUTO, NONE, Allowed, check_parameter, documented, draw_seed, real
 from .gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
@@ -30,8 +32,6 @@ from .predicting import Boosted, BoostedClassifier, BoostedRegressor
 from .translation import objective_for, read_metrics
 
 WIDTHS_SHARE = 0.2  # of a time limit, with intervals
-FEW_ROWS = 3  # at most, and one for each so many:
-FEWEST_JUDGED_ROWS = 100
 DOMINANT_SHARE = 0.9
 
 
@@ -64,12 +64,14 @@ class AutoBoost(Boosted):
         started, has_intervals = time.monotonic(), getattr(self, "intervals", False)
         dataset, objective, params = self._read(Rows(X, y, sample_weight, base_margin))
         seed, effort, seconds = draw_seed(self.random_state), EFFORTS[self.effort], self.time_limit or math.inf
-        splits = self._splits(dataset, groups, effort, seed)
-        _warn_of_dominance(dataset.target, objective, [] if groups is None or hasattr(self.cv, "split") else splits)
+        ids = self._groups(dataset, groups)
+        splits = self._splits(dataset, groups, ids, effort, seed)
         is_given = self.cv is not None and not is_whole(self.cv)
         refits = is_given and len(np.unique(np.concatenate([kept for kept, _ in splits]))) < dataset.n_rows
         with Progress(self.verbose, effort.most_trials if len(effort.depths) > 1 else 1, "trial") as progress:
-            problem = pose(dataset, objective, read_metrics(self, dataset.classes)[-1], params)
+            problem = pose(
+                without_outliers(dataset, objective), objective, read_metrics(self, dataset, objective)[-1], params
+            )
             deadline = started + seconds * (1 - WIDTHS_SHARE * has_intervals)
             result = RecipeSearch(problem, effort, seed, deadline, progress.advance).run(splits, refits)
             is_rooted = (objective.name, problem.metric.name) == ("squared_error", "loss")
@@ -77,15 +79,18 @@ class AutoBoost(Boosted):
             def as_score(value: float) -> float:
                 return math.sqrt(2 * value) if is_rooted else value
 
-            records = {
-                "best_params": result.chosen,
-                "best_score": as_score(result.score),
-                "trials": [trial | {"loss": as_score(trial["loss"])} for trial in result.trials],
-                "has_gaps": dataset.has_missing,
-            }
+            records = (
+                {
+                    "best_params": result.chosen,
+                    "best_score": as_score(result.score),
+                    "trials": [trial | {"loss": as_score(trial["loss"])} for trial in result.trials],
+                }
+                | problem.dataset.column_records()
+                | objective.records()
+            )
+            if objective.are_hessians_one and dataset.target.weights is not None:
+                records["hessians_are_weights"] = True
             if has_intervals:
-                ids = None if groups is None else read_ids(groups, dataset.whole.table.shape[0], "groups")[1]
-                ids = ids if ids is None or dataset.kept is None else ids[dataset.kept]
                 records |= fit_widths(problem, result, ids, seed, started + seconds)
             progress.finish(f"chose {result.chosen}, validation score {records['best_score']:.5g}")
         return adopt(self, dataclasses.replace(problem.start, trees=result.trees, records=records))
@@ -96,38 +101,33 @@ class AutoBoost(Boosted):
             raise ValueError(f"{type(self).__name__} needs bins, but this BinnedDataset has max_bins=None")
         if dataset.n_rows < 2:
             raise ValueError(f"{type(self).__name__} needs rows to validate on, but X has 1 sample of positive weight")
-        objective = objective_for(self, dataset.target)
+        objective = objective_for(self, dataset.target).adapted_to(dataset.target, LOCAL)
         is_monotone = read_directions(self.monotonic_cst, dataset.schema) is not None
         if objective.link == "sorted" and (is_monotone or getattr(self, "intervals", False)):
             raise ValueError("a list in quantile_alpha goes with neither monotonic_cst nor intervals=True")
         return dataset, objective, copy_fields(self, BoostingParams, verbose=0)
 
-    def _splits(self, dataset: Dataset, groups: Any, effort: Effort, seed: int) -> list[Split]:
-        if self.cv is None and groups is None:
-            return usual_splits(dataset.target, effort, seed)
-        if self.cv is None:
-            return dataset.read_folds(effort.n_folds, seed, groups)[: effort.n_members]
+    def _groups(self, dataset: Dataset, groups: Any) -> Array | None:
+        """Number the rows of positive weight by the user's groups, or else so that copies share a number."""
+        if groups is None:
+            return find_copies(dataset)
+        ids = read_ids(groups, dataset.whole.table.shape[0], "groups")[1]
+        return ids if dataset.kept is None else ids[dataset.kept]
+
+    def _splits(self, dataset: Dataset, groups: Any, ids: Array | None, effort: Effort, seed: int) -> list[Split]:
+        if self.cv is None or is_whole(self.cv):
+            if self.cv is not None:
+                effort = effort._replace(n_folds=int(self.cv), n_members=int(self.cv), most_rows_in_folds=LARGEST)
+            if groups is None:
+                return usual_splits(dataset.target, effort, seed, ids, is_given=self.cv is not None)
+            assert ids is not None
+            splits = deal_groups(ids, effort.n_folds, seed)
+            # A fold that holds out a dominant group would have little to train on.
+            return [x for x in splits if len(x[1]) <= DOMINANT_SHARE * dataset.n_rows][: effort.n_members]
         splits = dataset.read_folds(self.cv, seed, groups)
         if any(np.isin(held, kept).any() for kept, held in splits):
             raise ValueError("a fold of cv tests on a row that it trains on")
         return splits
-
-
-def _warn_of_dominance(target: Target, objective: Objective, group_splits: list[Split]) -> None:
-    """Validation cannot choose where a few rows decide the loss, or where one group leaves little to train on."""
-    n_rows = len(target.values)
-    amounts = {"their weight": target.weights}
-    if objective.name == "squared_error":
-        distances = np.abs(target.values - np.median(target.values))
-        is_varied = np.count_nonzero(distances) > n_rows / 2
-        amounts["their target, as outliers"] = (distances / distances.max()) ** 2 if is_varied else None
-    n_few = min(n_rows // FEWEST_JUDGED_ROWS, FEW_ROWS)
-    for cause, terms in amounts.items():
-        if n_few and terms is not None and np.partition(terms, -n_few)[-n_few:].sum() > DOMINANT_SHARE * terms.sum():
-            message = f"a few rows, such as row {terms.argmax()}, decide the validation loss by {cause}"
-            warn(f"{message}, so the model may stay near a constant; check them, or clip them")
-    if any(len(held) > DOMINANT_SHARE * n_rows for _, held in group_splits):
-        warn("one group holds nearly all rows, so its fold has little to train on; check groups")
 
 
 @documented(AUTO)
@@ -149,7 +149,7 @@ class AutoBoostRegressor(BoostedRegressor, AutoBoost):
 
     loss: Any = "squared_error"
     quantile_alpha: Any = 0.5
-    huber_slope: float = 1.0
+    huber_slope: float | None = None
     tweedie_variance_power: float = 1.5
     intervals: bool = False
 

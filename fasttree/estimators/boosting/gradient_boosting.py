@@ -107,7 +107,7 @@ class GradientBoostingRegressor(BoostedRegressor, GradientBoosting):
 
     loss: Any = "squared_error"
     quantile_alpha: Any = 0.5
-    huber_slope: float = 1.0
+    huber_slope: float | None = None
     tweedie_variance_power: float = 1.5
 
 
@@ -172,7 +172,18 @@ class GradientBoostingSurvival(Survival, GradientBoosting):
 
     loss: str = "cox"
     aft_distribution: str = "normal"
-    aft_scale: float = 1.0
+    aft_scale: float | None = None
+    ties: str = "auto"
+    max_depth: int | None = 3
+    gamma: float | None = None
+
+    @property
+    def aft_scale_(self) -> float:
+        """The scale of the noise that the curves use, whether it was given or estimated."""
+        scale = self._model.records.get("aft_scale", self.aft_scale)
+        if self.loss != "aft" or scale is None:
+            raise AttributeError("aft_scale_ exists only after a fit with loss='aft'")
+        return scale
 
     def predict(self, X: Any, *, base_margin: Any = None, iteration_range: Any = None) -> Array:
         """Risks: with Cox's loss the hazard ratio, and with "aft" 1 over the typical time."""
@@ -184,9 +195,9 @@ class GradientBoostingSurvival(Survival, GradientBoosting):
         check_outputs(len(raw), len(times))
         if self.loss == "cox":
             baseline = np.append(0, self._model.records["baseline"])[known.searchsorted(times, "right")]
-            hazards = apply_link("exp", raw) * baseline
+            hazards = apply_link("exp", raw - self._model.records.get("baseline_score", 0.0)) * baseline
         else:
             with np.errstate(divide="ignore"):
-                hazards = (np.log(times.clip(0)) + raw) / self.aft_scale
+                hazards = (np.log(times.clip(0)) + raw) / self.aft_scale_
             as_cumulative_hazards(DISTRIBUTIONS.index(self.aft_distribution), hazards.reshape(-1))
         return np.exp(np.negative(hazards, out=hazards), out=hazards) if is_survival else hazards

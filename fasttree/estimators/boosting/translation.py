@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -10,22 +11,25 @@ import numpy as np
 
 from ...builders.boosting.fitting import Fold, fit_boosting
 from ...builders.boosting.metrics import Metric, function_metric, named_metric
+from ...builders.boosting.noise import estimate_scale
 from ...builders.boosting.objectives.base import Custom, Objective
 from ...builders.boosting.objectives.classification import class_objective
 from ...builders.boosting.objectives.ranking import LambdaRank, Pairwise
-from ...builders.boosting.objectives.regression import REGRESSION
+from ...builders.boosting.objectives.regression import REGRESSION, usual_slopes
 from ...builders.boosting.objectives.survival import AcceleratedFailure, Cox
 from ...builders.boosting.params import NATIVE_VARIANT, BoostingParams, Variant
 from ...builders.boosting.scores import Scores
 from ...builders.boosting.training import Callback, calling
 from ...builders.checkpoints import Checkpoint
+from ...builders.dataset import Dataset
 from ...builders.examples import Examples, Split, Target
 from ...builders.params import copy_fields
 from ...builders.reader import Partitions, Rows, read_eval_sets
 from ...data.communicator import LOCAL, Communicator
 from ...data.frames import Frame
 from ...data.schema import Schema, learn_schema
-from ...kernels.jit import Array, use_threads
+from ...data.targets import TIME
+from ...kernels.jit import SERIAL, Array, use_threads
 from ...model.fitted import Model, apply_link
 from ...model.outputs import label_outputs
 from ...workers import on_calling_thread
@@ -34,6 +38,9 @@ from ..ensemble import earlier_model
 from ..loading import seed_and_checkpoint
 from ..parameters import FUNCTION, Allowed, check_parameter
 from .predicting import as_decisions, as_probabilities
+
+PROBE_ROWS = 100_000  # at most, on which a metric function shows whether it is to be maximised
+PROBE_SCORE = 5.0  # the raw score of a confident class
 
 
 def list_eval_sets(single: Rows, eval_set: Any, weights: Any, margins: Any, qids: Any = None) -> list[Rows]:
@@ -80,8 +87,36 @@ def predictions_of(scores: Scores, objective: Objective) -> Array:
     return outputs[:, -1] if outputs.shape[1] == 1 or 0 < scores.target.n_classes <= 2 else outputs
 
 
-def _own_metric(function: Any, estimator: Any, classes: Any) -> Metric:
-    call = on_calling_thread(function)
+def _probes(target: Target, objective: Objective) -> tuple[Array, Array]:
+    """Raw scores that predict the target about perfectly, and the same given to the wrong rows."""
+    y = target.values
+    if target.is_censored:
+        good = -np.log(y[:, TIME, None].clip(1e-100))
+    elif objective.link == "softmax":
+        good = PROBE_SCORE * (y[:, None] == np.arange(objective.width))
+    else:
+        good = np.broadcast_to(y.reshape(len(y), -1), (len(y), objective.width)).astype(np.float64)
+        if objective.link in ("logistic", "sigmoid"):
+            good = PROBE_SCORE * (2 * good - 1)
+        elif objective.link == "exp":
+            good = np.log(good.clip(1e-6 * (good.max() or 1)))
+    order, bad = np.argsort(good[:, -1], kind="stable"), np.empty_like(good)
+    bad[order] = good[order[::-1]]
+    return good, bad
+
+
+def _is_score(measure: Callable[[Scores, Objective], float], dataset: Dataset, objective: Objective) -> bool | None:
+    """Whether a metric is higher for right predictions than for wrong ones. None if these rows do not tell."""
+    target = dataset.target.take(np.arange(0, dataset.n_rows, 1 + dataset.n_rows // PROBE_ROWS))
+    answer = None
+    with contextlib.suppress(Exception):  # The function may take only the rows of an evaluation set.
+        good, bad = (measure(Scores(SERIAL, target, raw), objective) for raw in _probes(target, objective))
+        answer = True if good > bad else False if good < bad else None
+    return next((x for x in dataset.communicator.allgather(answer) if x is not None), None)
+
+
+def _own_metric(function: Any, estimator: Any, dataset: Dataset, objective: Objective) -> Metric:
+    call, classes = on_calling_thread(function), dataset.classes
 
     def truth(scores: Scores) -> Array:
         return classes[scores.target.values] if isinstance(classes, np.ndarray) else scores.target.values.copy()
@@ -97,7 +132,8 @@ def _own_metric(function: Any, estimator: Any, classes: Any) -> Metric:
     if hasattr(function, "_score_func"):
         name = "neg_" * (function._sign < 0) + getattr(function._score_func, "__name__", "score")
         return function_metric(name, score, is_maximised=True)
-    return function_metric(getattr(function, "__name__", "metric"), measure)
+    name, is_score = getattr(function, "__name__", "metric"), _is_score(measure, dataset, objective)
+    return function_metric(name, measure, name.endswith("score") if is_score is None else is_score)
 
 
 def loss_settings(parameters: dict[str, Any]) -> dict[str, Any]:
@@ -105,14 +141,18 @@ def loss_settings(parameters: dict[str, Any]) -> dict[str, Any]:
     return {x: parameters[x] for x in ("quantile_alpha", "tweedie_variance_power", "huber_slope") if x in parameters}
 
 
-def read_metrics(estimator: Any, classes: Any) -> list[Metric]:
+def read_metrics(estimator: Any, dataset: Dataset, objective: Objective) -> list[Metric]:
     """A name that comes twice gets its place in the list added."""
     choices = estimator.eval_metric if isinstance(estimator.eval_metric, list | tuple) else [estimator.eval_metric]
     settings = loss_settings(vars(estimator))
+    if any(choice in ("huber", "pseudo_huber") for choice in choices) and estimator.huber_slope is None:
+        settings["huber_slope"] = usual_slopes(dataset.target, dataset.communicator)
     metrics: list[Metric] = []
     for k, choice in enumerate(choices):
         metric = (
-            named_metric(choice, **settings) if isinstance(choice, str) else _own_metric(choice, estimator, classes)
+            named_metric(choice, **settings)
+            if isinstance(choice, str)
+            else _own_metric(choice, estimator, dataset, objective)
         )
         is_taken = any(metric.name == other.name for other in metrics)
         metrics.append(metric._replace(name=f"{metric.name}_{k}") if is_taken else metric)
@@ -135,7 +175,11 @@ def objective_for(estimator: Any, target: Target) -> Objective:
         return Pairwise() if estimator.loss == "pairwise" else LambdaRank()
     loss = estimator.loss
     if estimator._estimator_type == "survival":
-        return Cox() if loss == "cox" else AcceleratedFailure(estimator.aft_distribution, estimator.aft_scale)
+        return (
+            Cox(estimator.ties)
+            if loss == "cox"
+            else AcceleratedFailure(estimator.aft_distribution, estimator.aft_scale)
+        )
     if estimator._estimator_type == "classifier":
         objective = class_objective(
             target, "log_loss" if callable(loss) else loss, getattr(estimator, "scale_pos_weight", 1)
@@ -170,10 +214,18 @@ class BoostingJob:
             learn_schema=conventions.learn_schema,
             objective_for=lambda target: objective_for(estimator, target),
         )
-        self.objective = conventions.objective(objective_for(estimator, self.dataset.target))
         self.params = copy_fields(estimator, BoostingParams)
-        self.metrics: Sequence[Metric] = read_metrics(estimator, self.dataset.classes)
+        self.objective = self._adapted(conventions.objective(objective_for(estimator, self.dataset.target)))
+        self.metrics: Sequence[Metric] = read_metrics(estimator, self.dataset, self.objective)
         self.functions = [*(estimator.callbacks or ())]  # the user's callbacks
+
+    def _adapted(self, objective: Objective) -> Objective:
+        """Take from the data what the parameters leave open. A model that is continued keeps its scale."""
+        if isinstance(objective, AcceleratedFailure) and objective.scale is None:
+            known = self.start and self.start.records.get("aft_scale")
+            scale = known or estimate_scale(self.dataset, self.params, objective.distribution)
+            return AcceleratedFailure(objective.distribution, scale)
+        return objective.adapted_to(self.dataset.target, self.dataset.communicator)
 
     def read_eval_sets(self, all_partitions: list[Partitions], needs_like_offsets: bool = True) -> list[Examples]:
         return read_eval_sets(all_partitions, self.dataset, self.objective, needs_like_offsets)

@@ -72,9 +72,10 @@ LARGEST_SUM = 1e250
 
 SUMS = ("loss", "gradients", "hessians", "squares")  # The gradients are summed without signs, and then their squares.
 PEAKS = ("top_gradient", "top_hessian")  # The largest gradient is taken without its sign too.
+SMALL_TERMS = ("n_lost", "n_near", "lost_hessians")  # see `precision`
 TOTALS = np.dtype(
     [
-        *((name, np.float64) for name in (*SUMS, *PEAKS)),
+        *((name, np.float64) for name in (*SUMS, *PEAKS, *SMALL_TERMS)),
         # Powers of two that keep gradients and hessians within float32's range. All but the loss is in these units.
         ("gradient_unit", np.float64),
         ("hessian_unit", np.float64),

@@ -39,50 +39,57 @@ class QuantileLoss(NamedTuple):
 class HuberLoss(NamedTuple):
     """Where the loss is straight, the hessian is that of the parabola that touches it from above."""
 
-    delta: float
+    slopes: Array  # (columns,)
     least_hessian: float  # LightGBM's is always 1.
 
     @inline
     def at(self, column: int, row: int, score: Vector, y: Vector) -> LossTerms:
-        gradient = minimum(maximum(score - y, -self.delta), self.delta)
-        hessian = maximum(self.delta / maximum(absolute(score - y), self.delta), self.least_hessian)
+        slope = self.slopes[column]
+        gradient = minimum(maximum(score - y, -slope), slope)
+        hessian = maximum(slope / maximum(absolute(score - y), slope), self.least_hessian)
         return gradient * (score - y - 0.5 * gradient), gradient, hessian
 
 
 class PseudoHuberLoss(NamedTuple):
     """The hessian is as in `HuberLoss`, or else the second derivative, with which steps can overshoot far."""
 
-    delta: float
+    slopes: Array  # (columns,)
     is_exact: bool
 
     @inline
     def at(self, column: int, row: int, score: Vector, y: Vector) -> LossTerms:
         squared = (score - y) * (score - y)
-        share = exp(-0.5 * log(1.0 + squared / (self.delta * self.delta)))
+        share = exp(-0.5 * log(1.0 + squared / (self.slopes[column] * self.slopes[column])))
         return squared * share / (1.0 + share), (score - y) * share, share * share * share if self.is_exact else share
 
 
 class RelativeLoss(NamedTuple):
-    """The absolute error over |y|, or over 1 where that is more. Leaves are set to weighted medians afterwards."""
+    """The absolute error over |y|, or over `least_size` where that is more. Leaves take weighted medians afterwards."""
+
+    least_size: float
 
     @inline
     def at(self, column: int, row: int, score: Vector, y: Vector) -> LossTerms:
-        gradient = where(score > y, 1.0, where(score < y, -1.0, 0.0)) / maximum(absolute(y), 1.0)
+        gradient = where(score > y, 1.0, where(score < y, -1.0, 0.0)) / maximum(absolute(y), self.least_size)
         return gradient * (score - y), gradient, splat(1.0)
 
 
 class SquaredLogLoss(NamedTuple):
-    """Half the squared difference of log(1 + score) and log(1 + y). The hessian has a floor."""
+    """Half the squared difference of log(1 + score) and log(1 + y).
 
-    least_hessian: float
-    least_factor: float  # of Gauss and Newton's approximation
+    The hessian is that with which a row's own step ends at its y. XGBoost's is the second derivative, with a floor.
+    """
+
+    is_exact: bool
 
     @inline
     def at(self, column: int, row: int, score: Vector, y: Vector) -> LossTerms:
         shifted = maximum(1.0 + score, 1e-6)
         error = log(shifted / (1.0 + y))
-        hessian = maximum(1.0 - error, self.least_factor) / (shifted * shifted)
-        return 0.5 * error * error, error / shifted, maximum(hessian, self.least_hessian)
+        hessian = where(absolute(error) > 1e-6, error / (shifted * (shifted - 1.0 - y)), 1.0 / (shifted * shifted))
+        if self.is_exact:
+            hessian = maximum((1.0 - error) / (shifted * shifted), 1e-6)
+        return 0.5 * error * error, error / shifted, hessian
 
 
 class PoissonLoss(NamedTuple):

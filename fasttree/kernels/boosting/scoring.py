@@ -18,6 +18,10 @@ LARGEST_PENALTY = 1e100  # in the histograms' units; it already outweighs any su
 # times the mean, and if a leaf's divisor is at least so many steps.
 MOST_PACKED_SPREAD = 256
 FEWEST_DIVISOR_STEPS = 256
+# A row with a term of under `LOST_STEPS` is lost to the search for splits. Those under `NEAR_STEPS` show how many such
+# rows a smooth spread of gradients has.
+LOST_STEPS, NEAR_STEPS = 2.0, 64.0
+FEWEST_LOST_ROWS = 4
 # Where rows are counted, a mean hessian keeps so many bits; with a very large `min_samples_leaf`, at least so many.
 HESSIAN_BITS = 17
 FEWEST_HESSIAN_BITS = 5
@@ -40,6 +44,12 @@ def exact_step(total: float) -> float:
     """A power of two so coarse that sums of its multiples up to `total` are exact."""
     # The odd factor keeps the rounding of a total, which differs between processes, from changing its exponent.
     return power_above(1.1 * total) * 2.0**-51
+
+
+@inline
+def packed_step(top: float) -> float:
+    """The power of two whose multiples up to `top` have `PACKED_BITS`."""
+    return power_above(1.001 * top) * 2.0**-PACKED_BITS
 
 
 def count_range(n_rows: int, min_samples_leaf: int) -> float:
@@ -83,17 +93,26 @@ class Penalties(NamedTuple):
         return 0 < top <= MOST_PACKED_SPREAD * to_ten_bits(total / (self.n_rows * self.subsample))
 
     @inline
-    def choose_rounding(self, totals: Record, rounding: Record) -> None:
-        gradient_step = power_above(1.001 * totals.top_gradient) * 2.0**-PACKED_BITS
-        hessian_step = power_above(1.001 * totals.top_hessian) * 2.0**-PACKED_BITS
+    def has_even_terms(self, totals: Record) -> bool:
         least_divisor = (self.reg_lambda + self.min_child_weight) / totals.hessian_unit
-        is_even = self.is_even(totals.top_gradient, totals.gradients) & self.is_even(
-            totals.top_hessian, totals.hessians
+        is_precise = self.are_hessians_one | (least_divisor >= FEWEST_DIVISOR_STEPS * packed_step(totals.top_hessian))
+        are_gradients_even = self.is_even(totals.top_gradient, totals.gradients)
+        return is_precise & are_gradients_even & self.is_even(totals.top_hessian, totals.hessians)
+
+    @inline
+    def would_hide_rows(self, totals: Record) -> bool:
+        """Whether packing loses more rows than lie near 0 by chance, and rows that weigh enough to move a leaf."""
+        least_divisor = (self.reg_lambda + self.min_child_weight) / totals.hessian_unit
+        n_by_chance = totals.n_near * LOST_STEPS / NEAR_STEPS
+        return (totals.n_lost > 3 * n_by_chance + FEWEST_LOST_ROWS) & (totals.lost_hessians > least_divisor / 8)
+
+    @inline
+    def choose_rounding(self, totals: Record, rounding: Record) -> None:
+        rounding.is_packed = self.may_pack & self.has_even_terms(totals) & (not self.would_hide_rows(totals))
+        rounding.gradient_step = (
+            packed_step(totals.top_gradient) if rounding.is_packed else exact_step(totals.gradients)
         )
-        is_precise = self.are_hessians_one | (least_divisor >= FEWEST_DIVISOR_STEPS * hessian_step)
-        rounding.is_packed = self.may_pack & is_even & is_precise
-        rounding.gradient_step = gradient_step if rounding.is_packed else exact_step(totals.gradients)
-        rounding.hessian_step = hessian_step if rounding.is_packed else exact_step(totals.hessians)
+        rounding.hessian_step = packed_step(totals.top_hessian) if rounding.is_packed else exact_step(totals.hessians)
         rounding.tick = rounding.hessian_step * (self.count_range > 1)
         rounding.hessian_step *= self.count_range
 

@@ -66,7 +66,7 @@ class FeatureGroups(NamedTuple):
 
 
 @inline
-def _by_turns(for_gradient: float, for_hessian: float) -> Vector:
+def by_turns(for_gradient: float, for_hessian: float) -> Vector:
     """A vector for four rows' pairs."""
     halves = lane_numbers() * 0.5
     return where(absolute(halves - rounded(halves)) > 0.0, for_hessian, for_gradient)
@@ -83,22 +83,23 @@ class Terms(NamedTuple):
         rounding = self.rounding[0]
         for_gradient, for_hessian = WHOLE * rounding.gradient_step, WHOLE * rounding.hessian_step
         gradient, hessian = self.grad_hess[2 * row + GRADIENT], self.grad_hess[2 * row + HESSIAN]
-        whole = hessian + for_hessian - for_hessian
-        if rounding.tick and hessian > 0:
-            whole = max(whole, rounding.hessian_step) + rounding.tick
-        return gradient + for_gradient - for_gradient, whole
+        G, H = gradient + for_gradient - for_gradient, hessian + for_hessian - for_hessian
+        if rounding.is_packed:
+            return G, H
+        if G == 0 and gradient != 0:
+            G = rounding.gradient_step if gradient > 0 else -rounding.gradient_step
+        return G, (max(H, rounding.hessian_step) + rounding.tick if hessian > 0 else H)
 
     @inline
     def round_all(self, pairs: Array, n_rows: int, out: Array) -> None:
-        """`of` for so many float32 pairs. A counted hessian never rounds to 0, so no leaf's step is far too long."""
+        """`of` for so many float32 pairs. Unless terms are packed, none rounds to 0, so the search sees every row."""
         rounding = self.rounding[0]
-        rounders = _by_turns(rounding.gradient_step, rounding.hessian_step) * WHOLE
-        floors = _by_turns(0.0, rounding.hessian_step * (rounding.tick > 0))
-        ticks = _by_turns(0.0, rounding.tick)
+        steps, ticks = by_turns(rounding.gradient_step, rounding.hessian_step), by_turns(0.0, rounding.tick)
+        rounders, floors = steps * WHOLE, steps * (0.0 if rounding.is_packed else 1.0)
         for i in range(0, 2 * n_rows, LANES):
             terms = load(pairs, i)
-            whole = terms + rounders - rounders
-            store(out, i, where(terms > 0.0, maximum(whole, floors) + ticks, whole))
+            size = maximum(absolute(terms) + rounders - rounders, floors)
+            store(out, i, where(terms > 0.0, size + ticks, where(terms < 0.0, 0.0 - size, 0.0)))
 
     @inline
     def is_present(self, row: int) -> bool:
@@ -228,7 +229,7 @@ def add_as_integers(
         gradients, hessians = load_pairs(block.pairs, 2 * i)
         high = rounded(hessians * (1.0 / hessian_step)) * 2.0**32
         store(ordered, i, gradients * (1.0 / gradient_step) + WHOLE + high)
-    steps = _by_turns(gradient_step, hessian_step)
+    steps = by_turns(gradient_step, hessian_step)
     n_cleared = 0  # Unpacking leaves zeros.
     for group in range(to.first_group, to.stop_group):
         for i in range(n_cleared, groups.size_of(group) >> 1):

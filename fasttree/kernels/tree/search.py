@@ -28,7 +28,7 @@ from .pool import REMEMBERED
 from .workspace import KNOWN, MISSING, NOTHING, ROWS, SLOT, SWEPT, TARGETS, TOTAL, WEIGHT, Accumulators, Scratch
 
 # A side lighter than this share of its node cannot be told from rounding.
-MIN_WEIGHT_SHARE = 1e-12
+MIN_WEIGHT_SHARE = 1e-14
 # Gains within this share of the node's weight × impurity differ only by rounding, and are ties.
 TIE = 1e-11
 ROW_ROUNDING = 1e-9  # the allowance in comparing counts of fractional rows

@@ -8,14 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....data.communicator import Communicator
+from ....data.communicator import LOCAL, Communicator
 from ....kernels.boosting.gradients import Schedule
 from ....kernels.boosting.losses import GivenDerivatives
 from ....kernels.boosting.metrics import MeanLoss
 from ....kernels.jit import Array
+from ....model.fitted import apply_link
 from ....workers import on_calling_thread
 from ...examples import Target
 from ..scores import Measure, Scores, weight_unit
+
+INTERCEPT_STEPS = 200
 
 
 def check_domain(y: Array, is_inside: Array, demand: str) -> None:
@@ -41,8 +44,10 @@ class Objective:
     link = "identity"  # one of `model.rows.LINKS`
     default_metric = "loss"
     max_delta_step = 0.0  # the usual limit on a leaf's step; 0 is none
+    gamma = 0.0  # the usual least gain of a split
     overshoot_threshold = math.inf  # A round with a larger leaf is checked for a rise in the loss.
     are_hessians_one = False
+    bears_sampling = True  # False if a step that suits some rows can be far too long for a row that was left out
     needs_queries = False
     fits_mean = True  # whether the best prediction is the targets' mean
     prefers_vector_leaves = False
@@ -69,8 +74,20 @@ class Objective:
         """A warning, if the settings cannot suit targets that lie so far from their first scores."""
         return None
 
-    def hessian_scale(self, mean: float) -> float:
-        """About a row's hessian for targets of this mean, where it depends on their unit."""
+    def adapted_to(self, target: Target, communicator: Communicator) -> Objective:
+        """The objective with the settings that the user has left to the data."""
+        return self
+
+    def fingerprint(self, target: Target, communicator: Communicator) -> list[float] | None:
+        """Numbers that tell the user's losses apart. None for a built-in loss, which its parameters describe."""
+        return None
+
+    def records(self) -> dict[str, Any]:
+        """What a model keeps of those settings."""
+        return {}
+
+    def hessian_scale(self, target: Target, communicator: Communicator) -> float:
+        """The unit of the default penalties: about a row's hessian, where that depends on the target's unit."""
         return 1.0
 
     def weigh(self, target: Target) -> Target:
@@ -96,6 +113,10 @@ class Objective:
         """The constants with the least loss."""
         return np.array([self.score_of(mean) for mean in mean_by_column(y, weights, communicator)])
 
+    def best_shift(self, residuals: Array, weights: Array, communicator: Communicator) -> Array:
+        """The constants to add to scores that leave these residuals, under the identity link."""
+        return self.best_scores(residuals, weights, communicator)
+
     def score_of(self, prediction: float) -> float:
         """The inverse of the link."""
         return prediction
@@ -114,6 +135,26 @@ class Objective:
     def overflow_error(self) -> ValueError:
         remedy = "lower learning_rate, set max_delta_step, or rescale y, weights or offsets"
         return ValueError(f"the {self.name} loss overflowed; {remedy}")
+
+
+def find_intercept(objective: Objective, target: Target, raw: Array, communicator: Communicator = LOCAL) -> Array:
+    """The constant to add to the scores. With a link, the mean prediction then equals the mean target."""
+    standard, y, link = objective.standard, target.values, objective.link
+    weights = np.ones(len(y)) if target.weights is None else target.weights / weight_unit(target.weights, communicator)
+    if link in ("identity", "sorted"):
+        return standard.best_shift(y.reshape(len(y), target.n_values) - raw, weights, communicator)
+    wanted, shift = standard.best_scores(y, weights, communicator), np.zeros(objective.width)
+    for _ in range(INTERCEPT_STEPS):
+        means = mean_by_column(apply_link(link, raw + shift), weights, communicator).clip(1e-300)
+        if link in ("exp", "softmax"):
+            step = wanted - np.log(means)
+        else:
+            shares = means[1::2] if link == "logistic" else means
+            step = wanted - [standard.score_of(min(share, 1 - 1e-15)) for share in shares]
+        shift += step
+        if np.abs(step).max() < 1e-10:
+            break
+    return shift
 
 
 def mean_by_column(y: Array, weights: Array, communicator: Communicator) -> Array:
@@ -155,6 +196,19 @@ class Custom(Objective):
 
     def directions(self, normals: Array) -> Array:
         return self.standard.directions(normals)
+
+    def fingerprint(self, target: Target, communicator: Communicator) -> list[float]:
+        """Sums of the derivatives at two constant scores. It is empty for a function that draws random numbers."""
+
+        def sums(score: float) -> list[float]:
+            gradients, hessians = self.call(target, np.full((len(target.values), self.width), score))
+            return [gradients.clip(0).sum(), gradients.clip(max=0).sum(), hessians.sum()]
+
+        mean = mean_by_column(target.values, np.ones(len(target.values)), communicator).mean()
+        middle = float(mean) if self.link == "identity" else 0.0
+        own = communicator.run_or_fail_all(lambda: np.array([sums(middle), sums(middle), sums(middle + 0.5)]))
+        first, again, other = communicator.allreduce_sum(own).tolist()
+        return first + other if first == again else []
 
     def call(self, target: Target, raw: Array) -> tuple[Array, Array]:
         """The function's derivatives, checked. They are (rows, columns), as `raw` is."""

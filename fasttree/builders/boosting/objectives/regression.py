@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from typing import Any
 
@@ -10,11 +11,13 @@ import numpy as np
 from ....data.communicator import Communicator
 from ....kernels.boosting import losses
 from ....kernels.jit import Array
-from ...measures import weighted_quantile, weighted_quantiles
+from ...examples import Target
+from ...measures import typical_size, weighted_quantile, weighted_quantiles
 from ..scores import Scores
 from .base import Objective, check_domain, mean_by_column
 from .classification import Logistic
 
+SLOPE_DEVIATIONS = 2.0  # 1.345 standard deviations of a normal distribution, in median absolute deviations
 MOST_SLOPES = 30  # in a typical residual, for which Huber's loss still learns at the usual settings
 
 
@@ -23,6 +26,19 @@ def _quantile_by_column(y: Array, weights: Array, levels: Array, communicator: C
     y, weights = communicator.allgather_rows(y), communicator.allgather_rows(weights)
     columns = np.broadcast_to(y.T, (len(levels), len(y)))
     return np.array([weighted_quantile(column, weights, level) for column, level in zip(columns, levels, strict=True)])
+
+
+def usual_slopes(target: Target, communicator: Communicator) -> Array:
+    """Huber's own choice for each column: 1.345 standard deviations, as estimated by the median absolute deviation."""
+    y = target.values.reshape(len(target.values), target.n_values)
+    y = communicator.allgather_rows(y if target.offsets is None else y - target.offsets[:, : y.shape[1]])
+    weights = np.ones(len(y)) if target.weights is None else communicator.allgather_rows(target.weights)
+    slopes = np.ones(y.shape[1])
+    for k, column in enumerate(y.T):
+        distances = np.abs(column - weighted_quantile(column, weights, 0.5))
+        if (is_off := distances > 0).any():
+            slopes[k] = SLOPE_DEVIATIONS * weighted_quantile(distances[is_off], weights[is_off], 0.5)
+    return slopes
 
 
 class SquaredError(Objective):
@@ -37,19 +53,29 @@ class Huber(Objective):
     name = "huber"
     fits_mean = False
 
-    def __init__(self, width: int, huber_slope: float) -> None:
+    def __init__(self, width: int, huber_slope: Any) -> None:
         super().__init__(width)
-        self.slope = float(huber_slope)
+        self.is_given = huber_slope is not None
+        self.slopes = np.full(width, huber_slope or 1.0, np.float64)
+
+    def adapted_to(self, target: Target, communicator: Communicator) -> Objective:
+        adapted = copy.copy(self)
+        adapted.slopes = self.slopes if self.is_given else usual_slopes(target, communicator)
+        return adapted
+
+    def records(self) -> dict[str, Any]:
+        return {"huber_slope": self.slopes}
 
     def loss(self) -> Any:
-        return losses.HuberLoss(self.slope, 0.0)
+        return losses.HuberLoss(self.slopes, 0.0)
 
     def scale_warning(self, residuals: Array) -> str | None:
-        if (distance := np.median(np.abs(residuals))) <= MOST_SLOPES * self.slope:
+        distance = np.median(np.abs(residuals))
+        if not self.is_given or distance <= MOST_SLOPES * self.slopes[0]:
             return None
         return (
-            f"huber_slope={self.slope:g} is in the unit of y, which typically lies {distance:.3g} from the start, "
-            "so the trees learn little; set it to the size of an ordinary error"
+            f"huber_slope={self.slopes[0]:g} is in the unit of y, which typically lies {distance:.3g} from the start, "
+            "so the trees learn little; leave it at None, or set it to the size of an ordinary error"
         )
 
     def best_scores(self, y: Array, weights: Array, communicator: Communicator) -> Array:
@@ -60,18 +86,23 @@ class PseudoHuber(Huber):
     name = "pseudo_huber"
 
     def loss(self) -> Any:
-        return losses.PseudoHuberLoss(self.slope, False)
+        return losses.PseudoHuberLoss(self.slopes, False)
 
 
 class SquaredLogError(Objective):
     name = "squared_log_error"
+    bears_sampling = False
     fits_mean = False
 
     def loss(self) -> Any:
-        return losses.SquaredLogLoss(0.0, 1.0)
+        return losses.SquaredLogLoss(False)
 
-    def hessian_scale(self, mean: float) -> float:
-        return (1 + mean) ** -2
+    def hessian_scale(self, target: Target, communicator: Communicator) -> float:
+        """That of the largest target, since a penalty in any larger unit would keep the trees from reaching it."""
+        return (1 + max(communicator.allgather(float(target.values.max(initial=-0.5))))) ** -2
+
+    def best_shift(self, residuals: Array, weights: Array, communicator: Communicator) -> Array:
+        return _quantile_by_column(residuals, weights, np.full(self.width, 0.5), communicator)
 
     def check_targets(self, y: Array) -> None:
         check_domain(y, y > -1, "loss='squared_log_error' needs targets above -1")
@@ -88,6 +119,10 @@ class CrossEntropy(Logistic):
 
     def __init__(self, width: int) -> None:
         super().__init__(width)
+
+    def hessian_scale(self, target: Target, communicator: Communicator) -> float:
+        """It is 1 for targets of 0 and 1, as under the logistic loss."""
+        return min(typical_size(y, target.weights, communicator) for y in (target.values, 1 - target.values))
 
     def check_targets(self, y: Array) -> None:
         check_domain(y, (y >= 0) & (y <= 1), "loss='cross_entropy' needs targets from 0 to 1")
@@ -138,21 +173,33 @@ class AbsoluteError(Quantile):
 
 
 class RelativeError(AbsoluteError):
+    """The absolute error over |y|. A target of 0 counts as the smallest other one."""
+
     name = "mape"
+    least_size = 1.0
 
     def __init__(self, width: int) -> None:
         if width > 1:
             raise ValueError("loss='mape' is not supported with several targets")
         super().__init__(width)
 
+    def adapted_to(self, target: Target, communicator: Communicator) -> Objective:
+        sizes, adapted = np.abs(target.values), copy.copy(self)
+        least = min(communicator.allgather(float(sizes[sizes > 0].min(initial=math.inf))))
+        adapted.least_size = least if least < math.inf else 1.0
+        return adapted
+
     def loss(self) -> Any:
-        return losses.RelativeLoss()
+        return losses.RelativeLoss(self.least_size)
 
     def best_scores(self, y: Array, weights: Array, communicator: Communicator) -> Array:
-        return super().best_scores(y, weights / np.abs(y).clip(1), communicator)
+        return super().best_scores(y, weights / np.abs(y).clip(self.least_size), communicator)
+
+    def best_shift(self, residuals: Array, weights: Array, communicator: Communicator) -> Array:
+        return super().best_scores(residuals, weights, communicator)
 
     def leaf_weights(self, scores: Scores) -> Array:
-        return (1.0 if scores.weights is None else scores.weights) / np.abs(scores.target.values).clip(1)
+        return (1.0 if scores.weights is None else scores.weights) / np.abs(scores.target.values).clip(self.least_size)
 
 
 class Poisson(Objective):
@@ -164,8 +211,9 @@ class Poisson(Objective):
     def loss(self) -> Any:
         return losses.PoissonLoss()
 
-    def hessian_scale(self, mean: float) -> float:
-        return mean ** (2 - self.power)
+    def hessian_scale(self, target: Target, communicator: Communicator) -> float:
+        """For rare counts it is that of one event, and else that of a typical row."""
+        return typical_size(target.values, target.weights, communicator) ** (2 - self.power)
 
     def check_targets(self, y: Array) -> None:
         check_domain(y, y >= 0, f"loss={self.name!r} needs targets of at least 0")
