@@ -150,11 +150,11 @@ def test_one_outlier_does_not_shift_autoboost(what):
     assert model.score(new, truth) > 0.75
 
 
-@pytest.mark.parametrize("n_copies", [2, 5])
-def test_copied_rows_do_not_cross_autoboosts_folds(n_copies):
+@pytest.mark.parametrize("n_rows", [1200, 1500, 2000, 5000])
+def test_copied_rows_do_not_narrow_autoboosts_intervals(n_rows):
     (X, y), (new, truth) = numeric(1000, 0), numeric(4000, 0, 1)
     model = AutoBoostRegressor(intervals=True, effort="low", random_state=0)
-    low, high = model.fit(np.tile(X, (n_copies, 1)), np.tile(y, n_copies)).predict_interval(new, 0.9).T
+    low, high = model.fit(np.resize(X, (n_rows, 6)), np.resize(y, n_rows)).predict_interval(new, 0.9).T
     assert np.mean((low <= truth) & (truth <= high)) == pytest.approx(0.9, abs=0.04)
 
 

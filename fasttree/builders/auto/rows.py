@@ -14,6 +14,8 @@ from ..dataset import Dataset
 from ..examples import Examples
 
 LEAST_COPIED_SHARE = 0.01  # of the rows; fewer copies leak too little to matter
+# Up to this share, copies are taken for the source's own repeats, of which new data will have more.
+MOST_NATURAL_SHARE = 0.2
 CHANCE_FACTOR = 20  # Equal rows are copies if there are so many times as many as chance explains.
 CHANCE_ROWS = 2000  # show how often each column agrees by chance
 MOST_OUTLIERS = 3  # at most, and one for each so many:
@@ -71,6 +73,11 @@ def find_copies(dataset: Dataset) -> Array | None:
     by_columns = n_pairs * same_target * _chance_of_equal_rows(dataset.table)
     by_conflicts = (_count_equal_pairs(of_rows) - n_equal) * same_target / (1 - same_target)
     return numbers if n_equal > CHANCE_FACTOR * max(by_columns, by_conflicts) else None
+
+
+def are_reloaded(copies: Array) -> bool:
+    """Whether so many rows are copies that the table was loaded again or resampled."""
+    return bool(copies.max() + 1 < (1 - MOST_NATURAL_SHARE) * len(copies))
 
 
 def _limit_of(sizes: Array) -> float | None:

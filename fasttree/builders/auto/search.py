@@ -161,6 +161,11 @@ class SearchResult(NamedTuple):
     held: list[Array]  # those rows, by fold
     held_raw: Array  # and their scores, each from the booster that did not see it
 
+    def on_rows(self, is_kept: Array) -> SearchResult:
+        """The result with only some of its held-out rows."""
+        held_raw = self.held_raw[is_kept[np.concatenate(self.held)]]
+        return self._replace(held=[rows[is_kept[rows]] for rows in self.held], held_raw=held_raw)
+
 
 def usual_splits(target: Target, effort: Effort, seed: int, copies: Array | None, is_given: bool) -> list[Split]:
     """Deal stratified folds, in which rows of one number in `copies` stay together.

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from ...builders.auto.recipes import EFFORTS, Effort, count_bins_for, pose
-from ...builders.auto.rows import find_copies, without_outliers
+from ...builders.auto.rows import are_reloaded, find_copies, without_outliers
 from ...builders.auto.search import RecipeSearch, usual_splits
 from ...builders.auto.widths import fit_widths
 from ...builders.boosting.objectives.base import Objective
@@ -91,6 +91,8 @@ class AutoBoost(Boosted):
             if objective.are_hessians_one and dataset.target.weights is not None:
                 records["hessians_are_weights"] = True
             if has_intervals:
+                if groups is None and ids is not None and not are_reloaded(ids):
+                    result = result.on_rows(np.bincount(ids)[ids] == 1)  # Their errors are those of new rows.
                 records |= fit_widths(problem, result, ids, seed, started + seconds)
             progress.finish(f"chose {result.chosen}, validation score {records['best_score']:.5g}")
         return adopt(self, dataclasses.replace(problem.start, trees=result.trees, records=records))
@@ -119,7 +121,8 @@ class AutoBoost(Boosted):
             if self.cv is not None:
                 effort = effort._replace(n_folds=int(self.cv), n_members=int(self.cv), most_rows_in_folds=LARGEST)
             if groups is None:
-                return usual_splits(dataset.target, effort, seed, ids, is_given=self.cv is not None)
+                copies = ids if ids is not None and are_reloaded(ids) else None
+                return usual_splits(dataset.target, effort, seed, copies, is_given=self.cv is not None)
             assert ids is not None
             splits = deal_groups(ids, effort.n_folds, seed)
             # A fold that holds out a dominant group would have little to train on.
