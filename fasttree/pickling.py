@@ -1,4 +1,4 @@
-"""Pickles, and all that opens those of the first release.
+"""Pickles, and what opens those of earlier releases.
 
 Later pickles name only `unpickle`, so they outlive any move of a module or class. Those of the first release name each
 class by its module of that time. Old model files need no code, since each format has only added optional fields.
@@ -6,13 +6,15 @@ class by its module of that time. Old model files need no code, since each forma
 
 from __future__ import annotations
 
-import importlib
+import copy
+import importlib.util
 import sys
 from typing import Any
 
-VERSION = 3
+VERSION = 4
 # Where each kind of object lives today. Estimators and `BinnedDataset` are found by their public names.
 _HOMES = {"Tree": "model.trees", "Results": "estimators.base"}
+_ORIGINALS = {"XGB": "xgboost", "LGBM": "lightgbm"}
 # The first release's modules that are gone, and the names that have left its other modules, with where they are now.
 _OLD_MODULES = ("fasttree.estimators.classic", "fasttree.estimators.forest", "fasttree.estimators.tree")
 _OLD_NAMES = {
@@ -23,12 +25,28 @@ _OLD_NAMES = {
 }
 
 
+class HeldEstimator:
+    """Up to format 3, an estimator of `compat` needed no original. Without one, it becomes the booster that it held."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        missing = state.get("missing")
+        if "_booster" not in state or (missing is not None and missing == missing):
+            raise ModuleNotFoundError("this pickle holds an estimator of compat, which needs LightGBM or XGBoost")
+        booster = copy.copy(state["_booster"])
+        if state.get("_best"):
+            booster._fitted = booster._fitted.with_rounds(0, state["_best"][0] + 1)
+        self.__class__, self.__dict__ = type(booster), vars(booster)
+
+
 def unpickle(kind: str | type, version: int) -> Any:
     """An empty object, which pickle then gives its state. Only pickles need to call this."""
     if version > VERSION:
         raise ValueError(f"this pickle has format {version}, newer than this fasttree's {VERSION}; upgrade fasttree")
     if isinstance(kind, str):
-        home = "compat" if kind.startswith(("XGB", "LGBM", "HistGradient")) else _HOMES.get(kind)
+        original = next((x for start, x in _ORIGINALS.items() if kind.startswith(start)), None)
+        if original and version < 4 and not importlib.util.find_spec(original):
+            return HeldEstimator()
+        home = "compat" if original or kind.startswith("HistGradient") else _HOMES.get(kind)
         kind = getattr(importlib.import_module(f"fasttree.{home}" if home else "fasttree"), kind)
     return kind.__new__(kind)  # type: ignore[call-overload]
 

@@ -4,6 +4,7 @@ import ast
 import graphlib
 import inspect
 import io
+import itertools
 import json
 import pickle
 import re
@@ -17,6 +18,7 @@ from conftest import ROOT, run_python
 from tables import VARIETY, fitted, mixed, outputs
 
 import fasttree
+from fasttree.estimators.base import unwrapped
 from fasttree.estimators.loading import LEARNERS
 from fasttree.estimators.parameters import MEANINGS
 
@@ -44,11 +46,16 @@ def test_a_released_model_opens_and_predicts_as_it_did(path):
     assert outputs(model, pd.DataFrame(case["X"])) == pytest.approx(np.array(case["outputs"]), abs=1e-12)
 
 
+def is_the_originals(name):
+    """Its signature is that of the installed LightGBM or XGBoost."""
+    return name.startswith("compat.") and not name.startswith("compat.Hist")
+
+
 def public_things():
     for name in fasttree.__all__:
         thing = getattr(fasttree, name)
         if inspect.ismodule(thing):
-            for member in thing.__all__:
+            for member in (x for x in thing.__all__ if not is_the_originals(f"{name}.{x}")):
                 yield from with_members(f"{name}.{member}", getattr(thing, member))
         else:
             yield from with_members(name, thing)
@@ -93,7 +100,7 @@ def test_released_calls_keep_their_meaning(path):
     changed = (
         (RELEASED.parents[1] / "CHANGELOG.md").read_text().partition("### Changed defaults")[2].partition("###")[0]
     )
-    for line in path.read_text().splitlines():
+    for line in itertools.filterfalse(is_the_originals, path.read_text().splitlines()):
         before, now = parameters_in(line), present[line.partition("(")[0]]
         assert all(
             now[name][0] == place and (default in (None, now[name][1]) or f"`{name}" in changed)
@@ -149,14 +156,31 @@ def test_a_released_pickle_opens_predicts_and_saves(path, tmp_path):
     case = json.loads(path.read_text())
     (stored,) = set(path.parent.glob(f"{path.stem}.*")) - {path}
     opened = open_pickle(stored)
-    native = getattr(opened, "booster_", opened)
+    native = unwrapped(opened)
     native.save(tmp_path / "model")
     copies = [opened, pickle.loads(pickle.dumps(opened)), fasttree.load(tmp_path / "model")]
     assert [type(model).__name__ for model in copies] == [case["learner"], case["learner"], type(native).__name__]
-    # After early stopping, an XGBoost estimator predicts with its best rounds, and its booster with all of them.
-    for model, key in zip(copies, ["outputs", "outputs", "booster outputs"], strict=True):
-        expected = np.array(case.get(key, case["outputs"]))
-        assert outputs(model, pd.DataFrame(case["X"])) == pytest.approx(expected, abs=1e-12)
+    for model in copies:
+        assert outputs(model, pd.DataFrame(case["X"])) == pytest.approx(np.array(case["outputs"]), abs=1e-12)
+        assert "predictions" not in case or model.predict(pd.DataFrame(case["X"])).tolist() == pytest.approx(
+            case["predictions"]
+        )
+    if hasattr(opened, "get_booster") or case["learner"].startswith("LGBM"):
+        assert np.any(opened.feature_importances_)  # The original has loaded the trees.
+
+
+@pytest.mark.parametrize("folder", ["pickles-format2", "pickles-09f3282"])
+def test_an_earlier_pickle_of_compat_opens_without_the_original(folder):
+    code = f"""
+import json, pathlib, pickle, sys
+sys.modules.update(lightgbm=None, xgboost=None)
+import numpy, pandas, tables
+for path in sorted(pathlib.Path({str(RELEASED / folder)!r}).glob("compat-[lx]*.json")):
+    case, model = json.loads(path.read_text()), pickle.loads(path.with_suffix(".pickle").read_bytes())
+    assert numpy.allclose(tables.outputs(model, pandas.DataFrame(case["X"])), case["outputs"], rtol=0, atol=1e-12)
+    print(type(model).__name__[:16])
+"""
+    assert set(run_python(code).split()) == {"GradientBoosting"}
 
 
 @pytest.mark.parametrize("path", sorted(RELEASED.glob("pickles*/parts.pickle")), ids=lambda path: path.parent.name)
@@ -209,4 +233,7 @@ def test_a_class_name_has_one_meaning():
     names = [
         name for path in (ROOT / "fasttree").rglob("*.py") for name in re.findall(r"(?m)^class (\w+)", path.read_text())
     ]
-    assert [name for name, count in Counter(names).items() if count > 1] == []
+    assert {name for name, count in Counter(names).items() if count > 1} == {
+        "Dataset",
+        "Booster",
+    }  # `compat` has the originals' too

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.binning import Binned
+from ..data.binning import Binned, BinRules
 from ..data.communicator import LOCAL, Communicator
 from ..data.dataset import bin_centers
 from ..data.layouts import bins_for_boosting
@@ -37,6 +37,7 @@ class Dataset:
     class_factors: Array | None = None  # from `class_weight`
     communicator: Communicator = LOCAL
     seed: int = 0  # of the folds in which categories get their mean targets
+    bin_rules: BinRules | None = None
     _features: dict[str, tuple[Encoding, Bins]] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -84,7 +85,9 @@ class Dataset:
 
     def _bin(self, threads: Threads, examples: Examples) -> Binned:
         max_bins, placement = self.max_bins and min(self.max_bins, MAX_BINS), self.target.placement(self.communicator)
-        return bin_table(threads, examples.table, self.schema, max_bins, examples.target.weights, placement)
+        return bin_table(
+            threads, examples.table, self.schema, max_bins, examples.target.weights, placement, self.bin_rules
+        )
 
     def joined(self, threads: Threads) -> Dataset:
         """Give every process a dataset of all rows. They travel as bins, unless splits are exact."""
@@ -124,7 +127,7 @@ class Dataset:
             binned, fine = self.bin(threads), None
             if (self.max_bins or 0) > MAX_BINS:
                 rows = self.table, self.target.weights, self.schema, self.target.placement(self.communicator)
-                fine = bin_finely(threads, binned, self.max_bins or 0, *rows)
+                fine = bin_finely(threads, binned, self.max_bins or 0, *rows, self.bin_rules)
             encoding = Encoding(binned, self.schema.ordered, features, fine)
             self._features = {cat_encoding: (encoding, bins_for_boosting(threads, encoding.binned, self.communicator))}
         return self._features[cat_encoding]

@@ -1,203 +1,284 @@
-"""Watching a fit in the originals' ways: their names for metrics and sets, their early stopping and their callbacks."""
+"""Our rounds, one at a time, for an original's loop to drive."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+import contextlib
+import contextvars
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..builders.boosting.booster import Booster
-from ..builders.boosting.metrics import Metric
-from ..builders.boosting.objectives.base import Objective
+from ..builders.boosting.booster import Booster, check_room, start_model
+from ..builders.boosting.metrics import named_metric
+from ..builders.boosting.objectives.base import Custom
+from ..builders.boosting.params import resolve
 from ..builders.boosting.scores import Scores
-from ..builders.boosting.training import Callback, EarlyStopping, Training
-from ..builders.examples import Target
+from ..builders.examples import Examples, Target
 from ..builders.reader import Rows
-from ..data.targets import EVENT, TIME
-from ..kernels.jit import Array
-from .settings import LEAST_RATE
+from ..data.binning import BinRules
+from ..data.dataset import encode_input
+from ..data.sparse import SparseMatrix
+from ..data.targets import read_offsets
+from ..estimators.base import adopt, fitted_model
+from ..estimators.boosting.gradient_boosting import GradientBoostingRegressor
+from ..estimators.boosting.predicting import boosted_outputs, raw_scores
+from ..estimators.boosting.translation import BoostingJob, Conventions
+from ..estimators.parameters import defaults_of
+from ..kernels.jit import SERIAL, Array, Threads, use_threads
+from ..kernels.nodes import FIRST_NODE
+from ..model.fitted import Model
+from .hosting import refuse
 
-# A user's metric. It gives one or several results, each with its title, its value and whether it is maximised.
-OwnMeasure = Callable[[Scores, Objective], Iterable[tuple[str, float, bool]]]
-
-
-class TitledMetric(NamedTuple):
-    """One of the original's metrics."""
-
-    title: str
-    metric: Metric
-    power: int = 1  # of our metric's value
-
-
-class EvalResult(NamedTuple):
-    """A metric after a round, as LightGBM's callbacks take it."""
-
-    dataset_name: str
-    metric_name: str
-    metric_value: float
-    maximize: bool
-
-    @property
-    def metric_std_dev(self) -> float | None:
-        return None
-
-    def is_cv_result(self) -> bool:
-        return False
+USUAL_ROUNDS = 100  # for judging whether threads repay their start
 
 
-class FoldsResult(NamedTuple):
-    dataset_name: str
-    metric_name: str
-    metric_value: float
-    maximize: bool
-    metric_std_dev: float
+class Plan(NamedTuple):
+    """An original's parameters and training rows in our terms."""
 
-    def is_cv_result(self) -> bool:
-        return True
-
-
-class Curve(NamedTuple):
-    """A metric on one set after each new round: the mean over the boosters, and the standard deviation."""
-
-    set_name: str
-    title: str
-    is_maximised: bool
-    values: list[float]
-    deviations: list[float]
-
-    def stopping(self, patience: int, min_delta: float, is_maximised: bool) -> EarlyStopping:
-        """Make the early stopping that watches this curve. Its rounds count from the first new one."""
-        return EarlyStopping(patience, is_maximised, lambda _: self.values, min_delta=min_delta)
+    estimator: Any  # one of ours, unfitted
+    rows: Rows
+    conventions: Conventions
+    hessian_factor: float = 1.0  # the original's hessians over ours; the estimator's parameters make up for it
+    base: Array | None = None  # the first raw scores, if they are not our best constants
+    adds_offsets: bool = False  # An evaluation set's offsets add to the base, and do not take its place.
+    bin_rules: BinRules | None = None
+    row_shares: Array | None = None  # each row's chance to be in a round's sample, if the classes' differ
 
 
-class CallbackAdapter(Callback):
-    """Keeps the history of the new rounds by the original's names. A subclass reacts to it as the original does."""
-
-    def __init__(self, measures: list[TitledMetric], own_measures: list[OwnMeasure], rate_factor: float) -> None:
-        self.measures = measures
-        self.own_measures = own_measures
-        self.rate_factor = rate_factor  # our learning rate over the original's
-        self.stoppers: list[tuple[EarlyStopping, Curve]] = []
-        self.is_due_each_round = bool(own_measures)
-        self.n_rounds = 0  # the new ones so far
-        self.best_round: int | None = None  # among those
-        self._curves: dict[tuple[int, str], Curve] = {}
-        self.training: Training | None = None
-
-    def prepare(self, set_names: list[str], first_round: int, estimator: Any, is_cv: bool = False) -> None:
-        self.is_cv = is_cv
-        self.set_names = set_names
-        self.first_round = first_round  # Earlier ones are those of a model that is continued.
-        self.estimator = estimator
-        self.stop_round = estimator.n_estimators
-
-    @property
-    def history(self) -> list[Curve]:
-        return [*self._curves.values()]
-
-    def curves(self, as_type: Callable[[list[float]], Any] = np.array) -> dict[str, dict[str, Any]]:
-        found: dict[str, dict[str, Any]] = {}
-        for curve in self.history:
-            found.setdefault(curve.set_name, {})[curve.title] = as_type(curve.values)
-        return found
-
-    def set_rate(self, rate: float) -> None:
-        if not 0 <= rate < math.inf:
-            raise ValueError(f"a callback set learning_rate to {rate!r}")
-        assert self.training is not None
-        self.training.learning_rate = max(rate, LEAST_RATE) * self.rate_factor
-
-    def rounds_until_due(self, training: Training) -> float:
-        if self.training is None:
-            self.training = training
-            return 0 if self.begin() else 1  # The first round tells the titles.
-        if self.is_due_each_round:
-            return 1
-        return min((stopper.rounds_until_due(training) for stopper, _ in self.stoppers), default=math.inf)
-
-    def __call__(self, training: Training) -> bool:
-        new = range(self.n_rounds, training.n_rounds - self.first_round)
-        for k, set_name in enumerate(self.set_names):
-            for title, is_maximised, values in self._measure(training, k):
-                curve = self._curves.setdefault((k, title), Curve(set_name, title, is_maximised, [], []))
-                curve.values.extend(values[0] if len(values) == 1 else np.mean(values, axis=0).tolist())
-                curve.deviations.extend(np.std(values, axis=0).tolist() if self.is_cv else ())
-        self.n_rounds = new.stop
-        return self.react(new)
-
-    def _measure(self, training: Training, k: int) -> Iterable[tuple[str, bool, list[list[float]]]]:
-        """Yield each booster's new values for each metric of a set."""
-        first = self.first_round + self.n_rounds
-        by_booster = [[*booster.history.metrics[f"validation_{k}"].values()] for booster in training.boosters]
-        for j, (title, metric, power) in enumerate(self.measures):
-            yield title, metric.is_maximised, [[x**power for x in columns[j][first:]] for columns in by_booster]
-        for measure in self.own_measures:
-            for results in zip(*(_call(measure, booster, k) for booster in training.boosters), strict=True):
-                yield results[0][0], bool(results[0][2]), [[float(value)] for _, value, _ in results]
-
-    def begin(self) -> bool:
-        """Before the first round. True ends the training."""
-        return False
-
-    def react(self, new: range) -> bool:
-        """To some of the new rounds, by their numbers among those. True ends the training."""
-        raise NotImplementedError
+def with_hessians_times(factor: float, parameters: dict[str, Any]) -> dict[str, Any]:
+    """The parameters that give the trees which hessians so many times ours would give."""
+    divided = {
+        name: parameters.get(name, 0.0) / factor
+        for name in ("learning_rate", "reg_lambda", "min_child_weight", "cat_l2")
+    }
+    return parameters | divided | {name: parameters[name] * factor for name in ("gamma", "max_delta_step")}
 
 
-def _call(measure: OwnMeasure, booster: Booster, k: int) -> Iterable[tuple[str, float, bool]]:
-    return measure(booster.eval_sets[k].scores, booster.objective)
+def limit_shape(max_depth: int | None, max_leaves: int | None) -> dict[str, int | None]:
+    """A limit below 1 is none, and so is one on the leaves that the depth keeps out of reach."""
+    depth = max_depth if max_depth is not None and max_depth > 0 else None
+    is_reachable = max_leaves is not None and max_leaves > 0 and (depth is None or max_leaves < 2 ** min(depth, 64))
+    return {"max_depth": depth, "max_leaf_nodes": max_leaves if is_reachable else None}
 
 
-def margins_of(scores: Scores) -> Array:
-    return scores.raw[:, 0].copy() if scores.raw.shape[1] == 1 else scores.raw.copy()
+class Session:
+    """One call of an original's `train` or `cv`. Its boosters share one team of threads, until the call ends."""
+
+    current: contextvars.ContextVar[Session | None] = contextvars.ContextVar("session", default=None)
+
+    def __init__(self, stack: contextlib.ExitStack, arguments: dict[str, Any]) -> None:
+        self.stack = stack
+        self.arguments = arguments
+        self.threads: Threads | None = None
+        self.is_open = True
+
+    def threads_for(self, n_jobs: int | None, work: float) -> Threads:
+        if self.is_open and self.threads is None:
+            self.threads = self.stack.enter_context(use_threads(n_jobs, work, as_team=True))
+        return self.threads if self.is_open and self.threads else SERIAL
 
 
-def labels_of(target: Target) -> Array:
-    """XGBoost writes a censored time as a negative one."""
-    y = target.values.astype(np.float64)
-    return y[:, TIME] * (2 * y[:, EVENT] - 1) if target.is_censored else y
+@contextlib.contextmanager
+def session(**arguments: Any) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        token = Session.current.set(own := Session(stack, arguments))
+        try:
+            yield
+        finally:
+            own.is_open = False
+            Session.current.reset(token)
 
 
-def sizes_of(queries: Array | None) -> Array | None:
-    return None if queries is None else np.unique(queries, return_counts=True)[1].astype(np.int32)
+class Rounds:
+    """A booster that grows from the estimator `earlier` on. Sets of rows have keys, and None is the training set.
 
-
-@dataclass
-class Labelled:
-    """What the user's objective or metric gets for a `Dataset` or `DMatrix`, of which a fold is only a part.
-
-    Other attributes are those of the given one with the same labels.
+    Other parameters, a further set or the end of the session make a new core, which continues the rounds so far.
     """
 
-    _sets: list[tuple[Any, Rows]]
-    _nothing: Any
-    _target: Target
+    def __init__(self, earlier: Any, zeroes_stumps: bool = False) -> None:
+        self.session: Any = Session.current.get()
+        self.estimator = earlier  # the rounds before those of `core`
+        self.zeroes_stumps = zeroes_stumps
+        self.sets: dict[Any, Rows] = {}
+        self.core: Any = None
+        self.plan: Any = None
+        self.threads = SERIAL
+        self.derive: Callable[[Array], tuple[Array, Array]] | None = None
+        self.n_rounds = earlier.n_estimators_ if earlier else 0
 
-    def get_label(self) -> Array:
-        return labels_of(self._target).astype(np.float32)
+    def follow(self, plan: Plan) -> None:
+        self.settle()
+        self.plan = plan
 
-    def get_weight(self) -> Any:
-        return self._nothing if self._target.weights is None else self._target.weights.astype(np.float32)
+    def add(self, key: Any, rows: Rows) -> None:
+        self.settle()
+        self.sets[key] = rows
 
-    def get_group(self) -> Any:
-        queries = self._target.queries
-        return self._whole().get_group() if queries is None else sizes_of(queries)
+    def set_rate(self, rate: float) -> None:
+        self.plan.estimator.learning_rate = max(rate, np.finfo(float).tiny) / self.plan.hessian_factor
+        if self.core:
+            self.core.learning_rate = self.plan.estimator.learning_rate
 
-    def num_data(self) -> int:
-        return len(self._target.values)
+    def settle(self) -> None:
+        """Keep the rounds so far as an estimator, and let the core go."""
+        self.estimator, self.core = self.fitted(), None
 
-    def _whole(self) -> Any:
-        for given, rows in self._sets:
-            if np.array_equal(getattr(rows.y, "codes", rows.y), self._target.values):
-                return given
-        raise AttributeError("a part of a dataset offers only get_label, get_weight and, in ranking, get_group")
+    def fitted(self) -> Any:
+        """The rounds so far, with the original's scale of hessians and gains. None if there are none."""
+        if not self.core or self.core.n_rounds == self.core.start.n_rounds:
+            return self.estimator
+        model, factor = self.core.model(), self.plan.hessian_factor
+        nodes, first = model.trees.nodes, self.core.start.trees.starts[-1, FIRST_NODE]
+        factors = np.where(np.arange(len(nodes.weight)) < first, 1.0, factor)
+        trees = model.trees.with_nodes(
+            nodes._replace(weight=nodes.weight * factors, impurity=nodes.impurity / factors**2)
+        )
+        records = {name: x for name, x in model.records.items() if name not in ("evals_result", "validation_loss")}
+        estimator = copy.copy(self.plan.estimator).set_params(n_estimators=model.n_rounds)
+        return adopt(estimator, dataclasses.replace(model, trees=trees, records=records | {"seed": self.seed}))
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._whole(), name)
+    def _open(self) -> Booster:
+        if self.core and (self.session.is_open or self.threads is SERIAL):
+            return self.core
+        self.settle()
+        plan, estimator = self.plan, copy.copy(self.plan.estimator)
+        if self.estimator:
+            adopt(estimator.set_params(warm_start=True), fitted_model(self.estimator))
+        job = BoostingJob(estimator, {0: plan.rows}, conventions=plan.conventions)
+        dataset, objective = job.dataset, job.objective
+        dataset.bin_rules, self.seed = plan.bin_rules, estimator.random_state
+        if plan.row_shares is not None:  # The sample is drawn by the weights, so there must be some.
+            weights = dataset.target.weights
+            dataset.target = dataset.target._replace(weights=np.ones(dataset.n_rows) if weights is None else weights)
+        if self.derive:
+            objective = Custom(lambda _, raw: self.derive and self.derive(raw), objective)
+        params = resolve(job.params, dataset, objective, job.variant)
+        start = job.start or start_model(dataset, objective, params, params.has_vector_leaves)
+        if start.width != objective.width:
+            raise ValueError(f"the model to continue has {start.width} output(s), and this objective {objective.width}")
+        base = start.base if job.start or plan.base is None else plan.base
+        start = dataclasses.replace(start, base=base, link=objective.link, classes=dataset.classes)
+        params.has_vector_leaves = start.trees.n_values > 1
+        self.keys = [*self.sets, *([None] if dataset.kept is not None else [])]
+        eval_sets = [self._examples(self.sets.get(key, plan.rows), start, dataset.schema) for key in self.keys]
+        check_room([dataset], eval_sets, objective.width, params)
+        self.threads = self.session.threads_for(estimator.n_jobs, dataset.n_cells * USUAL_ROUNDS)
+        if (
+            plan.bin_rules
+            and plan.bin_rules.least_rows > 3
+            and isinstance(dataset.bin(self.threads).matrix, SparseMatrix)
+        ):
+            refuse("min_data_in_bin", plan.bin_rules.least_rows, "a large sparse table takes up to 3")
+        self.core = Booster(self.threads, dataset, objective, params, self.seed, eval_sets, (), start)
+        self.weights, self.measures = self.core.scores.rows.weights.copy(), dict[Any, Any]()
+        return self.core
 
-    num_row = num_data
-    label = property(get_label)
-    weight = property(get_weight)
+    def _examples(self, rows: Rows, start: Model, schema: Any) -> Examples:
+        """The core only keeps these rows' scores, so it gets no labels."""
+        table = encode_input(schema, rows.X, "the model")
+        offsets = read_offsets(rows.base_margin, table.shape[0], start.width, start.link, "the rows' first scores")
+        if offsets is not None and self.plan.adds_offsets and self.plan.rows.base_margin is None:
+            offsets = offsets + start.base
+        return Examples(table, Target(np.zeros(table.shape[0]), None, 0, offsets=offsets))
+
+    def grow(self, function: Callable[[Array], Any] | None = None, order: Any = "C") -> bool:
+        """Grow a round, and return whether any tree has a split.
+
+        `function` gives the weighted derivatives for raw scores. Flat ones are in that `order`.
+        """
+
+        def derive(raw: Array) -> tuple[Array, Array]:
+            gradients, hessians = (np.asarray(x, np.float64) for x in function(raw))  # type: ignore[misc]
+            if not gradients.size == hessians.size == raw.size:
+                raise ValueError(
+                    f"the objective must give {raw.size} gradients and hessians, but gave {gradients.size}"
+                )
+            return gradients.reshape(raw.shape, order=order), hessians.reshape(raw.shape, order=order).clip(0)
+
+        self.derive = derive if function else None
+        core = self._open()
+        if self.plan.row_shares is not None:
+            self._draw_rows(core)
+        core.grow_round()
+        self.n_rounds += 1
+        return not self.zeroes_stumps or self._zero_stumps(core)
+
+    def _draw_rows(self, core: Booster) -> None:
+        shares, kept = self.plan.row_shares, core.dataset.kept
+        draws = np.random.default_rng([self.seed, self.n_rounds // core.params.subsample_freq]).random(len(shares))
+        is_drawn = (draws < shares)[slice(None) if kept is None else kept]
+        core.scores.rows.weights[: len(is_drawn)] = self.weights[: len(is_drawn)] * is_drawn
+        core.update_loss()
+
+    def _zero_stumps(self, core: Booster) -> bool:
+        """In LightGBM, a tree without a split adds nothing."""
+        store = core.state.store
+        stumps = [k for k in range(store.trees_per_round) if len(store.last_values(k)) == 1]
+        for k in stumps:
+            for scores in core.scores, *(x.scores for x in core.eval_sets):
+                scores.raw[:, k] -= store.last_values(k)[0, 0]
+            store.last_values(k)[:] = 0
+        if stumps and not self.derive:
+            core.update_loss()
+        return len(stumps) < store.trees_per_round
+
+    def raw(self, key: Any) -> Array:
+        """A view of a set's (rows, columns) raw scores."""
+        core = self._open()
+        return core.eval_sets[self.keys.index(key)].scores.raw if key in self.keys else core.scores.raw
+
+    def measure(self, key: Any, target: Target, metrics: list[str]) -> list[float]:
+        """Some of our own metrics on a set."""
+        raw = self.raw(key)
+        if key not in self.measures:
+            scores = Scores(self.threads, target, raw)
+            self.measures[key] = scores, [named_metric(name).bind(scores, self.core.objective) for name in metrics]
+        scores, measures = self.measures[key]
+        scores.raw[:] = raw
+        return [measure() for measure in measures]
+
+
+def target_for(metrics: list[Any], y: Array, weights: Array | None, n_classes: int) -> Target | None:
+    """The target on which our kernels give what the original's metrics would, or None if they might not."""
+    if not all(metrics) or y.ndim > 1 or (weights is not None and not (weights.min() >= 0 < weights.max())):
+        return None
+    if n_classes and (not np.isin(y, np.arange(n_classes)).all() or ("auc" in metrics and not _has_both(y, weights))):
+        return None
+    return Target(y.astype(np.uint16 if n_classes else np.float64), weights, n_classes)
+
+
+def _has_both(y: Array, weights: Array | None) -> bool:
+    return bool(np.bincount(y.astype(np.intp), weights, 2).all())
+
+
+def outputs_of(estimator: Any, X: Any, n_jobs: Any, is_raw: bool = False, offsets: Any = None) -> Array | None:
+    """Predictions in the originals' shapes. None if we cannot read X, so that the original takes it or says why not."""
+    if n_jobs and n_jobs != estimator.n_jobs:
+        estimator = copy.copy(estimator).set_params(n_jobs=n_jobs)
+    try:
+        outputs = raw_scores(estimator, X, offsets) if is_raw else boosted_outputs(estimator, X, offsets)
+    except (ValueError, TypeError):
+        return None
+    outputs = outputs[:, 1::2] if not is_raw and estimator._model.link == "logistic" else outputs
+    return outputs[:, 0] if outputs.shape[1] == 1 else outputs
+
+
+def as_regressor(estimator: Any, loss: str, link: str) -> Any:
+    """The same trees under another link, as a model of numbers."""
+    known = defaults_of(GradientBoostingRegressor)
+    parameters: Any = {name: x for name, x in estimator.get_params().items() if name in known and name != "eval_metric"}
+    model = dataclasses.replace(fitted_model(estimator), classes=None, link=link)
+    return adopt(GradientBoostingRegressor(**parameters | {"loss": loss, "base_score": None}), model)
+
+
+def for_task(estimator: Any, classes: Any) -> Any:
+    """The Booster's model with an estimator's classes, or as its numbers if it has none."""
+    model = fitted_model(estimator)
+    if classes is None and model.link == "logistic":
+        return as_regressor(estimator, "cross_entropy", "sigmoid")
+    if classes is not None and isinstance(model.classes, np.ndarray) and len(classes) == len(model.classes):
+        model = dataclasses.replace(model, classes=classes)
+    return adopt(copy.copy(estimator), model)

@@ -1,4 +1,4 @@
-"""Tables, weights and queries as the originals read them."""
+"""Tables as the originals read them."""
 
 from __future__ import annotations
 
@@ -6,16 +6,11 @@ import dataclasses
 import math
 from typing import Any
 
-import numpy as np
-
 from ..data.columns import Labels
 from ..data.dialects import Dialect
 from ..data.frames import Frame
 from ..data.schema import Schema, chosen_columns, learn_schema
-from ..data.targets import class_factors, read_classes, read_numbers, read_weights
-from ..estimators.parameters import check_parameter
 from ..kernels.binning.edges import MAX_BINS
-from ..kernels.jit import Array
 
 
 def learn_like(library: str, frame: Frame, choice: Any, pools: bool) -> Schema:
@@ -24,11 +19,12 @@ def learn_like(library: str, frame: Frame, choice: Any, pools: bool) -> Schema:
     Only LightGBM cuts categories by their order: the ordered ones, or those that `choice` leaves out.
     It takes a negative code for a missing value.
     """
-    schema = learn_schema(frame, choice, pools)
     if library == "sklearn":
-        return dataclasses.replace(schema, ordered=frozenset())
-    categories, coded, ordered = dict(schema.categories), set(), set()
+        return dataclasses.replace(learn_schema(frame, choice, pools), ordered=frozenset())
     chosen = chosen_columns(frame, choice)
+    typed = [j for j, column in enumerate(frame.columns) if getattr(column, "is_declared", False)]
+    schema = learn_schema(frame, choice if isinstance(choice, str) else [*chosen, *typed], pools)
+    categories, coded, ordered = dict(schema.categories), set(), set()
     for j, labels in schema.categories.items():
         column = frame.column(j)
         if not isinstance(column, Labels):
@@ -48,20 +44,3 @@ def learn_like(library: str, frame: Frame, choice: Any, pools: bool) -> Schema:
         ordered=frozenset(ordered),
         dialect=Dialect(library, frozenset(coded)),
     )
-
-
-def with_class_weight(choice: Any, y: Any, sample_weight: Any) -> Any:
-    """The rows' weights. "balanced" counts the rows, whatever they weigh."""
-    if choice is None:
-        return sample_weight
-    check_parameter("class_weight", choice)
-    classes, codes = read_classes(y, None)
-    weights = read_weights(sample_weight, len(codes))
-    return class_factors(choice, classes, np.bincount(codes))[codes] * (1.0 if weights is None else weights)
-
-
-def queries_of(sizes: Any, name: str, n_rows: int) -> Array:
-    sizes = read_numbers(sizes, None, name)
-    if sizes.sum() != n_rows or sizes.min() < 0 or (sizes % 1).any():
-        raise ValueError(f"{name} sums to {sizes.sum():g}, but must count the {n_rows} rows")
-    return np.repeat(np.arange(len(sizes)), sizes.astype(np.int64))

@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,13 @@ WEIGHT_BITS = 22  # With 31 bits for the rows, a sum of weights is exact in floa
 COARSEST_ROUNDING = 0.02  # as a share of a bin's width, or of the distinct values
 LIGHTGBM_ZERO = float(np.float32(1e-35))  # LightGBM takes numbers up to this size for 0.
 EDGE_BYTES = 10_000  # for one column of a dense table: its edges, its values and its search index
+
+
+class BinRules(NamedTuple):
+    """LightGBM's choices. Ours are a sample of `SAMPLE_ROWS`, and bins for the rare values that it misses."""
+
+    sample_rows: int
+    least_rows: int  # of the sample, in a bin of a dense table
 
 
 @dataclass(eq=False)
@@ -134,7 +141,7 @@ def with_weights(parts: Iterable[Any], weights: Array | None) -> Iterator[tuple[
         yield part, np.flatnonzero(own), own[own > 0]
 
 
-def place_edges(sample: Array, weights: Array | None, max_bins: int) -> Edges:
+def place_edges(sample: Array, weights: Array | None, max_bins: int, rules: BinRules | None = None) -> Edges:
     """Bins for the columns of the (rows, features) sample."""
     ordered = np.array(sample.T, order="C")
     in_order = np.empty((len(ordered), 0)) if weights is None else weights[ordered.argsort(axis=1)]
@@ -142,15 +149,18 @@ def place_edges(sample: Array, weights: Array | None, max_bins: int) -> Edges:
     edges = new_edges(len(ordered), max(256, max_bins))
     total = float(len(sample) if weights is None else weights.sum())
     edge_kernels.place_edges(ordered, in_order, total, max_bins, np.empty((2, len(sample))), edges)
+    if rules:
+        edge_kernels.merge_light_bins(ordered, rules.least_rows, edges)
     return edges
 
 
-def sample_rows(n_rows: int) -> RowChoice:
+def sample_rows(n_rows: int, rules: BinRules | None = None) -> RowChoice:
     """The rows that bins are chosen from: one from each of so many equal runs."""
-    if n_rows <= SAMPLE_ROWS:
+    size = rules.sample_rows if rules else SAMPLE_ROWS
+    if n_rows <= size:
         return ALL
-    bounds = np.arange(SAMPLE_ROWS + 1) * n_rows // SAMPLE_ROWS
-    return bounds[:-1] + np.random.default_rng(0).integers(0, 1 << 31, SAMPLE_ROWS) % np.diff(bounds)
+    bounds = np.arange(size + 1) * n_rows // size
+    return bounds[:-1] + np.random.default_rng(0).integers(0, 1 << 31, size) % np.diff(bounds)
 
 
 def map_in_threads(threads: Threads, n_cells: int, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
@@ -160,11 +170,20 @@ def map_in_threads(threads: Threads, n_cells: int, function: Callable[[Any], Any
     return map_threads(function, items, threads.n_threads)
 
 
-def choose_edges(threads: Threads, table: Table, schema: Schema, max_bins: int, weights: Array | None = None) -> Edges:
+def choose_edges(
+    threads: Threads,
+    table: Table,
+    schema: Schema,
+    max_bins: int,
+    weights: Array | None = None,
+    rules: BinRules | None = None,
+) -> Edges:
     n_rows, n_features = table.shape
-    rows = sample_rows(table.shape[0])
-    width = max(1, SAMPLE_CELLS // min(n_rows, SAMPLE_ROWS))
-    place = functools.partial(place_edges, weights=None if weights is None else weights[rows], max_bins=max_bins)
+    rows = sample_rows(n_rows, rules)
+    width = max(1, SAMPLE_CELLS // (n_rows if isinstance(rows, slice) else len(rows)))
+    place = functools.partial(
+        place_edges, weights=None if weights is None else weights[rows], max_bins=max_bins, rules=rules
+    )
     parts = []
     for first in range(0, n_features, width):
         sample = table.cells(rows, slice(first, first + width) if width < n_features else ALL)

@@ -152,6 +152,7 @@ def bin_table(
     max_bins: int | None,
     weights: Array | None = None,
     placement: Placement | None = None,
+    rules: binning.BinRules | None = None,
 ) -> Binned:
     """Bin a table, exactly if `max_bins` is None.
 
@@ -163,9 +164,9 @@ def bin_table(
         return bin_table(threads, join_across(table, placement), schema, None).take(placement.numbers())
     own = table.holds_bytes or not table.shape[0], table.matrix.fills if isinstance(table, SparseTable) else None
     hold_bytes, all_fills = zip(*communicator.allgather(own), strict=True)
-    are_bytes = all(hold_bytes) and max_bins in (None, MAX_BINS)
+    are_bytes = all(hold_bytes) and max_bins in (None, MAX_BINS) and not rules
     fills = [x.astype(np.float64) if communicator.size > 1 else x for x in all_fills if x is not None]
-    rows = PartitionedTable.of(table, schema, placement, weights if max_bins else None)
+    rows = PartitionedTable.of(table, schema, placement, weights if max_bins else None, rules)
     if fills and is_binned_sparsely((rows.n_rows, schema.n_features), sum(communicator.allgather(table.n_stored))):
         return rows.bin_sparse(threads, max_bins, fills[0], table.shape[0], are_bytes)
     if are_bytes:
@@ -198,20 +199,28 @@ class PartitionedTable:
     placement: Placement
     weights: Array | None = None  # from `as_counts`
     whole: Table | None = None  # the table itself, if it is all rows of all processes and each has weight
+    rules: binning.BinRules | None = None
 
     def __post_init__(self) -> None:
         self.n_rows, self.communicator = self.placement.n_rows, self.placement.communicator
 
     @classmethod
-    def of(cls, table: Table, schema: Schema, placement: Placement, weights: Array | None) -> PartitionedTable:
+    def of(
+        cls,
+        table: Table,
+        schema: Schema,
+        placement: Placement,
+        weights: Array | None,
+        rules: binning.BinRules | None = None,
+    ) -> PartitionedTable:
         """Take this process's rows from one table."""
         is_whole = placement.communicator.size == 1 and table.shape[0] == placement.n_rows
         tables, counts = [table] if table.shape[0] else [], binning.as_counts(weights, placement.communicator)
-        return cls(lambda: tables, schema, placement, counts, table if is_whole else None)
+        return cls(lambda: tables, schema, placement, counts, table if is_whole else None, rules)
 
     def sample(self) -> tuple[Table, Array | None]:
         """The rows that bins are chosen from, and their weights. They do not depend on the partitions."""
-        numbers = binning.sample_rows(self.n_rows)
+        numbers = binning.sample_rows(self.n_rows, self.rules)
         if self.whole:
             table = self.whole if isinstance(numbers, slice) else self.whole.take(numbers)
             return table, None if self.weights is None else self.weights[numbers]
@@ -250,12 +259,12 @@ class PartitionedTable:
     def bin_dense(self, threads: Threads, max_bins: int, out: Array) -> Binned:
         """Bin every cell, into the (own rows, features) bytes `out`."""
         sample, weights = self.sample()
-        edges = binning.choose_edges(threads, sample, self.schema, max_bins, weights)
+        edges = binning.choose_edges(threads, sample, self.schema, max_bins, weights, self.rules)
         del sample
         flags = self._assign(threads, edges, out)
         has_missing, is_lossy = flags
         rare = binning.rebin_rare_values(
-            edges, is_lossy, max_bins, self.n_rows, self.read, self.weights, self.communicator
+            edges, is_lossy & (not self.rules), max_bins, self.n_rows, self.read, self.weights, self.communicator
         )
         if rare:
             flags[:, rare] = self._assign(threads, Edges(edges.upper[rare], edges.values[rare]), out, rare)
@@ -322,6 +331,7 @@ def bin_finely(
     weights: Array | None,
     schema: Schema,
     placement: Placement,
+    rules: binning.BinRules | None,
 ) -> FineBins | None:
     """Give up to `max_bins` bins to the columns that lose detail in `binned`, if there are any."""
     columns = np.flatnonzero(binned.features["is_lossy"] & ~binned.features["is_categorical"]).tolist()
@@ -329,8 +339,8 @@ def bin_finely(
         warn(f"a large sparse table gets {MAX_BINS} bins for each column, and not {max_bins}")
     if not columns or isinstance(binned.matrix, SparseMatrix):
         return None
-    sample, counts = PartitionedTable.of(table, schema, placement, weights).sample()
-    fine = {j: binning.place_edges(sample.column(j)[:, None], counts, max_bins) for j in columns}
+    sample, counts = PartitionedTable.of(table, schema, placement, weights, rules).sample()
+    fine = {j: binning.place_edges(sample.column(j)[:, None], counts, max_bins, rules) for j in columns}
     n_parts = {j: -(-int(count_bins(fine[j])[0] - 1) // (MAX_BINS - 1)) for j in columns}
     if not (columns := [j for j in columns if n_parts[j] > 1]):
         return None

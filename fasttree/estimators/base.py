@@ -304,6 +304,11 @@ def fitted_model(estimator: Any) -> Model:
     return estimator._model
 
 
+def unwrapped(model: Any) -> Any:
+    """The fasttree estimator that a fitted one of `compat` holds, or its Booster. Anything else stays as it is."""
+    return (hasattr(type(model), "_as_fasttree") and model._as_fasttree()) or model
+
+
 def adopt(estimator: Fitted, model: Model) -> Fitted:
     """The only change that a fit makes, so one that fails leaves the earlier model whole."""
     vars(estimator)["_fitted"] = model

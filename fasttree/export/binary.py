@@ -206,7 +206,6 @@ def _check(model: Model, library: str) -> None:
 
 def directions_of(estimator: Any) -> str:
     """The monotonic constraints as a list with commas, so that the original can go on under them. Empty if none."""
-    estimator = getattr(estimator, "_native", estimator)
     directions = read_directions(getattr(estimator, "monotonic_cst", None), fitted_model(estimator).schema)
     return "" if directions is None else ",".join(map(str, directions.astype(int).tolist()))
 
@@ -220,7 +219,6 @@ def numeric_tests(model: Model) -> tuple[Array, Array]:
 
 def as_sum(estimator: Any, library: str) -> Sum:
     """A forest's values are divided by its size. Of two classes, a forest or a tree keeps the second."""
-    estimator = estimator._predicting() if hasattr(estimator, "_predicting") else estimator  # one of `compat`
     model, values = exportable(estimator, library, "exact", takes_labels=True)
     _check(model, library)
     model = dataclasses.replace(model, schema=model.schema.without_unknown())

@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 import json
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..data.binning import LIGHTGBM_ZERO
 from ..data.sparse import as_starts
+from ..estimators.base import unwrapped
 from ..kernels.jit import Array
 from ..kernels.nodes import FIRST_NODE, MISSING_LEFT
 from ..lazy import need
@@ -28,6 +29,15 @@ OBJECTIVES = {
     "sigmoid": {"": "cross_entropy"},
     "logistic": {"": "binary sigmoid:1"},
 }
+
+
+class Setup(NamedTuple):
+    """What a fit by LightGBM's own parameters adds to the text."""
+
+    objective: str | None  # the header's line; None leaves it to the model
+    parameters: dict[str, str]
+    names: list[str] | None
+    rates: Sequence[float]  # of the rounds
 
 
 def _objective(total: Sum) -> str:
@@ -78,7 +88,7 @@ def _lines(name: str, numbers: Array, starts: Array, form: str = "%d ") -> list[
     return [f"{name}={(form * (b - a) % tuple(items[a:b]))[:-1]}\n" for a, b in itertools.pairwise(bounds)]
 
 
-def _trees(total: Sum) -> Iterator[str]:
+def _trees(total: Sum, rates: Sequence[float]) -> Iterator[str]:
     trees, nodes = total.model.trees, total.model.trees.nodes
     inner, leaves, sets = (np.flatnonzero(x) for x in (nodes.feature >= 0, nodes.feature < 0, total.is_set))
     by_inner, by_leaf, by_set = (_by_tree(trees, x) for x in (inner, leaves, sets))
@@ -116,10 +126,11 @@ def _trees(total: Sum) -> Iterator[str]:
     for t, lines in enumerate(shared):
         structure = "".join(lines if by_set[t] < by_set[t + 1] else lines[:-2])
         for k, (of_leaves, of_inner) in enumerate(outputs):
-            yield f"Tree={t * len(outputs) + k}\n{structure}{of_leaves[t]}{of_inner[t]}is_linear=0\nshrinkage=1\n\n\n"
+            end = f"is_linear=0\nshrinkage={rates[t // total.model.trees_per_round] if rates else 1}\n\n\n"
+            yield f"Tree={t * len(outputs) + k}\n{structure}{of_leaves[t]}{of_inner[t]}{end}"
 
 
-def _names(names: list[str]) -> list[str]:
+def spell_names(names: list[str]) -> list[str]:
     spelled = [re.sub(r"\s", "_", name) for name in names]
     for name, own in zip(names, spelled, strict=True):
         if not own or re.search(r'["\\\x00-\x1f]', own) or (own != name and spelled.count(own) > 1):
@@ -148,16 +159,22 @@ def _check_cuts(total: Sum) -> None:
         )
 
 
-def lightgbm_text(estimator: Any, *, is_raw: bool = False, names: list[str] | None = None) -> str:
-    """Write a model in LightGBM's text format. With `is_raw`, it has no link."""
+def lightgbm_text(estimator: Any, setup: Setup | None = None) -> str:
+    """Write a model in LightGBM's text format."""
     total = as_sum(estimator, "LightGBM")
     _check_cuts(total)
-    schema, objective, width = total.model.schema, "" if is_raw else _objective(total), len(total.base)
-    names = _names(names or schema.names or schema.keys or [f"Column_{j}" for j in range(schema.n_features)])
+    schema, objective, width = (
+        total.model.schema,
+        _objective(total) if not setup or setup.objective is None else setup.objective,
+        len(total.base),
+    )
+    names = spell_names(
+        (setup and setup.names) or schema.names or schema.keys or [f"Column_{j}" for j in range(schema.n_features)]
+    )
     kinds = ["[-1e300:1e300]"] * schema.n_features  # The columns' ranges are not known.
     for j, labels in schema.categories.items():
         kinds[j] = ":".join(str(int(x)) for x in [-1, *(range(len(labels)) if j in total.coded else labels)])
-    trees, lists = [*_trees(total)], json.dumps(_label_lists(total))
+    trees, lists = [*_trees(total, setup.rates if setup else ())], json.dumps(_label_lists(total))
     header = [
         *("tree", "version=v4", f"num_class={width}", f"num_tree_per_iteration={width}", "label_index=0"),
         f"max_feature_idx={schema.n_features - 1}",
@@ -175,6 +192,8 @@ def lightgbm_text(estimator: Any, *, is_raw: bool = False, names: list[str] | No
     }
     if directions := directions_of(estimator):
         parameters["monotone_constraints"] = directions
+    if setup and setup.parameters:
+        parameters = setup.parameters | {name: parameters[name] for name in ("data", "categorical_feature")}
     footer = ["end of trees", "", "parameters:", *(f"[{name}: {x}]" for name, x in parameters.items())]
     footer += ["", "end of parameters", "", f"pandas_categorical:{lists}", ""]
     return "\n".join([*header, "", "".join(trees) + "\n".join(footer)])
@@ -185,6 +204,4 @@ def to_lightgbm(model: Any) -> Any:
 
     It takes the table that the model was fitted on, with text columns as pandas categories.
     """
-    ported = vars(getattr(model, "_native", model))  # what `compat` knows beside the model
-    text = lightgbm_text(model, is_raw=ported.get("_is_raw", False), names=ported.get("_names"))
-    return need("lightgbm", "lightgbm").Booster(model_str=text)
+    return need("lightgbm", "lightgbm").Booster(model_str=lightgbm_text(unwrapped(model)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import itertools
 import json
 import re
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..data.schema import Schema
+from ..estimators.base import unwrapped
 from ..kernels.jit import Array
 from ..kernels.nodes import MISSING_LEFT
 from ..lazy import need
@@ -81,6 +83,8 @@ def _base_score(base: Array, link: str) -> tuple[Array, Array]:
 def _check_cuts(model: Model) -> None:
     """XGBoost rounds its input to float32."""
     features, thresholds = numeric_tests(model)
+    if model.records.get("reads_float32"):
+        return
     faulty = {*model.records.get("finer_than_float32", ())} & {*features.tolist()}
     faulty |= {*features[(np.abs(thresholds) > LARGEST) & (np.abs(thresholds) < 1e308)].tolist()}
     for j in np.flatnonzero(np.bincount(features) > FEW_CUTS).tolist():  # Older models lack the record.
@@ -151,7 +155,8 @@ def _encoding(schema: Schema, j: int) -> tuple[dict[str, Any], list[Any]]:
     parts = [label.encode() for label in labels]
     if is_cut := schema.dialect and j in schema.dialect.garbled:
         parts = [re.sub(rb"\\x([89a-f][0-9a-f])", lambda x: bytes([int(x[1], 16)]), part) for part in parts]
-    offsets = [*itertools.accumulate(map(len, parts if is_cut else labels), initial=0)]
+    is_whole = is_cut or all(map(str.isascii, labels)) or _counts_bytes()
+    offsets = [*itertools.accumulate(map(len, parts if is_whole else labels), initial=0)]
     text = np.frombuffer(b"".join(parts), np.int8)[: offsets[-1]].tolist()
     keys = [tuple(text[first:stop]) for first, stop in itertools.pairwise(offsets)]
     if len(set(keys)) < len(keys):
@@ -170,23 +175,37 @@ def _categories(total: Sum) -> dict[str, Any]:
     }
 
 
-def xgboost_document(estimator: Any) -> dict[str, Any]:
-    total = as_sum(estimator, "XGBoost")
-    schema, link, width = total.model.schema, total.model.link, len(total.base)
-    for name in (name for name in schema.names or () if re.search(r"[\[\]<]", name)):
-        raise ValueError(f"XGBoost cannot hold the column name {name!r}; rename the column")
+def _counts_bytes() -> bool:
+    """Before 3.4, XGBoost cut the labels of pandas by their characters. Without XGBoost we write for the later ones."""
+    return not importlib.util.find_spec("xgboost") or xgboost_version() >= (3, 4)
+
+
+def xgboost_version() -> tuple[int, ...]:
+    return tuple(map(int, need("xgboost", "xgboost").__version__.split(".")[:2]))
+
+
+def xgboost_trees(total: Sum, rest: Array) -> dict[str, Any]:
+    """The part of a document that holds the trees. `rest` is added to the first round."""
     _check_cuts(total.model)
-    score, rest = _base_score(total.base, link)
     if np.abs(values := total.with_rest(rest)).max() > LARGEST:
         raise ValueError("XGBoost holds leaves as float32, and these are too large; rescale y")
-    trees = [tree | {"id": t} for t, tree in enumerate(_trees(total, values))]
-    booster = {
+    trees, width = [tree | {"id": t} for t, tree in enumerate(_trees(total, values))], len(total.base)
+    return {
         "cats": _categories(total),
         "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(trees))},
         "iteration_indptr": [*range(0, len(trees) + 1, width)],
         "tree_info": [t % width for t in range(len(trees))],
         "trees": trees,
     }
+
+
+def xgboost_document(estimator: Any) -> dict[str, Any]:
+    total = as_sum(estimator, "XGBoost")
+    schema, link, width = total.model.schema, total.model.link, len(total.base)
+    for name in (name for name in schema.names or () if re.search(r"[\[\]<]", name)):
+        raise ValueError(f"XGBoost cannot hold the column name {name!r}; rename the column")
+    score, rest = _base_score(total.base, link)
+    booster = xgboost_trees(total, rest)
     shape = {
         "base_score": str(score.tolist()).replace(" ", ""),
         "boost_from_average": "0",
@@ -201,7 +220,7 @@ def xgboost_document(estimator: Any) -> dict[str, Any]:
         "feature_types": kinds if schema.categories else [],
         "gradient_booster": {"name": "gbtree", "model": booster},
         "learner_model_param": shape,
-        "objective": _objective(total, getattr(estimator, "_native", estimator)),
+        "objective": _objective(total, estimator),
     }
     return {"learner": learner, "version": [3, 1, 0]}
 
@@ -220,7 +239,7 @@ def to_xgboost(model: Any) -> Any:
 
     It takes the table that the model was fitted on, with text columns as pandas categories, and reads it as float32.
     """
-    booster = as_booster(xgboost_document(model))
+    booster = as_booster(xgboost_document(model := unwrapped(model)))
     if directions := directions_of(model):
         booster.set_param("monotone_constraints", f"({directions})")
     return booster

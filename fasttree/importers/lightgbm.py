@@ -21,6 +21,8 @@ LOSSES = {
     **dict.fromkeys(["lambdarank", "rank_xendcg"], "ranking"),
     **dict.fromkeys(["regression", "fair"], "squared_error"),
     "regression_l1": "absolute_error",
+    "custom": "squared_error",
+    "multiclassova": "labels",
     **{name: name for name in ("huber", "mape", "quantile", "poisson", "gamma", "tweedie")},
 }
 LOSS_PARAMETERS = {
@@ -28,8 +30,7 @@ LOSS_PARAMETERS = {
     "huber": ("alpha", "huber_slope"),
     "tweedie": ("tweedie_variance_power", "tweedie_variance_power"),
 }
-# What these stand for in a text that `to_lightgbm` wrote.
-EXPORTED = {"custom": "squared_error", "cross_entropy": "cross_entropy", "multiclassova": "labels"}
+EXPORTED = {"cross_entropy": "cross_entropy"}  # what it stands for in a text that `to_lightgbm` wrote
 
 
 def _field(text: str, start: str) -> str:

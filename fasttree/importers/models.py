@@ -7,6 +7,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from ..data.columns import is_missing
+from ..estimators.base import unwrapped
 from . import lightgbm, scikit_learn, xgboost
 
 
@@ -24,6 +26,8 @@ def _from_file(path: Path) -> Any:
 
 
 def _from_object(model: Any) -> Any:
+    if (held := unwrapped(model)) is not model and is_missing(getattr(model, "missing", None)):
+        return held
     for kind in type(model).__mro__:
         library = kind.__module__.partition(".")[0]
         if library == "xgboost":

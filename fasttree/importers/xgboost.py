@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import re
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 
 from ..data.columns import is_missing
 from ..data.dialects import Dialect, cut_labels
+from ..estimators.base import adopt, fitted_model
 from ..estimators.boosting.predicting import with_rounds
 from ..estimators.parameters import ALLOWED
 from ..lazy import need
@@ -70,17 +72,23 @@ def from_document(document: dict[str, Any], config: Any = None) -> Any:
     kinds = learner.get("feature_types", [])
     categories = {j: _labels(encodings[j]) if encodings else None for j, kind in enumerate(kinds) if kind == "c"}
     parameters = _parameters(learner["objective"], config, int(learner["learner_model_param"]["num_feature"]))
-    learner["objective"] = {"name": objective}
+    version, gbtree = tuple(document["version"][:2]), booster.get("gbtree", booster)
+    weights = gbtree["model"].pop("weight_drop", None) or booster.pop("weight_drop", None)  # of DART's trees
+    learner |= {"objective": {"name": objective}, "gradient_booster": gbtree}
     source = need("treelite.frontend", "import").from_xgboost_json(json.dumps(document))
     trees = [read_tree(source, t, rounds_input=True) for t in range(source.num_tree)]
+    if weights:
+        trees = [tree._replace(value=tree.value * weight) for tree, weight in zip(trees, weights, strict=True)]
     names = learner.get("feature_names") or None
     names = None if names and all(map(str.isdigit, names)) else names  # those that it gives to numbered columns
     coded = frozenset(j for j, labels in categories.items() if labels)
     garbled = frozenset(j for j in coded if "offsets" in encodings[j] and any(x & 128 for x in encodings[j]["values"]))
-    dialect = Dialect("xgboost", coded, garbled=garbled)
+    dialect = Dialect("xgboost", coded, garbled=garbled if version < (3, 4) else frozenset())
     estimator = as_booster(
         source, trees, Description(LOSSES[objective], names, categories, dialect=dialect, parameters=parameters)
     )
+    if objective == "reg:quantileerror" and version >= (3, 4) and estimator.n_outputs_ > 1:
+        adopt(estimator, dataclasses.replace(fitted_model(estimator), link="sorted"))
     attributes = learner.get("attributes", {})
     if task := json.loads(attributes.get("scikit_learn", "{}")).get("_estimator_type"):
         check_task(estimator, task == "classifier")

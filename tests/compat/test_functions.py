@@ -70,7 +70,7 @@ def test_lightgbm(kind, params):
         if "boosting" in params and callable(params.get("objective")):
             options = {}  # LightGBM's feval would see the training scores without the dropped trees.
         booster = lgb.train(params, train, 6, [held, train], callbacks=[lgb.record_evaluation(history)], **options)
-        assert type(booster) is lightgbm.Booster
+        assert isinstance(booster, lightgbm.Booster)
         folds = lgb.cv(params, train, 3, nfold=3, stratified=kind == "binary", eval_train_metric=True, **options)
         found = {"history": history, "best": dict(booster.best_score), "folds": folds}
         if "boosting" not in params:
@@ -106,7 +106,7 @@ def test_xgboost(kind, params):
         history, options = {}, {"custom_metric": lambda p, data: ("top", float(p.max() * data.get_label().mean()))}
         evals = [(train, "train"), (held, "held")]
         booster = xgb.train(params, train, 6, evals=evals, evals_result=history, verbose_eval=False, **options)
-        assert type(booster) is xgboost.Booster
+        assert isinstance(booster, xgboost.Booster)
         folds = xgb.cv(params, train, 3, stratified=kind == "binary", seed=4, **options).to_dict("list")
         if "booster" not in params:
             booster = xgb.train(params, train, 2, xgb_model=booster)
@@ -165,10 +165,10 @@ def test_refusals():
     X, y, _ = table(0)
     with pytest.raises(ValueError, match="free_raw_data=False"):
         our_lightgbm.train({}, lightgbm.Dataset(X, y, params={"verbose": -1}).construct())
-    with pytest.raises(ValueError, match="row 0 has"):
+    with pytest.raises(ValueError, match="row 1 has"):
         our_lightgbm.train({"objective": "multiclass", "num_class": 3}, lightgbm.Dataset(X, y))
     with pytest.raises(ValueError, match="linear_tree"):
         our_lightgbm.train({}, lightgbm.Dataset(X, y, params={"linear_tree": True}))
-    with pytest.raises(TypeError, match="DMatrix"):
+    with pytest.raises(TypeError, match="nvalid cache item"):
         our_xgboost.train({}, X)
     assert our_lightgbm.plot_tree is lightgbm.plot_tree and our_xgboost.callback is xgboost.callback

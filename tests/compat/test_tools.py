@@ -1,8 +1,12 @@
-"""Optuna, FLAML and MLflow themselves."""
+"""Optuna, FLAML, MLflow, shap and dtreeviz themselves."""
+
+import importlib
 
 import numpy as np
 import optuna
+import pandas as pd
 import pytest
+from scipy.special import expit
 from tables import learner, mixed, numeric
 
 import fasttree
@@ -70,3 +74,46 @@ def test_mlflow_logs_and_loads(tmp_path, monkeypatch):
     assert np.array_equal(mlflow.sklearn.load_model(own.model_uri).predict_proba(X), model.predict_proba(X))
     found = mlflow.lightgbm.load_model(theirs.model_uri).predict(X.astype({"colour": "category", "size": "category"}))
     assert found == pytest.approx(model.predict_proba(X)[:, 1])
+
+
+ESTIMATORS = {"lightgbm": lgb.LGBMClassifier(n_estimators=5, verbose=-1), "xgboost": xgb.XGBClassifier(n_estimators=5)}
+libraries = pytest.mark.parametrize("library", ESTIMATORS)
+
+
+def fitted(library):
+    X, y = numeric(400, 2)
+    X = pd.DataFrame(X, columns=[*"abcdef"])
+    return ESTIMATORS[library].fit(X, y, eval_set=[(X, y)]), X, y
+
+
+@libraries
+def test_mlflows_own_flavours_take_the_estimators_and_their_boosters(library, tmp_path):
+    flavour = getattr(importlib.import_module("mlflow"), library)
+    model, X, _ = fitted(library)
+    options = (
+        {"skops_trusted_types": ["fasttree.compat.lightgbm.estimators.LGBMClassifier"]} if library == "lightgbm" else {}
+    )
+    flavour.save_model(model, str(tmp_path / "model"), pip_requirements=[library], **options)
+    assert flavour.load_model(str(tmp_path / "model")).predict_proba(X) == pytest.approx(
+        model.predict_proba(X), abs=1e-6
+    )
+    booster = model.booster_ if library == "lightgbm" else model.get_booster()
+    flavour.save_model(booster, str(tmp_path / "booster"), pip_requirements=[library])
+    found = importlib.import_module("mlflow").pyfunc.load_model(str(tmp_path / "booster")).predict(X)
+    assert found == pytest.approx(model.predict_proba(X)[:, 1], abs=1e-6)
+
+
+@libraries
+def test_shap_dtreeviz_and_the_originals_plots_take_the_estimators(library):
+    import dtreeviz
+    import shap
+
+    model, X, y = fitted(library)
+    explainer = shap.TreeExplainer(model)
+    found = expit(explainer.shap_values(X).sum(axis=1) + explainer.expected_value)
+    assert found == pytest.approx(model.predict_proba(X)[:, 1], abs=1e-5)
+    booster = model.booster_ if library == "lightgbm" else model
+    picture = dtreeviz.model(booster, X, y, tree_index=0, feature_names=[*X], class_names=["no", "yes"])
+    assert sum(x.nsamples() for x in picture.shadow_tree.leaves) == 400
+    assert len(importlib.import_module(library).plot_importance(model).patches) >= 4
+    assert library == "xgboost" or len(lgb.plot_metric(model).lines[0].get_xdata()) == 5

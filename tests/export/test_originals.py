@@ -105,7 +105,7 @@ def test_shap_reads_the_exports(family):
     )
 
 
-def test_compat_hands_over_what_it_lacks(tmp_path):
+def test_the_estimators_of_compat_are_exported(tmp_path):
     X, y = numeric(400, 2)
     ours = compat.LGBMClassifier(n_estimators=5).fit(X, y, feature_name=[*"abcdef"])
     ours.booster_.save_model(tmp_path / "model.txt")
@@ -113,8 +113,8 @@ def test_compat_hands_over_what_it_lacks(tmp_path):
     assert set(ours.booster_.trees_to_dataframe().split_feature.dropna()) <= {*"abcdef"}
     ours = compat.XGBRegressor(learning_rate=1, early_stopping_rounds=2)
     ours.fit(X[:300], y[:300], eval_set=[(X[300:], y[300:])], verbose=False)
-    assert isinstance(ours.get_booster(), fasttree.GradientBoostingRegressor)
-    for found in ours.get_booster().inplace_predict(X), to_xgboost(ours).predict(xgboost.DMatrix(X)):
+    assert isinstance(ours.get_booster(), xgboost.Booster)
+    for found in from_model(ours).predict(X), to_xgboost(ours).predict(xgboost.DMatrix(X)):
         assert found == pytest.approx(ours.predict(X), abs=1e-5)
     assert not hasattr(ours.get_booster(), "feature_names_in_") and not hasattr(ours.get_booster(), "nothing")
 

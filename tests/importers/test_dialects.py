@@ -59,7 +59,7 @@ def test_xgboosts_labels_beyond_ascii(labels):
 @pytest.mark.parametrize("model", [compat.LGBMRegressor(n_estimators=5), compat.XGBRegressor(**XGB)], ids=str)
 def test_in_compat_an_array_holds_codes(model, tmp_path):
     X = pd.DataFrame({"a": FIRST, "b": pd.Categorical.from_codes(SECOND, [3, 1, 0, 2])})
-    model.fit(X, Y).booster_.save(tmp_path / "model")
+    fasttree.from_model(model.fit(X, Y)).save(tmp_path / "model")
     assert np.array_equal(fasttree.load(tmp_path / "model").predict(CODES + np.array([0, 0.5])), model.predict(X))
 
 

@@ -145,12 +145,14 @@ class Booster:
         self.state = self._new_state(bins, schedule)
         self.all_stages, self.trees_in_parallel = self._divide_trees(threads)
         self.dropout = Dropout(self.start, dataset.table, self.encoding, self.state, self.eval_sets, threads)
-        self._update_loss()
+        self.update_loss()
 
     def grow_round(self) -> None:
         """Grow a tree for each column of scores, or one tree with vector leaves, and measure the result."""
         if self.dropout.drop_rounds():
-            self._update_loss()
+            self.update_loss()
+        if self.state.gradients.prepare:
+            self.state.gradients.prepare()
         loss_before = self.train_loss
         self._reserve_round()
 
@@ -167,15 +169,15 @@ class Booster:
                 stages.update_scores(column)
 
         self.now["number"] = self.n_rounds + 1
-        self._update_loss()
+        self.update_loss()
         self._clip_overshoot(loss_before)
         for eval_set in self.walked_sets:
             eval_set.walk(self.state.store.last_round())
         if self.dropout.restore_rounds():
-            self._update_loss()
+            self.update_loss()
         self._record(self.communicator.run_or_fail_all(self._measure))
 
-    def _update_loss(self) -> None:
+    def update_loss(self) -> None:
         """Find the training loss of the present scores. With one column, that pass also writes the next gradients."""
         refresh = self.state.gradients.refresh
         self.train_loss = refresh() if refresh else self.all_stages[0].differentiate(0)
@@ -196,7 +198,7 @@ class Booster:
                 written.clip(-limit, limit, out=written)
                 for _, updates in (None, state.updates), *state.eval_updates:
                     updates.add_clipped(tree, limit)
-            self._update_loss()
+            self.update_loss()
 
     def _measure(self) -> list[float]:
         return [measure() for measure in self.measures]

@@ -11,6 +11,7 @@ from ...data.layouts import sorted_columns
 from ...data.sparse import SparseMatrix, as_starts, take_major, transposed
 from ...host import check_memory
 from ...kernels.binning.layouts import AllDense, Bins
+from ...kernels.boosting.bounds import AdjacentLeaves, Midpoints
 from ...kernels.boosting.constraints import FeatureRules, draw_features
 from ...kernels.boosting.gradients import SMALL_TERMS, SUM_BLOCK, Derivatives, Schedule
 from ...kernels.boosting.grower import Stages, grow
@@ -308,6 +309,7 @@ class TreeGrower:
             ),
             partitioner=Partitioner(bins.by_column, bins.features, branches, features.sparse_columns()),
             rare=features.rare_features(n_threads, self.tree, terms),
+            bounds=AdjacentLeaves(params.directions) if params.variant.bounds_by_neighbours else Midpoints(),
             bands_left=np.zeros(n_pairs, np.int64),
         )
 
@@ -327,6 +329,7 @@ class TreeGrower:
             cat_l2=params.cat_l2 / weight_unit,
             min_data_per_group=float(params.min_data_per_group),
             max_cat_threshold=params.variant.max_cat_threshold,
+            most_one_hot=params.variant.most_one_hot,
             zeroes_light_categories=params.variant.zeroes_light_categories,
             sets_rare_categories_aside=params.variant.sets_rare_categories_aside,
             extra_trees=params.extra_trees,

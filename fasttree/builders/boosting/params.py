@@ -77,6 +77,8 @@ class Variant(NamedTuple):
     zeroes_light_categories: bool = False  # XGBoost orders those below `min_child_weight` as if their value were 0.
     sets_rare_categories_aside: bool = False  # LightGBM does so with those of fewer rows than `cat_smooth`.
     max_cat_threshold: int = 2**30
+    most_one_hot: int = 3  # A split of a column with up to so many categories sets one apart.
+    bounds_by_neighbours: bool = False  # LightGBM's "intermediate" monotonic constraints. It needs `max_leaf_nodes`.
     drop_style: DropStyle = DropStyle()
     rounds_columns: Callable[[float], int] = int  # from a share of the columns to their number
     is_native: bool = False  # Only our own boosters warn of their start, and mend one that is far off.

@@ -141,7 +141,7 @@ class EvalSet:
     def replay(self, measures: Sequence[Measure]) -> Array:
         """(rounds, measures): add the rounds of the model that is continued, and measure after each."""
         raw, found = self.scores.raw.copy(), np.empty((self.start.n_rounds, len(measures)))
-        for values, trees in zip(found, self.start.rounds(), strict=True):
+        for values, trees in zip(found, self.start.rounds() if measures else [self.start.trees], strict=False):
             Predictor(trees, self.start.schema).add_values(self.table, 1, raw)
             self.scores.raw[:] = raw
             values[:] = [measure() for measure in measures]

@@ -1,22 +1,15 @@
-"""LightGBM's estimators, `train` and `cv` on fasttree's booster. Every other name is LightGBM's own."""
+"""LightGBM's own estimators, `train` and `cv`, on fasttree's rounds. Every other name is LightGBM's."""
 
 import functools
 
-from ..handing import from_original
-from .callbacks import early_stopping, log_evaluation, record_evaluation, reset_parameter
-from .estimators import LGBMClassifier, LGBMRanker, LGBMRegressor
-from .functions import cv, train
+from ...lazy import need
 
-__all__ = [
-    "LGBMClassifier",
-    "LGBMRanker",
-    "LGBMRegressor",
-    "cv",
-    "early_stopping",
-    "log_evaluation",
-    "record_evaluation",
-    "reset_parameter",
-    "train",
-]
+_original = need("lightgbm", "lightgbm")
 
-__getattr__ = functools.partial(from_original, "lightgbm")
+from ..hosting import from_original  # noqa: E402
+from .datasets import Dataset  # noqa: E402
+from .estimators import LGBMClassifier, LGBMModel, LGBMRanker, LGBMRegressor, cv, train  # noqa: E402
+
+__all__ = [*_original.__all__]
+__all__ += ["Dataset", "LGBMClassifier", "LGBMModel", "LGBMRanker", "LGBMRegressor", "cv", "train"]
+__getattr__ = functools.partial(from_original, _original)

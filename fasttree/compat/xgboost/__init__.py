@@ -1,11 +1,14 @@
-"""XGBoost's estimators, `train` and `cv` on fasttree's booster. Every other name is XGBoost's own."""
+"""XGBoost's own estimators, `train` and `cv`, on fasttree's rounds. Every other name is XGBoost's."""
 
 import functools
 
-from ..handing import from_original
-from .estimators import XGBClassifier, XGBRanker, XGBRegressor
-from .functions import cv, train
+from ...lazy import need
 
-__all__ = ["XGBClassifier", "XGBRanker", "XGBRegressor", "cv", "train"]
+_original = need("xgboost", "xgboost")
 
-__getattr__ = functools.partial(from_original, "xgboost")
+from ..hosting import from_original  # noqa: E402
+from .estimators import XGBClassifier, XGBModel, XGBRanker, XGBRegressor, cv, train  # noqa: E402
+
+__all__ = [name for name in _original.__all__ if hasattr(_original, name)]
+__all__ += ["XGBClassifier", "XGBModel", "XGBRanker", "XGBRegressor", "cv", "train"]
+__getattr__ = functools.partial(from_original, _original)

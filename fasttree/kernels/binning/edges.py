@@ -121,6 +121,23 @@ def place_edges(sample: Array, weights: Array, total: float, max_bins: int, work
         _place_edges(work[0, :n], work[1, :n], total, max_bins, edges.upper[feature], edges.values[feature])
 
 
+@kernel
+def merge_light_bins(sample: Array, least_rows: int, edges: Edges) -> None:
+    """Remove each edge that has fewer of the sorted `sample`'s rows between it and the one before."""
+    for feature in range(len(sample)):
+        upper, values = edges.upper[feature], edges.values[feature]
+        n_kept = first = row = 0
+        for k in range(len(upper)):
+            edge, value, upper[k] = upper[k], values[k], np.inf
+            while row < sample.shape[1] and sample[feature, row] <= edge:
+                row += 1
+            if row - first >= least_rows or edge == np.inf:
+                upper[n_kept], values[n_kept] = edge, value
+                n_kept, first = n_kept + 1, row
+            if edge == np.inf:
+                break
+
+
 @inline
 def _insert_fill(distinct: Array, counts: Array, n: int, fill: float, count: float) -> int:
     """Add the cells that a sparse column omits to its `n` distinct values. Returns their new number."""

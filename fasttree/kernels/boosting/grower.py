@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..jit import Array, Record, Threads, fetch_add, inline, parallel_for, stack_array, step
-from ..monotone import child_bounds
 from ..random import Seed, draw_bits
 from .constraints import FeatureRules
 from .gradients import Schedule
@@ -59,6 +58,7 @@ class Stages(NamedTuple):
     splitter: Any  # see `splitting`
     partitioner: Any  # see `partition`
     rare: Any  # see `rare`
+    bounds: Any  # see `bounds`
     bands_left: Array  # (pairs,): how many of a pair's tasks have yet to end
 
 
@@ -96,6 +96,7 @@ def grow(
         _queue_splits(tree)
         while counts.n_pairs == 0 and counts.n_waiting and counts.n_nodes < len(tree.nodes):
             _split_next_batch(threads, tree, stages, scorer)
+    stages.bounds.finish(tree.nodes[: counts.n_nodes])
     n_shards = len(tree.rows.spans) * tree.params.notes_leaves
     parallel_for(threads_for(threads, len(tree.rows.leaves)), n_shards, note_shallow_leaves, (tree,))
     return False
@@ -207,15 +208,16 @@ def _split_next_batch(threads: Threads, tree: GrowerState, stages: Stages, score
     counts.n_waiting -= size
     batch = tree.waiting[counts.n_waiting : counts.n_waiting + size]
     for index in batch:
-        _add_children(tree, scorer, index, stages.splitter.directions[tree.nodes[index].feature])
+        _add_children(tree, stages, scorer, index)
     stages.partitioner.partition(threads, tree, batch)
     for index in batch:
         _pair_children(tree, tree.nodes[index])
 
 
 @inline
-def _add_children(tree: GrowerState, scorer: Scorer, index: int, direction: float) -> None:
+def _add_children(tree: GrowerState, stages: Stages, scorer: Scorer, index: int) -> None:
     node = tree.nodes[index]
+    stages.bounds.before_split(tree.nodes[: tree.counts[0].n_nodes], index, scorer.max_leaf_value)
     node.left = tree.counts[0].n_nodes
     tree.counts[0].n_nodes += 2
     left, right = tree.nodes[node.left], tree.nodes[node.left + 1]
@@ -228,12 +230,9 @@ def _add_children(tree: GrowerState, scorer: Scorer, index: int, direction: floa
     G, H = node.left_gradients, node.left_hessians
     scorer.set_sums(left, G, H, node.further_lambda)
     scorer.set_sums(right, node.sum_gradients - G, node.sum_hessians - H, node.further_lambda)
-    for branch in range(2):
-        child = tree.nodes[node.left + branch]
-        child.seed = draw_bits(node.seed, -1 - branch)
-        child.lower_bound, child.upper_bound = child_bounds(
-            node.lower_bound, node.upper_bound, left.leaf_value, right.leaf_value, direction, branch == 0
-        )
+    left.seed, right.seed = draw_bits(node.seed, -1), draw_bits(node.seed, -2)
+    direction = stages.splitter.directions[node.feature]
+    stages.bounds.after_split(tree.nodes[: tree.counts[0].n_nodes], node, direction, scorer.max_leaf_value)
 
 
 @inline

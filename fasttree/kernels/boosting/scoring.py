@@ -79,6 +79,7 @@ class Penalties(NamedTuple):
     cat_l2: float
     min_data_per_group: float
     max_cat_threshold: int
+    most_one_hot: int
     zeroes_light_categories: bool
     sets_rare_categories_aside: bool
     extra_trees: bool
@@ -137,6 +138,7 @@ class Penalties(NamedTuple):
             rare_hessian=max(self.cat_smooth - 0.5, 1e-9) * per_drawn_row if is_aside else -math.inf,
             group_hessian=(self.min_data_per_group - 0.5) * per_drawn_row if self.min_data_per_group > 1 else 0.0,
             most_chosen=self.max_cat_threshold,
+            most_one_hot=self.most_one_hot,
             reg_lambda=min(self.cat_l2 / hessian_unit, LARGEST_PENALTY),
             cost=min(self.cat_penalty * to_ten_bits(noise_gain), LARGEST_PENALTY),
         )
@@ -185,6 +187,7 @@ class SetRules(NamedTuple):
     rare_hessian: float  # One with less stays out of the order, and so do missing values if this is above 0.
     group_hessian: float  # what each side needs, and what lies between two cuts that are tried
     most_chosen: int  # the categories on the shorter side
+    most_one_hot: int  # With up to so many categories, a split sets one apart, and needs none of the other guards.
     reg_lambda: float  # further to the usual one
     cost: float  # what a split's score loses per unit of the log of the sets it could have chosen
 

@@ -28,10 +28,22 @@ from .summing import BIN_SIZE, GRADIENT, HESSIAN, FeatureGroups
 # rare categories on the other side. Here they stand in the middle of the order, which gives the same sets.
 
 
-FEW_CATEGORIES = 3  # Every split of so few sets one apart, and needs no guard.
+FEW_CATEGORIES = 3  # Every split of so few sets one apart.
 KEYS_AT_ONCE = 16  # are compared with one key
 ROOM = 256 + KEYS_AT_ONCE  # for a feature's categories
 LOG_FACTORIALS = np.append(0.0, np.log(np.arange(1, ROOM)).cumsum())
+
+
+@inline
+def _put_best_first(scorer: Scorer, node: Record, sums: Array, order: Array) -> None:
+    """Find the category that gains most by being set apart."""
+    best_score = -np.inf
+    for i in range(len(order)):
+        G, H = splat(sums[order[i] * BIN_SIZE + GRADIENT]), splat(sums[order[i] * BIN_SIZE + HESSIAN])
+        both, divisor = scorer.score_split(node, G, H, splat(0.0))
+        score = largest(where(scorer.allows_split(node, H), both / divisor, -np.inf))
+        if score > best_score:
+            best_score, order[0], order[i] = score, order[i], order[0]
 
 
 @inline
@@ -42,11 +54,14 @@ def _order_categories(scorer: Scorer, node: Record, sums: Array, column: Record,
     """
     keys, rules = stack_array(ROOM, np.uint64), scorer.sets
     prior_G = rules.prior * rules.smooth * node.sum_gradients / max(node.sum_hessians, 1e-100)
-    rare_hessian = rules.rare_hessian if column.n_bins > FEW_CATEGORIES else -np.inf
+    rare_hessian = rules.rare_hessian if column.n_bins > rules.most_one_hot else -np.inf
     n_present = n_rare = 0
     for bin_index in range(column.n_bins + column.has_missing):
         order[n_present] = bin_index
         n_present += (sums[bin_index * BIN_SIZE + HESSIAN] != 0) | (sums[bin_index * BIN_SIZE + GRADIENT] != 0)
+    if FEW_CATEGORIES < column.n_bins <= rules.most_one_hot:
+        _put_best_first(scorer, node, sums, order[:n_present])
+        return n_present, 0
     for i in range(n_present):
         G, H = sums[order[i] * BIN_SIZE + GRADIENT], sums[order[i] * BIN_SIZE + HESSIAN]
         value = (G + prior_G) / max(H + rules.smooth + rules.prior * scorer.reg_lambda, 1e-300)
@@ -104,10 +119,11 @@ class CategorySets(NamedTuple):
             ordered[GRADIENT, i], ordered[HESSIAN, i] = G, H
         rules, is_tried, table = scorer.sets, stack_array(ROOM, np.float64), self.log_factorials
         is_limited = n_rare > 0 or rules.group_hessian > 0 or 2 * rules.most_chosen < m or scorer.draws_cuts
-        if is_limited := is_limited and column.n_bins > FEW_CATEGORIES:
+        if is_limited := is_limited and column.n_bins > rules.most_one_hot:
             only = 1 + draw_below(seed, 0, min(rules.most_chosen, (m - n_rare + 1) // 2))
             _choose_cuts(rules, ordered[HESSIAN], m, n_rare, only * scorer.draws_cuts, is_tried)
-        further = rules.reg_lambda * (column.n_bins > FEW_CATEGORIES)
+        further = rules.reg_lambda * (column.n_bins > rules.most_one_hot)
+        stop = min(m, 2) if FEW_CATEGORIES < column.n_bins <= rules.most_one_hot else m
         best_score, best_count = splat(-np.inf), splat(0.0)
         for first in range(0, m - 1, LANES):
             counts, left_H = lane_numbers() + (first + 1), load(ordered, (HESSIAN, first))
@@ -118,7 +134,7 @@ class CategorySets(NamedTuple):
             score = score / divisor - rules.cost * log_sets
             if is_limited:
                 score = where(load(is_tried, first) > 0.0, score, -np.inf)
-            is_better = (counts < m) & scorer.allows_split(node, left_H) & (score > best_score)
+            is_better = (counts < stop) & scorer.allows_split(node, left_H) & (score > best_score)
             best_score, best_count = where(is_better, score, best_score), where(is_better, counts, best_count)
         top = largest(best_score)
         return top, -int64(largest(where(best_score >= top, 0.0 - best_count, -np.inf)))
@@ -135,7 +151,7 @@ class CategorySets(NamedTuple):
         for bin_index in order[:count]:
             first_hessians += sums[bin_index * BIN_SIZE + HESSIAN]
         node.kind = BIT_SET
-        node.further_lambda = scorer.sets.reg_lambda * (column.n_bins > FEW_CATEGORIES)
+        node.further_lambda = scorer.sets.reg_lambda * (column.n_bins > scorer.sets.most_one_hot)
         node.missing = MISSING_RIGHT
         node.left_gradients = node.left_hessians = 0.0
         for i in range(SET_WORDS):

@@ -37,6 +37,7 @@ class Gradients(NamedTuple):
     is_sampled: bool = False  # `refresh` leaves out the rows that are not in the round's sample.
     joint_loss: Any = None  # the struct for vector leaves, if that is another one
     bound: float | None = None  # on the size of a row's gradient and hessian, if one is known
+    prepare: Callable[[], None] | None = None  # writes the derivatives as a round starts, where `refresh` does not
 
 
 class Objective:
@@ -165,18 +166,14 @@ def mean_by_column(y: Array, weights: Array, communicator: Communicator) -> Arra
 
 
 class Custom(Objective):
-    """The user's loss, with the targets, the link and the start of a built-in objective.
-
-    With `takes_target`, the function goes from (raw scores, `Target`) to derivatives that it has weighted itself.
-    """
+    """The user's loss, with the targets, the link and the start of a built-in objective."""
 
     name = "custom"
     fits_mean = False
 
-    def __init__(self, function: Callable[..., Any], standard: Objective, takes_target: bool = False) -> None:
+    def __init__(self, function: Callable[..., Any], standard: Objective) -> None:
         super().__init__(standard.width)
         self.function = function
-        self.takes_target = takes_target
         self._standard = standard
         self.link, self.needs_queries = standard.link, standard.needs_queries
         self.failure: Exception | None = None  # what the function raised on held-out rows
@@ -214,7 +211,7 @@ class Custom(Objective):
         """The function's derivatives, checked. They are (rows, columns), as `raw` is."""
         scores = raw[:, 0].copy() if self.width == 1 else raw.copy()
         y = target.values.astype(np.int64 if target.values.dtype.kind in "iu" else np.float64)
-        answer = self.function(scores, target) if self.takes_target else self.function(y, scores)
+        answer = self.function(y, scores)
         if not isinstance(answer, tuple | list) or len(answer) != 2:
             raise ValueError(
                 f"the loss function must return (gradients, hessians), but returned a {type(answer).__name__}"
@@ -227,8 +224,7 @@ class Custom(Objective):
                 raise ValueError(f"the loss function's {name} contain NaN or infinity")
         if (hessians < 0).any():
             raise ValueError("the loss function's hessians must not be negative")
-        weights = target.weights[:, None] if self.takes_target and target.weights is not None else 1.0
-        return gradients.reshape(raw.shape) / weights, hessians.reshape(raw.shape) / weights
+        return gradients.reshape(raw.shape), hessians.reshape(raw.shape)
 
     def gradients(self, scores: Scores, schedule: Schedule) -> Gradients:
         """The training loss is NaN."""
@@ -236,13 +232,12 @@ class Custom(Objective):
 
         call = on_calling_thread(self.call)
 
-        def refresh() -> float:
+        def prepare() -> None:
             found = scores.communicator.run_or_fail_all(lambda: call(scores.target, scores.raw))
             for array, values in zip(given, found, strict=True):
                 array[:, : len(values)] = values.T
-            return math.nan
 
-        return Gradients(given, refresh)
+        return Gradients(given, lambda: math.nan, prepare=prepare)
 
     def measure(self, scores: Scores) -> Measure:
         """The loss less its value before the first tree: the gradient, integrated along each round's step.
