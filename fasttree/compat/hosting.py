@@ -10,6 +10,10 @@ import types
 from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
+import numpy as np
+
+from ..data.columns import is_missing
+from ..estimators.base import fitted_model
 from ..pickling import reduction
 
 
@@ -53,13 +57,17 @@ def all_or_nothing(fit: Callable[..., Any]) -> Any:
     return guarded
 
 
-def with_shortcut(method: Callable[..., Any], finish: Callable[[Any, Any], Any] = lambda _, outputs: outputs) -> Any:
+def with_shortcut(method: Callable[..., Any]) -> Any:
     """A prediction without options skips the original's handling of parameters, which takes far longer than a row."""
 
     @functools.wraps(method)
     def predict(self: Hosted, X: Any, *arguments: Any, **keywords: Any) -> Any:
-        outputs = None if arguments or keywords else self._quick_outputs(X)
-        return method(self, X, *arguments, **keywords) if outputs is None else finish(self, outputs)
+        if not (arguments or keywords) and (estimator := self._serving()) is not None:
+            try:
+                return getattr(estimator, method.__name__)(X)
+            except (ValueError, TypeError):
+                pass  # The original takes such a table, or says why not.
+        return method(self, X, *arguments, **keywords)
 
     return predict
 
@@ -68,10 +76,24 @@ class Hosted:
     """What our subclasses of both libraries' estimators share. Their `_Booster` may hold a fasttree estimator."""
 
     _Booster: Any
+    n_jobs: Any
 
-    def _quick_outputs(self, X: Any) -> Any:
-        """The Booster's predictions by our kernels, or None if the original must make them."""
+    def _as_fasttree(self) -> Any:
+        """Our estimator with these classes, and the rounds that predict. None if only the original has the trees."""
         raise NotImplementedError
+
+    def _serving(self) -> Any:
+        """That estimator, if its methods predict as this one's do. The Booster keeps it until it changes."""
+        booster: Any = self.__dict__.get("_Booster")
+        if getattr(booster, "_model", None) is None or not is_missing(self.__dict__.get("missing")):
+            return None
+        key = booster._model, booster._best, self.n_jobs
+        if booster._served[0] != key:
+            estimator = self._as_fasttree().set_params(**{"n_jobs": self.n_jobs} if self.n_jobs else {})
+            classes = fitted_model(estimator).classes
+            is_alike = isinstance(classes, np.ndarray) if hasattr(self, "classes_") else classes is None
+            booster._served = key, estimator if is_alike else None
+        return booster._served[1]
 
     def _restore(self, parts: Any) -> None:
         """Make the Booster from what its `_parts` gave."""

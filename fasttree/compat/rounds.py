@@ -132,7 +132,7 @@ class Rounds:
             return self.estimator
         model, factor = self.core.model(), self.plan.hessian_factor
         nodes, first = model.trees.nodes, self.core.start.trees.starts[-1, FIRST_NODE]
-        factors = np.where(np.arange(len(nodes.weight)) < first, 1.0, factor)
+        factors = np.where(np.arange(len(nodes.weight)) < first, 1.0, factor) if factor != 1 else 1.0
         trees = model.trees.with_nodes(
             nodes._replace(weight=nodes.weight * factors, impurity=nodes.impurity / factors**2)
         )

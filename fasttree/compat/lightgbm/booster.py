@@ -65,6 +65,8 @@ class Booster(lightgbm.Booster):
 
     _rounds: Any = None  # while it can grow
     _model: Any = None  # our estimator, unless the rounds have gone on since
+    _served: Any = (None, None)  # see `Hosted`
+    _best = property(lambda booster: booster.best_iteration)
     _network = False
 
     def __init__(self, params: dict[str, Any], train_set: Any) -> None:
@@ -266,7 +268,7 @@ class Booster(lightgbm.Booster):
 
     def __getstate__(self) -> dict[str, Any]:
         self._load()
-        own = ("_rounds", "_model", "_setup", "_fields", "_targets", "_parsed")
+        own = ("_rounds", "_model", "_served", "_setup", "_fields", "_targets", "_parsed")
         return {name: x for name, x in super().__getstate__().items() if name not in own}
 
     def __reduce__(self) -> Any:

@@ -62,7 +62,10 @@ def read_fields(dataset: Any) -> Fields:
     X = dataset.data
     if X is None or isinstance(X, str | os.PathLike | lightgbm.Sequence):
         raise ValueError("the Dataset must hold its rows: make it from a table, and with free_raw_data=False")
-    frame = read_frame(np.vstack(X) if isinstance(X, list) and X and np.ndim(X[0]) == 2 else X)
+    source, frame = vars(dataset).get("_fasttree_frame", (None, None))  # A search trains on it again and again.
+    if source is not X:
+        frame = read_frame(np.vstack(X) if isinstance(X, list) and X and np.ndim(X[0]) == 2 else X)
+        dataset._fasttree_frame = X, frame
     label, weight = _field(dataset, "label", np.float32), _field(dataset, "weight", np.float32)
     offsets, sizes, n_rows = (
         _field(dataset, "init_score", np.float64),

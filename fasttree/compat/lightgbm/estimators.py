@@ -7,14 +7,13 @@ import inspect
 from typing import Any
 
 import lightgbm
-import numpy as np
 from lightgbm import engine
 
 from ...estimators.base import fitted_model, unwrapped
 from ...export.lightgbm import Setup
-from ...kernels.jit import Array, count_threads
+from ...kernels.jit import count_threads
 from ..hosting import Hosted, all_or_nothing, rebound, with_shortcut
-from ..rounds import as_regressor, for_task, outputs_of, session
+from ..rounds import as_regressor, for_task, session
 from .booster import Booster
 from .datasets import Dataset
 
@@ -64,10 +63,6 @@ class LGBMModel(Hosted, lightgbm.LGBMModel):
     def _process_n_jobs(self, n_jobs: int | None) -> int:
         return count_threads(n_jobs or None)
 
-    def _quick_outputs(self, X: Any) -> Any:
-        part = self._held and self._Booster._part(0, None)
-        return outputs_of(part, X, self.n_jobs) if part else None
-
     def _as_fasttree(self) -> Any:
         return self._held and for_task(unwrapped(self._Booster), self._classes)
 
@@ -103,20 +98,9 @@ class LGBMRanker(lightgbm.LGBMRanker, LGBMModel):
     """`lightgbm.LGBMRanker` on fasttree's rounds."""
 
 
-def _probabilities(model: Any, outputs: Array) -> Array:
-    return outputs if outputs.ndim == 2 else np.column_stack([1 - outputs, outputs])
-
-
-def _classes(model: Any, outputs: Array) -> Array:
-    return model._classes[outputs.argmax(axis=1) if outputs.ndim == 2 else (outputs > 0.5).astype(np.intp)]
-
-
 class LGBMClassifier(lightgbm.LGBMClassifier, LGBMModel):
     """`lightgbm.LGBMClassifier` on fasttree's rounds."""
 
     fit = all_or_nothing(lightgbm.LGBMClassifier.fit)
-    predict = with_shortcut(lightgbm.LGBMClassifier.predict, _classes)
-    predict_proba = with_shortcut(lightgbm.LGBMClassifier.predict_proba, _probabilities)
-
-    def _quick_outputs(self, X: Any) -> Any:
-        return None if callable(self._objective) else super()._quick_outputs(X)
+    predict = with_shortcut(lightgbm.LGBMClassifier.predict)
+    predict_proba = with_shortcut(lightgbm.LGBMClassifier.predict_proba)

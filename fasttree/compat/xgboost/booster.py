@@ -20,10 +20,9 @@ from ...estimators.boosting.predicting import with_rounds
 from ...export.binary import as_sum
 from ...export.xgboost import as_json, xgboost_trees
 from ...importers.xgboost import from_xgboost
-from ...kernels.jit import Array
 from ..hosting import refuse
 from ..rounds import Rounds, as_regressor, outputs_of, target_for
-from .matrices import as_float32, blank_like, field_of, for_raw_rows, label_types, table_of
+from .matrices import KeptRows, as_float32, blank_like, field_of, for_raw_rows, label_types, table_of
 from .parameters import XGBoostSettings, check_support, empty_row, flatten, plan_fit
 
 # By objective, the metrics that our kernels compute. XGBoost computes any other.
@@ -58,6 +57,8 @@ class Booster(xgboost.Booster):
 
     _rounds: Any = None  # while it grows
     _model: Any = None  # our estimator, unless the rounds have gone on since
+    _served: Any = (None, None)  # see `Hosted`
+    _best: Any = None  # It changes whenever the best round may have.
     _is_loaded = True
 
     def __init__(self, params: Any = None, cache: Any = None, model_file: Any = None) -> None:
@@ -92,7 +93,7 @@ class Booster(xgboost.Booster):
 
     def _blank_of(self, matrix: Any) -> Any:
         if matrix not in self._blanks:
-            self._blanks[matrix] = blank_like(matrix)
+            self._blanks[matrix] = matrix if isinstance(matrix, KeptRows) else blank_like(matrix)
         return self._blanks[matrix]
 
     def _plan(self, is_custom: bool) -> None:
@@ -106,7 +107,7 @@ class Booster(xgboost.Booster):
         self._judge, parsed = self._twin(), XGBoostSettings(self._plain.save_config())
         check_support(parsed)
         row = empty_row(self._training.num_col(), parsed["num_target"] if "quantile_alpha" not in parsed.values else 1)
-        base = self._judge.predict(row, output_margin=True).astype(np.float64).reshape(-1)
+        base = self._judge.predict(row, output_margin=True, validate_features=False).astype(np.float64).reshape(-1)
         self._rounds.follow(plan_fit(parsed, self._training, table_of(self._training, self._training), base, is_custom))
         self._objective, self._is_planned, self._is_custom = parsed.values["objective"], True, is_custom
         self._metrics.clear()
@@ -139,7 +140,9 @@ class Booster(xgboost.Booster):
     def eval_set(self, evals: Any, iteration: int = 0, feval: Any = None, output_margin: bool = True) -> str:
         if not self._rounds or not self._is_planned:
             return self._loaded().eval_set(evals, iteration, feval, output_margin)
-        if feval or not all(self._metrics.get(matrix, (None,))[-1] for matrix, _ in evals):
+        for matrix in (matrix for matrix, _ in evals if not feval and matrix not in self._metrics):
+            self._metrics[matrix] = self._our_metrics(matrix)
+        if feval or not all(self._metrics[matrix][-1] for matrix, _ in evals):
             return self._judged(evals, iteration, feval, output_margin)
         parts = [f"[{iteration}]"]
         for matrix, name in evals:
@@ -152,8 +155,6 @@ class Booster(xgboost.Booster):
         """XGBoost's metrics of our scores: those of a Booster without trees, on empty rows that start from them."""
         for matrix, _ in evals:
             self._blank_of(matrix).set_base_margin(self._rounds.raw(self._key_of(matrix)).astype(np.float32, order="C"))
-            if matrix not in self._metrics and not feval:
-                self._metrics[matrix] = self._our_metrics(matrix)
         matrices = {blank: matrix for matrix, blank in self._blanks.items()}
         own = feval and (lambda predictions, blank: feval(predictions, matrices[blank]))
         return self._judge.eval_set(
@@ -162,7 +163,7 @@ class Booster(xgboost.Booster):
 
     def _our_metrics(self, matrix: Any) -> tuple[list[str], list[Any], Target | None]:
         """The titles of a set's metrics, our names for them, and the target if our kernels can take over."""
-        titles = [x[2:].rpartition(":")[0] for x in self._judge.eval(self._blanks[matrix], "x").split()[1:]]
+        titles = [x[2:].rpartition(":")[0] for x in self._judged([(matrix, "x")], 0, None, True).split()[1:]]
         metrics, y = [OUR_METRICS.get(self._objective, {}).get(x) for x in titles], field_of(matrix, "label")
         n_classes = self._rounds.core.dataset.target.n_classes
         is_like = bool(n_classes) != self._objective.startswith("reg") and not len(matrix.get_uint_info("group_ptr"))
@@ -190,7 +191,6 @@ class Booster(xgboost.Booster):
         self._model, self._rounds = self._held, None
         for name in "_training", "_blanks", "_metrics", "_judge":
             vars(self).pop(name, None)
-        self._plain.reset()
         return self
 
     def _parts(self) -> tuple[Any, ...]:
@@ -229,8 +229,12 @@ class Booster(xgboost.Booster):
         return plain
 
     handle: Any = property(lambda booster: booster._loaded().handle)
-    attr, attributes, set_attr, num_features = map(_without_trees, ("attr", "attributes", "set_attr", "num_features"))
+    attr, attributes, num_features = map(_without_trees, ("attr", "attributes", "num_features"))
     _get_feature_info, _set_feature_info = map(_without_trees, ("_get_feature_info", "_set_feature_info"))
+
+    def set_attr(self, **attributes: Any) -> None:
+        self._plain.set_attr(**attributes)
+        self._best = object()
 
     def num_boosted_rounds(self) -> int:
         if self._rounds:
@@ -255,18 +259,6 @@ class Booster(xgboost.Booster):
         """A pickle is XGBoost's own, and opens without fasttree."""
         return copyreg._reconstructor, (xgboost.Booster, object, None), self.__getstate__()  # type: ignore[attr-defined]
 
-    def _outputs(
-        self, X: Any, missing: Any, rounds: Any, n_jobs: Any = None, is_raw: bool = False, offsets: Any = None
-    ) -> Array | None:
-        """None if XGBoost must predict, or say why it cannot."""
-        if (
-            not (held := self._held)
-            or not 0 <= rounds[0] < (stop := rounds[1] or held.n_estimators_) <= held.n_estimators_
-        ):
-            return None
-        part = held if stop - rounds[0] == held.n_estimators_ else with_rounds(held, (int(rounds[0]), int(stop)))
-        return outputs_of(part, X if is_missing(missing) else as_float32(X, missing), n_jobs, is_raw, offsets)
-
     def inplace_predict(
         self,
         data: Any,
@@ -277,10 +269,13 @@ class Booster(xgboost.Booster):
         base_margin: Any = None,
         strict_shape: bool = False,
     ) -> Any:
-        is_raw = predict_type == "margin"
-        outputs = None if strict_shape else self._outputs(data, missing, iteration_range, None, is_raw, base_margin)
+        given = {name: x for name, x in locals().items() if name != "self"}
+        is_raw, n_rounds, outputs = predict_type == "margin", self.num_boosted_rounds(), None
+        first, stop = int(iteration_range[0]), int(iteration_range[1]) or n_rounds
+        if self._held and not strict_shape and 0 <= first < stop <= n_rounds:
+            X = data if is_missing(missing) else as_float32(data, missing)
+            outputs = outputs_of(with_rounds(self._held, (first, stop)), X, None, is_raw, base_margin)
         if outputs is None:
-            given = {name: x for name, x in locals().items() if name not in ("self", "is_raw", "outputs")}
             return self._loaded().inplace_predict(**given)
         if (
             outputs.ndim == 2

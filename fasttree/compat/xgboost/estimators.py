@@ -7,7 +7,6 @@ import json
 import warnings
 from typing import Any
 
-import numpy as np
 import xgboost
 from xgboost import training
 
@@ -55,11 +54,6 @@ class XGBModel(Hosted, xgboost.XGBModel):
     def _create_dmatrix(self, ref: Any, enable_categorical: bool = False, **fields: Any) -> Any:
         return KeptRows(**fields)
 
-    def _quick_outputs(self, X: Any) -> Any:
-        if not self._held or self.objective == "multi:softmax":
-            return None
-        return self._Booster._outputs(X, self.missing, self._get_iteration_range(None), self.n_jobs)
-
     def _as_fasttree(self) -> Any:
         return self._held and for_task(
             with_rounds(self._held, self._get_iteration_range(None)), getattr(self, "classes_", None)
@@ -97,16 +91,6 @@ class XGBRanker(xgboost.XGBRanker, XGBModel):
     fit = _with_our_rounds(xgboost.XGBRanker.fit)
 
 
-def _probabilities(model: Any, outputs: Array) -> Array:
-    return outputs if outputs.ndim == 2 else np.column_stack([1 - outputs, outputs])
-
-
-def _classes(model: Any, outputs: Array) -> Array:
-    if outputs.ndim == 2 and model._held.n_outputs_ > 1:
-        return (outputs > 0.5) * 1.0
-    return model.classes_[outputs.argmax(axis=1) if outputs.ndim == 2 else (outputs > 0.5).astype(np.intp)]
-
-
 class XGBClassifier(xgboost.XGBClassifier, XGBModel):
     """`xgboost.XGBClassifier` on fasttree's rounds."""
 
@@ -123,5 +107,5 @@ class XGBClassifier(xgboost.XGBClassifier, XGBModel):
     def classes_(self) -> Array:
         return super().classes_ if self._labels is None else self._labels
 
-    predict = with_shortcut(xgboost.XGBClassifier.predict, _classes)
-    predict_proba = with_shortcut(xgboost.XGBClassifier.predict_proba, _probabilities)
+    predict = with_shortcut(xgboost.XGBClassifier.predict)
+    predict_proba = with_shortcut(xgboost.XGBClassifier.predict_proba)

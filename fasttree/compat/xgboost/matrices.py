@@ -57,11 +57,14 @@ class KeptRows(xgboost.DMatrix):
         types = enumerate(getattr(data, "dtypes", ()))
         self.label_types = {j: str(x.categories.dtype) for j, x in types if str(x) == "category"}
         super().__init__(csr_matrix(frame.shape, dtype=np.float32), nthread=1, **fields)
+        self.offsets = field_of(self, "base_margin")  # Ours stand in their place while XGBoost measures.
         self.feature_names, self.feature_types = frame.names or frame.keys, feature_types
 
 
 def field_of(matrix: Any, name: str) -> Array | None:
     """(rows,) or (rows, columns). A ranker's weights are per query."""
+    if name == "base_margin" and hasattr(matrix, "offsets"):
+        return matrix.offsets
     values = matrix.get_float_info(name).astype(np.float64).reshape(-1)
     is_flat = name == "weight" or len(values) == matrix.num_row()
     return values.reshape(-1 if is_flat else (matrix.num_row(), -1)) if len(values) else None
