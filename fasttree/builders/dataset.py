@@ -137,8 +137,10 @@ class Dataset:
         binned = self.binned and self.binned.take(rows)
         return dataclasses.replace(self, whole=self.examples.take(rows), whole_binned=binned, seed=seed)
 
-    def check_events(self) -> None:
+    def check_events(self, is_part: bool = False) -> None:
         if self.target.is_censored and not any(self.communicator.allgather(bool(self.target.values[:, EVENT].any()))):
+            if is_part:
+                raise ValueError("y has too few events to hold any out: a fold's training rows have no events")
             raise ValueError("y has no events, so there is nothing to learn: every row is censored")
 
     def in_order_of_time(self) -> Dataset:

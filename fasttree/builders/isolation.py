@@ -106,8 +106,7 @@ def grow_isolating(table: Table, schema: Schema, sample: Array, features: Array,
             left[k], right[k], missing_left[k] = right[k], left[k], not missing_left[k]
         listed = sides[int(goes_left)]
         sets[k] = listed[~np.isnan(listed)].astype(np.int64)
-        if schema.has_unknown(j) and sizes[left[k]] < sizes[right[k]]:
-            sets[k] = np.append(sets[k], schema.n_codes(j) - 1)
+        missing_left[k] &= nodes["n_missing"][k] > 0  # Else it stands for a new label, which is one of the unseen.
     paths = (nodes["depth"] + usual_path(sizes)) / usual_path(np.array(len(sample))) if len(sample) > 1 else np.ones(1)
     value, weight = -math.log(2) * paths[:, None], sizes.astype(np.float64)
     gain = np.minimum(weight[left], weight[right]) * (value[left, 0] - value[right, 0]) ** 2

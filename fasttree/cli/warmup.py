@@ -27,7 +27,7 @@ from ..data.schema import Schema
 from ..data.sparse import SparseMatrix
 from ..data.tables import MatrixTable, SparseTable, Table
 from ..estimators.loading import LEARNERS, load
-from ..kernels.binning.edges import MAX_BINS, new_edges, place_edges_by_counts
+from ..kernels.binning.edges import MAX_BINS, merge_light_bins, new_edges, place_edges_by_counts
 from ..kernels.jit import Array, cache, count_threads, use_threads
 from ..kernels.sparse import CompressedMatrix
 from ..model.fitted import pick_classes
@@ -194,6 +194,8 @@ def _compile_for_large_tables() -> None:
     with use_threads(2, math.inf, as_team=True) as threads:
         dense_bins(threads, BinnedDataset(np.zeros((THREAD_CELLS, 2)), n_jobs=1)._binned)
     place_edges_by_counts(np.zeros(1), np.ones(1), 1.0, MAX_BINS, new_edges(1))
+    for dtype in np.float32, np.float64:  # for LightGBM's scripts
+        merge_light_bins(np.zeros(1, dtype), 3, new_edges(1))
 
 
 def _compile_for_packed_terms() -> None:

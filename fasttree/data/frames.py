@@ -168,10 +168,10 @@ def is_sparse(value: Any) -> bool:
 
 def _from_pandas(series: Any, name: str) -> Column:
     dtype = series.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind != "O":
+        return from_array(series.values, name)
     if dtype.name == "category":
         return without_missing_labels(Labels(series.array.codes, dtype.categories.tolist(), True, bool(dtype.ordered)))
-    if isinstance(dtype, np.dtype) and dtype.kind != "O":
-        return from_array(series.to_numpy(), name)
     if dtype.name.startswith("Sparse") and dtype.kind in "fiub":
         array = series.array
         fill = np.nan if is_missing(array.fill_value) else array.fill_value * 1

@@ -126,3 +126,12 @@ def test_sparse_rows_stay_sparse():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 100e6
+
+
+@pytest.mark.parametrize("missing_share", [0, 0.1])
+def test_new_labels_are_ordinary_where_most_labels_come_once(missing_share):
+    rng = np.random.default_rng(0)
+    labels = np.where(rng.random(8000) < missing_share, None, rng.integers(0, 20_000, 8000).astype(str))
+    X = pd.DataFrame({"a": rng.normal(size=8000), "b": rng.normal(size=8000), "id": labels})
+    model = IsolationForest(contamination=0.05, random_state=0).fit(X[:5000])
+    assert (model.predict(X[5000:]) == -1).mean() < 0.1

@@ -164,3 +164,23 @@ def test_offsets_far_from_the_targets_level_get_an_intercept():
     y = np.random.default_rng(1).poisson(1e-5 * exposure * np.exp(signal / 3))
     model = GradientBoostingRegressor(30, loss="poisson").fit(X, y, base_margin=np.log(exposure))
     assert model.predict(X, base_margin=np.log(exposure)).sum() == pytest.approx(y.sum(), rel=0.03)
+
+
+@pytest.mark.parametrize("large", [1e4, 1e9, 1e12])
+@pytest.mark.parametrize("loss", ["poisson", "gamma", "tweedie"])
+def test_default_penalties_hide_no_small_means_beside_large_ones(loss, large):
+    X = np.column_stack([np.arange(4000) % 2, np.arange(4000) // 2 % 2])
+    model = GradientBoostingRegressor(1000, loss=loss).fit(X, np.where(X[:, 0], large, 1.0 + X[:, 1]))
+    assert np.allclose(model.predict([[0, 0], [0, 1], [1, 0]]), [1, 2, large], rtol=0.01)
+
+
+@seeds(3)
+@pytest.mark.parametrize("kind", [GradientBoostingRegressor, AutoBoostRegressor])
+@pytest.mark.parametrize("loss", [{"loss": "absolute_error"}, {"loss": "quantile", "quantile_alpha": [0.1, 0.9]}])
+@pytest.mark.filterwarnings("ignore:the target of row")
+def test_one_far_target_is_no_leafs_quantile(loss, kind, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(600, 4))
+    y = np.where(np.arange(600) == 5, 1e9, 2 * X[:, 0] + rng.normal(size=600))
+    model = kind(**loss, random_state=0, **{"effort": "low"} if kind is AutoBoostRegressor else {}).fit(X, y)
+    assert np.abs(model.predict(X)).max() < 20

@@ -261,3 +261,17 @@ def test_the_concordance_of_intervals_counts_the_pairs_whose_order_is_known():
     expected = ((risks[:, None] > risks) + 0.5 * (risks[:, None] == risks))[(first + width + 0.5)[:, None] < first]
     found = concordance(risks, np.column_stack([np.ones(80), first, first + width + 0.5]), None)
     assert found == pytest.approx(expected.mean())
+
+
+def test_the_estimated_scale_follows_times_that_hardly_differ():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 3))
+    times = np.exp(1e-4 * (X[:, 0] + rng.normal(size=2000)))
+    model = GradientBoostingSurvival(loss="aft").fit(X, np.column_stack([np.ones(2000), times]))
+    assert model.aft_scale_ == pytest.approx(1e-4, rel=0.15)
+
+
+def test_folds_without_events_are_refused_as_such():
+    y = np.column_stack([np.arange(300) == 0, np.arange(1, 301)])
+    with pytest.raises(ValueError, match="too few events to hold any out"):
+        fasttree.cv(GradientBoostingSurvival(5), np.arange(300)[:, None], y)

@@ -96,7 +96,7 @@ def without_outliers(dataset: Dataset, objective: Objective) -> Dataset:
     if target.weights is not None and (limit := _limit_of(target.weights)):
         _warn_of_clipping(dataset, "weight", target.weights)
         target = target._replace(weights=target.weights.clip(max=limit))
-    if objective.fits_mean and objective.link in ("identity", "exp"):
+    if objective.standard is objective and objective.link in ("identity", "exp", "sorted"):
         median = np.median(target.values)
         if limit := _limit_of(distances := np.abs(target.values - median)):
             _warn_of_clipping(dataset, "target", distances)

@@ -57,7 +57,7 @@ def fit_boosting(
     all_params = [resolve(fold.params, fold.dataset, objective, variant) for fold in folds]
     params = all_params[0]
     for dataset in datasets:
-        dataset.check_events()
+        dataset.check_events(is_part=len(datasets) > 1)
     if start and start.n_rounds:
         _check_continuation(start, datasets[0], objective, params)
     eval_sets = [examples for fold in folds for examples in fold.eval_sets]

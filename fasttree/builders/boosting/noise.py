@@ -28,7 +28,8 @@ FEWEST_EVENTS = 10  # With fewer, the scale is the spread of the times themselve
 MOST_PILOT_ROUNDS = 300
 MOST_PASSES = 4  # With censored rows the fit depends on the scale, so it is repeated until that settles.
 SETTLED_RATIO = 1.25
-LEAST_SCALE = 1e-3
+LEAST_SPREAD = 1e-9  # of the times' logarithms; below it they count as equal
+LEAST_SHARE = 1e-3  # of that spread, for the scale
 
 
 def estimate_scale(dataset: Dataset, params: BoostingParams, distribution: str) -> float:
@@ -36,6 +37,7 @@ def estimate_scale(dataset: Dataset, params: BoostingParams, distribution: str) 
     scale, n_events = _spread_of_times(dataset)
     if n_events < FEWEST_EVENTS:
         return scale
+    least = LEAST_SHARE * scale
     params = dataclasses.replace(params, n_estimators=min(params.n_estimators, MOST_PILOT_ROUNDS), verbose=0)
     n_pilots = min(MOST_PILOTS, math.ceil(AMPLE_HELD_ROWS / (HELD_SHARE * dataset.count_all_rows())))
     folds = []
@@ -50,7 +52,7 @@ def estimate_scale(dataset: Dataset, params: BoostingParams, distribution: str) 
             model.raw_outputs(x.table, params.n_jobs, offsets=x.target.offsets)
             for model, x in zip(models, held, strict=True)
         ]
-        before, scale = scale, _likeliest_scale(target, np.concatenate(raw)[:, 0], distribution, scale)
+        before, scale = scale, max(least, _likeliest_scale(target, np.concatenate(raw)[:, 0], distribution, scale))
         if max(before / scale, scale / before) < SETTLED_RATIO:
             break
     return scale
@@ -64,7 +66,7 @@ def _spread_of_times(dataset: Dataset) -> tuple[float, int]:
     total = exact_sum(weights, communicator) or 1.0
     mean = exact_sum(weights * logs, communicator) / total
     spread = math.sqrt(exact_sum(weights * (logs - mean) ** 2, communicator) / total)
-    return spread if spread > LEAST_SCALE else 1.0, sum(communicator.allgather(len(logs)))
+    return spread if spread > LEAST_SPREAD else 1.0, sum(communicator.allgather(len(logs)))
 
 
 def _likeliest_scale(target: Target, raw: Array, distribution: str, near: float) -> float:
@@ -73,4 +75,4 @@ def _likeliest_scale(target: Target, raw: Array, distribution: str, near: float)
     def loss_at(log_scale: float) -> float:
         return AcceleratedFailure(distribution, math.exp(log_scale)).terms(target.values, weights, LOCAL)(raw)[0]
 
-    return math.exp(least_by_golden_section(loss_at, math.log(max(LEAST_SCALE, near / 100)), math.log(100 * near), 20))
+    return math.exp(least_by_golden_section(loss_at, math.log(near / 100), math.log(100 * near), 20))

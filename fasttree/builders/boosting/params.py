@@ -162,7 +162,8 @@ def _penalties(params: BoostingParams, dataset: Dataset, objective: Objective) -
         if dataset.target.is_censored:
             weight = sampling_weight_scale(dataset.target.weights, dataset.communicator)
         hessian = weight * objective.hessian_scale(dataset.target, dataset.communicator)
-        usual = {"reg_lambda": hessian, "min_child_weight": hessian, "gamma": weight * objective.gamma}
+        lightest = hessian * objective.fewest_leaf_rows(dataset.target, dataset.communicator)
+        usual = {"reg_lambda": hessian, "min_child_weight": lightest, "gamma": weight * objective.gamma}
     return {name: float(usual[name] if value is None else value) for name, value in given.items()}
 
 

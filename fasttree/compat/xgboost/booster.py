@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from ...builders.examples import Target
 from ...builders.reader import Rows
 from ...data.columns import is_missing
 from ...estimators.base import adopt, fitted_model
@@ -25,6 +24,7 @@ from ..rounds import Rounds, as_regressor, outputs_of, target_for
 from .matrices import KeptRows, as_float32, blank_like, field_of, for_raw_rows, label_types, table_of
 from .parameters import XGBoostSettings, check_support, empty_row, flatten, plan_fit
 
+OBJECTIVE_CLASS = getattr(getattr(xgboost, "objective", None), "Objective", ())  # in later versions
 # By objective, the metrics that our kernels compute. XGBoost computes any other.
 OF_NUMBERS = {"rmse": "rmse", "mae": "mae"}
 OUR_METRICS = dict.fromkeys(("reg:squarederror", "reg:absoluteerror", "reg:pseudohubererror"), OF_NUMBERS) | {
@@ -69,7 +69,7 @@ class Booster(xgboost.Booster):
         self._training, self._n_earlier, self._label_types = cache[0], self._rounds.n_rounds, label_types(cache[0])
         self._is_planned = False
         self._blanks: dict[Any, Any] = {}
-        self._metrics: dict[Any, tuple[list[str], list[Any], Target | None]] = {}
+        self._metrics: dict[Any, tuple[Any, ...]] = {}
         for matrix in cache[1:]:
             self._key_of(matrix)
 
@@ -127,7 +127,7 @@ class Booster(xgboost.Booster):
             refuse("obj", fobj, "it takes no TreeObjective")
         if not self._is_planned or self._is_custom != bool(fobj):
             self._plan(bool(fobj))
-        first = (iteration,) if isinstance(fobj, getattr(getattr(xgboost, "objective", None), "Objective", ())) else ()
+        first = (iteration,) if isinstance(fobj, OBJECTIVE_CLASS) else ()
         self._rounds.grow(fobj and (lambda raw: fobj(*first, raw.astype(np.float32), dtrain)))
         self._model, self._is_loaded = None, False
 
@@ -140,16 +140,16 @@ class Booster(xgboost.Booster):
     def eval_set(self, evals: Any, iteration: int = 0, feval: Any = None, output_margin: bool = True) -> str:
         if not self._rounds or not self._is_planned:
             return self._loaded().eval_set(evals, iteration, feval, output_margin)
-        for matrix in (matrix for matrix, _ in evals if not feval and matrix not in self._metrics):
-            self._metrics[matrix] = self._our_metrics(matrix)
-        if feval or not all(self._metrics[matrix][-1] for matrix, _ in evals):
-            return self._judged(evals, iteration, feval, output_margin)
-        parts = [f"[{iteration}]"]
+        text = f"[{iteration}]"
         for matrix, name in evals:
-            titles, metrics, target = self._metrics[matrix]
-            values = self._rounds.measure(self._key_of(matrix), target, metrics)
-            parts += [f"{name}-{title}:{x!r}" for title, x in zip(titles, values, strict=True)]
-        return "\t".join(parts)
+            if not feval and matrix not in self._metrics:
+                self._metrics[matrix] = self._our_metrics(matrix)
+            if feval or not self._metrics[matrix][-1]:
+                return self._judged(evals, iteration, feval, output_margin)
+            titles, key, metrics, target = self._metrics[matrix]
+            for title, value in zip(titles, self._rounds.measure(key, target, metrics), strict=True):
+                text += f"\t{name}-{title}:{value!r}"
+        return text
 
     def _judged(self, evals: Any, iteration: int, feval: Any, output_margin: bool) -> str:
         """XGBoost's metrics of our scores: those of a Booster without trees, on empty rows that start from them."""
@@ -161,17 +161,14 @@ class Booster(xgboost.Booster):
             [(self._blanks[matrix], name) for matrix, name in evals], iteration, own, output_margin
         )
 
-    def _our_metrics(self, matrix: Any) -> tuple[list[str], list[Any], Target | None]:
-        """The titles of a set's metrics, our names for them, and the target if our kernels can take over."""
+    def _our_metrics(self, matrix: Any) -> tuple[Any, ...]:
+        """The titles of a set's metrics, its key, our names for them, and the target if our kernels can take over."""
         titles = [x[2:].rpartition(":")[0] for x in self._judged([(matrix, "x")], 0, None, True).split()[1:]]
         metrics, y = [OUR_METRICS.get(self._objective, {}).get(x) for x in titles], field_of(matrix, "label")
         n_classes = self._rounds.core.dataset.target.n_classes
         is_like = bool(n_classes) != self._objective.startswith("reg") and not len(matrix.get_uint_info("group_ptr"))
-        return (
-            titles,
-            metrics,
-            target_for(metrics, y, field_of(matrix, "weight"), n_classes) if is_like and y is not None else None,
-        )
+        target = target_for(metrics, y, field_of(matrix, "weight"), n_classes) if is_like and y is not None else None
+        return titles, self._key_of(matrix), metrics, target
 
     @property
     def _held(self) -> Any:

@@ -54,8 +54,7 @@ class KeptRows(xgboost.DMatrix):
         self.frame = frame = as_float32(data, missing)
         if not isinstance(feature_types, list | tuple):
             feature_types = ["c" if getattr(x, "is_declared", False) else "float" for x in frame.columns] or None
-        types = enumerate(getattr(data, "dtypes", ()))
-        self.label_types = {j: str(x.categories.dtype) for j, x in types if str(x) == "category"}
+        self.dtypes = getattr(data, "dtypes", ())
         super().__init__(csr_matrix(frame.shape, dtype=np.float32), nthread=1, **fields)
         self.offsets = field_of(self, "base_margin")  # Ours stand in their place while XGBoost measures.
         self.feature_names, self.feature_types = frame.names or frame.keys, feature_types
@@ -97,8 +96,11 @@ def _label_arrays(matrix: Any) -> list[Any]:
 
 def label_types(matrix: Any) -> dict[int, int]:
     """XGBoost's type for each column whose labels are whole numbers."""
-    types = {j: str(x.type) for j, x in enumerate(_label_arrays(matrix)) if x is not None}
-    return {j: LABEL_TYPES[name] for j, name in getattr(matrix, "label_types", types).items() if name in LABEL_TYPES}
+    if isinstance(matrix, KeptRows):
+        types = {j: x.categories.dtype for j, x in enumerate(matrix.dtypes) if hasattr(x, "ordered")}
+    else:
+        types = {j: x.type for j, x in enumerate(_label_arrays(matrix)) if x is not None}
+    return {j: LABEL_TYPES[str(kind)] for j, kind in types.items() if str(kind) in LABEL_TYPES}
 
 
 def _edges_of(matrix: Any) -> dict[int, Array]:

@@ -62,6 +62,7 @@ def flatten(config: Any) -> dict[str, str]:
     return found
 
 
+@functools.lru_cache(8)
 def empty_row(n_features: int, width: int = 1) -> Any:
     return xgboost.DMatrix(csr_matrix((1, n_features), dtype=np.float32), np.zeros((1, width)), nthread=1)
 

@@ -127,7 +127,12 @@ def _own_metric(function: Any, estimator: Any, dataset: Dataset, objective: Obje
         return float(call(known, scores.raw, truth(scores), **weights))
 
     def measure(scores: Scores, objective: Objective) -> float:
-        return float(call(truth(scores), predictions_of(scores, objective)))
+        try:
+            return float(call(truth(scores), predictions_of(scores, objective)))
+        except ValueError as error:
+            if classes is not None:
+                error.add_note("eval_metric gets probabilities; wrap a metric of labels in sklearn's make_scorer")
+            raise
 
     if hasattr(function, "_score_func"):
         name = "neg_" * (function._sign < 0) + getattr(function._score_func, "__name__", "score")
@@ -187,7 +192,7 @@ def objective_for(estimator: Any, target: Target) -> Objective:
     else:
         kind = REGRESSION["squared_error" if callable(loss) else loss]
         names = list(inspect.signature(kind).parameters)[1:]
-        objective = kind(target.n_outputs, *(getattr(estimator, name) for name in names))
+        objective = kind(target.n_outputs, *(getattr(estimator, name, None) for name in names))
         if np.size(estimator.quantile_alpha) > 1 and objective.link != "sorted":
             raise ValueError("a list in quantile_alpha needs loss='quantile'")
     return Custom(loss, objective) if callable(loss) else objective

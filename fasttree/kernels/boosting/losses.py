@@ -102,10 +102,12 @@ class PoissonLoss(NamedTuple):
 
 
 class GammaLoss(NamedTuple):
+    least_hessian: float
+
     @inline
     def at(self, column: int, row: int, score: Vector, y: Vector) -> LossTerms:
         ratio = y * exp(0.0 - score)
-        return ratio - 1.0 - log(maximum(ratio, 1e-300)), 1.0 - ratio, ratio
+        return ratio - 1.0 - log(maximum(ratio, 1e-300)), 1.0 - ratio, maximum(ratio, self.least_hessian)
 
 
 class TweedieLoss(NamedTuple):

@@ -91,6 +91,10 @@ class Objective:
         """The unit of the default penalties: about a row's hessian, where that depends on the target's unit."""
         return 1.0
 
+    def fewest_leaf_rows(self, target: Target, communicator: Communicator) -> float:
+        """The default `min_child_weight`, in that unit."""
+        return 1.0
+
     def weigh(self, target: Target) -> Target:
         """The target as it is trained on."""
         return target

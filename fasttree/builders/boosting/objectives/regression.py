@@ -12,13 +12,17 @@ from ....data.communicator import Communicator
 from ....kernels.boosting import losses
 from ....kernels.jit import Array
 from ...examples import Target
-from ...measures import typical_size, weighted_quantile, weighted_quantiles
+from ...measures import small_weight_scale, typical_size, weighted_quantile, weighted_quantiles
 from ..scores import Scores
 from .base import Objective, check_domain, mean_by_column
 from .classification import Logistic
 
 SLOPE_DEVIATIONS = 2.0  # 1.345 standard deviations of a normal distribution, in median absolute deviations
 MOST_SLOPES = 30  # in a typical residual, for which Huber's loss still learns at the usual settings
+MOST_LEAF_ROWS = 20  # that a quantile's leaf needs by default; a small table needs at most one row in so many
+SMALL_SHARE = 0.01  # The targets at this quantile are small,
+MOST_SMALL_FACTOR = 30  # and the default penalties follow a target at most so many times theirs.
+LEAST_GAMMA_HESSIAN = 0.5
 
 
 def _quantile_by_column(y: Array, weights: Array, levels: Array, communicator: Communicator) -> Array:
@@ -152,6 +156,13 @@ class Quantile(Objective):
     def best_scores(self, y: Array, weights: Array, communicator: Communicator) -> Array:
         return _quantile_by_column(y, weights, self.levels, communicator)
 
+    def fewest_leaf_rows(self, target: Target, communicator: Communicator) -> float:
+        """So many that one far target is not the leaf's quantile."""
+        enough = math.floor(1 / max(1e-9, min(self.levels.min(), 1 - self.levels.max())) + 1e-9) + 1
+        total = len(target.values) if target.weights is None else target.weights.sum()
+        n_rows = sum(communicator.allgather(float(total))) / small_weight_scale(target.weights, communicator)
+        return max(1, min(enough, MOST_LEAF_ROWS, round(n_rows) // MOST_LEAF_ROWS))
+
     def _quantiles(self, residuals: Array, weights: Array | None, columns: slice) -> Array:
         return weighted_quantiles(residuals, weights, self.levels[columns])
 
@@ -212,8 +223,14 @@ class Poisson(Objective):
         return losses.PoissonLoss()
 
     def hessian_scale(self, target: Target, communicator: Communicator) -> float:
-        """For rare counts it is that of one event, and else that of a typical row."""
-        return typical_size(target.values, target.weights, communicator) ** (2 - self.power)
+        """For rare counts it is that of one event, and else that of a typical row. It never hides the small targets."""
+        size = typical_size(target.values, target.weights, communicator)
+        y = communicator.allgather_rows(target.values.reshape(len(target.values), target.n_values))
+        weights = None if target.weights is None else communicator.allgather_rows(target.weights)
+        for column in (column for column in y.T if column.any()):
+            small = weighted_quantile(column[column > 0], None if weights is None else weights[column > 0], SMALL_SHARE)
+            size = min(size, MOST_SMALL_FACTOR * small)
+        return size ** (2 - self.power)
 
     def check_targets(self, y: Array) -> None:
         check_domain(y, y >= 0, f"loss={self.name!r} needs targets of at least 0")
@@ -234,8 +251,16 @@ class Gamma(Poisson):
     name = "gamma"
     power = 2.0
 
+    def __init__(self, width: int = 1, reg_lambda: float | None = 1.0, min_child_weight: float | None = 1.0) -> None:
+        """The hessian is y over the prediction. Under default penalties it has a floor, or they would hide small y."""
+        super().__init__(width)
+        self.least_hessian = LEAST_GAMMA_HESSIAN if reg_lambda is None and min_child_weight is None else 0.0
+
+    def hessian_scale(self, target: Target, communicator: Communicator) -> float:
+        return 1.0
+
     def loss(self) -> Any:
-        return losses.GammaLoss()
+        return losses.GammaLoss(self.least_hessian)
 
     def check_targets(self, y: Array) -> None:
         check_domain(y, y > 0, "loss='gamma' needs targets above 0")
