@@ -195,7 +195,7 @@ def _compile_for_large_tables() -> None:
         dense_bins(threads, BinnedDataset(np.zeros((THREAD_CELLS, 2)), n_jobs=1)._binned)
     place_edges_by_counts(np.zeros(1), np.ones(1), 1.0, MAX_BINS, new_edges(1))
     for dtype in np.float32, np.float64:  # for LightGBM's scripts
-        merge_light_bins(np.zeros(1, dtype), 3, new_edges(1))
+        merge_light_bins(np.zeros((1, 1), dtype), 3, new_edges(1))
 
 
 def _compile_for_packed_terms() -> None:

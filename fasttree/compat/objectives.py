@@ -9,6 +9,8 @@ from ..builders.boosting.objectives.regression import Huber, PseudoHuber, Relati
 from ..builders.boosting.objectives.survival import AcceleratedFailure, Cox
 from ..kernels.boosting import losses
 
+LEAST_TWEEDIE_POWER = 1 + 1e-6  # The originals also take 1, where our deviance divides by 0.
+
 
 class LightGBMHuber(Huber):
     are_hessians_one = True

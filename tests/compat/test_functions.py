@@ -172,3 +172,77 @@ def test_refusals():
     with pytest.raises(TypeError, match="nvalid cache item"):
         our_xgboost.train({}, X)
     assert our_lightgbm.plot_tree is lightgbm.plot_tree and our_xgboost.callback is xgboost.callback
+
+
+def few_values():
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 8, (600, 3)).astype(float)
+    return X, X[:, 0] + rng.normal(size=600)
+
+
+@pytest.mark.parametrize(
+    ("params", "labels", "tolerance"),
+    [
+        ({"objective": "rank:pairwise"}, lambda y: np.digitize(y, [2, 5]), 0.02),
+        ({"objective": "rank:pairwise"}, lambda y: 40 * np.digitize(y, [2, 5]) - 10, 0.02),
+        ({"objective": "rank:ndcg"}, lambda y: np.digitize(y, [2, 5]), 0.05),
+        ({"objective": "reg:tweedie", "tweedie_variance_power": 1}, np.abs, 1e-3),
+    ],
+)
+def test_steps_are_as_long_as_xgboosts(params, labels, tolerance):
+    X, y = few_values()
+    groups = {"group": [20] * 30} if "rank" in params["objective"] else {}
+    theirs, ours = (
+        library.train(params | {"max_depth": 1}, xgboost.DMatrix(X, labels(y), **groups), 1).inplace_predict(X)
+        for library in (xgboost, our_xgboost)
+    )
+    assert np.allclose(ours, theirs, atol=tolerance)
+
+
+@pytest.mark.parametrize("most", [1, 2, 3])
+def test_a_split_sets_as_many_categories_apart_as_in_xgboost(most):
+    X, y = few_values()
+    matrix = xgboost.DMatrix(X[:, :1], y, feature_types=["c"], enable_categorical=True)
+    params = {"max_depth": 1, "max_cat_threshold": most}
+    assert np.allclose(
+        *(library.train(params, matrix, 1).predict(matrix) for library in (xgboost, our_xgboost)), atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("field", ["label", "weight"])
+def test_xgboosts_callbacks_can_change_the_labels_and_the_weights(field):
+    X, y = few_values()
+
+    def predictions(library):
+        class Change(xgboost.callback.TrainingCallback):
+            def after_iteration(self, *_):
+                matrix.set_info(**{field: np.where(y > X[:, 0], 100.0, 1)})
+
+        matrix = xgboost.DMatrix(X, y)
+        return library.train({"max_depth": 2}, matrix, 4, callbacks=[Change()]).inplace_predict(X)
+
+    assert np.allclose(predictions(our_xgboost), predictions(xgboost), atol=1e-3)
+
+
+def test_refreshing_a_model_is_refused():
+    matrix = xgboost.DMatrix(*few_values())
+    with pytest.raises(ValueError, match="updater"):
+        our_xgboost.train({"updater": "refresh"}, matrix, 2)
+    with pytest.raises(ValueError, match="process_type"):
+        our_xgboost.train(
+            {"process_type": "update", "updater": "refresh"}, matrix, 2, xgb_model=our_xgboost.train({}, matrix, 2)
+        )
+
+
+def test_a_model_of_integer_categories_can_be_continued():
+    X, y = few_values()
+    matrix = xgboost.DMatrix(pd.DataFrame({"a": pd.Categorical(10 * X[:, 0].astype(int))}), y, enable_categorical=True)
+    continued = our_xgboost.train({}, matrix, 2, xgb_model=our_xgboost.train({}, matrix, 3))
+    assert np.allclose(continued.predict(matrix), our_xgboost.train({}, matrix, 5).predict(matrix), atol=1e-4)
+
+
+def test_a_constructed_dataset_no_longer_reads_the_callers_array():
+    X, y = few_values()
+    dataset = our_lightgbm.Dataset(buffer := X.copy(), y, params={"verbose": -1}).construct()
+    buffer[:] = 0
+    assert np.corrcoef(our_lightgbm.train({"verbose": -1}, dataset, 30).predict(X), y)[0, 1] > 0.9

@@ -80,6 +80,7 @@ def test_derivatives_agree_with_differences_of_the_loss(name):
         gradient, hessian = derivatives_of(objective, target, raw)[0]
         second = (above - 2 * at + below) / h**2
         expected = {"softmax": 2 * second, "absolute_error": 1, "quantile": 1, "huber": gradient / (raw[0, 0] - y[0])}
+        expected["gamma"] = max(second, 0.5)
         assert gradient == pytest.approx((above - below) / (2 * h), rel=1e-5, abs=1e-6)
         assert hessian == pytest.approx(expected.get(name, second), rel=1e-3, abs=1e-4)
 

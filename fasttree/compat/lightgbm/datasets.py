@@ -28,7 +28,12 @@ def _on_demand(name: str) -> Any:
 class Dataset(lightgbm.Dataset):
     """`lightgbm.Dataset`, except that it keeps its rows, and is constructed when something needs that."""
 
-    construct = constructed
+    def construct(self) -> Any:
+        """From now on the caller may change the table."""
+        if self._handle is None and hasattr(self.data, "copy"):
+            self.data: Any = self.data.copy()
+        return constructed(self)
+
     get_field, get_data, get_feature_name = map(_on_demand, ("get_field", "get_data", "get_feature_name"))
     num_data, num_feature, feature_num_bin = map(_on_demand, ("num_data", "num_feature", "feature_num_bin"))
 

@@ -24,7 +24,7 @@ from ...kernels.binning.edges import MAX_FINE_BINS
 from ...kernels.jit import Array
 from ...notices import warn
 from ..hosting import refuse
-from ..objectives import as_in_lightgbm
+from ..objectives import LEAST_TWEEDIE_POWER, as_in_lightgbm
 from ..rounds import Plan, limit_shape, with_hessians_times
 from ..tables import learn_like
 from .datasets import Fields
@@ -50,6 +50,12 @@ HARMLESS = """metric eval_at multi_error_top_k auc_mu_weights fair_c num_iterati
     saved_feature_importance_type data_random_seed objective_seed is_enable_sparse enable_bundle feature_pre_filter
     valid pre_partition two_round header precise_float_parser linear_lambda num_grad_quant_bins quant_train_renew_leaf
     stochastic_rounding local_listen_port time_out categorical_feature num_class alpha tweedie_variance_power"""
+# LightGBM reads each of these only under some objectives.
+ONLY_FOR: dict[str, Any] = dict.fromkeys(
+    ("label_gain", "lambdarank_truncation_level", "lambdarank_norm"), ("lambdarank",)
+)
+ONLY_FOR |= dict.fromkeys(("is_unbalance", "scale_pos_weight"), ("binary", "multiclassova"))
+ONLY_FOR |= {"sigmoid": ("binary", "multiclassova", "lambdarank"), "poisson_max_delta_step": ("poisson",)}
 FOR_THE_PARSER = {"verbosity": -1, "device_type": "cpu", "tree_learner": "serial", "machines": None, "num_threads": 1}
 FOR_THE_PARSER |= {
     "force_col_wise": True,
@@ -226,18 +232,14 @@ def plan_fit(parsed: LightGBMSettings, fields: Fields, categorical: Any) -> Plan
         factor = width / (width - 1) / 2
     if objective == "poisson":
         factor = math.exp(parsed["poisson_max_delta_step"])
-    own = {"huber": "huber_slope", "quantile": "quantile_alpha", "tweedie": "tweedie_variance_power"}.get(objective)
-    parameters |= {own: parsed[own if objective == "tweedie" else "alpha"]} if own else {}
+    if objective == "tweedie":
+        parameters["tweedie_variance_power"] = max(parsed["tweedie_variance_power"], LEAST_TWEEDIE_POWER)
+    if own := {"huber": "huber_slope", "quantile": "quantile_alpha"}.get(objective):
+        parameters[own] = parsed["alpha"]
     variant = _variant(parsed, any(parameters["monotonic_cst"] or ()))
     if variant.bounds_by_neighbours:
         parameters["max_leaf_nodes"] = min(parsed["num_leaves"], 2 ** min(parameters["max_depth"] or 30, 30))
-    # LightGBM ignores these under the objectives that they are not made for.
-    parsed.used |= {"poisson_max_delta_step"} | (
-        {"is_unbalance", "scale_pos_weight"} if objective != "multiclassova" else set()
-    )
-    parsed.used |= (
-        {"label_gain", "lambdarank_truncation_level", "lambdarank_norm"} if objective != "lambdarank" else set()
-    )
+    parsed.used |= {name for name, users in ONLY_FOR.items() if objective not in users}
     plan = Plan(
         LEARNERS["GradientBoosting" + ("Ranker" if objective == "lambdarank" else task)](
             **with_hessians_times(factor, parameters)

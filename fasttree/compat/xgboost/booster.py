@@ -45,6 +45,8 @@ def _on_cpu(params: Any) -> list[tuple[str, Any]]:
         for name, given in pairs
         for x in (given if name == "eval_metric" and isinstance(given, list) else [given])
     ]
+    if ("process_type", "update") in pairs:  # XGBoost's configuration never shows it.
+        refuse("process_type", "update", "refresh the model with xgboost.train itself")
     return [(name, x) for name, x in pairs if name != "device"]
 
 
@@ -60,6 +62,7 @@ class Booster(xgboost.Booster):
     _served: Any = (None, None)  # see `Hosted`
     _best: Any = None  # It changes whenever the best round may have.
     _is_loaded = True
+    _fields: Any = None
 
     def __init__(self, params: Any = None, cache: Any = None, model_file: Any = None) -> None:
         self._plain = xgboost.Booster(_on_cpu(params), cache, model_file)
@@ -125,6 +128,9 @@ class Booster(xgboost.Booster):
             return self._handed_over().update(dtrain, iteration, fobj)
         if hasattr(fobj, "split_grad"):
             refuse("obj", fobj, "it takes no TreeObjective")
+        if self._rounds.session.arguments.get("callbacks"):  # They may set other labels or weights.
+            fields = [dtrain.get_float_info(name).tobytes() for name in ("label", "weight")]
+            self._is_planned, self._fields = self._is_planned and fields == self._fields, fields
         if not self._is_planned or self._is_custom != bool(fobj):
             self._plan(bool(fobj))
         first = (iteration,) if isinstance(fobj, OBJECTIVE_CLASS) else ()
@@ -186,7 +192,7 @@ class Booster(xgboost.Booster):
     def reset(self) -> Booster:
         """Training has ended."""
         self._model, self._rounds = self._held, None
-        for name in "_training", "_blanks", "_metrics", "_judge":
+        for name in "_training", "_blanks", "_metrics", "_judge", "_fields":
             vars(self).pop(name, None)
         return self
 

@@ -30,7 +30,7 @@ def _in_session(function: Any, n_positional: int) -> Any:
     def run(*arguments: Any, **keywords: Any) -> Any:
         if named := dict(zip(function.__kwdefaults__, arguments[n_positional:], strict=False)):
             warnings.warn(f"Pass `{', '.join(named)}` as keyword args.", FutureWarning, stacklevel=2)
-        with session():
+        with session(**named, **keywords):
             return function(*arguments[:n_positional], **named, **keywords)
 
     return run

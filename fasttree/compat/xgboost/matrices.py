@@ -153,7 +153,8 @@ def for_raw_rows(model: Model, training: Any, n_earlier: int) -> Model:
         threshold[chosen] = np.where(above < np.inf, np.nextafter(above, -np.inf), np.inf)
     threshold[is_new] = rounding_to_at_most(threshold[is_new])
     if schema.dialect and not isinstance(training, KeptRows) and xgboost_version() < (3, 4):
-        schema = dataclasses.replace(schema, dialect=schema.dialect._replace(garbled=schema.dialect.coded))
+        texts = frozenset(j for j in schema.dialect.coded if str in map(type, schema.categories[j][:1]))
+        schema = dataclasses.replace(schema, dialect=schema.dialect._replace(garbled=texts))
     trees, records = (
         model.trees.with_nodes(nodes._replace(threshold=threshold)),
         model.records | {"reads_float32": True},

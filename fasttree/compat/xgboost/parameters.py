@@ -13,6 +13,7 @@ import xgboost
 from scipy.sparse import csr_matrix
 
 from ...builders.boosting.objectives.base import Objective
+from ...builders.boosting.objectives.ranking import MAX_RELEVANCE
 from ...builders.boosting.params import DropStyle, Variant
 from ...builders.reader import Rows
 from ...data.frames import Frame
@@ -23,7 +24,7 @@ from ...export.xgboost import xgboost_version
 from ...kernels.binning.edges import MAX_BINS, MAX_FINE_BINS
 from ...kernels.jit import Array
 from ..hosting import refuse
-from ..objectives import as_in_xgboost
+from ..objectives import LEAST_TWEEDIE_POWER, as_in_xgboost
 from ..rounds import Plan, limit_shape, with_hessians_times
 from ..tables import learn_like
 from .matrices import field_of
@@ -104,6 +105,8 @@ class XGBoostSettings:
 def check_support(parsed: XGBoostSettings) -> None:
     if parsed.text("booster") == "gblinear":
         parsed.refuse("booster")
+    if parsed.text("updater") not in ("grow_quantile_histmaker", "grow_histmaker", "grow_colmaker,prune"):
+        parsed.refuse("updater")
     if parsed.values["objective"] not in LOSSES:
         parsed.refuse("objective", f"it takes {', '.join(LOSSES)}")
 
@@ -114,8 +117,6 @@ def _tree_parameters(parsed: XGBoostSettings, n_features: int) -> dict[str, Any]
         parsed.refuse("max_leaves", "it needs grow_policy='lossguide'")
     if max_bin > MAX_FINE_BINS + 1:
         parsed.refuse("max_bin", f"it takes up to {MAX_FINE_BINS + 1}")
-    if parsed.text("updater") not in ("grow_quantile_histmaker", "grow_histmaker", "grow_colmaker,prune"):
-        parsed.refuse("updater")
     directions = dict(enumerate(map(int, re.findall(r"-?\d+", parsed.text("monotone_constraints")))))
     groups = json.loads(parsed.text("interaction_constraints").replace("(", "[").replace(")", "]") or "[]")
     alone = [[j] for j in sorted(set(range(n_features)) - {j for group in groups for j in group})] if groups else []
@@ -124,7 +125,7 @@ def _tree_parameters(parsed: XGBoostSettings, n_features: int) -> dict[str, Any]
         **shape,
         "learning_rate": max(parsed["learning_rate"], np.finfo(float).tiny),
         "max_bins": None
-        if parsed.text("tree_method") == "exact"
+        if parsed.text("tree_method") == "exact" or "colmaker" in parsed.text("updater")
         else max_bin - (max_bin in (MAX_BINS + 1, MAX_FINE_BINS + 1)),
         "sampling_method": parsed.text("sampling_method"),
         "multi_strategy": parsed.text("multi_strategy"),
@@ -145,7 +146,7 @@ def _variant(parsed: XGBoostSettings) -> Variant:
     return Variant(
         zeroes_light_categories=True,
         most_one_hot=parsed["max_cat_to_onehot"] - 1,
-        max_cat_threshold=2**30 if parsed["max_cat_threshold"] == 64 else parsed["max_cat_threshold"],
+        max_cat_threshold=2**30 if parsed["max_cat_threshold"] == 64 else parsed["max_cat_threshold"] - 1,
         drop_style=DropStyle(is_uniform, bool(parsed["one_drop"]), normalize),
     )
 
@@ -161,8 +162,9 @@ def _loss_parameters(parsed: XGBoostSettings, loss: str) -> dict[str, Any]:
             float(str(np.float32(x))) for x in re.findall(r"[\d.]+(?:[eE][-+]?\d+)?", parsed.text("quantile_alpha"))
         ]
         return {"quantile_alpha": levels if len(levels) > 1 else levels[0]}
-    name = {"pseudo_huber": "huber_slope", "tweedie": "tweedie_variance_power"}.get(loss)
-    return {name: parsed[name]} if name else {}
+    if loss == "tweedie":
+        return {"tweedie_variance_power": max(parsed["tweedie_variance_power"], LEAST_TWEEDIE_POWER)}
+    return {"huber_slope": parsed["huber_slope"]} if loss == "pseudo_huber" else {}
 
 
 def _as_in_xgboost(ours: Objective) -> Objective:
@@ -176,6 +178,9 @@ def _labels(matrix: Any, loss: str, width: int) -> Any:
         lower, upper = (matrix.get_float_info(f"label_{side}_bound").astype(np.float64) for side in ("lower", "upper"))
         return np.column_stack([upper < np.inf, lower, np.where(upper < np.inf, upper, lower)])
     y: Any = field_of(matrix, "label")
+    if loss == "pairwise" and not 0 <= y.min() <= y.max() <= MAX_RELEVANCE:  # Only their order counts.
+        ranks = np.unique(y, return_inverse=True)[1]
+        return ranks / max(1, ranks.max())
     if loss == "cox":  # A negative label is a censored time.
         return np.column_stack([y > 0, np.abs(y)])
     return known_classes(y, max(2, width)) if loss == "softmax" or (loss == "log_loss" and y.ndim == 1) else y
@@ -189,7 +194,8 @@ def plan_fit(parsed: XGBoostSettings, matrix: Any, table: Frame, base: Array, is
     queries = np.arange(len(sizes)).repeat(sizes) if len(sizes) else np.zeros(n_rows, np.int64)
     weights = weights[queries] if weights is not None and len(weights) == len(sizes) else weights
     parameters = _tree_parameters(parsed, table.shape[1]) | _loss_parameters(parsed, loss)
-    factor, positive = math.exp(parsed["max_delta_step"]) if loss == "poisson" else 1.0, parsed["scale_pos_weight"] or 1
+    factor = math.exp(parsed["max_delta_step"]) if loss == "poisson" else 2.0 if task == "Ranker" else 1.0
+    positive = parsed["scale_pos_weight"] or 1
     if is_custom:  # Only the link counts. The function reads the labels and applies the weights itself.
         if task in ("Survival", "Ranker"):
             task, loss = "Regressor", "poisson" if task == "Survival" else "squared_error"
