@@ -131,11 +131,12 @@ class Rounds:
         if not self.core or self.core.n_rounds == self.core.start.n_rounds:
             return self.estimator
         model, factor = self.core.model(), self.plan.hessian_factor
-        nodes, first = model.trees.nodes, self.core.start.trees.starts[-1, FIRST_NODE]
-        factors = np.where(np.arange(len(nodes.weight)) < first, 1.0, factor) if factor != 1 else 1.0
-        trees = model.trees.with_nodes(
-            nodes._replace(weight=nodes.weight * factors, impurity=nodes.impurity / factors**2)
-        )
+        trees, nodes = model.trees, model.trees.nodes
+        if factor != 1:
+            factors = np.where(np.arange(len(nodes.weight)) < self.core.start.trees.starts[-1, FIRST_NODE], 1.0, factor)
+            trees = trees.with_nodes(
+                nodes._replace(weight=nodes.weight * factors, impurity=nodes.impurity / factors**2)
+            )
         records = {name: x for name, x in model.records.items() if name not in ("evals_result", "validation_loss")}
         estimator = copy.copy(self.plan.estimator).set_params(n_estimators=model.n_rounds)
         return adopt(estimator, dataclasses.replace(model, trees=trees, records=records | {"seed": self.seed}))
@@ -225,20 +226,22 @@ class Rounds:
             core.update_loss()
         return len(stumps) < store.trees_per_round
 
+    def _scores(self, key: Any) -> Scores:
+        core = self._open()
+        return core.eval_sets[self.keys.index(key)].scores if key in self.keys else core.scores
+
     def raw(self, key: Any) -> Array:
         """A view of a set's (rows, columns) raw scores."""
-        core = self._open()
-        return core.eval_sets[self.keys.index(key)].scores.raw if key in self.keys else core.scores.raw
+        return self._scores(key).raw
 
     def measure(self, key: Any, target: Target, metrics: list[str]) -> list[float]:
         """Some of our own metrics on a set."""
-        raw = self.raw(key)
-        if key not in self.measures:
-            scores = Scores(self.threads, target, raw)
-            self.measures[key] = scores, [named_metric(name).bind(scores, self.core.objective) for name in metrics]
-        scores, measures = self.measures[key]
-        scores.raw[:] = raw
-        return [measure() for measure in measures]
+        core = self._open()
+        if key not in self.measures:  # They read the core's own scores.
+            scores = Scores(self.threads, target, (kept := self._scores(key)).raw)
+            scores.rows, scores.raw = scores.rows._replace(scores=kept.rows.scores), kept.raw
+            self.measures[key] = [named_metric(name).bind(scores, core.objective) for name in metrics]
+        return [measure() for measure in self.measures[key]]
 
 
 def target_for(metrics: list[Any], y: Array, weights: Array | None, n_classes: int) -> Target | None:

@@ -50,6 +50,9 @@ def as_float32(X: Any, missing: Any) -> Frame:
 class KeptRows(xgboost.DMatrix):
     """An estimator's rows. XGBoost gets their labels, weights and names, and no cell to sketch."""
 
+    feature_names: Any = None  # As XGBoost's properties, each of their many readings would decode them again.
+    feature_types: Any = None
+
     def __init__(self, data: Any, missing: Any, feature_types: Any, **fields: Any) -> None:
         self.frame = frame = as_float32(data, missing)
         if not isinstance(feature_types, list | tuple):
@@ -57,7 +60,9 @@ class KeptRows(xgboost.DMatrix):
         self.dtypes = getattr(data, "dtypes", ())
         super().__init__(csr_matrix(frame.shape, dtype=np.float32), nthread=1, **fields)
         self.offsets = field_of(self, "base_margin")  # Ours stand in their place while XGBoost measures.
-        self.feature_names, self.feature_types = frame.names or frame.keys, feature_types
+        self.feature_names, self.feature_types = frame.names or frame.keys, feature_types and [*feature_types]
+        if {*"[]<"} & {*"".join(self.feature_names or ())}:
+            raise ValueError("feature_names must be string, and may not contain [, ] or <")
 
 
 def field_of(matrix: Any, name: str) -> Array | None:
