@@ -14,7 +14,7 @@ from pathlib import Path
 
 from fasttree.kernels.jit import count_threads
 
-from . import clusters, comparisons, jobs, many_cores, objectives, on_dask, ported, report, scaling, sizes
+from . import clusters, comparisons, jobs, many_cores, objectives, on_dask, ported, raw, report, scaling, sizes
 
 STUDIES = {
     "small": comparisons.small_fits,
@@ -47,6 +47,8 @@ STUDIES = {
     "dask": on_dask.against_peers,
     "lost-worker": on_dask.lost_worker,
     "unseen": objectives.unseen_tables,
+    "raw": raw.raw_tables,
+    "raw-row": raw.raw_row,
     "intervals": objectives.intervals,
     "losses": objectives.other_losses,
     "survival": objectives.survival,

@@ -27,7 +27,7 @@ def encode(model: Any, X: Any) -> Array:
     """X as the float64 rows that `predict_row`, `c_function` and exported models take.
 
     A missing value is NaN and a date is its seconds since 1970. Categories that are all numbers stand for themselves,
-    and others are given by their position in `categories_`.
+    and others are given by their position in `categories_`. Derived features follow the columns.
     """
     schema = fitted_model(model).schema
     cells = np.array(encode_rows(model, X).cells(ALL), np.float64, order="C")

@@ -43,7 +43,8 @@ def test_a_released_model_opens_and_predicts_as_it_did(path):
     case = json.loads(path.with_suffix(".json").read_text())
     model = fasttree.load(path)
     assert type(model).__name__ == case["learner"]
-    assert outputs(model, pd.DataFrame(case["X"])) == pytest.approx(np.array(case["outputs"]), abs=1e-12)
+    X = pd.DataFrame(case["X"]).astype(case.get("types", {}))
+    assert outputs(model, X) == pytest.approx(np.array(case["outputs"]), abs=1e-12)
 
 
 def is_the_originals(name):

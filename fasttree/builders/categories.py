@@ -176,6 +176,7 @@ LEAST_RARE_SHARE = 0.01  # of the rows, in categories without a group of their o
 # The least rows of a category that has a group of its own. A forest's splits have no penalty, so it asks for more.
 BOOSTING_LABEL_ROWS = 10
 FOREST_LABEL_ROWS = 100
+TREE_EXACT_CATEGORIES = 32  # Up to here, a single tree searches the subsets of a column's own categories.
 
 
 class Feature(NamedTuple):
@@ -184,11 +185,11 @@ class Feature(NamedTuple):
 
 
 def _group_column(
-    codes: Array, counts: Array, cat_encoding: str, label_rows: int, means: Callable[[], TargetMeans]
+    codes: Array, counts: Array, cat_encoding: str, label_rows: int, most_as_is: int, means: Callable[[], TargetMeans]
 ) -> Iterator[Grouping | None]:
     """Yield the groupings of one column. None stands for the column as it is."""
     rare_share = 0.0
-    if cat_encoding != "means" and len(counts) - 1 <= MAX_GROUPS:
+    if cat_encoding != "means" and len(counts) - 1 <= most_as_is:
         yield None
     elif cat_encoding != "means":
         common = find_common(counts, label_rows)
@@ -207,10 +208,11 @@ def derive_features(
     label_rows: int,
     seed: int = 0,
     communicator: Communicator = LOCAL,
+    most_as_is: int = MAX_GROUPS,
 ) -> list[Feature]:
     """The reference describes `cat_encoding`. Every process gets the same tables."""
     means = functools.cache(lambda: TargetMeans(examples.target, seed, communicator))
-    most_plain_codes = MAX_GROUPS if cat_encoding in ("auto", "sets") else FEW_CATEGORIES
+    most_plain_codes = most_as_is if cat_encoding in ("auto", "sets") else FEW_CATEGORIES
     features = []
     for j in range(schema.n_features):
         n_codes = schema.n_codes(j)
@@ -219,7 +221,8 @@ def derive_features(
             continue
         codes = as_codes(examples.table.column(j)) % (n_codes + 1)
         counts = communicator.allreduce_sum(np.bincount(codes, minlength=n_codes + 1).astype(np.float64))
-        features += [Feature(j, grouping) for grouping in _group_column(codes, counts, cat_encoding, label_rows, means)]
+        groupings = _group_column(codes, counts, cat_encoding, label_rows, most_as_is, means)
+        features += [Feature(j, grouping) for grouping in groupings]
     if not features:  # The growers need one, even if it is constant.
         table = np.zeros(schema.n_codes(0) + 1, np.uint8)
         features = [Feature(0, Grouping(table, np.zeros(examples.table.shape[0], np.uint8), is_ordered=True))]
@@ -268,7 +271,10 @@ class Encoding:
             matrix[:, k] = cells
             described[k] = len(binned.values), int(table.max()) + 1, False, not is_ordered, False
         numbers = np.arange(256.0)
-        values, edges = np.append(binned.values, numbers), np.append(binned.edges, numbers + 0.5)
+        values, edges = (
+            np.append(binned.values, numbers),
+            np.append(binned.edges, [] if binned.is_exact else numbers + 0.5),
+        )
         return Binned(matrix, described, values, edges, binned.is_on_disk)
 
     def apply(self, table: Table) -> Table:

@@ -43,23 +43,25 @@ def count_features(max_features: str | float | None, n_features: int) -> int:
 
 
 def read_directions(monotonic_cst: Any, schema: Schema) -> Array | None:
-    """`monotonic_cst` as a number per column; None if it constrains none."""
+    """`monotonic_cst` as a number per feature; None if it constrains none."""
     if monotonic_cst is None:
         return None
     directions = np.zeros(schema.n_features)
     if isinstance(monotonic_cst, Mapping):
         for column, direction in monotonic_cst.items():
-            directions[find_column(schema.names or schema.keys, schema.n_features, column, "monotonic_cst")] = direction
-    elif len(monotonic_cst) == schema.n_features:
-        directions[:] = monotonic_cst
+            directions[find_column(schema.names or schema.keys, schema.n_columns, column, "monotonic_cst")] = direction
+    elif len(monotonic_cst) == schema.n_columns:
+        directions[: schema.n_columns] = monotonic_cst
     else:
-        raise ValueError(f"monotonic_cst has {len(monotonic_cst)} entries, but X has {schema.n_features} columns")
+        raise ValueError(f"monotonic_cst has {len(monotonic_cst)} entries, but X has {schema.n_columns} columns")
     for j in schema.categories.keys() - schema.ordered:
         if directions[j]:
             raise ValueError(
                 f"monotonic_cst constrains {schema.name_of(j)!r}, which is categorical and has no order; "
-                "it takes booleans, and ordered categoricals of up to 255 labels"
+                "it takes booleans and ordered categoricals"
             )
+    for j in (j for j in schema.parts if directions[j]):
+        raise ValueError(f"monotonic_cst constrains {schema.name_of(j)!r}, but X already has features derived from it")
     return directions if directions.any() else None
 
 

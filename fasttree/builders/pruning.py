@@ -25,7 +25,7 @@ from .storage import enlarged
 NODES_PER_CALL = 4096  # so that Ctrl-C gets through
 
 
-def _reachable_part(nodes: Nodes) -> Tree:
+def _reachable_part(tree: Tree, nodes: Nodes) -> Tree:
     """The tree that remains once `feature` is -1 at every node that is cut."""
     is_kept = np.zeros(len(nodes.feature), bool)
     structure.mark_reached(frozen(nodes.feature), frozen(nodes.left), frozen(nodes.right), is_kept)
@@ -36,11 +36,11 @@ def _reachable_part(nodes: Nodes) -> Tree:
         children[:] = np.where(is_leaf, -1, numbers[children])
     kept.threshold[is_leaf] = kept.kind[is_leaf] = kept.gap[is_leaf] = kept.coefficients[is_leaf] = 0
     kept.terms[is_leaf] = -1
-    return Tree.of(kept)
+    return Tree(kept, np.array([tree.starts[0], [len(kept.feature), len(kept.categories)]]))
 
 
 def cut(tree: Tree, is_cut: Array) -> Tree:
-    return _reachable_part(tree.dense_nodes._replace(feature=np.where(is_cut, np.int32(-1), tree.feature)))
+    return _reachable_part(tree, tree.dense_nodes._replace(feature=np.where(is_cut, np.int32(-1), tree.feature)))
 
 
 def collapse(tree: Tree) -> Tree:
@@ -182,7 +182,7 @@ def by_estimated_error(tree: Tree, training: Examples, confidence: float, raises
     stack[0, error_based.TOP] = training.table.shape[0]
     pruner = error_based.ErrorPruner(
         nodes=nodes,
-        routes=Tree.of(nodes).routes,
+        routes=tree.with_nodes(nodes).routes,
         X=as_matrix(training.table.cells(ALL)),
         visits=_first_visits(tree, training.table.shape[0]),
         classes=frozen(training.target.values),
@@ -199,12 +199,12 @@ def by_estimated_error(tree: Tree, training: Examples, confidence: float, raises
     while (outcome := error_based.prune(pruner)) != error_based.DONE:
         if outcome == error_based.POOL_IS_FULL:
             pruner = pruner._replace(visits=_with_more_room(pruner.visits))
-    pruned = _reachable_part(nodes)
+    pruned = _reachable_part(tree, nodes)
     is_empty = pruned.weight == 0
     shares = pruned.value / np.where(is_empty, 1.0, pruned.weight)[:, None]
     impurity = gini_of(shares) if uses_gini else entropy_of(shares)
     shares[is_empty] = shares[pruned.parent[is_empty]]
-    return Tree.of(pruned.nodes._replace(value=shares, impurity=impurity))
+    return Tree(pruned.nodes._replace(value=shares, impurity=impurity), pruned.starts)
 
 
 def _distinct_steps(path: Path) -> Array:

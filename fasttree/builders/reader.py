@@ -22,6 +22,7 @@ from ..data.dataset import (
     with_common_bins,
     with_own_target,
 )
+from ..data.derived import Deriving
 from ..data.frames import Frame, column_title, is_empty, is_instance, read_frame
 from ..data.partitions import survey_parts
 from ..data.schema import Schema, learn_schema
@@ -42,6 +43,7 @@ from ..data.targets import (
 )
 from ..kernels.binning.edges import MAX_BINS
 from ..kernels.jit import Array
+from ..notices import warn
 from .boosting.objectives.base import Objective
 from .dataset import Dataset
 from .examples import Examples, Target, join_examples
@@ -74,6 +76,8 @@ class ReadSpec:
     class_weight: Any = None
     max_bins: Any = None  # the parameter, or a function of the number of rows
     categorical_features: Any = "auto"
+    derived_features: Any = None
+    monotonic_cst: Any = None
     pools_categories: bool = False  # whether a binned fit gives the rare categories of a column one code
     learn_schema: Callable[[Frame, Any, bool], Schema] = learn_schema
     schema: Schema | None = None  # that of an earlier model, which is kept
@@ -116,6 +120,8 @@ def read_dataset(partitions: Partitions, spec: ReadSpec, communicator: Communica
         schema = spec.schema or schema_of(rows.X, spec.pools_categories)
         binned = communicator.run_or_fail_all(lambda: bins_of(rows.X, schema))
         table, max_bins = bin_centers(binned), None
+        if Deriving(spec.derived_features).is_on and not spec.schema and "date" in schema.kinds and not schema.derived:
+            warn("this BinnedDataset has dates, but nothing derived from them; make it with derived_features='auto'")
     else:
         binned, max_bins = None, _count_bins(spec, target, communicator)
         schema, table = _encode(_with_counted_rows(frames, target.weights), spec, max_bins is not None, communicator)
@@ -176,10 +182,11 @@ def _agree_on_schema(frames: dict[int, Frame], spec: ReadSpec, is_binned: bool, 
         if spec.schema.pools != is_binned and not spec.schema.wide_columns:
             raise ValueError("with warm_start, max_bins cannot change between exact and binned splitting")
         return spec.schema
-    if communicator.size == 1 and len(frames) == 1:
+    deriving = Deriving(spec.derived_features, spec.monotonic_cst)
+    if communicator.size == 1 and len(frames) == 1 and not deriving.is_on:
         schema = spec.learn_schema(next(iter(frames.values())), spec.categorical_features, is_binned)
     else:
-        schema = survey_parts(frames.items(), spec.categorical_features, communicator)[0].schema(is_binned)
+        schema = survey_parts(frames.items(), spec.categorical_features, communicator)[0].schema(is_binned, deriving)
     return schema if spec.pools_categories else schema.unpooled()
 
 
@@ -198,7 +205,7 @@ def _encode(
 
 def check_storable_labels(schema: Schema, classes: Any) -> None:
     """Refuse, before the fit, categories and classes that a model file could not hold."""
-    for j, labels in schema.categories.items():
+    for j, labels in (schema.categories | schema.levels).items():
         check_storable(labels, f"the categories of {column_title(schema.names, j)}")
     for labels in classes if isinstance(classes, list) else [] if classes is None else [classes]:
         check_storable(labels, "the classes of y")

@@ -19,6 +19,7 @@ import numpy as np
 from ..builders.examples import Split, Target, deal_folds, hold_out
 from ..data.bins_file import scratch_folder
 from ..data.dataset import BinnedDataset
+from ..data.derived import Deriving
 from ..data.targets import read_censored, read_classes, read_ids, read_numbers
 from ..estimators.base import adopt
 from ..estimators.loading import LEARNERS
@@ -35,6 +36,7 @@ from .source import Source, arrow, compute, is_text, plain
 FEWEST_SUMMED_ROWS = 10
 MOST_HELD_CELLS = 10_000_000  # A larger table is streamed, if its format and the learner allow.
 STREAMED_MODELS = ("forest", "extra-trees", "boosting", "auto")
+DERIVED = {"auto": {"derived_features": "auto"}}  # what those models derive by default
 
 
 def _find_all(source: Source, names: list[str], flag: str) -> set[int]:
@@ -92,7 +94,7 @@ class TrainingRows:
             self.y = np.array([*map(int, self.y)], object)
         if streams:
             del known
-            self.X = self._stream(arguments.output, max_bins, settings)
+            self.X = self._stream(arguments.output, max_bins, DERIVED.get(arguments.model, {}) | settings)
         else:
             _warn_of_totals(known)
             self.X = known.select(self.features)
@@ -138,6 +140,7 @@ class TrainingRows:
                 path=os.path.join(folder, "bins"),
                 max_bins=max_bins,
                 weight=weight,
+                derived_features=Deriving(settings.get("derived_features"), settings.get("monotonic_cst")),
                 **{name: settings[name] for name in ("categorical_features", "n_jobs") if name in settings},
             )
 
@@ -269,8 +272,8 @@ def _score(
 
 def _describe_columns(estimator: Any, rows: TrainingRows) -> list[dict[str, Any]]:
     schema = estimator._model.schema
-    counts = [len(schema.categories[j]) if j in schema.categories else "" for j in range(schema.n_features)]
-    lines = zip(rows.features, schema.kinds, counts, map(rows.n_missing.get, rows.features), strict=True)
+    counts = [len(schema.categories[j]) if j in schema.categories else "" for j in range(schema.n_columns)]
+    lines = zip(rows.features, schema.kinds[: len(counts)], counts, map(rows.n_missing.get, rows.features), strict=True)
     return [dict(zip(("column", "kind", "categories", "missing"), line, strict=True)) for line in lines]
 
 
@@ -292,7 +295,7 @@ def _fit(
     model = _train(estimator, X, y, companions)._model
     seconds = time.perf_counter() - started
     for j, labels in model.schema.categories.items():
-        warn_of_twins(model.schema.name_of(j), labels)
+        warn_of_twins(model.schema.name_of(j), [] if j in model.schema.parts else labels)
     warn_of_twins(notes.get("target") or "the target", [] if model.classes is None else model.classes.tolist())
     adopt(estimator, dataclasses.replace(model, records=model.records | {"command_line": notes})).save(arguments.output)
     return estimator, {
@@ -324,6 +327,7 @@ def _run_on_table(arguments: argparse.Namespace) -> dict[str, Any]:
         "index_left_out": [name for name in source.index if name not in rows.kinds] or None,
         "unnamed_columns_left_out": source.names.count("") or None,
         "columns": _describe_columns(estimator, rows),
+        "derived_from": [*map(rows.features.__getitem__, sorted(estimator._model.schema.parts))] or None,
         "target": rows.target,
         **rows.named,
         **outcome,

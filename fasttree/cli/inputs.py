@@ -52,7 +52,7 @@ class Inputs:
         self.notes = estimator._model.records.get("command_line", {})
         self.source = Source(arguments)
         self.cells = CellParser(self.source, arguments, self.notes)
-        self.names = [*map(schema.name_of, range(schema.n_features))]
+        self.names = [*map(schema.name_of, range(schema.n_columns))]
         if schema.names is None and not set(self.names) <= set(self.source.names):
             if not (schema.keys and set(schema.keys) <= set(self.source.names)):
                 raise ValueError(
@@ -80,7 +80,7 @@ class Inputs:
         self.known = {
             self.names[j]: arrow.array(labels, arrow.large_string())
             for j, labels in schema.categories.items()
-            if {*map(type, labels)} == {str} and j not in schema.empty
+            if {*map(type, labels)} == {str} and j not in schema.empty and j not in schema.parts
         }
 
     def _warn_of_unknown(self, X: dict[str, Any]) -> None:
@@ -111,6 +111,7 @@ class Inputs:
 
 
 def _kind_to_read(schema: Schema, j: int) -> str:
-    if j in schema.empty or schema.kinds[j] == "duration":
+    if j in schema.empty or schema.kinds[j] in ("duration", "time"):
         return "typed"
-    return kind_of_labels(schema.categories[j]) if j in schema.categories else schema.kinds[j]
+    labels = schema.categories.get(j, schema.levels.get(j))
+    return schema.kinds[j] if labels is None else kind_of_labels(labels)

@@ -21,7 +21,7 @@ FORMATS = {".png": "picture", ".svg": "picture", ".pdf": "picture", ".dot": "dot
 def summary_of(estimator: Any) -> dict[str, Any]:
     model = estimator._model
     schema, defaults = model.schema, defaults_of(type(estimator))
-    columns: list[dict[str, Any]] = [{"column": schema.name_of(j), "kind": kind} for j, kind in enumerate(schema.kinds)]
+    columns: Any = [{"column": schema.name_of(j), "kind": schema.kinds[j]} for j in range(schema.n_columns)]
     if not model.trees.is_compact:
         importances = estimator.feature_importances_
         columns = [columns[j] | {"importance": float(importances[j])} for j in (-importances).argsort(kind="stable")]

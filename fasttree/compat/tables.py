@@ -19,6 +19,9 @@ def learn_like(library: str, frame: Frame, choice: Any, pools: bool) -> Schema:
     Only LightGBM cuts categories by their order: the ordered ones, or those that `choice` leaves out.
     It takes a negative code for a missing value.
     """
+    are_wide = [isinstance(x, Labels) and len(x.labels) > MAX_BINS for x in frame.columns]  # They stay categories.
+    columns: Any = zip(frame.columns, are_wide, strict=True)
+    frame = frame._replace(columns=[x._replace(is_ordered=False) if is_wide else x for x, is_wide in columns])
     if library == "sklearn":
         return dataclasses.replace(learn_schema(frame, choice, pools), ordered=frozenset())
     chosen = chosen_columns(frame, choice)

@@ -28,7 +28,7 @@ from ..kernels.jit import Array
 PathLike: TypeAlias = str | os.PathLike[str]
 
 MAGIC = b"\x89fasttree\r\n\x1a"
-VERSION = 4  # Each format only adds to the one before it; docs/formats.md says what.
+VERSION = 5  # Each format only adds to the one before it; docs/formats.md says what.
 PREFIX = struct.Struct("<12sIQQI4x")  # magic, version, the file's size, the header's size, CRC-32 of the rest
 ALIGNMENT = 64
 MAX_HEADER_BYTES = 1 << 28

@@ -13,14 +13,16 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ..kernels.jit import Array
+from .dates import NAIVE, zone_name
 
 LARGEST_EXACT = 2**53  # float64 holds every whole number up to here
 
 
 class Numbers(NamedTuple):
     values: Array  # of any real dtype; NaN is missing
-    kind: str = "number"  # or "date" or "duration", both in seconds
-    exact: Labels | None = None  # the same column as labels, if float64 rounds some of them
+    kind: str = "number"  # or "date", "duration" or "time" of day, all in seconds
+    exact: Labels | None = None  # the same column as labels, if float64 does not tell them
+    zone: str = NAIVE  # of dates
 
 
 class SparseNumbers(NamedTuple):
@@ -32,6 +34,7 @@ class SparseNumbers(NamedTuple):
     fill: float  # the value in the others
     kind: str = "number"
     exact: None = None
+    zone: str = NAIVE
 
     @property
     def values(self) -> Array:
@@ -132,21 +135,34 @@ def from_array(values: Array, name: str) -> Column:
     if kind == "m":
         return Numbers(values / np.timedelta64(1, "s"), "duration")
     if kind in "OUST":
-        return settle(factorize(values, name))
+        return settle(factorize(values, name), name)
     raise ValueError(f"{name} has the type {values.dtype}; only real numbers, text, booleans and dates are supported")
 
 
+def _is_period(label: Any) -> bool:
+    return hasattr(type(label), "start_time")
+
+
 def kind_of(label: Any) -> str:
+    if type(label) is str:
+        return "text"
     if isinstance(label, bool):
         return "boolean"
     if isinstance(label, numbers.Real | decimal.Decimal):
         return "number"
-    if isinstance(label, datetime.date | np.datetime64):
+    if isinstance(label, datetime.date | np.datetime64) or _is_period(label):
         return "date"
+    if isinstance(label, datetime.time):
+        return "time"
     return "duration" if isinstance(label, datetime.timedelta) else "text"
 
 
-def _as_float(label: Any) -> float:
+def as_float(label: Any) -> float:
+    """A period counts by its start."""
+    if _is_period(label):
+        return as_float(label.start_time)
+    if isinstance(label, datetime.time):
+        return label.hour * 3600 + label.minute * 60 + label.second + label.microsecond / 1e6
     if isinstance(label, np.datetime64):
         return float((label - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
     if isinstance(label, datetime.datetime):
@@ -156,28 +172,35 @@ def _as_float(label: Any) -> float:
     return label.total_seconds() if isinstance(label, datetime.timedelta) else float(label)
 
 
-def as_numbers(column: Labels) -> Numbers | None:
-    """The labels' own values, if all are numbers, all dates or all durations."""
+def as_numbers(column: Labels, name: str = "a column") -> Numbers | None:
+    """The labels' own values, if all are of one kind other than text."""
+    if column.labels and type(column.labels[0]) is str:
+        return None
     kinds = {kind_of(label).replace("boolean", "number") for label in column.labels} or {"number"}
     if len(kinds) > 1 or kinds == {"text"}:
         return None
-    floats = [*map(_as_float, column.labels)]
-    kind = kinds.pop()
-    is_rounded = kind == "number" and floats != column.labels
-    return Numbers(np.array([*floats, np.nan])[column.codes], kind, column if is_rounded else None)
+    floats, kind = [*map(as_float, column.labels)], kinds.pop()
+    is_exact = floats == column.labels if kind == "number" else kind != "time" and not _is_period(column.labels[0])
+    zones = {zone_name(getattr(label, "tzinfo", None)) for label in column.labels} if kind == "date" else {NAIVE}
+    if len(zones) > 1 and NAIVE in zones:
+        raise ValueError(f"{name} mixes times with and without a time zone")
+    zone = zones.pop() if len(zones) == 1 else "UTC"
+    return Numbers(np.array([*floats, np.nan])[column.codes], kind, None if is_exact else column, zone)
 
 
-def settle(column: Labels) -> Column:
+def settle(column: Labels, name: str) -> Column:
     """A column of Python objects is numeric unless it holds text or booleans."""
     if column.labels and all(isinstance(label, bool) for label in column.labels):
         return column
-    return as_numbers(column) or column
+    return as_numbers(column, name) or column
 
 
 def as_labels(column: Column, name: str) -> Labels:
     """Numbers taken as category names. Whole ones become ints, so that 3.0 reads as 3."""
     if isinstance(column, Labels):
         return column
+    if column.exact and column.kind != "number":
+        return column.exact
     codes, labels, *_ = column.exact or factorize(column.values, name)
     return merge_equal_labels(Labels(codes, [*map(_plainest_number, labels)]))
 

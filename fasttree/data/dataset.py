@@ -21,10 +21,11 @@ from . import binning
 from .archive import PathLike
 from .bins_file import BinsFile, Content, scratch_folder, write_bins
 from .communicator import LOCAL, Communicator, check_alike
+from .derived import Deriving
 from .folder import Folder
 from .frames import MAX_ROWS, Frame, as_array, collected, from_named_columns, is_empty, named_columns, read_frame
 from .layouts import is_binned_sparsely
-from .partitions import PartitionedTable, bin_table, survey_parts
+from .partitions import PartitionedTable, Survey, bin_table, survey_parts
 from .schema import Schema, learn_schema
 from .sparse import RowChoice, SparseMatrix
 from .tables import ALL, MatrixTable, SparseTable, Table
@@ -45,6 +46,7 @@ class Chunks(NamedTuple):
     weight: Any
     max_bins: int
     categorical_features: Any
+    deriving: Deriving
     n_jobs: int | None
 
     def _parted(self) -> Iterator[tuple[Frame, list[Any]]]:
@@ -81,7 +83,7 @@ class Chunks(NamedTuple):
         weight = None if self.weight is None else np.concatenate([np.empty(0), *weights])
         targets.clear()
         weights.clear()
-        pooled = survey.schema(pools=True)
+        pooled = survey.schema(True, self.deriving)
         schema, shape = pooled.unpooled(), (sum(sizes), pooled.n_features)
         counts = binning.as_counts(weight, communicator)
         rows = PartitionedTable(
@@ -94,7 +96,7 @@ class Chunks(NamedTuple):
         try:
             with use_threads(self.n_jobs, survey.n_stored) as threads:
                 is_sparse = is_binned_sparsely((placement.n_rows, schema.n_features), survey.n_stored)
-                if survey.fills is not None and is_sparse and not is_on_disk:
+                if survey.fills is not None and is_sparse and not (is_on_disk or schema.derived):
                     binned = rows.bin_sparse(threads, self.max_bins, survey.fills, shape[0])
                 else:
                     out = communicator.run_or_fail_all(lambda: file.matrix if file else binning.new_bins(shape))
@@ -148,12 +150,19 @@ def _check_max_bins(max_bins: Any) -> None:
         raise ValueError(f"max_bins must be an int from 2 to {MAX_BINS}, but is {max_bins!r}")
 
 
+def _deriving(choice: Any) -> Deriving:
+    if isinstance(choice, str) and choice != "auto":
+        raise ValueError(f"derived_features must be 'auto', a list of columns or None, but is {choice!r}")
+    return choice if isinstance(choice, Deriving) else Deriving(choice)
+
+
 class BinnedDataset:
     """A table as one byte per cell, or per stored cell if it is sparse.
 
     Every `fit` and `predict` takes it in place of X, and rows can be indexed.
 
-    Its own `max_bins` and `categorical_features` hold, not the estimator's. `max_bins=None` keeps every value.
+    Its own `max_bins`, `categorical_features` and `derived_features` hold, not the estimator's.
+    `max_bins=None` keeps every value.
     Its bins are chosen before any fit, and so follow no weights but its own. `target` and `weight` are None unless it
     was read with them, and serve every `fit` and `score` that is given none.
     """
@@ -165,12 +174,21 @@ class BinnedDataset:
     _file_rows = range(0)  # those of the file that `_binned` is a view of
 
     def __init__(
-        self, X: Any, *, max_bins: int | None = MAX_BINS, categorical_features: Any = "auto", n_jobs: int | None = None
+        self,
+        X: Any,
+        *,
+        max_bins: int | None = MAX_BINS,
+        categorical_features: Any = "auto",
+        derived_features: Any = None,
+        n_jobs: int | None = None,
     ) -> None:
         if max_bins is not None:
             _check_max_bins(max_bins)
         frame = read_frame(X)
-        self._schema = learn_schema(frame, categorical_features, pools=max_bins is not None)
+        if (deriving := _deriving(derived_features)).is_on:
+            self._schema = Survey.of(frame, categorical_features).schema(max_bins is not None, deriving)
+        else:
+            self._schema = learn_schema(frame, categorical_features, pools=max_bins is not None)
         schema = self._schema.unpooled()
         with use_threads(n_jobs, frame.shape[0] * frame.shape[1]) as threads:
             self._binned = bin_table(threads, schema.encode(frame), schema, max_bins)
@@ -193,6 +211,7 @@ class BinnedDataset:
         *,
         max_bins: int = MAX_BINS,
         categorical_features: Any = "auto",
+        derived_features: Any = None,
         path: PathLike | None = None,
         n_jobs: int | None = None,
         target: Any = None,
@@ -207,7 +226,7 @@ class BinnedDataset:
         if isinstance(chunks, Iterator):
             raise TypeError("chunks are read several times; pass a function that returns the iterator, or a list")
         read = chunks if callable(chunks) else lambda: chunks
-        source = Chunks(read, target, weight, max_bins, categorical_features, n_jobs)
+        source = Chunks(read, target, weight, max_bins, categorical_features, _deriving(derived_features), n_jobs)
         dataset = cls._of(*source.bin(path))
         dataset._chunks = source if callable(chunks) else None
         return dataset
@@ -223,6 +242,7 @@ class BinnedDataset:
         path_to_bins: PathLike | None = None,
         max_bins: int = MAX_BINS,
         categorical_features: Any = "auto",
+        derived_features: Any = None,
         n_jobs: int | None = None,
     ) -> Self:
         """`from_chunks` on a Parquet or Arrow file, a list of them, or a folder, which may be partitioned as by Hive.
@@ -236,6 +256,7 @@ class BinnedDataset:
         for name in (name for name in names if name not in folder.types):
             raise ValueError(f"{folder.files[0]} has no column {name!r}; it has {[*folder.types][:30]}")
         options: Any = {"max_bins": max_bins, "categorical_features": categorical_features, "n_jobs": n_jobs}
+        options["derived_features"] = derived_features
         return cls.from_chunks(
             lambda: folder.batches(names), path=path_to_bins, target=target, weight=weight, **options
         )
@@ -254,7 +275,7 @@ class BinnedDataset:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self._binned.matrix.shape
+        return self._binned.matrix.shape[0], self._schema.n_columns
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -341,7 +362,8 @@ def _describe_bins(X: Any) -> bytes | None:
     if not isinstance(X, BinnedDataset):
         return None
     binned, schema = X._verified_bins(), X._schema
-    parts = schema.names, schema.keys, schema.categories, binned.features.tolist(), type(binned.matrix) is SparseMatrix
+    columns = schema.names, schema.keys, schema.categories, schema.levels, schema.derived
+    parts = columns, binned.features.tolist(), type(binned.matrix) is SparseMatrix
     return hashlib.sha256(repr(parts).encode() + binned.values.tobytes() + binned.edges.tobytes()).digest()
 
 

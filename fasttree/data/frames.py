@@ -27,6 +27,7 @@ from .columns import (
     settle,
     without_missing_labels,
 )
+from .dates import zone_name
 
 
 def decoded(array: Any) -> Any:
@@ -93,8 +94,14 @@ def from_arrow(array: Any, name: str) -> Column:
     if types.is_nested(kind) and not types.is_union(kind):
         raise ValueError(f"{name} has the nested type {kind}; give each of its parts a column")
     if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind) or _counts_time(kind):
-        return from_array(array.to_numpy(), name)
-    return settle(factorize(np.fromiter(array.to_pylist(), object, len(array)), name))
+        return _in_zone(from_array(array.to_numpy(), name), getattr(kind, "tz", None))
+    if getattr(kind, "extension_name", "") == "pandas.period":
+        return _from_pandas(array.to_pandas(), name)
+    return settle(factorize(np.fromiter(array.to_pylist(), object, len(array)), name), name)
+
+
+def _in_zone(column: Any, zone: Any) -> Column:
+    return column if zone is None else column._replace(zone=zone_name(zone))
 
 
 def _counts_time(kind: Any) -> bool:
@@ -123,7 +130,7 @@ class Frame(NamedTuple):
 
     def column(self, j: int) -> Column:
         if is_sparse(self.matrix):
-            raise TypeError("a sparse X cannot hold categories; pass X.toarray(), or no categorical_features")
+            return Numbers(self.matrix.tocsr()[:, [j]].toarray()[:, 0])
         column = self.columns[j] if self.matrix is None else Numbers(self.matrix[:, j])
         if isinstance(column, Exception):
             raise column
@@ -184,12 +191,12 @@ def _from_pandas(series: Any, name: str) -> Column:
     if dtype.kind == "f":
         return Numbers(series.to_numpy(np.float64, na_value=np.nan))
     if dtype.kind == "M":
-        return from_array(series.dt.tz_convert(None).to_numpy(), name)
+        return _in_zone(from_array(series.dt.tz_convert(None).to_numpy(), name), dtype.tz)
     try:
         codes, labels = series.factorize()
     except TypeError as error:
         raise TypeError(f"{name}: each argument must be a string or a number ({error})") from None
-    return settle(without_missing_labels(Labels(codes, labels.tolist())))
+    return settle(without_missing_labels(Labels(codes, labels.tolist())), name)
 
 
 def _from_polars(series: Any, name: str) -> Column:
@@ -201,14 +208,14 @@ def _from_polars(series: Any, name: str) -> Column:
         series = text.cast(polars.Enum(text.drop_nulls().unique()))
     if series.dtype == polars.Enum:
         codes = series.to_physical().cast(polars.Int32).fill_null(-1).to_numpy()
-        return Labels(codes, series.dtype.categories.to_list(), is_declared)
+        return Labels(codes, series.dtype.categories.to_list(), is_declared, is_ordered=is_declared)
     if dtype.is_nested():
         raise ValueError(f"{name} has the nested type {dtype}; give each of its parts a column")
     if dtype == polars.Decimal or str(dtype).endswith("Int128"):
         return from_array(np.array(series.to_list(), object), name)
     if dtype.is_integer() and series.null_count():
         return from_integers(series.fill_null(0).to_numpy(), series.is_null().to_numpy(), name)
-    return from_array(series.to_numpy(), name)
+    return _in_zone(from_array(series.to_numpy(), name), getattr(dtype, "time_zone", None))
 
 
 def read_column(values: Any, name: str) -> Column:

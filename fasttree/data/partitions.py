@@ -20,9 +20,11 @@ from . import binning
 from .binning import Binned
 from .columns import as_labels, in_order, kind_of
 from .communicator import LOCAL, Communicator, Placement, place_rows
+from .dates import check_zones, has_times
+from .derived import Deriving, with_derived
 from .frames import MAX_ROWS, Frame, column_title, find_order
 from .layouts import is_binned_sparsely
-from .schema import Schema, arrange_categories, count_labels, learn_schema
+from .schema import Schema, arrange_categories, chosen_columns, count_labels, learn_schema
 from .sparse import SparseMatrix
 from .sparse_binning import bin_sparse
 from .tables import ALL, ColumnTable, Derived, DerivedTable, MatrixTable, SparseTable, Table, as_bytes, join_tables
@@ -42,6 +44,9 @@ class Survey:
     empty: set[int]  # The kind of a column that is missing in every row gives way to that in other rows.
     n_stored: int  # cells
     fills: Array | None  # what the first sparse part omits
+    zones: dict[int, str]
+    timed: set[int]  # the columns of dates that are not all at midnight
+    chosen: set[int]  # by `categorical_features`
 
     @classmethod
     def of(cls, frame: Frame, categorical_features: Any) -> Survey:
@@ -51,15 +56,18 @@ class Survey:
             n_rows=frame.shape[0],
             names=frame.names,
             keys=frame.keys,
-            kinds=list(schema.kinds),
+            kinds=[kind.replace("level", "category") for kind in schema.kinds],
             counts={},
             declared=set(schema.declared),
-            orders={j: schema.categories[j] for j in schema.ordered},
+            orders={j: schema.categories[j] for j in schema.ordered} | schema.levels,
             empty=set(schema.empty),
             n_stored=table.n_stored if table else frame.shape[0] * frame.shape[1],
             fills=table.matrix.fills.astype(np.float64) if isinstance(table, SparseTable) else None,
+            zones=schema.zones,
+            timed={j for j, zone in schema.zones.items() if has_times(frame.column(j).values, zone)},  # type: ignore
+            chosen=chosen_columns(frame, categorical_features),
         )
-        for j in schema.categories:
+        for j in schema.categories | schema.levels:
             column = frame.column(j)
             survey.counts[j] = Counter(count_labels(as_labels(column, column_title(frame.names, j)), frame.is_counted))
         return survey
@@ -71,8 +79,8 @@ class Survey:
             raise ValueError(
                 f"the parts of X have different columns: {found[0]}, and from row {self.n_rows} {found[1]}"
             )
-        are_numbers = (
-            not (self.counts or other.counts or self.empty or other.empty or order) and self.kinds == other.kinds
+        are_numbers = self.kinds == other.kinds and not (
+            self.counts or other.counts or self.empty or other.empty or order or other.zones
         )
         for j, theirs in enumerate(() if are_numbers else order or range(len(self.kinds))):
             if theirs not in other.empty:
@@ -80,6 +88,10 @@ class Survey:
                 self._take_kind(j, other.kinds[theirs], other.counts.get(theirs, Counter()))
             if theirs in other.counts:
                 self.counts.setdefault(j, Counter()).update(other.counts[theirs])
+            if theirs in other.zones:
+                title, zone = column_title(self.names, j), other.zones[theirs]
+                check_zones(title, self.zones.setdefault(j, zone), zone, f"in the first {self.n_rows} rows")
+                self.timed |= {j} if theirs in other.timed or zone != self.zones[j] else set()
             if theirs in other.declared:
                 self.declared.add(j)
         self.n_rows += other.n_rows
@@ -111,15 +123,24 @@ class Survey:
             first, later = next(iter(self.counts[j])), next(iter(labels))
             raise ValueError(f"{title} has categories such as {first!r}, but from row {self.n_rows} such as {later!r}")
 
-    def schema(self, pools: bool) -> Schema:
-        categories = {}
-        for j, counts in sorted(self.counts.items()):
-            if self.kinds[j] == "category":
-                labels = list(counts) if j in self.declared else in_order(counts)
-                categories[j] = arrange_categories(labels, counts.copy, column_title(self.names, j), pools)
-        ordered = frozenset(j for j in self.orders if 0 < len(categories.get(j, ())) <= MAX_BINS)
-        found: Any = {"ordered": ordered, "declared": frozenset(self.declared)}
-        return Schema(self.names, self.kinds, categories, pools, self.keys, frozenset(self.empty), **found)
+    def schema(self, pools: bool, deriving: Deriving | None = None) -> Schema:
+        levels = {j: x for j, x in self.orders.items() if len(x) > MAX_BINS}
+        kinds = ["level" if j in levels else kind for j, kind in enumerate(self.kinds)]
+        labels = {
+            j: list(counts) if j in self.declared else in_order(counts)
+            for j, counts in sorted(self.counts.items())
+            if kinds[j] == "category"
+        }
+        ordered = frozenset(j for j in self.orders if 0 < len(labels.get(j, ())) <= MAX_BINS)
+        found: Any = {"ordered": ordered, "declared": frozenset(self.declared), "zones": self.zones, "levels": levels}
+        schema = Schema(self.names, kinds, labels, pools, self.keys, frozenset(self.empty), **found)
+        if deriving and deriving.is_on:
+            schema = with_derived(schema, deriving.sources(schema, self.counts, self.chosen), self.counts, self.timed)
+        categories = {
+            j: arrange_categories(own, self.counts[j].copy, column_title(self.names, j), pools)
+            for j, own in schema.categories.items()
+        }
+        return dataclasses.replace(schema, categories=categories)
 
 
 def survey_parts(

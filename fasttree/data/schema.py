@@ -17,22 +17,27 @@ from ..lazy import cached_property
 from ..notices import warn
 from .archive import from_plain, require, to_plain
 from .columns import Column, Labels, SparseNumbers, as_labels, as_numbers, first_row, in_order, is_all_missing, kind_of
+from .dates import PARTS, check_zones, date_parts
 from .dialects import LIBRARIES, Dialect
-from .frames import Frame, column_title, find_order, spell_key
+from .frames import Frame, column_title, find_order, is_sparse, spell_key
 from .sparse import SparseMatrix
-from .tables import ColumnTable, MatrixTable, SparseTable, Table, float_type, sparse_table
+from .tables import ColumnTable, MatrixTable, SparseTable, Table, float_type, sparse_table, with_sparse_columns
+from .words import find_words
 
 MAX_CATEGORIES = 65_535  # in exact mode; a binned fit takes any number
 FEWEST_SUSPECT_ROWS = 20
 # As the last category of a column, it stands for every label that the others lack. Else those count as missing.
 UNKNOWN = ("fasttree", "unknown")
 _WORDS = {"number": "numbers", "date": "dates", "duration": "durations", "boolean": "booleans", "text": "text"}
+_WORDS |= {"time": "times of day"}
 
 
 @dataclass(frozen=True, eq=False)
 class Schema:
-    names: list[str] | None
-    kinds: list[str]  # per column: "number", "date", "duration" or "category"
+    """The features that trees test are the user's columns, and after them those that are `derived`."""
+
+    names: list[str] | None  # of the columns
+    kinds: list[str]  # per feature, one of `_KINDS`; "text" stands for its number of words
     categories: dict[int, list[Any]]  # per categorical column, its labels in the order of their codes
     pools: bool = False  # labels from the 255th on share the last code
     keys: list[str] | None = None  # names that were not text, such as years
@@ -41,6 +46,14 @@ class Schema:
     ordered: frozenset[int] = frozenset()  # the categorical columns whose codes ascend in meaning
     dialect: Dialect | None = None  # of a model that takes tables as another library does
     declared: frozenset[int] = frozenset()  # the columns whose type listed their labels, even if read as numbers
+    zones: dict[int, str] = dataclasses.field(default_factory=dict)  # of the dates; older models lack them
+    # The labels of each ordered column that has more of them than bins. A label's position is its number.
+    levels: dict[int, list[Any]] = dataclasses.field(default_factory=dict)
+    derived: tuple[tuple[int, str], ...] = ()  # a column with one of `dates.PARTS`; after those, a column with a word
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Older pickles lack the fields that have no default in the class."""
+        vars(self).update({"zones": {}, "levels": {}} | state)
 
     def state(self) -> dict[str, Any]:
         """Plain values, for pickles."""
@@ -55,24 +68,64 @@ class Schema:
     def n_features(self) -> int:
         return len(self.kinds)
 
+    @property
+    def n_columns(self) -> int:
+        return len(self.kinds) - len(self.derived)
+
+    @cached_property
+    def sources(self) -> Array:
+        """(features,): the column that each comes from."""
+        return np.append(np.arange(self.n_columns), np.array([j for j, _ in self.derived], np.int64))
+
+    def by_column(self, amounts: Array) -> Array:
+        """Add up the features, which are the last axis, by their columns."""
+        return amounts @ (self.sources[:, None] == np.arange(self.n_columns)) if self.derived else amounts
+
+    @cached_property
+    def parts(self) -> dict[int, dict[str, int]]:
+        """By column, the feature of each of its words or of its date's parts."""
+        found: dict[int, dict[str, int]] = {}
+        for k, (j, part) in enumerate(self.derived, self.n_columns):
+            found.setdefault(j, {})[part] = k
+        return found | {j: {} for j, kind in enumerate(self.kinds) if kind == "text" and j not in found}
+
     @cached_property
     def is_plain(self) -> bool:
         """Whether a matrix of numbers needs no encoding."""
-        return not self.categories
+        return not (self.categories or self.levels or self.parts)
+
+    def as_numbers(self) -> Schema:
+        """The schema for the rows of `embed.encode`, if other libraries could not read the user's table."""
+        if set(self.kinds) <= {"number", "category"} and not self.derived:
+            return self
+        kinds = ["category" if j in self.categories else "number" for j in range(self.n_features)]
+        names = [*map(self.name_of, range(self.n_features))] if self.names else None
+        return Schema(names, kinds, self.categories, self.pools, ordered=self.ordered, dialect=self.dialect)
 
     @cached_property
     def _codes(self) -> dict[int, dict[Any, int]]:
         return {
             j: {label: min(code, self.n_codes(j) - 1) for code, label in enumerate(labels)}
             for j, labels in self.categories.items()
-        }
+        } | {j: {label: code for code, label in enumerate(labels)} for j, labels in self.levels.items()}
 
     def name_of(self, j: int) -> str:
+        if j >= self.n_columns:
+            source, part = self.derived[j - self.n_columns]
+            return f"{self.name_of(source)}__{part}"
         return self.names[j] if self.names else f"x{j}"
 
     def is_like(self, other: Schema) -> bool:
         mine, theirs = (
-            (s.names, s.kinds, s.categories, [*map(s.n_codes, s.categories)])
+            (
+                s.names,
+                s.kinds,
+                s.categories,
+                [*map(s.n_codes, s.categories)],
+                s.levels,
+                s.derived,
+                s.derived and s.zones,
+            )
             for s in (self.without_unknown(), other.without_unknown())
         )
         return mine == theirs and not find_order(self.keys, other.keys)
@@ -115,34 +168,65 @@ class Schema:
         """The frame's columns in this schema's order, with its categories' codes."""
         order = self._match(frame, owner)
         frame = self.dialect.rounded(frame) if self.dialect else frame
-        if frame.matrix is not None and order != range(self.n_features):  # a matrix with names
-            frame, order = frame._replace(matrix=frame.matrix[:, order]), range(self.n_features)
+        if frame.matrix is not None and order != range(self.n_columns):  # a matrix with names
+            frame, order = frame._replace(matrix=frame.matrix[:, order]), range(self.n_columns)
         if isinstance(frame.matrix, np.ndarray) and self.is_plain:
             return MatrixTable(frame.matrix)
-        if frame.matrix is not None and self.is_plain:
-            dtype = frame.matrix.dtype
-            matrix = SparseMatrix.from_scipy(frame.matrix, float_type(dtype), np.nan if self.omits_missing else 0.0)
-            return SparseTable(matrix, dtype in (np.uint8, bool) and not self.omits_missing)
-        encoded: list[tuple[Any, Array | None]] = []
         read = self._reader(frame, order)
-        for j in range(self.n_features):
+        if is_sparse(frame.matrix) and not (self.levels or self.parts):
+            return self._encode_sparse(frame.matrix, read)
+        encoded: list[tuple[Any, Array | None]] = []
+        for j in range(self.n_columns):
             try:
                 encoded.append(self._encode_column(j, read(j)))
             except (ValueError, TypeError):
                 if j not in self.empty:  # No tree tests an empty column, so it may hold anything.
                     raise
                 encoded.append((np.full(frame.shape[0], np.nan, np.float32), None))
+        words = []
+        for j, features in self.parts.items():
+            if self.kinds[j] == "date":
+                found = date_parts(encoded[j][0], self.zones[j])
+                encoded += [(found[part], None) for part in features]
+            else:
+                sizes, lines = find_words(as_labels(read(j), column_title(self.names, j)), features)
+                encoded[j] = (sizes, None) if self.kinds[j] == "text" else encoded[j]
+                words.append(lines)
+        table: Table
         if any(isinstance(values, SparseNumbers) for values, _ in encoded):
-            return sparse_table([x if lookup is None else lookup.take(x) for x, lookup in encoded], frame.shape[0])
-        return ColumnTable([values for values, _ in encoded], [lookup for _, lookup in encoded])
+            table = sparse_table([x if lookup is None else lookup.take(x) for x, lookup in encoded], frame.shape[0])
+        else:
+            table = ColumnTable([values for values, _ in encoded], [lookup for _, lookup in encoded])
+        return with_sparse_columns(table, words, self.n_features) if words else table
+
+    def _encode_sparse(self, X: Any, read: Callable[[int], Column]) -> Table:
+        """In a categorical column, an omitted cell has the category 0."""
+        dtype = np.dtype(np.float64) if self.wide_columns else float_type(X.dtype)
+        matrix = SparseMatrix.from_scipy(X, dtype, np.nan if self.omits_missing else 0.0)
+        if not self.categories:
+            return SparseTable(matrix, X.dtype in (np.uint8, bool) and not self.omits_missing)
+        (starts, columns, cells), fills = matrix.rows, matrix.fills.copy()
+        cells = cells.copy()
+        for j in self.categories:
+            codes, lookup = self._encode_column(j, read(j))
+            entries = np.flatnonzero(columns == j)
+            cells[entries] = np.take(lookup, np.take(codes, starts.searchsorted(entries, "right") - 1))  # type: ignore
+            unknown = self.n_codes(j) - 1 if self.has_unknown(j) else np.nan
+            fills[j] = np.nan if self.omits_missing else self._codes[j].get(0, unknown)
+        return SparseTable(SparseMatrix(matrix.rows._replace(cells=cells), fills))
 
     def _reader(self, frame: Frame, order: Sequence[int]) -> Callable[[int], Column]:
         return self.dialect.reader(frame, order, self.categories) if self.dialect else lambda j: frame.column(order[j])
 
+    def texts_of(self, frame: Frame) -> dict[int, Labels]:
+        """The frame's columns that give their words."""
+        read = self._reader(frame, self._match(frame, "the model"))
+        return {j: as_labels(read(j), column_title(self.names, j)) for j in self.parts if self.kinds[j] != "date"}
+
     def warn_of_new_labels(self, frame: Frame) -> None:
         """Warn of categories that a model lacks, if it is to grow further on this frame."""
         read = self._reader(frame, self._match(frame, "the model"))
-        for j, codes in self._codes.items():
+        for j, codes in ((j, codes) for j, codes in self._codes.items() if j not in self.parts):
             counts = count_labels(as_labels(read(j), title := column_title(self.names, j)), frame.is_counted)
             if new := [label for label, count in counts.items() if count and label not in codes]:
                 message = (
@@ -165,32 +249,37 @@ class Schema:
             lists = {"missing": absent, "unseen in fit": unknown}
             faults = [f"{words}: {_list(names)}" for words, names in lists.items() if names]
             raise ValueError(f"the columns of X differ from those in fit; {'; '.join(faults)}")
-        if frame.shape[1] != self.n_features:
+        if frame.shape[1] != self.n_columns:
             raise ValueError(
-                f"X has {frame.shape[1]} features, but {owner} is expecting {self.n_features} features as input"
+                f"X has {frame.shape[1]} features, but {owner} is expecting {self.n_columns} features as input"
             )
-        return range(self.n_features)
+        return range(self.n_columns)
 
     def _encode_column(self, j: int, column: Column) -> tuple[Array | SparseNumbers, Array | None]:
         title = column_title(self.names, j)
         kind = self.kinds[j]
-        if kind == "category":
-            column = as_labels(column, title)
+        if kind == "text":
+            if not isinstance(column, Labels) and not is_all_missing(column):
+                raise ValueError(f"{title} held text in fit but holds {_WORDS[column.kind]} now")
+            return np.empty(0), None
+        if kind in ("category", "level"):
+            column, has_unknown = as_labels(column, title), kind == "category" and self.has_unknown(j)
             codes = self._codes[j]
             code_type = np.float32 if len(codes) <= 2**24 else np.float64
             lookup = np.array([codes.get(label, np.nan) for label in column.labels] + [np.nan], code_type)
             if np.isnan(lookup).all():
-                known = self.categories[j][: -1 if self.has_unknown(j) else None]
+                known = [*codes][: -1 if has_unknown else None]
                 _check_same_kinds(title, known, column)
-                _warn_of_unknown(title, known, column)
-            if self.has_unknown(j):
+                if j not in self.parts:
+                    _warn_of_unknown(title, known, column)
+            if has_unknown:
                 lookup[:-1][np.isnan(lookup[:-1])] = self.n_codes(j) - 1
             return column.codes, lookup
         if isinstance(column, SparseNumbers) and kind == "number":
             return column, None
         if isinstance(column, Labels) and is_all_missing(column):
             return np.full(len(column.codes), np.nan, np.float32), None
-        found = as_numbers(column) if isinstance(column, Labels) else column
+        found = as_numbers(column, title) if isinstance(column, Labels) else column
         if found is None:
             assert isinstance(column, Labels)
             where = first_row(column, "text")
@@ -198,6 +287,8 @@ class Schema:
             raise ValueError(f"{title} was {'numeric' if kind == 'number' else _WORDS[kind]} in fit but holds {now}")
         if found.kind != kind and not np.isnan(found.values).all():
             raise ValueError(f"{title} held {_WORDS[kind]} in fit but holds {_WORDS[found.kind]} now")
+        if j in self.zones and found.zone != self.zones[j] and not np.isnan(found.values).all():
+            check_zones(title, self.zones[j], found.zone, "in fit")
         return found.values, None
 
 
@@ -280,7 +371,7 @@ def _learn_categories(column: Labels, is_counted: Array | None, title: str, pool
 
 
 def _has_order(column: Column) -> bool:
-    if not isinstance(column, Labels) or not 0 < len(column.labels) <= MAX_BINS:
+    if not isinstance(column, Labels) or not column.labels:
         return False
     return column.is_ordered or (not column.is_declared and all(isinstance(label, bool) for label in column.labels))
 
@@ -293,7 +384,8 @@ def learn_schema(frame: Frame, categorical_features: Any, pools: bool) -> Schema
     chosen = chosen_columns(frame, categorical_features)
     is_auto = isinstance(categorical_features, str)
     kinds = ["number"] * frame.shape[1]
-    categories, ordered, declared = {}, set(), set()
+    categories, ordered, declared, levels = {}, set(), set(), {}
+    zones: dict[int, str] = {}
     for j in range(frame.shape[1]) if frame.matrix is None else sorted(chosen):
         column = frame.column(j)
         title = column_title(frame.names, j)
@@ -304,25 +396,30 @@ def learn_schema(frame: Frame, categorical_features: Any, pools: bool) -> Schema
                     f"{title} mixes numbers with text, first in {where}. Write a missing value as None or NaN, "
                     "or name the column in categorical_features."
                 )
-            column = column if is_auto else as_numbers(column) or column
-        if isinstance(column, Labels) or j in chosen:
+            column = column if is_auto else as_numbers(column, title) or column
+        if isinstance(column, Labels) and column.is_ordered and len(column.labels) > MAX_BINS and j not in chosen:
+            kinds[j], levels[j] = "level", column.labels
+        elif isinstance(column, Labels) or j in chosen:
             kinds[j] = "category"
             categories[j] = _learn_categories(as_labels(column, title), frame.is_counted, title, pools)
-            ordered |= {j} if _has_order(column) and (is_auto or j not in chosen) else set()
+            is_cut = _has_order(column) and len(categories[j]) <= MAX_BINS and (is_auto or j not in chosen)
+            ordered |= {j} if is_cut else set()
         else:
             kinds[j] = column.kind
-    found: Any = {"ordered": frozenset(ordered), "declared": frozenset(declared)}
+            zones |= {j: column.zone} if column.kind == "date" and not is_all_missing(column) else {}
+    found: Any = {"ordered": frozenset(ordered), "declared": frozenset(declared), "zones": zones, "levels": levels}
     return Schema(frame.names, kinds, categories, pools, frame.keys, frame.empty_columns(), **found)
 
 
-_KINDS = ("number", "date", "duration", "category")
+_KINDS = ("number", "date", "duration", "time", "category", "level", "text")
 
 
 def pack_schema(schema: Schema) -> dict[str, Any]:
     categories = [None] * schema.n_features
-    for j, labels in schema.categories.items():
+    for j, labels in (schema.categories | schema.levels).items():
         categories[j] = to_plain(labels)
-    return {"names": schema.names, "kinds": schema.kinds, "categories": categories, "pools": schema.pools}
+    header = {"names": schema.names, "kinds": schema.kinds, "categories": categories, "pools": schema.pools}
+    return header | {"derived": [*map(list, schema.derived)], "zones": [*map(list, schema.zones.items())]}
 
 
 def pack_input_rules(schema: Schema) -> dict[str, Any]:
@@ -338,6 +435,17 @@ def pack_input_rules(schema: Schema) -> dict[str, Any]:
     return rules | {"ordered": sorted(schema.ordered), "declared": sorted(schema.declared)}
 
 
+def _check_derived(kinds: list[str], derived: tuple[tuple[int, str], ...], zones: dict[int, str]) -> None:
+    """They must be as `encode` makes them: by column, and the dates' first."""
+    n_columns = len(kinds) - len(derived)
+    require(all(type(j) is int and 0 <= j < n_columns and type(x) is str for j, x in derived), "a feature is unknown")
+    require(all(type(j) is int and type(zone) is str for j, zone in zones.items()), "a time zone is unknown")
+    order = [(kinds[j] != "date", j) for j, _ in derived]
+    fit = (x in PARTS and j in zones if kinds[j] == "date" else kinds[j] in ("text", "category") for j, x in derived)
+    is_sound = all(fit) and order == sorted(order) and len(set(derived)) == len(derived)
+    require(is_sound and set(kinds[n_columns:]) <= {"number"}, "the derived features are inconsistent")
+
+
 def unpack_schema(header: dict[str, Any]) -> Schema:
     names = header["names"]
     kinds = header["kinds"]
@@ -345,16 +453,23 @@ def unpack_schema(header: dict[str, Any]) -> Schema:
     require(isinstance(kinds, list) and kinds and all(kind in _KINDS for kind in kinds), "a column's kind is unknown")
     require(len(categories) == len(kinds) and isinstance(header["pools"], bool), "the columns are inconsistent")
     keys = header.get("keys")
-    empty = frozenset(header.get("empty", ()))
+    empty, zones = frozenset(header.get("empty", ())), dict(header.get("zones", ()))
+    derived = tuple((j, part) for j, part in header.get("derived", ()))
+    _check_derived(kinds, derived, zones)
     for titles in names, keys:
         if titles is not None:
             is_text = isinstance(titles, list) and all(isinstance(title, str) for title in titles)
-            require(is_text and len(titles) == len(set(titles)) == len(kinds), "the column names are inconsistent")
+            require(
+                is_text and len(titles) == len(set(titles)) == len(kinds) - len(derived),
+                "the column names are inconsistent",
+            )
     require(all(type(j) is int and 0 <= j < len(kinds) for j in empty), "an empty column is out of range")
     for kind, labels in zip(kinds, categories, strict=True):
         is_distinct = isinstance(labels, list) and len(set(labels)) == len(labels)
-        require(is_distinct if kind == "category" else labels is None, "a column's categories are inconsistent")
-    by_column = {j: labels for j, labels in enumerate(categories) if labels is not None}
+        require(
+            is_distinct if kind in ("category", "level") else labels is None, "a column's categories are inconsistent"
+        )
+    by_column, levels = ({j: x for j, x in enumerate(categories) if kinds[j] == kind} for kind in ("category", "level"))
     ordered, dialect = frozenset(header.get("ordered", ())), header.get("dialect")
     require(all(type(j) is int and 0 < len(by_column[j]) <= MAX_BINS for j in ordered), "a column cannot be ordered")
     if dialect is not None:
@@ -366,4 +481,5 @@ def unpack_schema(header: dict[str, Any]) -> Schema:
         )
     omits_missing = header.get("omits_missing") is True
     declared = frozenset(range(len(kinds))) & frozenset(header.get("declared", ()))
-    return Schema(names, kinds, by_column, header["pools"], keys, empty, omits_missing, ordered, dialect, declared)
+    rules = keys, empty, omits_missing, ordered, dialect, declared
+    return Schema(names, kinds, by_column, header["pools"], *rules, zones, levels, derived)

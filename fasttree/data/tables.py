@@ -266,3 +266,17 @@ class Shuffled(Table):
         block = np.array(self.table.cells(rows))
         block[:, self.chosen] = self.shuffled[rows]
         return block[:, columns]
+
+
+def with_sparse_columns(table: Table, parts: list[CompressedMatrix], n_features: int) -> SparseTable:
+    """Widen a table to `n_features`. Each part has the rows' cells in some of the new columns, in ascending order."""
+    own = table.matrix if isinstance(table, SparseTable) else table.as_sparse(np.zeros(table.shape[1], table.dtype))
+    parts = [own.rows, *parts]
+    starts = as_starts(sum(np.diff(part.starts) for part in parts))
+    indices, cells, firsts = np.empty(starts[-1], np.int32), np.empty(starts[-1], own.dtype), starts[:-1].copy()
+    for part in parts:
+        places = np.repeat(firsts - part.starts[:-1], np.diff(part.starts)) + np.arange(len(part.indices))
+        indices[places], cells[places] = part.indices, part.cells
+        firsts += np.diff(part.starts)
+    fills = np.pad(own.fills, (0, n_features - len(own.fills)))
+    return SparseTable(SparseMatrix(CompressedMatrix(starts, indices, cells), fills))

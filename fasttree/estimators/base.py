@@ -15,8 +15,9 @@ from ..builders.params import copy_fields
 from ..builders.reader import Partitions, ReadSpec, read_dataset
 from ..data.archive import PathLike, require
 from ..data.communicator import LOCAL, Communicator
-from ..data.dataset import encode_input
-from ..data.frames import is_instance
+from ..data.dataset import BinnedDataset, encode_input
+from ..data.dates import NAIVE, on_local_clock, spell_seconds
+from ..data.frames import is_instance, read_frame
 from ..data.schema import Schema
 from ..data.tables import ALL, Table, as_codes
 from ..data.targets import scikit_learn_class
@@ -61,32 +62,44 @@ class Routing:
 
 
 MISSING_LABEL = "missing"
+SHOWN_LETTERS = 60  # of a free text
 
 
-def as_explanation(model: Model, table: Table, values: Array, base: Array) -> Any:
+def as_explanation(model: Model, X: Any, table: Table, values: Array, base: Array) -> Any:
     """`values` is (rows, features, outputs), and `base` what they are measured from."""
     has_classes = isinstance(model.classes, np.ndarray) and len(model.classes) == len(base)
     if has_classes and len(base) == 2 and model.base is not None:  # The log odds, as from `decision_function`.
         values, base = np.diff(values), np.diff(base)
     outputs: Any = -1 if len(base) == 1 or (has_classes and len(base) == 2) else ALL
-    cells = np.array(table.cells(ALL), np.float64)
+    schema = model.schema
+    cells = np.array(table.cells(ALL, slice(schema.n_columns) if schema.derived else ALL), np.float64)
     return need("shap", "explain").Explanation(
         values=values[..., outputs],
         base_values=np.tile(base, (len(cells), 1))[:, outputs],
         data=cells,
-        display_data=_with_labels(cells, model.schema) if model.schema.categories else None,
-        feature_names=[*map(model.schema.name_of, range(model.schema.n_features))],
+        display_data=_as_shown(cells, schema, X) if set(schema.kinds) != {"number"} else None,
+        feature_names=[*map(schema.name_of, range(schema.n_columns))],
         output_names=[*map(str, model.classes)] if has_classes and outputs == ALL else None,
     )
 
 
-def _with_labels(cells: Array, schema: Schema) -> Array:
-    """The rare categories that a single tree pools are named together."""
+def _as_shown(cells: Array, schema: Schema, X: Any) -> Array:
+    """The cells in the user's words. The rare categories that a single tree pools are named together."""
     shown = cells.astype(object)
+    for j, kind in enumerate(schema.kinds):
+        if kind in ("date", "duration", "time"):
+            local = on_local_clock(cells[:, j], schema.zones.get(j, NAIVE)).tolist()
+            shown[:, j] = [MISSING_LABEL if x != x else spell_seconds(x, kind, j in schema.parts) for x in local]
+    for j, labels in schema.levels.items():
+        shown[:, j] = np.array([*map(str, labels), MISSING_LABEL], object)[as_codes(cells[:, j])]
     for j in schema.categories:
         groups = (schema.labels_of(j, code) for code in range(schema.n_codes(j)))
         names = [str(labels[0]) if len(labels) == 1 else f"{len(labels)} rare ones" for labels in groups]
         shown[:, j] = np.array([*names, MISSING_LABEL], object)[as_codes(cells[:, j])]
+    if schema.parts and not isinstance(X, BinnedDataset):
+        for j, (codes, labels, *_) in schema.texts_of(read_frame(X, schema.names or ())).items():
+            texts = [text[:SHOWN_LETTERS] + "…" * (len(text) > SHOWN_LETTERS) for text in map(str, labels)]
+            shown[:, j] = np.array([*texts, MISSING_LABEL], object)[codes]
     return shown
 
 
@@ -210,7 +223,7 @@ class Estimator(Routing):
 
     @property
     def n_features_in_(self) -> int:
-        return self._model.schema.n_features
+        return self._model.schema.n_columns
 
     @property
     def feature_names_in_(self) -> Array:
@@ -221,7 +234,7 @@ class Estimator(Routing):
     @property
     def categories_(self) -> list[list[Any] | None]:
         """Per column, its categories in the order of their codes; None for a numeric one."""
-        categories = self._model.schema.without_unknown().categories
+        categories = self._model.schema.without_unknown().categories | self._model.schema.levels
         return [list(categories[j]) if j in categories else None for j in range(self.n_features_in_)]
 
     @property
@@ -231,7 +244,8 @@ class Estimator(Routing):
     @property
     def feature_importances_(self) -> Array:
         """Each feature's share of a tree's fall in impurity, averaged over the trees."""
-        return as_shares(as_shares(self._model.trees.sum_gains(self.n_features_in_)).sum(axis=0))
+        schema = self._model.schema
+        return as_shares(schema.by_column(as_shares(self._model.trees.sum_gains(schema.n_features)).sum(axis=0)))
 
     def _explainer(self, X: Any) -> Explainer:
         table = encode_rows(self, X)
@@ -274,7 +288,7 @@ class Estimator(Routing):
         values, base = np.atleast_3d(self.shap_values(X, background=background)), expected_values(self._model)
         if background is not None:
             base = self._model.raw_outputs(encode_rows(self, background), n_jobs_of(self)).mean(axis=0)
-        return as_explanation(self._model, encode_rows(self, X), values, base)
+        return as_explanation(self._model, X, encode_rows(self, X), values, base)
 
     def compact(self) -> Self:
         """A copy that can only predict, with the same results in a fraction of the memory."""

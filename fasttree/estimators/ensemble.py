@@ -23,7 +23,7 @@ def _facts(estimator: Any) -> dict[str, str]:
     n_leaves = np.count_nonzero(model.trees.nodes.feature < 0)
     facts = {
         "trees": f"{len(model.trees):,}, with {n_leaves / len(model.trees):,.1f} leaves on average",
-        "columns": f"{model.schema.n_features:,}, of which {len(model.schema.categories):,} categorical",
+        "columns": f"{model.schema.n_columns:,}, of which {len(model.schema.categories):,} categorical",
     }
     if isinstance(model.classes, np.ndarray):
         facts["classes"] = ", ".join(map(str, model.classes[:SHOWN_CLASSES])) + ", …" * (

@@ -97,7 +97,8 @@ def permutation_importance(forest: Any, X: Any, y: Any, n_repeats: int, random_s
         raise ValueError(f"out-of-bag importance needs the {bags.n_rows} rows that the forest was fitted on")
     if not has_same_rows(model, dataset.whole):
         raise ValueError("out-of-bag importance needs the rows that the forest was fitted on, in the same order")
-    columns = [[j] for j in range(model.schema.n_features)]
+    schema = model.schema
+    columns = [[j, *schema.parts.get(j, {}).values()] for j in range(schema.n_columns)]
     if model.trees.has_groups:
         if bags.row_weights is not None:
             weights = np.bincount(
@@ -110,7 +111,7 @@ def permutation_importance(forest: Any, X: Any, y: Any, n_repeats: int, random_s
         encoding = forest_encoding(SERIAL, dataset, forest.split_axis == "oblique")
         model, table = encoding.as_trained(model, table, dataset.kept)
         assert isinstance(table, DerivedTable)
-        for k, derived in list(enumerate(table.columns))[len(columns) :]:
+        for k, derived in list(enumerate(table.columns))[schema.n_features :]:
             columns[derived.source].append(k)
     tables = itertools.chain([table], (Shuffled(table, chosen, rng) for chosen in columns for _ in range(n_repeats)))
     outputs = (predict_out_of_bag(model, own, bags, is_voting(forest), forest.n_jobs) for own in tables)

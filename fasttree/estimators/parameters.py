@@ -121,6 +121,7 @@ ALLOWED = {
     "confidence": real("(0, 0.5]"),
     "contamination": one_of("auto") | real("(0, 0.5]"),
     "cv": whole(2) | Allowed("a splitter or a list of (train, test) rows", _is_splitter),
+    "derived_features": one_of("auto") | FLAG | _COLUMNS | NONE,
     "drop_rate": real("[0, 1]"),
     "early_stopping_rounds": whole(1) | NONE,
     "effort": one_of("low", "medium", "high"),
@@ -244,6 +245,8 @@ MEANINGS = {
     "is above one half do.",
     "criterion": "measures the quality of a split.",
     "cv": "gives the folds of cross-validation.",
+    "derived_features": "names the dates that also give their weekday, day and time, and the texts that give their "
+    "words. 'auto' takes all dates and what reads as free text, and None takes none.",
     "drop_rate": "turns on DART. It is the share of the earlier rounds that are left out while a new round grows.",
     "early_stopping_rounds": "ends the fit after this many rounds without progress on held-out rows. The model keeps "
     "the rounds up to the best.",

@@ -39,7 +39,7 @@ def write_estimator(path: PathLike, estimator: Any, model: Model) -> None:
 
 def check_storable_parameters(estimator: Any) -> None:
     """Refuse, before the fit, parameters that `save` could not write or `load` could not read."""
-    for name in "categorical_features", "class_weight", "interaction_cst", "monotonic_cst":
+    for name in "categorical_features", "class_weight", "derived_features", "interaction_cst", "monotonic_cst":
         if not isinstance(value := getattr(estimator, name, None), str | None):
             check_storable([_storable(value)], name)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..builders import pruning
 from ..builders import pruning as selection
-from ..builders.categories import Encoding
+from ..builders.categories import TREE_EXACT_CATEGORIES, Encoding
 from ..builders.dataset import Dataset
 from ..builders.examples import Examples
 from ..builders.measures import small_weight_scale
@@ -19,13 +19,13 @@ from ..builders.params import LARGEST, copy_fields, count_features, count_rows, 
 from ..builders.pruning import Path
 from ..builders.reader import Rows, read_validation
 from ..builders.tree.batches import grow_trees
-from ..builders.tree.params import CartParams, TreeParams, resolve_cart
+from ..builders.tree.params import CartParams, TreeParams, encode_for_trees, on_features, resolve_cart
 from ..data.archive import require
 from ..data.columns import Numbers
-from ..data.frames import Frame, column_title
+from ..data.frames import Frame, column_title, is_sparse
 from ..data.layouts import bins_for_trees
 from ..data.schema import Schema, learn_schema
-from ..kernels.jit import Array, count_threads, use_threads
+from ..kernels.jit import Array, Threads, count_threads, use_threads
 from ..lazy import DRAWERS
 from ..model.fitted import Model
 from ..model.outputs import trace_paths
@@ -36,6 +36,7 @@ from .tasks import Classifier, Regressor
 
 CLASSIFICATION_RULES = {"criterion": one_of("gini", "entropy", "log_loss")}
 REGRESSION_RULES = {"criterion": one_of("squared_error", "friedman_mse", "absolute_error", "poisson")}
+ENCODING_RULES = {"cat_encoding": one_of("auto", "sets")}
 
 
 @with_parameters
@@ -44,6 +45,7 @@ class CartGrowth(Estimator, CartParams):
 
     max_bins: int | str | None = "auto"
     categorical_features: Any = "auto"
+    derived_features: Any = None
     n_jobs: int | None = None
     random_state: Any = None
 
@@ -105,10 +107,13 @@ class SingleTree(Estimator):
         """Whether defaults take a weight for a number of rows."""
         return self.pruning in ("entropy", "error_based")
 
+    def _encode(self, threads: Threads, dataset: Dataset, params: TreeParams) -> tuple[Encoding, TreeParams]:
+        return Encoding(dataset.bin(threads), params.ordered), params
+
     def _grow(self, dataset: Dataset, seed: int, n_jobs: int | None) -> Tree:
         params = self._tree_params(dataset)
         with use_threads(n_jobs, dataset.n_cells, as_team=True) as threads:
-            encoding = Encoding(dataset.bin(threads), params.ordered)
+            encoding, params = self._encode(threads, dataset, params)
             bins = bins_for_trees(threads, encoding.binned, params.may_be_sparse)
             return encoding.decode(grow_trees(threads, bins, dataset.target, params, spread_seed(seed, 1)))[0]
 
@@ -220,12 +225,23 @@ def tree_params(tree: SingleTree, dataset: Dataset) -> TreeParams:
 
 @with_parameters
 class DecisionTree(CartGrowth, SingleTree):
+    cat_encoding: str = "auto"
+
+    @property
+    def _pools_categories(self) -> bool:  # type: ignore[override]
+        return self.cat_encoding == "sets"
+
+    def _encode(self, threads: Threads, dataset: Dataset, params: TreeParams) -> tuple[Encoding, TreeParams]:
+        most_exact = LARGEST if self.cat_encoding == "sets" else TREE_EXACT_CATEGORIES
+        encoding = encode_for_trees(threads, dataset, self.split_axis == "oblique", most_exact)
+        return encoding, on_features(params, encoding, dataset, functools.partial(count_features, self.max_features))
+
     def _tree_params(self, dataset: Dataset) -> TreeParams:
         return resolve_cart(copy_fields(self, CartParams), dataset, getattr(self, "leaf_value", "auto"))
 
     @property
     def max_features_(self) -> int:
-        return count_features(self.max_features, self.n_features_in_)
+        return count_features(self.max_features, self._model.schema.n_features)
 
 
 @documented(TREE)
@@ -233,7 +249,7 @@ class DecisionTree(CartGrowth, SingleTree):
 class DecisionTreeClassifier(DecisionTree, SingleClassTree, Classifier):
     """A CART classification tree: binary splits on thresholds and on subsets of categories."""
 
-    _own_rules = CLASSIFICATION_RULES
+    _own_rules = CLASSIFICATION_RULES | ENCODING_RULES
 
     criterion: str = "gini"
 
@@ -243,7 +259,7 @@ class DecisionTreeClassifier(DecisionTree, SingleClassTree, Classifier):
 class DecisionTreeRegressor(DecisionTree, Regressor):
     """A CART regression tree: binary splits on thresholds and on subsets of categories."""
 
-    _own_rules = REGRESSION_RULES
+    _own_rules = REGRESSION_RULES | ENCODING_RULES
 
     criterion: str = "squared_error"
     leaf_value: str = "auto"
@@ -279,6 +295,8 @@ class ID3Classifier(MultiwayTree):
 
     @staticmethod
     def _learn_schema(frame: Frame, categorical_features: Any, pools: bool) -> Schema:
+        if is_sparse(frame.matrix):
+            raise TypeError("ID3 takes no sparse matrix; pass X.toarray()")
         for j in range(frame.shape[1]):
             column = frame.column(j)
             if isinstance(column, Numbers) and column.values.dtype.kind == "f":

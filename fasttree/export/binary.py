@@ -39,6 +39,8 @@ def exportable(estimator: Any, format_name: str, gaps: str, takes_labels: bool =
     """The model, and what each node adds to the sum."""
     model = fitted_model(estimator)
     model.trees.check_whole(f"export to {format_name}")
+    if (schema := model.schema.as_numbers()) is not model.schema:
+        model = dataclasses.replace(model, schema=schema)
     check_parameter("gaps", gaps, one_of("exact", "nan"))
     if model.trees.is_oblique:
         raise ValueError(f"{format_name} cannot express oblique splits (split_axis='oblique')")
@@ -195,8 +197,6 @@ def _check(model: Model, library: str) -> None:
     }
     for fault in (words for words, is_there in faults.items() if is_there):
         raise ValueError(f"{library} cannot express {fault}; use to_onnx")
-    for j in (j for j, kind in enumerate(schema.kinds) if kind in ("date", "duration")):
-        raise ValueError(f"{library} takes no {schema.kinds[j]}s, as in {schema.name_of(j)!r}; fit on numbers")
     for j in () if schema.dialect else sorted(schema.declared - schema.categories.keys()):
         raise ValueError(
             f"{schema.name_of(j)!r} has the type 'category' but was fitted as numbers, and {library} would read its "

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-import datetime
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..data.dates import WEEKDAYS, on_local_clock, spell_seconds
+from ..data.schema import Schema
 from ..kernels.jit import Array
 from ..pickling import upgraded_condition
 
@@ -21,14 +22,35 @@ def printable(text: Any) -> str:
 
 def spell_number(x: float, digits: int | None, kind: str = "number") -> str:
     """Spell a number with so many significant digits, or more if the whole part needs them. None spells it exactly."""
-    if kind == "date" and -6e10 < x < 2e11:
-        moment = datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=x)
-        return moment.isoformat(" ").removesuffix(" 00:00:00")
-    if kind == "duration" and abs(x) < 1e13:
-        return str(datetime.timedelta(seconds=x))
+    if kind in ("date", "duration", "time"):
+        return spell_seconds(x, kind)
     if digits is None:
         return repr(float(x)).removesuffix(".0")
     return f"{x:.{max(digits, int(math.log10(abs(x))) + 2) if 1 <= abs(x) < 1e15 else digits}g}"
+
+
+def _listed(words: Array) -> str:
+    return " or ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+class Subject(NamedTuple):
+    """How the tests of a numeric feature are spelled."""
+
+    name: str
+    kind: str  # one of the schema's, or "weekday" or "word"
+    detail: Any = None  # the word, the labels of the levels, or the time zone
+
+
+def subject_of(schema: Schema, k: int, names: list[str]) -> Subject:
+    """`names` are the columns'."""
+    if k < schema.n_columns:
+        name = f"words in {names[k]}" if schema.kinds[k] == "text" else names[k]
+        return Subject(name, schema.kinds[k], schema.levels.get(k) or schema.zones.get(k))
+    j, part = schema.derived[k - schema.n_columns]
+    if schema.kinds[j] != "date" or part == "weekday":
+        return Subject(names[j], "weekday" if schema.kinds[j] == "date" else "word", part)
+    words = {"day": "day of the month", "yearday": "day of the year", "time": "time of day"}.get(part, part)
+    return Subject(f"{words} of {names[j]}", "time" if part == "time" else "number")
 
 
 @dataclass(frozen=True)
@@ -48,6 +70,7 @@ class Condition:
     _others: tuple[Any, ...] | None = dataclasses.field(default=None, repr=False)  # the rest, if that is shorter
     _kind: str = dataclasses.field(default="number", repr=False)
     _names_missing: bool = dataclasses.field(default=False, repr=False)
+    _detail: Any = dataclasses.field(default=None, repr=False, compare=False)  # see `Subject`
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(upgraded_condition(state))
@@ -76,6 +99,13 @@ class Condition:
         is_met &= (self.low is None or x > self.low) & (self.high is None or x <= self.high)
         return np.where(np.isnan(x), self.gap_share, is_met)
 
+    def _bound(self, x: float, digits: int | None) -> str:
+        if self._kind == "level":
+            return printable(self._detail[int(np.clip(x, 0, len(self._detail) - 1))])
+        if self._kind == "date" and self._detail:
+            return f"{spell_seconds(on_local_clock(np.array([x]), self._detail).item(), 'date')} {self._detail}"
+        return spell_number(x, digits, self._kind)
+
     def _test(self, digits: int | None, most_labels: int | None) -> str | None:
         """Spell the test, or give None if no known value meets it."""
         name = printable(self.feature)
@@ -90,7 +120,13 @@ class Condition:
         high = None if self.high == math.inf else self.high
         if self.low is not None and self.low >= (math.inf if high is None else high):
             return None
-        lower, upper = (x is not None and spell_number(x, digits, self._kind) for x in (self.low, high))
+        if self._kind == "word":
+            return f'{name} {"lacks" if self.low is None else "contains"} "{printable(self._detail)}"'
+        if self._kind == "weekday" and (self.low is not None or high is not None):
+            are_met = self._shares(np.arange(7.0)[:, None].repeat(self.terms[0][0] + 1, 1), np.arange(7)) > 0
+            is_negated = are_met.sum() > 4
+            return f"{name} is {'not ' * bool(is_negated)}a {_listed(np.array(WEEKDAYS)[are_met != is_negated])}"
+        lower, upper = (x is not None and self._bound(x, digits) for x in (self.low, high))
         if lower and upper:
             return f"{lower} < {name} <= {upper}"
         return f"{name} > {lower}" if lower else f"{name} <= {upper}" if upper else f"{name} is not missing"

@@ -58,8 +58,8 @@ def plot_importances(model: Any, importances: Any = None, *, top: int = 20, ax: 
     elif (values := np.asarray(importances, np.float64)).ndim > 1:
         values = np.abs(values).mean(axis=0).reshape(values.shape[1], -1).mean(axis=1)
         title = "mean |SHAP value|"
-    if np.shape(values) != (schema.n_features,):
-        raise ValueError(f"importances must cover the model's {schema.n_features} features, but has {np.size(values)}")
+    if np.shape(values) != (schema.n_columns,):
+        raise ValueError(f"importances must cover the model's {schema.n_columns} features, but has {np.size(values)}")
     order = np.argsort(-values, kind="stable")[:top][::-1]
     axes = axes_for(ax, 6.4, 1 + 0.25 * len(order))
     axes.barh(range(len(order)), values[order], xerr=None if spread is None else spread[order], color="#56b4e9")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from ..estimators.parameters import NONE, check_parameter, whole
 from ..kernels.nodes import MISSING_BLEND, MULTIWAY, OBLIQUE, THRESHOLD
 from ..model.fitted import Model
 from ..model.outputs import label_outputs
-from .conditions import Condition, printable, spell_number
+from .conditions import Condition, printable, spell_number, subject_of
 
 MOST_OTHERS = 50  # categories that "not in" is worth listing
 
@@ -58,7 +59,7 @@ class Reading:
         self.tree = self.model.first_tree
         self.schema = self.model.schema
         self.classes = self.model.classes
-        self.names = [*map(self.schema.name_of, range(self.schema.n_features))]
+        self.names = [*map(self.schema.name_of, range(self.schema.n_columns))]
         self.digits = digits
         if feature_names is not None:
             self.names = [*map(str, _given_names(feature_names, len(self.names), "feature_names"))]
@@ -66,11 +67,15 @@ class Reading:
             if not isinstance(self.classes, np.ndarray):
                 raise ValueError("class_names is for a tree that predicts one class")
             self.classes = np.array(_given_names(class_names, len(self.classes), "class_names"), object)
+        self.subject = functools.partial(subject_of, self.schema, names=self.names)
         self.has_missing = self.model.has_missing
         self.spread = 2 * float(self.tree.value[:, 0].std())
 
+    def _term(self, j: int) -> str:
+        return self.names[j] if j < len(self.names) else self.schema.name_of(j)
+
     def _sum(self, terms: tuple[tuple[int, float], ...]) -> str:
-        parts = (f"{'−' if c < 0 else '+'} {spell_number(abs(c), self.digits)}·{self.names[j]}" for j, c in terms)
+        parts = (f"{'−' if c < 0 else '+'} {spell_number(abs(c), self.digits)}·{self._term(j)}" for j, c in terms)
         return " ".join(parts).removeprefix("+ ")
 
     def _branch_codes(self, node: int) -> list[int]:
@@ -112,7 +117,7 @@ class Reading:
         branch = node - int(tree.left[parent])
         j = int(tree.feature[parent])
         kind = tree.kind[parent]
-        name = self.names[j]
+        name, spelling, detail = self.subject(j)
         terms = ((j, 1.0),)
         is_blend = tree.gap[parent] == MISSING_BLEND
         if kind == OBLIQUE:
@@ -125,9 +130,8 @@ class Reading:
         missing: Any = {"gap_share": float(share), "_names_missing": not is_blend and has_missing}
         if kind in (THRESHOLD, OBLIQUE):
             bound: Any = {"low" if branch else "high": float(tree.threshold[parent])}
-            return Condition(
-                name, terms, **bound, **missing, _kind="number" if kind == OBLIQUE else self.schema.kinds[j]
-            )
+            spelling = "number" if kind == OBLIQUE else spelling
+            return Condition(name, terms, **bound, **missing, _kind=spelling, _detail=detail)
         codes = self.reach(node)[j].codes or frozenset()
         others = None
         if kind != MULTIWAY:

@@ -134,12 +134,17 @@ def explain_split(model: Any, X: Any, y: Any, node: int = 0, *, sample_weight: A
         params, splitter=splitter, max_depth=1, directions=None, oblique_cells=None, **loosened
     )
     table = SplitTable()
-    above = Reading(model).reach(node)
+    above = (reading := Reading(model)).reach(node)
     for j, x in enumerate(cells.T):
         grown = _grow_stump(dataset, params, j, x, target)
         if params.splitter == "release8" and j not in schema.categories and grown.first_tree.node_count == 1:
             grown = _grow_stump(dataset, _without_penalty(params, x, target), j, x, target)
         stump = Reading(adopt(type(model)(), grown), at_root={0: above.get(j, EVERYTHING)})
-        is_chosen = bool(tree.feature[node] == j and tree.kind[node] != OBLIQUE)
-        table.append({"feature": schema.name_of(j)} | _measure(stump, x, target, params) | {"chosen": is_chosen})
+        stump.subject = lambda _, j=j: reading.subject(j)  # type: ignore[assignment]
+        is_chosen, source = bool(tree.feature[node] == j and tree.kind[node] != OBLIQUE), int(schema.sources[j])
+        line = {"feature": schema.name_of(source)} | _measure(stump, x, target, params) | {"chosen": is_chosen}
+        if j == source:
+            table.append(line)
+        else:  # A column is shown by the best of its features.
+            table[source] = max(table[source], line, key=lambda x: (x["chosen"], x.get("gain", x.get("decrease"))))
     return table

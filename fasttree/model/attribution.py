@@ -70,6 +70,7 @@ class Explainer:
         if isinstance(table, SparseTable):
             self.trees, self.columns = model.explained_trees.on_used_columns()
             self.table = select_columns(table, self.columns)
+        self.sources, self.places = np.unique(model.schema.sources[self.columns], return_inverse=True)
         self.is_mirrored = (
             model.base is None and model.n_outputs == 1 and model.width == 2
         )  # Two classes' are opposite.
@@ -88,6 +89,12 @@ class Explainer:
         check_memory(8 * math.prod(shape) * self.model.width, job, "explain fewer rows at a time")
         return np.zeros((*shape, self.width))
 
+    def _by_column(self, values: Array) -> Array:
+        """Add up the features, which are the second axis, by the user's columns."""
+        if not self.model.schema.derived:
+            return values
+        return np.einsum("rfk,fc->rck", values, np.eye(len(self.sources))[self.places], optimize=True)
+
     def _finished(self, out: Array) -> Array:
         if self.model.base is None:
             out /= len(self.trees)
@@ -95,18 +102,18 @@ class Explainer:
 
     def path_dependent(self) -> Array:
         """(rows, columns, outputs)."""
-        return self._finished(self._walk(np.zeros((0, 0, 0, 0))))
+        return self._finished(self._by_column(self._walk(np.zeros((0, 0, 0, 0)))))
 
     def interactions(self) -> Array:
         """(rows, features, features, outputs). Each row's matrix is symmetric, and its lines sum to its SHAP values."""
         n_rows, n_columns = self.table.shape
-        n_features = self.model.schema.n_features
-        out = self._zeros(n_rows, n_features, n_features)
+        out = self._zeros(n_rows, self.model.schema.n_columns, self.model.schema.n_columns)
         pairs = self._zeros(n_rows, n_columns, n_columns)
-        values = self._walk(pairs)
+        values, columns = self._by_column(self._walk(pairs)), self.sources
         for row, own in zip(out, pairs, strict=True):
-            row[np.ix_(self.columns, self.columns)] = (own + own.transpose(1, 0, 2)) / 2
-        out[:, self.columns, self.columns] = values - out.sum(axis=2)[:, self.columns]
+            own = self._by_column(self._by_column(own).transpose(1, 0, 2))
+            row[np.ix_(columns, columns)] = (own + own.transpose(1, 0, 2)) / 2
+        out[:, columns, columns] += values - out.sum(axis=2)[:, columns]
         return self._finished(out)
 
     def interventional(self, background: Table) -> Array:
@@ -129,7 +136,7 @@ class Explainer:
                     contrast_rows(
                         threads, Contrast(routes, value, column, shares, block, others, out[rows], sources, partings)
                     )
-        return self._finished(out / len(others))
+        return self._finished(self._by_column(out / len(others)))
 
     def _walk(self, pairs: Array) -> Array:
         n_rows, n_columns = self.table.shape
@@ -149,18 +156,18 @@ class Explainer:
 
     def as_dense(self, values: Array) -> Array:
         """Spread the values out over all of the model's columns."""
-        n_features = self.model.schema.n_features
-        if len(self.columns) == n_features:
+        n_features = self.model.schema.n_columns
+        if len(self.sources) == n_features:
             return values
         job = f"a dense array of {len(values):,} × {n_features:,} SHAP values"
         check_memory(8 * len(values) * n_features * values.shape[2], job, "pass sparse=True, or fewer rows")
         dense = np.zeros((len(values), n_features, values.shape[2]))
-        dense[:, self.columns] = values
+        dense[:, self.sources] = values
         return dense
 
     def as_sparse(self, values: Array) -> list[Any]:
         """A SciPy CSR matrix for each output."""
         csr_matrix = need("scipy.sparse", "sparse").csr_matrix
         parts = (csr_matrix(values[..., k]) for k in range(values.shape[2]))
-        shape = len(values), self.model.schema.n_features
-        return [csr_matrix((part.data, self.columns[part.indices], part.indptr), shape) for part in parts]
+        shape = len(values), self.model.schema.n_columns
+        return [csr_matrix((part.data, self.sources[part.indices], part.indptr), shape) for part in parts]

@@ -3,18 +3,27 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..data.columns import kind_of
+from ..data.dates import date_parts
 from ..data.schema import Schema
 from ..data.sparse import as_starts
+from ..data.words import words_of
 from ..kernels import rows
 from ..kernels.jit import Array, frozen
 from ..kernels.nodes import MISSING_BLEND
 from ..kernels.predict import single_row
 from .trees import Trees
+
+_EPOCH, _SECOND = np.datetime64(0, "s"), np.timedelta64(1, "s")
+
+
+class Moment(NamedTuple):
+    seconds: float
+    has_zone: bool
 
 
 class RowReader:
@@ -56,6 +65,10 @@ class RowReader:
                 typed.add(places[0])
             elif values.ndim == 1:
                 cells[places[0]] = values[0]
+            elif values.dtype.kind == "M":
+                seconds = (np.asarray(values._ndarray)[:, 0] - _EPOCH) / _SECOND
+                for j, cell in zip(places, seconds.tolist(), strict=True):
+                    cells[j] = Moment(cell, hasattr(values.dtype, "tz"))
             else:
                 return None
         return cells if self.typed is None or (typed and typed == self.typed) else None
@@ -125,19 +138,22 @@ class PinnedModel:
     """`address` is valid for as long as this object lives."""
 
     def __init__(self, schema: Schema, arrays: rows.Arrays, has_pairs: bool = False) -> None:
-        self.arrays = arrays
+        self.arrays, self.schema = arrays, schema
         self.dialect = dialect = schema.dialect
         self.pins = single_row.pin(arrays)
         self.address = self.pins.__array_interface__["data"][0]
         self.reader = RowReader(schema.names, dialect.coded if dialect and dialect.label_lists else None)
-        self.shape = (1, schema.n_features)
+        self.shape = (1, schema.n_columns)
         self.out_shape = (1, len(arrays.base) * (1 + has_pairs))
-        self.has_dates = not set(schema.kinds) <= {"number", "category"}
-        self.takes_numbers = not self.has_dates and all(map(stand_for_themselves, schema.categories.values()))
+        self.is_rich = bool(schema.derived) or not set(schema.kinds) <= {"number", "category"}
+        self.dates = [j for j, kind in enumerate(schema.kinds) if kind == "date"]
+        self.is_readable = set(schema.kinds) <= {"number", "category", "date", "text"}
+        self.takes_numbers = not self.is_rich and all(map(stand_for_themselves, schema.categories.values()))
         self.lookups = [
             (j, dict(zip(labels, category_numbers(schema, j)[0].tolist(), strict=True)))
             for j, labels in schema.categories.items()
         ]
+        self.by_label = dict(self.lookups)
         self.numbers = {j: category_numbers(schema, j)[0].tolist() for j in (dialect.coded if dialect else ())}
 
     def predict(self, X: Any) -> tuple[Array, int] | None:
@@ -152,7 +168,7 @@ class PinnedModel:
         if type(X) is not np.ndarray:
             cells = self._encode(self.reader.read(X))
         elif self.dialect and (self.lookups or X.dtype.kind != "f"):
-            cells = self._decode(X.tolist()[0]) if X.dtype.kind == "f" and not self.has_dates else None
+            cells = self._decode(X.tolist()[0]) if X.dtype.kind == "f" and not self.is_rich else None
         elif X.dtype.kind in "fiu" and self.takes_numbers:
             cells = X.astype(np.float64, "C")
         else:
@@ -174,8 +190,29 @@ class PinnedModel:
                 return None
         return np.array([cells])
 
+    def _derive(self, cells: list[Any], row: Array) -> bool:
+        """Write the derived features, and turn dates and free text into numbers. False if they have other types."""
+        schema = self.schema
+        for j in self.dates:
+            if type(cells[j]) is not Moment or cells[j].has_zone != bool(schema.zones.get(j)):
+                return False
+            cells[j] = cells[j].seconds
+        for j, features in schema.parts.items():
+            if schema.kinds[j] == "date":
+                found = date_parts(np.array([cells[j]]), schema.zones[j])
+                row[[*features.values()]] = [found[part].item() for part in features]
+            elif type(cells[j]) is str:
+                words = words_of(cells[j])
+                row[[features[word] for word in words if word in features]] = 1
+                is_label = schema.kinds[j] == "category"
+                cells[j] = len(words) if not is_label else cells[j] if cells[j] in self.by_label[j] else None
+            else:
+                return False
+        return True
+
     def _encode(self, cells: list[Any] | None) -> Array | None:
-        if cells is None or self.has_dates:
+        row = np.zeros((1, self.schema.n_features))
+        if cells is None or (self.is_rich and not (self.is_readable and self._derive(cells, row[0]))):
             return None
         try:
             for j, lookup in self.lookups:
@@ -183,4 +220,7 @@ class PinnedModel:
                 cells[j] = math.nan if cell is None or cell != cell else lookup[cell]
         except (KeyError, TypeError, ValueError):
             return None
-        return np.array([cells], np.float64) if _PLAIN_NUMBERS.issuperset(map(type, cells)) else None
+        if not _PLAIN_NUMBERS.issuperset(map(type, cells)):
+            return None
+        row[0, : len(cells)] = cells
+        return row

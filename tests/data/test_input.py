@@ -120,7 +120,7 @@ def test_a_binned_tree_pools_rare_categories_and_no_others():
     labels = np.array([f"common{i}" for i in range(254)] * 3 + [f"rare{i}" for i in range(100)])
     y = np.random.default_rng(0).integers(0, 2, 354)[np.unique(labels, return_inverse=True)[1]]
     X = pd.DataFrame({"id": labels})
-    found = fasttree.DecisionTreeClassifier(max_bins=255).fit(X, y).predict_proba(X)[:, 1]
+    found = fasttree.DecisionTreeClassifier(max_bins=255, cat_encoding="sets").fit(X, y).predict_proba(X)[:, 1]
     assert np.array_equal(found[:-100], y[:-100]) and found[-100:] == pytest.approx(y[-100:].mean())
 
 

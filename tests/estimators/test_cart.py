@@ -145,7 +145,7 @@ def test_thousands_of_categories_split_exactly():
     rng = np.random.default_rng(0)
     codes, effects = rng.integers(0, 3000, 9000), rng.integers(0, 2, 3000) * 1.0
     X = pd.DataFrame({"id": [f"n{code}" for code in codes]})
-    model = DecisionTreeRegressor().fit(X, effects[codes])
+    model = DecisionTreeRegressor(cat_encoding="sets").fit(X, effects[codes])
     assert model.get_n_leaves() == 2
     assert np.array_equal(model.predict(X), effects[codes])
 

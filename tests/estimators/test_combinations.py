@@ -74,6 +74,7 @@ class Case:
         options = {name: x[rng.integers(len(x))] for name, x in (OPTIONS | (DRAWING if draws else {})).items()}
         options |= {} if draws else NO_DRAWS
         options["bootstrap"] = draws
+        options |= {"cat_encoding": "auto"} if name.startswith("DecisionTree") else {}
         self.n_classes = int(rng.integers(2, 4)) if name.endswith("Classifier") else 0
         self.form_name = rng.choice([*forms])
         self.form = FORMS[self.form_name]

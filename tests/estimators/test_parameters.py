@@ -275,6 +275,13 @@ def categorical_features(given):
 
 
 @check
+def derived_features(given):
+    days = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=600)})
+    y = days.day.dt.day_of_week == 6
+    assert boosted(X=days, y=1.0 * y, max_depth=1, **given("auto")).score(days, y) > 0.99
+
+
+@check
 def cat_encoding(given):
     """Labels of four rows are too rare for sets, and are learned only by their means."""
     (table, y), (new, new_y) = labelled(), labelled(seed=1)

@@ -136,7 +136,6 @@ def test_refusals_name_their_cause(export):
         "multiway": learner("ID3", 2).fit(X[["colour"]].fillna(X.colour.mode()[0]), y > 0),
         "fractional": learner("DecisionTree", 0, missing="fractional").fit(X, y),
         "quantile_alpha": learner("GradientBoosting", 0, loss="quantile", quantile_alpha=[0.1, 0.9]).fit(X, y),
-        "dates, as in 'day'": learner("DecisionTree", 0).fit(X.assign(day=pd.date_range("2020", periods=100)), y),
         "categories of 'c'": learner("DecisionTree", 0, categorical_features=["c"]).fit(X, y),
         "column name": learner("DecisionTree", 0).fit(X.rename(columns={"a": '"a"<1'}), y),
     }

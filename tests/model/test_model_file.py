@@ -28,7 +28,7 @@ def saved(tmp_path):
         (lambda content: content[:-100], "damaged: it has"),
         (lambda content: content + b"\0" * 64, "damaged: it has"),
         (lambda content: content[:900] + bytes([content[900] ^ 1]) + content[901:], "checksum"),
-        (lambda content: content[:12] + struct.pack("<I", 5) + content[16:], "format 5, newer"),
+        (lambda content: content[:12] + struct.pack("<I", 6) + content[16:], "format 6, newer"),
         (lambda content: content[:24] + struct.pack("<Q", 2**50) + content[32:], "oversized"),
     ],
 )

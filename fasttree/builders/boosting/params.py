@@ -199,9 +199,9 @@ def _check_exact_categories(dataset: Dataset) -> None:
 
 def _read_interactions(choice: Any, schema: Schema) -> Array:
     """(sets, features). Columns that no set names form one more."""
-    sets = np.zeros((0 if choice is None else len(choice) + 1, schema.n_features), bool)
+    sets = np.zeros((0 if choice is None else len(choice) + 1, schema.n_columns), bool)
     for members, columns in zip(sets, () if choice is None else choice, strict=False):
         for column in columns:
-            members[find_column(schema.names or schema.keys, schema.n_features, column, "interaction_cst")] = True
+            members[find_column(schema.names or schema.keys, schema.n_columns, column, "interaction_cst")] = True
     sets[-1:] = ~sets.any(axis=0)
-    return sets
+    return sets[:, schema.sources]

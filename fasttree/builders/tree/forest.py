@@ -13,10 +13,10 @@ import numpy as np
 
 from ...data.communicator import Communicator
 from ...data.layouts import bins_for_trees, is_mostly_constant
-from ...data.tables import ALL, Table, as_codes, as_matrix, select_columns
+from ...data.tables import ALL, Table, as_codes, select_columns
 from ...host import check_memory
 from ...kernels.jit import Array, Threads, use_threads
-from ...kernels.nodes import THRESHOLD
+from ...kernels.nodes import MAX_GROUPS, THRESHOLD
 from ...model.bags import Bags
 from ...model.fitted import Model
 from ...model.outputs import label_outputs, score_outputs
@@ -25,7 +25,7 @@ from ...model.quantiles import keep_samples
 from ...model.trees import Trees
 from ...notices import Progress, warn
 from ..boosting.objectives.survival import Cox
-from ..categories import FOREST_LABEL_ROWS, Encoding, Feature, derive_features
+from ..categories import Encoding
 from ..checkpoints import Checkpoint
 from ..dataset import Dataset
 from ..examples import Examples
@@ -35,7 +35,7 @@ from ..survival import concordance, curve_records, log_rank_targets, with_mean_r
 from .batches import grow_trees
 from .forest_kernel import ForestKernel, suits_forest_kernel
 from .general import GeneralBuilder
-from .params import CartParams, TreeParams, resolve_cart
+from .params import CartParams, TreeParams, encode_for_trees, on_features, resolve_cart
 
 DIGEST_ROWS, DIGEST_TESTS = 256, 32
 SKIP_BITS = 1 << 29  # rows × trees whose bag membership is held at once
@@ -84,13 +84,7 @@ def score_out_of_bag(outputs: Array, dataset: Dataset, oob_score: Any) -> float:
 
 
 def forest_encoding(threads: Threads, dataset: Dataset, is_oblique: bool) -> Encoding:
-    binned, ordered = dataset.bin(threads), frozenset() if is_oblique else dataset.schema.ordered
-    if binned.is_exact or not dataset.schema.wide_columns:
-        return Encoding(binned, ordered)
-    features = derive_features(dataset.examples, dataset.schema, "auto", FOREST_LABEL_ROWS)
-    if is_oblique:  # Groups must stay out of the weighted sums.
-        features = [Feature(j, grouping and grouping._replace(is_ordered=False)) for j, grouping in features]
-    return Encoding(binned, ordered, features)
+    return encode_for_trees(threads, dataset, is_oblique, LARGEST if dataset.is_exact else MAX_GROUPS)
 
 
 class ForestGrower:
@@ -112,14 +106,7 @@ class ForestGrower:
             self.target = self.target._replace(values=np.zeros(dataset.n_rows))
         self.ccp_alpha = ccp_alpha
         self.encoding = encoding = forest_encoding(threads, dataset, params.oblique_cells is not None)
-        self.params = params
-        if not encoding.is_plain:
-            self.params = dataclasses.replace(
-                params,
-                max_features=count_drawn(len(encoding.sources)),
-                directions=None if params.directions is None else params.directions[encoding.sources],
-                oblique_cells=params.oblique_cells and as_matrix(encoding.apply(dataset.table).cells(ALL)),
-            )
+        self.params = on_features(params, encoding, dataset, count_drawn)
         self.bins = bins_for_trees(threads, encoding.binned, params.may_be_sparse)
         has_kernel = suits_forest_kernel(self.bins, self.target, self.params)
         is_dense = has_kernel and not is_mostly_constant(encoding.binned)

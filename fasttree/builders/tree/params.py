@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ...data.tables import ALL, as_matrix
-from ...kernels.jit import Array
+from ...kernels.jit import Array, Threads
 from ...kernels.matrix import Matrix
 from ...kernels.tree.pool import MAX_TERMS, MEDIAN, TERMS, UPPER_BOUND
 from ...kernels.tree.targets import LogRank
+from ..categories import FOREST_LABEL_ROWS, Encoding, Feature, derive_features
 from ..dataset import Dataset
 from ..params import LARGEST, count_features, count_rows, read_directions
 
@@ -107,6 +109,32 @@ def resolve_cart(params: CartParams, dataset: Dataset, leaf_value: str = "auto",
         ordered=frozenset() if is_oblique else dataset.schema.ordered,
         oblique_cells=as_matrix(dataset.table.cells(ALL)) if is_oblique else None,
         **others,
+    )
+
+
+def encode_for_trees(threads: Threads, dataset: Dataset, is_oblique: bool, most_exact: int) -> Encoding:
+    """Columns of over `most_exact` categories are tested by groups."""
+    binned, schema = dataset.bin(threads), dataset.schema
+    ordered = frozenset() if is_oblique else schema.ordered
+    if all(schema.n_codes(j) <= most_exact for j in schema.categories.keys() - schema.ordered):
+        return Encoding(binned, ordered)
+    features = derive_features(dataset.examples, schema, "auto", FOREST_LABEL_ROWS, most_as_is=most_exact)
+    if is_oblique:  # Groups must stay out of the weighted sums.
+        features = [Feature(j, grouping and grouping._replace(is_ordered=False)) for j, grouping in features]
+    return Encoding(binned, ordered, features)
+
+
+def on_features(
+    params: TreeParams, encoding: Encoding, dataset: Dataset, count_drawn: Callable[[int], int]
+) -> TreeParams:
+    """The parameters for an encoding's features. `count_drawn` gives `max_features` for their number."""
+    if encoding.is_plain:
+        return params
+    return replace(
+        params,
+        max_features=count_drawn(len(encoding.sources)),
+        directions=None if params.directions is None else params.directions[encoding.sources],
+        oblique_cells=params.oblique_cells and as_matrix(encoding.apply(dataset.table).cells(ALL)),
     )
 
 

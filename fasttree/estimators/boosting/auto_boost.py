@@ -46,6 +46,7 @@ class AutoBoost(Boosted):
     monotonic_cst: Any = None
     interaction_cst: Any = None
     categorical_features: Any = "auto"
+    derived_features: Any = "auto"
     n_jobs: int | None = None
     random_state: Any = None
     verbose: int = 0

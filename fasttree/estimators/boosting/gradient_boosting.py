@@ -34,6 +34,7 @@ class GradientBoosting(Boosted, Ensemble, BoostingParams):
     eval_metric: Any = "loss"
     max_bins: int | str | None = 255
     categorical_features: Any = "auto"
+    derived_features: Any = None
     importance_type: str = "total_gain"
     callbacks: Any = None
     random_state: Any = None

@@ -54,17 +54,17 @@ def boosted_outputs(booster: Any, X: Any, base_margin: Any = None, iteration_ran
 
 def importances(booster: Any, importance_type: str) -> Array:
     check_parameter("importance_type", importance_type)
-    trees, n_features = fitted_model(booster).trees, booster.n_features_in_
+    trees, schema, n_columns = fitted_model(booster).trees, fitted_model(booster).schema, booster.n_features_in_
     trees.check_whole("finding importances")
     is_inner = trees.nodes.feature >= 0
-    features = trees.nodes.feature[is_inner]
-    counts = np.bincount(features, minlength=n_features).astype(np.float64)
+    columns = schema.sources[trees.nodes.feature[is_inner]]
+    counts = np.bincount(columns, minlength=n_columns).astype(np.float64)
     if importance_type in ("weight", "count"):
         return counts
     if importance_type.endswith("gain"):
-        totals = trees.sum_gains(n_features).sum(axis=0)
+        totals = schema.by_column(trees.sum_gains(schema.n_features).sum(axis=0))
     else:
-        totals = np.bincount(features, trees.nodes.weight[is_inner], n_features).astype(np.float64)
+        totals = np.bincount(columns, trees.nodes.weight[is_inner], n_columns).astype(np.float64)
     return totals if importance_type.startswith("total") else totals / counts.clip(1)
 
 
