@@ -72,6 +72,10 @@ class Schema:
     def n_columns(self) -> int:
         return len(self.kinds) - len(self.derived)
 
+    @property
+    def n_words(self) -> int:
+        return sum(len(features) for j, features in self.parts.items() if self.kinds[j] != "date")
+
     @cached_property
     def sources(self) -> Array:
         """(features,): the column that each comes from."""

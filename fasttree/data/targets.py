@@ -206,6 +206,8 @@ def read_classes(y: Any, n_rows: int | None, name: str = "y") -> tuple[Array, Ar
 def match_classes(y: Any, n_rows: int, classes: Array, name: str) -> Array:
     """Each row's position among known classes; -1 for another label."""
     own, codes = read_classes(y, n_rows, name)
+    if own.dtype.kind == classes.dtype.kind in "Mm":  # Their Python values depend on the unit.
+        own, classes = (x.astype(np.result_type(own, classes)) for x in (own, classes))
     positions = {label: code for code, label in enumerate(classes.tolist())}
     return np.array([positions.get(label, -1) for label in own.tolist()])[codes]
 

@@ -18,7 +18,7 @@ from .sparse import as_starts, take_major
 
 LONGEST_WORD = 30
 SAMPLED_TEXTS = 20_000  # distinct ones, from which the words are chosen
-FEWEST_ROWS = 5  # that hold a word
+FEWEST_ROWS = 3  # that hold a word
 # Distinct values are free text if they have so many words on average, and are either many or mostly unrepeated.
 LONG_WORDS, MANY_TEXTS = 3.0, 50
 SHORT_WORDS, FEWEST_TEXTS = 2.0, 10

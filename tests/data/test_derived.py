@@ -255,3 +255,10 @@ def test_a_sparse_matrix_may_have_categories(kind, shape):
     X[:50, 4] = 0
     assert matrix.categories_[1] == [-2, 0, 5, 9]
     assert np.allclose(matrix.predict(sparse.csr_array(X)), dense.predict(X))
+
+
+@pytest.mark.parametrize("unit", ["s", "us", "ns"])
+def test_dates_as_classes_match_in_any_unit(unit):
+    X = np.arange(90)[:, None] % 3
+    y = np.datetime64("2024-03-01", "ns") + X[:, 0].astype("m8[D]")
+    assert DecisionTreeClassifier().fit(X, y).score(X, y.astype(f"M8[{unit}]")) == 1

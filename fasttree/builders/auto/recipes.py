@@ -20,6 +20,7 @@ from ..dataset import Dataset
 from ..examples import Examples
 
 LEAST_WEIGHT_SHARE = 1e-30  # of the largest; a smaller one would be 0 in float32
+WORD_SHARE = 0.25  # of a feature, that a word counts for. Words are many and weak, so more of them should get a turn.
 
 
 class Problem(NamedTuple):
@@ -129,7 +130,8 @@ def params_for(recipe: Recipe, most_rounds: int, n_features: int, problem: Probl
     """Features are drawn per tree as far as that saves whole groups of histograms, and the rest per node."""
     n_classes, scale = problem.dataset.target.n_classes, problem.hessian_scale
     row_share, feature_share = (0.7, recipe.feature_share) if problem.objective.bears_sampling else (1.0, 1.0)
-    n_per_node = max(feature_share * n_features, min(n_features, 2))
+    n_words = problem.dataset.schema.n_words * problem.objective.bears_sampling
+    n_per_node = max(feature_share * (n_features - (1 - WORD_SHARE) * n_words), min(n_features, 2))
     n_per_tree = min(n_features, LANES * max(2, math.ceil(1.2 * n_per_node / LANES)))
     return dataclasses.replace(
         problem.params,
