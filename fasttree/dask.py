@@ -5,10 +5,12 @@ from __future__ import annotations
 import copy
 import functools
 import uuid
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from .builders.params import is_whole
 from .builders.reader import Rows
 from .data.frames import is_empty, is_instance
 from .distributed.attempts import fit_on_workers
@@ -26,20 +28,13 @@ def _divided(name: str, given: Any, X: Any) -> list[Any]:
     dask = need("dask", "dask")
     if not dask.is_dask_collection(X):
         return [dask.delayed(given, traverse=False)]
-    n_parts = X.numblocks[0] if is_instance(X, "dask.array", "Array") else X.npartitions
-    if given is None:
-        return [None] * n_parts
     if not dask.is_dask_collection(given):
         raise TypeError(f"X is a Dask collection, so {name} must be one too, but is a {type(given).__name__}")
-    if is_instance(given, "dask.array", "Array"):
-        is_known = is_instance(X, "dask.array", "Array") and len({X.shape[0] - given.shape[0], 0}) == 1
-        rows = {0: X.chunks[0]} if is_known else {}
-        parts = given.rechunk(rows | dict.fromkeys(range(1, given.ndim), -1)).to_delayed().ravel().tolist()
-    else:
-        parts = given.to_delayed()
-    if len(parts) != n_parts:
-        raise ValueError(f"X has {n_parts} partitions, but {name} has {len(parts)}")
-    return parts
+    if not is_instance(given, "dask.array", "Array"):  # Optimised apart, X and y would get other partitions.
+        return given.to_delayed(optimize_graph=False)
+    is_known = is_instance(X, "dask.array", "Array") and len({X.shape[0] - given.shape[0], 0}) == 1
+    rows = {0: X.chunks[0]} if is_known else {}
+    return given.rechunk(rows | dict.fromkeys(range(1, given.ndim), -1)).to_delayed().ravel().tolist()
 
 
 def _aligned(number: int, *fields: Any) -> tuple[Any, ...]:
@@ -54,7 +49,11 @@ def _aligned(number: int, *fields: Any) -> tuple[Any, ...]:
 
 
 def _partitions(rows: Rows) -> list[Any]:
-    fields = (_divided(name, given, rows.X) for name, given in zip(Rows._fields[:5], rows, strict=False))
+    fields = [_divided("X", rows.X, rows.X)]
+    for name, given in zip(Rows._fields[1:5], rows[1:], strict=False):
+        fields.append([None] * len(fields[0]) if given is None else _divided(name, given, rows.X))
+        if len(fields[-1]) != len(fields[0]):
+            raise ValueError(f"X has {len(fields[0])} partitions, but {name} has {len(fields[-1])}")
     return [need("dask", "dask").delayed(_aligned)(k, *own) for k, own in enumerate(zip(*fields, strict=True))]
 
 
@@ -75,19 +74,23 @@ def fit(
     sample_weight_eval_set: Any = None,
     base_margin_eval_set: Any = None,
     eval_qid: Any = None,
+    ports: Iterable[int] | None = None,
 ) -> Any:
     """Fit a forest or a booster on the workers that hold the partitions, and return it.
 
     The model is that of one process on the partitions in order, also if workers are lost on the way. With `local=True`
     a forest's trees each see one worker's rows instead. The rows of a query must be in one partition.
+    Each worker listens for the others on the first free one of `ports`, or on any free port.
     """
+    if not (ports := [0] if ports is None else [*ports]) or not all(is_whole(x) and 0 <= x < 2**16 for x in ports):
+        raise ValueError("ports must be numbers from 0 to 65535, such as range(9000, 9100)")
     by_set = sample_weight_eval_set, base_margin_eval_set, eval_qid
     eval_sets = list_eval_sets(Rows(X_val, y_val, sample_weight_val), eval_set, *by_set)
     rows = Rows(X, y, sample_weight, base_margin, qid)
     check_fit(estimator, [rows], bool(eval_sets), local)
     client = client or need("distributed", "dask").get_client()
     sets, titles = [*map(_partitions, [rows, *eval_sets])], [x.title for x in eval_sets]
-    return adopt(estimator, fit_on_workers(client, estimator, sets, titles, local))
+    return adopt(estimator, fit_on_workers(client, estimator, sets, titles, local, ports))
 
 
 def _predict_part(estimator: Any, method: str, empty: Any, fields: tuple[Any, ...]) -> Any:
@@ -130,7 +133,7 @@ def predict(estimator: Any, X: Any, *, base_margin: Any = None) -> Any:
 
 
 def predict_proba(estimator: Any, X: Any, *, base_margin: Any = None) -> Any:
-    """Lazy probabilities, with a column for each of `classes_`."""
+    """Lazy probabilities, with a column for each of `classes_`. Its name is text, as Parquet needs."""
     if fitted_model(estimator).classes is None or isinstance(classes := estimator.classes_, list):
         raise ValueError("predict_proba needs a classifier, and if it is no booster, one of a single output")
-    return _lazily("predict_proba", estimator, X, base_margin, np.empty((0, len(classes))), classes)
+    return _lazily("predict_proba", estimator, X, base_margin, np.empty((0, len(classes))), [*map(str, classes)])

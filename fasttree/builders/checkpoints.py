@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import json
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -35,8 +36,51 @@ def _cell_arrays(matrix: Any) -> list[Any]:
     return [*matrix.rows, matrix.fills] if isinstance(matrix, SparseMatrix) else [matrix]
 
 
+def _mix(bits: Array) -> Array:
+    bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
+    return (bits ^ (bits >> np.uint64(29))) * np.uint64(0x94D049BB133111EB)
+
+
+def _as_words(cells: Array) -> Array:
+    if cells.dtype.kind != "f":
+        return cells.astype(np.uint64)
+    return _mix(np.where(cells == cells, cells + 0.0, np.nan).astype(np.float64).view(np.uint64))
+
+
+def _hash_rows(matrix: Any, numbers: Array) -> int:
+    """A sum over the rows, which are known by their `numbers`. It is the same for a dense and a sparse matrix."""
+    n_columns, total = math.prod(matrix.shape[1:]), 0
+    factors = np.random.PCG64(0).random_raw(n_columns) | np.uint64(1)
+    step = HASHED_ROWS if isinstance(matrix, SparseMatrix) else 1 + HASHED_ROWS // n_columns
+    for first in range(0, len(numbers), step):
+        block, own = matrix[first : first + step], numbers[first : first + step].astype(np.uint64)
+        if isinstance(block, SparseMatrix):
+            (starts, columns, cells), fills = block.rows, _as_words(block.fills)
+            terms = (_as_words(cells) - fills[columns]) * factors[columns]
+            sums = np.diff(np.append(np.uint64(0), terms.cumsum())[starts]) + fills[None] @ factors
+        else:
+            sums = _as_words(np.asarray(block).reshape(len(own), n_columns)) @ factors
+        total += int(_mix(sums + _mix(own + np.uint64(1))).sum())
+    return total
+
+
+def _fingerprint(dataset: Dataset, binned: Binned, held_out: Sequence[Examples]) -> str:
+    """A digest of the data that does not depend on how the rows are divided among processes."""
+    numbers = dataset.target.placement(dataset.communicator).numbers()
+    arrays = [binned.matrix, *binned.codes.values(), *_target_arrays(dataset.target)]
+    own = [0 if array is None else _hash_rows(array, numbers) for array in arrays]
+    sums = [sum(column) % 2**64 for column in zip(*dataset.communicator.allgather(own), strict=True)]
+    for table, target in held_out:
+        arrays = [getattr(table.in_memory(), "matrix", None), *_target_arrays(target)]
+        sums += [0 if array is None else _hash_rows(array, np.arange(table.shape[0])) for array in arrays]
+    digest = hashlib.sha256(json.dumps([pack_schema(dataset.schema), to_plain(dataset.classes), sums]).encode())
+    digest.update(binned.values.tobytes() + binned.edges.tobytes())
+    return f"rows:{digest.hexdigest()}"
+
+
 def _digest(dataset: Dataset, binned: Binned, target: Target, held_out: Sequence[Examples]) -> str:
-    digest = hashlib.sha256(json.dumps([pack_schema(dataset.schema), to_plain(dataset.classes)]).encode())
+    schema = {name: x for name, x in pack_schema(dataset.schema).items() if name not in ("derived", "zones")}
+    digest = hashlib.sha256(json.dumps([schema, to_plain(dataset.classes)]).encode())
     arrays = [
         *_cell_arrays(binned.matrix),
         binned.values,
@@ -52,8 +96,8 @@ def _digest(dataset: Dataset, binned: Binned, target: Target, held_out: Sequence
     return digest.hexdigest()
 
 
-def _fingerprint(dataset: Dataset, binned: Binned, held_out: Sequence[Examples]) -> str:
-    """A digest of the data that does not depend on which process holds which part of the table."""
+def _fingerprint_by_parts(dataset: Dataset, binned: Binned, held_out: Sequence[Examples]) -> str:
+    """The fingerprint in checkpoints up to format 4."""
     if (parts := dataset.target.parts) is None:
         own = {dataset.communicator.rank: _digest(dataset, binned, dataset.whole.target, held_out)}
     else:
@@ -98,7 +142,9 @@ class Checkpoint:
         assert dataset.binned is not None
         if self.storage:
             self.fingerprint = _fingerprint(dataset, dataset.binned, held_out)
-            if self.saved and self.saved.records.get("fingerprint", self.fingerprint) != self.fingerprint:
+            before = self.saved.records.get("fingerprint", self.fingerprint) if self.saved else self.fingerprint
+            is_older = not before.startswith("rows:")
+            if before != (_fingerprint_by_parts(dataset, dataset.binned, held_out) if is_older else self.fingerprint):
                 raise self.storage.refusal("it was made from other data")
 
     def check_functions(self, loss: list[float] | None, metric_names: list[str]) -> None:

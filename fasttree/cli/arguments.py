@@ -65,10 +65,14 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "data",
         metavar="DATA",
-        help="a CSV, TSV, Parquet, Arrow or SVMlight file, or a folder of Parquet or Arrow files",
+        help="a CSV, TSV, Parquet, Arrow or SVMlight file; or a folder, a URI or a quoted glob of any but the last",
+    )
+    parser.add_argument("--filter", action="append", default=[], metavar="TEST", help="such as 'month<=6'; repeatable")
+    parser.add_argument(
+        "--key-type", action="append", default=[], metavar="KEY=TYPE", help="a folder key's type, as in store=string"
     )
     group = parser.add_argument_group("reading text files")
-    group.add_argument("--encoding", default="utf-8", help="such as cp1252, utf-16 or gb18030 (default: utf-8)")
+    group.add_argument("--encoding", help="such as cp1251 or gb18030 (default: UTF-8, UTF-16 or Windows-1252)")
     group.add_argument("--sep", help="the separator, or 'tab' (default: the one that fits the first rows)")
     group.add_argument("--skip-rows", type=_count, metavar="N", help="lines above the header")
     group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, . or ,")
@@ -126,7 +130,7 @@ def make_parser() -> argparse.ArgumentParser:
     _add_fit(command("fit", "score a learner on held-out rows, then fit it on all rows and save it", has_model=False))
 
     _add_data(predict := command("predict", "write a prediction for each row"))
-    predict.add_argument("-o", "--output", metavar="OUT", help=".csv, .tsv, .gz or .parquet (default: CSV on stdout)")
+    predict.add_argument("-o", "--output", metavar="OUT", help=".csv, .tsv, .gz, .jsonl, .parquet or .feather")
     predict.add_argument("--proba", action="store_true", help="add each class's probability")
     predict.add_argument("--interval", type=float, metavar="COVERAGE", help="add bounds, such as for 0.9 of the rows")
     predict.add_argument("--offset", metavar="COLUMN", help="default: that of the fit")

@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import datetime
 import functools
+import itertools
 import re
 import unicodedata
 import warnings
@@ -15,49 +16,57 @@ from typing import Any
 import numpy as np
 
 from ..data.columns import LARGEST_EXACT, kind_of
+from ..data.dates import as_seconds, zone_of_offsets
 from ..data.frames import decoded
 from ..kernels.jit import Array
-from ..lazy import cached_property
-from .source import Source, arrow, compute, is_text, plain, stack
+from ..lazy import cached_property, need
+from .source import Source, arrow, compute, is_text, plain
+from .text_file import stack
 
 # Dates in text. Those that are not ISO 8601 are rewritten as such, and Arrow reads them all.
 
 
 ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?$"
-_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
-_MONTH = rf"(?i:(?:{'|'.join(month[:3] for month in _MONTHS)})[a-z]*)\.?"
-_DAY = rf"\d{{1,4}}[/.-]\d\d?[/.-]\d{{1,4}}|\d\d?[ /-]{_MONTH}[ /-]\d{{2,4}}|{_MONTH} \d\d?,? \d{{2,4}}"
-LOCAL = rf"^({_DAY})(?:,?[ T](\d\d?:\d\d.*))?$"
+_MONTH = r"(?i:(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)\.?"
+_NUMBER = r"\d\d?(?:st|nd|rd|th|\.)?"
+_DAY = "|".join(
+    [
+        r"\d{1,4}[/.-]\d\d?[/.-]\d{1,4}",
+        rf"{_NUMBER}[ /-]?{_MONTH},?[ /-]?\d\d(?:\d\d)?",
+        rf"{_MONTH}[ /-]{_NUMBER},?[ /-]\d\d(?:\d\d)?",
+        rf"\d{{4}}[ /-]{_MONTH}[ /-]\d\d?",
+    ]
+)
+LOCAL = rf"^(?:(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?({_DAY})(?:,?[ T:](\d\d?:\d\d.*))?$"
+CLOCK = r"^([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,6})?)?( ?(?i:[ap]m))?$"
+_YEAR, _SMALL = r"(19|20)\d\d", r"(0?[1-9]|[12]\d|3[01])"
+_DATE_LIKE = (
+    rf"^({_SMALL}\D{{1,14}}({_SMALL}\D{{1,3}})?{_YEAR}|{_YEAR}\D{{1,3}}{_SMALL}(\D{{1,3}}{_SMALL})?"
+    rf"|{_MONTH}[ -]\d{{2,4}})"
+    r"\D?(.{0,4}\d:\d\d.*)?$"
+)
 _LOCAL = re.compile(LOCAL)
 _TIME = re.compile(r"(\d\d?)(:\d\d(?::\d\d(?:\.\d+)?)?) ?((?i:[ap]m))? ?(Z|UTC|[+-]\d\d(?::?\d\d)?)?")
-DAY_FIRST = "day first"
-MONTH_FIRST = "month first"
+DAY_FIRST, MONTH_FIRST, YEAR_FIRST = ORDERS = "day first", "month first", "year first"
+LAST_SHORT_YEAR = 68  # Two digits up to here are of the 2000s, as in `strptime`.
 
 
 @functools.lru_cache(1 << 16)
 def _day_as_iso(text: str, order: str) -> str | None:
-    """Rewrite a day in ISO 8601, or give None if there is no such day.
-
-    `order` settles only what the spelling leaves open, and a year needs four digits.
-    """
-    first, second, third = re.findall(r"\w+", text)
-    if len(first) == 4 and first.isdigit():
-        year = first
-        month = second
-        day = third
-    elif first.isalpha() or (order == MONTH_FIRST and second.isdigit()):
-        month = first
-        day = second
-        year = third
-    else:
-        day = first
-        month = second
-        year = third
-    numbers = [k for k, name in enumerate(_MONTHS, 1) if name.startswith(month.lower())]
+    """Rewrite a day in ISO 8601, or give None if there is no such day. `order` settles only what is open."""
+    numbers = re.findall(r"\d+", text)
+    order = YEAR_FIRST if len(numbers[0]) == 4 else order if len(numbers) == 3 else DAY_FIRST
     try:
-        return datetime.date(int(year), (numbers or [int(month)])[0], int(day)).isoformat() if len(year) == 4 else None
-    except ValueError:
+        day = need("dateutil.parser", "cli").parse(text, dayfirst=order == DAY_FIRST, yearfirst=order == YEAR_FIRST)
+        year = numbers[0 if order == YEAR_FIRST else -1]
+        day = day.replace(year=int(year) + (len(year) == 2) * (1900 + 100 * (int(year) <= LAST_SHORT_YEAR)))
+    except (ValueError, OverflowError):
         return None
+    place = {DAY_FIRST: 0, MONTH_FIRST: 1, YEAR_FIRST: -1}[order]  # dateutil would swap the two if it had to.
+    is_as_asked = day.day == int(numbers[place]) and (
+        len(numbers) < 3 or day.month == int(numbers[order != MONTH_FIRST])
+    )
+    return day.date().isoformat() if is_as_asked and len(year) in (2, 4) else None
 
 
 @functools.lru_cache(1 << 17)
@@ -97,6 +106,13 @@ def read_iso(texts: Any) -> Any | None:
             with contextlib.suppress(arrow.ArrowInvalid):
                 return texts.cast(arrow.timestamp(unit, zone))
     return None
+
+
+def _in_own_zone(timestamps: Any, texts: Any) -> Any:
+    """Arrow reads offsets as UTC, but a date's weekday and hour are those of its own clock."""
+    clocks: Any = read_iso(compute.replace_substring_regex(texts, r"(Z|[+-]\d\d(:?\d\d)?)$", ""))
+    seconds, local = (as_seconds(x.to_numpy(zero_copy_only=False)) for x in (timestamps, clocks))
+    return timestamps.cast(arrow.timestamp(timestamps.type.unit, zone_of_offsets(seconds, np.rint(local - seconds))))
 
 
 # Columns of text as their distinct spellings. Many columns share one list, so cost follows the cells.
@@ -188,6 +204,8 @@ CODE_SHARE = 0.05  # With this share of leading zeros, whole numbers of uneven w
 _THOUSANDS = {" ": r"[ \x{a0}\x{202f}]", "'": "['’]", ",": ",", ".": "[.]", "_": "_"}
 _NUMBER_LIKE = r"^[-+−(]?[$€£¥]? ?\d[\d.,'’ \x{a0}\x{202f}]* ?[%$€£¥)]?$"
 _COULD_BE_THOUSANDS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_MARK_PAIRS = [(",", "."), (".", ","), (" ", ","), (" ", "."), ("'", ".")]  # of thousands and of decimals
+_GROUPED = r"\d[,.'’ \x{a0}\x{202f}]\d{3}[,.]\d"
 _BOOLEAN = "^(?i:true|false)$"
 _WHOLE = r"^[+-]?\d+$"
 _LONG = r"^[+-]?\d{16,}$"
@@ -220,19 +238,33 @@ class CellParser:
     def notes(self) -> dict[str, Any]:
         return {
             "gaps": self.missing,
+            "decimal": self.decimal,
             "thousands": self.thousands,
             "date_formats": self.date_formats,
             "date_orders": self.date_orders,
         }
+
+    def findings(self) -> dict[str, Any]:
+        """How text files were read, where that is not the usual way."""
+        if not (dialect := self.source.dialect):
+            return {}
+        found = {"encoding": self.source.texts[0].encoding, "separator": dialect.separator, "decimal": self.decimal}
+        found |= {"thousands": self.thousands, "dates": self.date_orders or None}  # type: ignore[dict-item]
+        usual = {"encoding": "utf-8", "separator": ",", "decimal": "."}
+        return {name: x for name, x in found.items() if x not in (None, usual.get(name))}
 
     def _take_thousands(self, mark: str) -> None:
         self.thousands = mark
         self.decimal = self.decimal or {".": ",", ",": "."}.get(mark)
 
     def read(self, columns: dict[str, Any], kinds: dict[str, str | None], first_row: int = 0) -> dict[str, Any]:
-        """Convert each column to its kind: "number", "date", "boolean", "text" or "typed". None infers the kind."""
+        """Convert each column to its kind: "number", "date", "time", "boolean", "text", "category" or "typed".
+
+        None infers the kind. A "category" keeps its type, and in a text file is a number if that loses nothing.
+        """
+        chosen = [name for name, kind in kinds.items() if kind == "category"]
         if self.source.dialect is None:
-            kinds = {name: kind or "typed" for name, kind in kinds.items()}
+            kinds = {name: "typed" if kind in (None, "category") else kind for name, kind in kinds.items()}
             columns = {
                 name: x if kinds[name] == "typed" and _is_declared(x) else _typed(x, kinds[name])
                 for name, x in columns.items()
@@ -240,7 +272,18 @@ class CellParser:
         texts = {name: x for name, x in columns.items() if kinds[name] != "typed" and is_text(x)}
         spelled = spell_out(texts, self.missing if self.source.dialect else [], first_row)
         self._settle_marks([column for name, column in spelled.items() if kinds[name] in (None, "number")])
-        return columns | {name: self._convert(x, kinds[name] or self._infer_kind(x)) for name, x in spelled.items()}
+        columns = columns | {name: self._convert(x, kinds[name] or self._infer_kind(x)) for name, x in spelled.items()}
+        return columns | {name: _as_categories(columns[name]) for name in chosen}
+
+    def _find_thousands(self, columns: list[TextColumn]) -> None:
+        """A mark parts thousands if a number has another mark after it."""
+        marked = [column for column in columns if column.matches(_GROUPED).any()]
+        for column, (thousands, decimal) in itertools.product(marked, _MARK_PAIRS):
+            is_clear = column.matches(rf"\d{_THOUSANDS[thousands]}\d{{3}}([{decimal}]\d{'|,' * (thousands == ',')})")
+            is_possible = self.decimal in (None, decimal) and is_clear.any()
+            if is_possible and column.matches(_number_pattern(decimal, thousands)).mean() > 0.9:
+                self.thousands, self.decimal = thousands, decimal
+                return
 
     def _marked_numbers(self, columns: Iterable[TextColumn]) -> dict[tuple[str, bool], tuple[TextColumn, Array]]:
         """Examples by decimal mark, and by whether the mark could not part thousands instead."""
@@ -257,6 +300,8 @@ class CellParser:
 
     def _settle_marks(self, columns: list[TextColumn]) -> None:
         """Take the decimal mark that the numbers show, and the fit's thousands mark unless they contradict it."""
+        if self.source.dialect and not self.thousands:
+            self._find_thousands(columns)
         if self.decimal is not None or self.source.dialect is None:
             return
         examples = self._marked_numbers(columns)
@@ -268,6 +313,8 @@ class CellParser:
             self.decimal = "."
         elif (",", True) in examples:
             self.decimal = ","
+        elif {(self.earlier.get("decimal"), False)} == examples.keys():
+            self.decimal = self.earlier["decimal"]
         elif examples:
             column, is_marked = next(iter(examples.values()))
             raise ValueError(
@@ -295,7 +342,14 @@ class CellParser:
         is_date = column.matches(ISO) | column.matches(LOCAL)
         if column.is_mostly(is_number | (column.matches(_NUMBER_LIKE) & ~is_date)):
             raise self._stray(column, "number", is_number, may_be_text=True)
-        return "date" if column.is_mostly(is_date) else "text"
+        if column.is_mostly(is_date):
+            return "date"
+        if column.matches(CLOCK).all():
+            return "time"
+        if column.matches(_DATE_LIKE).mean() > 0.9:
+            example = f"column {column.name!r} looks like dates, such as {column.texts()[0].as_py()!r}"
+            warnings.warn(f"{example}, but is read as categories; pass --date-format or --categorical", stacklevel=1)
+        return "text"
 
     def _stray(self, column: TextColumn, kind: str, fits: Array, may_be_text: bool = False) -> ValueError:
         row, text = column.first(~fits)
@@ -309,8 +363,18 @@ class CellParser:
         return ValueError(f"column {column.name!r} holds {kind}s, but row {row} has {text!r}; {remedy}")
 
     def _convert(self, column: TextColumn, kind: str) -> Any:
+        if kind == "category":
+            are_plain = len(column.distinct) and column.matches(r"^(0|-?[1-9]\d{0,17})(\.0)?$").all()
+            kind = "number" if are_plain and self.decimal != "," and self.thousands != "." else "text"
         if kind == "text":
             return column.spread(column.spellings.texts)
+        if kind == "time":
+            texts = column.texts().to_pylist()
+            clocks = [_time_as_iso(text) if re.match(CLOCK, text) else None for text in texts]
+            if None in clocks:
+                raise self._stray(column, kind, np.array([*map(bool, clocks)]))
+            times = [datetime.time.fromisoformat(clock or "") for clock in clocks]
+            return column.spread(arrow.array(times, arrow.time64("us")), is_shared=False)
         if kind == "date":
             return column.spread(self._read_dates(column), is_shared=False)
         fits = self._are_numbers(column) if kind == "number" else column.matches(_BOOLEAN)
@@ -337,14 +401,14 @@ class CellParser:
             texts = arrow.array(self._as_iso(column), arrow.string())
         if (timestamps := read_iso(texts)) is None:
             raise ValueError(f"column {column.name!r} has an impossible date, or mixes times with and without a zone")
-        return timestamps
+        return _in_own_zone(timestamps, texts) if timestamps.type.tz else timestamps
 
     def _as_iso(self, column: TextColumn) -> list[str | None]:
         """A column has one order of day and month: the one that its dates show, or else that of the model's fit."""
         name = column.name
         texts = column.texts().to_pylist()
         known = [formatted_as_iso(x, self.date_formats) or (x if re.match(ISO, x) else None) for x in texts]
-        orders = [self.date_orders[name]] if name in self.date_orders else [DAY_FIRST, MONTH_FIRST]
+        orders = [self.date_orders[name]] if name in self.date_orders else ORDERS
         readings = {
             order: [iso or local_as_iso(text, order) for iso, text in zip(known, texts, strict=True)]
             for order in orders
@@ -357,18 +421,32 @@ class CellParser:
         if order in whole:
             self.date_orders[name] = order
             return whole[order]
-        differs = np.not_equal(*(np.array(found, object) for found in whole.values()))
+        first, *others = (np.array(found, object) for found in whole.values())
+        differs = np.any([first != other for other in others], axis=0)
         if differs.any():
             row, text = column.first(differs)
             raise ValueError(
-                f"column {name!r} has {text!r} in row {row}, where the day or the month may come first; "
+                f"column {name!r} has {text!r} in row {row}, where the day or the month or the year may come first; "
                 "pass --date-format, as in '%d/%m/%Y'"
             )
-        return whole[DAY_FIRST]
+        return first.tolist()
 
 
 def _is_declared(column: Any) -> bool:
     return bool(arrow.types.is_dictionary(column.type))
+
+
+def _as_categories(column: Any) -> Any:
+    """A column with a dictionary of its own labels, in their order."""
+    if _is_declared(column) or isinstance(column.type, arrow.BaseExtensionType):  # UUIDs are labels in any case.
+        return column
+    column = decoded(column).combine_chunks()
+    if arrow.types.is_floating(column.type):
+        column = compute.if_else(compute.is_nan(column), None, column)
+        with contextlib.suppress(arrow.ArrowInvalid):
+            column = column.cast(arrow.int64())
+    labels = compute.unique(column).drop_null().sort()
+    return arrow.DictionaryArray.from_arrays(compute.index_in(column, labels), labels)
 
 
 def _typed(column: Any, kind: str | None) -> Any:
@@ -416,10 +494,6 @@ def warn_of_twins(name: str, labels: list[Any]) -> None:
 def kind_of_labels(labels: list[Any]) -> str:
     """How text is read so that it can equal these labels."""
     kinds = {kind_of(label) for label in labels}
-    return (
-        kinds.pop()
-        if len(kinds) == 1 and kinds <= {"number", "boolean"}
-        else "text"
-        if "text" in kinds or not kinds
-        else "typed"
-    )
+    if len(kinds) == 1 and kinds <= {"number", "boolean"}:
+        return kinds.pop()
+    return "text" if not labels or any(isinstance(label, str) for label in labels) else "typed"

@@ -20,6 +20,7 @@ from ..builders.examples import Split, Target, deal_folds, hold_out
 from ..data.bins_file import scratch_folder
 from ..data.dataset import BinnedDataset
 from ..data.derived import Deriving
+from ..data.frames import decoded
 from ..data.targets import read_censored, read_classes, read_ids, read_numbers
 from ..estimators.base import adopt
 from ..estimators.loading import LEARNERS
@@ -107,7 +108,9 @@ class TrainingRows:
             raise ValueError(f"--drop names the target {self.target!r}")
         dropped |= {source.find(name, "is its index") for name in source.index} - forced - {target}
         kinds = {
-            name: "text" if j in forced else None for j, name in enumerate(source.names) if name and j not in dropped
+            name: "category" if j in forced else None
+            for j, name in enumerate(source.names)
+            if name and j not in dropped
         }
         return kinds | {name: KINDS[flag] for flag, name in self.named.items()}
 
@@ -117,12 +120,13 @@ class TrainingRows:
         batches = (
             (dict(zip(names, table.columns, strict=True)) for table in source.folder.batches(names))
             if streams and source.folder
-            else [{name: x for name, x in zip(source.names, source.whole(), strict=True) if name in names}]
+            else [source.whole(names)]
         )
         for columns in batches:
             if source.folder and self.target:
                 columns[self.target] = plain(columns[self.target])
-            table = arrow.table(self.cells.read(columns, {name: self.kinds.get(name) for name in names}, self.n_read))
+            found = self.cells.read(columns, {name: self.kinds.get(name) for name in names}, self.n_read)
+            table = arrow.table(found | ({self.target: decoded(found[self.target])} if self.target in found else {}))
             self.n_read += len(table)
             if self.target and compute.any(is_missing := compute.is_null(table[self.target], nan_is_null=True)).as_py():
                 table = table.filter(compute.invert(is_missing))
@@ -321,6 +325,7 @@ def _run_on_table(arguments: argparse.Namespace) -> dict[str, Any]:
     estimator, outcome = _fit(rows.X, rows.y, rows.companions, notes, arguments, rows.times)
     return {
         "rows": len(rows.y),
+        "read_with": rows.cells.findings() or None,
         "rows_without_target": rows.n_without_target or None,
         "lines_above_header": (source.dialect and source.dialect.n_skipped) or None,
         "blank_rows_left_out": source.n_blank_rows or None,

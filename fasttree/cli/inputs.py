@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from ..kernels.jit import Array
 from ..lazy import need
 from .cells import CellParser, kind_of_labels
 from .metadata_columns import KINDS, MetadataColumns, check_offset
-from .source import Source, arrow, compute
+from .source import Source, arrow, compute, is_text
 
 # SVMlight and LibSVM files, which scikit-learn reads. A feature's number is its column, and it is 0 where absent.
 
@@ -50,7 +51,8 @@ class Inputs:
     def __init__(self, estimator: Any, arguments: argparse.Namespace) -> None:
         schema = estimator._model.schema
         self.notes = estimator._model.records.get("command_line", {})
-        self.source = Source(arguments)
+        of_text = (j for j in range(schema.n_columns) if _kind_to_read(schema, j) == "text")
+        self.source = Source(arguments, {schema.name_of(j): arrow.string() for j in of_text})
         self.cells = CellParser(self.source, arguments, self.notes)
         self.names = [*map(schema.name_of, range(schema.n_columns))]
         if schema.names is None and not set(self.names) <= set(self.source.names):
@@ -82,6 +84,18 @@ class Inputs:
             for j, labels in schema.categories.items()
             if {*map(type, labels)} == {str} and j not in schema.empty and j not in schema.parts
         }
+        self.others = {  # labels such as UUIDs, of which a text file has the spellings
+            self.names[j]: labels
+            for j, labels in schema.without_unknown().categories.items()
+            if self.kinds[self.names[j]] == "typed" and j not in schema.empty
+        }
+
+    def _match_spellings(self, X: dict[str, Any]) -> None:
+        for name, labels in self.others.items():
+            if is_text(X[name]):
+                texts = [x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in labels]
+                with contextlib.suppress(arrow.ArrowException):
+                    X[name] = arrow.array(labels).take(compute.index_in(X[name], arrow.array(texts, X[name].type)))
 
     def _warn_of_unknown(self, X: dict[str, Any]) -> None:
         for name, labels in list(self.known.items()):
@@ -90,8 +104,10 @@ class Inputs:
                 warnings.warn(f"{example} is new since fit; unknown categories count as missing", stacklevel=1)
                 del self.known[name]
 
-    def batches(self, target: tuple[int, str] | None = None) -> Iterator[tuple[Any, Any, list[Any]]]:
-        """X, the converted columns by name (with the target, given its place and kind), and all as they stand."""
+    def batches(
+        self, target: tuple[int, str] | None = None, kept: Iterable[int] = ()
+    ) -> Iterator[tuple[Any, Any, list[Any]]]:
+        """X, the converted columns by name (with the target, given its place and kind), and the `kept` by place."""
         places = dict(self.places)
         kinds = dict(self.kinds)
         first_row = 0
@@ -99,9 +115,10 @@ class Inputs:
             target_name = self.source.names[target[0]]
             places[target_name], kinds[target_name] = target
         with need("tqdm", "cli").tqdm(unit=" rows", unit_scale=True, disable=None, delay=1, leave=False) as bar:
-            for columns in self.source.batches():
+            for columns in self.source.batches([*places.values(), *kept]):
                 found = self.cells.read({name: columns[j] for name, j in places.items()}, kinds, first_row)
                 self._warn_of_unknown(found)
+                self._match_spellings(found)
                 X = arrow.table([found[name] for name in self.names], self.names)
                 yield X, found, columns
                 first_row += len(X)
@@ -111,7 +128,7 @@ class Inputs:
 
 
 def _kind_to_read(schema: Schema, j: int) -> str:
-    if j in schema.empty or schema.kinds[j] in ("duration", "time"):
+    if j in schema.empty or schema.kinds[j] == "duration":
         return "typed"
     labels = schema.categories.get(j, schema.levels.get(j))
     return schema.kinds[j] if labels is None else kind_of_labels(labels)

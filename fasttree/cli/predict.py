@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..data.archive import replacing
+from ..data.folder import ARROW_SUFFIXES, PARQUET_SUFFIXES
 from ..data.frames import decoded
 from ..estimators.base import predict_outputs
 from ..estimators.isolation import label_scores
@@ -24,6 +25,7 @@ from .metadata_columns import MetadataColumns
 from .report import as_json, check_output
 from .source import arrow, compute, is_text
 
+UNWRITTEN_SUFFIXES = (".xlsx", ".xls", ".ods", ".orc", ".avro", ".zip", ".bz2", ".xz", ".zst", ".pkl", ".npy", ".h5")
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _SIGNED_NUMBER = r"^[+-]?[\d.,]+([eE][+-]?\d+)?$"
 
@@ -31,6 +33,11 @@ _SIGNED_NUMBER = r"^[+-]?[\d.,]+([eE][+-]?\d+)?$"
 def _as_text_in_spreadsheets(column: Any) -> Any:
     """An apostrophe in front keeps a cell from running as a formula."""
     column = decoded(column)
+    if "binary" in str(column.type):
+        texts = [None if x is None else x.decode(errors="backslashreplace") for x in column.to_pylist()]
+        column = arrow.array(texts, arrow.string())
+    elif isinstance(column.type, arrow.BaseExtensionType):
+        column = arrow.array([None if x is None else str(x) for x in column.to_pylist()], arrow.string())
     if not is_text(column):
         return column
     is_formula, is_number = (compute.match_substring_regex(column, pattern) for pattern in (_FORMULA, _SIGNED_NUMBER))
@@ -42,7 +49,7 @@ def _as_text_in_spreadsheets(column: Any) -> Any:
 @contextlib.contextmanager
 def _writer(arguments: argparse.Namespace) -> Iterator[Callable[[Any], None]]:
     name = (arguments.output or "").lower()
-    parquet: list[Any] = []
+    writers: list[Any] = []
     with contextlib.ExitStack() as files:
         file: Any = files.enter_context(replacing(arguments.output)) if name else sys.stdout.buffer
         file = files.enter_context(gzip.GzipFile("", "wb", 6, file)) if name.endswith(".gz") else file
@@ -51,13 +58,18 @@ def _writer(arguments: argparse.Namespace) -> Iterator[Callable[[Any], None]]:
 
         def write(table: Any) -> None:
             nonlocal n_written
-            if name.endswith((".parquet", ".pq")):
-                if not parquet:
-                    parquet.append(
+            if name.endswith(PARQUET_SUFFIXES):
+                if not writers:
+                    writers.append(
                         files.enter_context(need("pyarrow.parquet", "cli").ParquetWriter(file, table.schema))
                     )
-                parquet[0].write_table(table)
-            elif arguments.json:
+                writers[0].write_table(table)
+            elif name.endswith(ARROW_SUFFIXES):  # That format allows a column only one dictionary.
+                table = arrow.table([*map(decoded, table.columns)], table.column_names)
+                if not writers:
+                    writers.append(files.enter_context(arrow.ipc.new_file(file, table.schema)))
+                writers[0].write_table(table)
+            elif arguments.json or name.removesuffix(".gz").endswith((".json", ".jsonl", ".ndjson")):
                 file.writelines(as_json(row).encode() + b"\n" for row in table.to_pylist())
             else:
                 csv = need("pyarrow.csv", "cli")
@@ -93,6 +105,8 @@ def _bounds(estimator: Any, X: Any, offsets: Any, coverage: float | None) -> dic
 
 def run(arguments: argparse.Namespace) -> None:
     check_output(arguments.output, arguments.data, arguments.model)
+    if (arguments.output or "").lower().endswith(UNWRITTEN_SUFFIXES):
+        raise ValueError(f"cannot write {arguments.output}; choose .csv, .tsv, .gz, .jsonl, .parquet or .feather")
     estimator = load(arguments.model, mmap=True)
     if estimator.n_outputs_ > 1:
         raise ValueError("the command line does not support models with several outputs")
@@ -114,7 +128,7 @@ def run(arguments: argparse.Namespace) -> None:
     if clash := kept.keys() & blank.keys():
         raise ValueError(f"--keep {clash.pop()!r} has the name of an output column")
     with _writer(arguments) as write:
-        for X, converted, columns in inputs.batches():
+        for X, converted, columns in inputs.batches(kept=kept.values()):
             companions = MetadataColumns.read(inputs.companions, converted)
             found = _predictions(estimator, companions.outputs(estimator, X), arguments.proba)
             found |= _bounds(estimator, X, companions.offset, arguments.interval)

@@ -4,163 +4,24 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import csv
-import functools
-import io
 import os
 import re
-import time
-import weakref
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
 
 from ..data.folder import ARROW_SUFFIXES, PARQUET_SUFFIXES, Folder
 from ..data.frames import STORED_INDEX, decimals_as_floats, decoded
+from ..data.listing import is_pattern_or_uri, list_files, read_keys
 from ..lazy import cached_property, need
-
-SEPARATORS = (",", ";", "\t", "|")
-
-
-class TextFormat(NamedTuple):
-    separator: str
-    n_skipped: int  # lines above the header
-    names: list[str]
-
-
-class _Record(NamedTuple):
-    line: int
-    cells: list[str]
-
-
-def _records(lines: list[str], separator: str) -> list[_Record]:
-    """The rows that are not blank."""
-    reader = csv.reader(lines, delimiter=separator)
-    found = []
-    line = 0
-    for cells in reader:
-        if any(map(str.strip, cells)):
-            found.append(_Record(line, cells))
-        line = reader.line_num
-    return found
-
-
-def _fit(records: list[_Record]) -> tuple[float, int]:
-    """The share of rows that have the usual width, if that is above 1, and the width."""
-    counts = Counter(len(record.cells) for record in records)
-    width = max(counts, key=lambda width: (counts[width], width), default=1)
-    return (counts[width] / len(records) if width > 1 else 0.0), width
-
-
-def _choose_separator(lines: list[str]) -> str:
-    used = [separator for separator in SEPARATORS if any(separator in line for line in lines)]
-    if len(used) < 2:
-        return (used or SEPARATORS)[0]
-    fits = {separator: _fit(_records(lines, separator)) for separator in used}
-    best, second = sorted(fits, key=fits.__getitem__, reverse=True)[:2]
-    if fits[best] == fits[second] and fits[best][1] > 1:
-        raise ValueError(f"both {best!r} and {second!r} could be its separator; choose one with --sep")
-    return best
-
-
-def _is_title(cells: list[str], width: int) -> bool:
-    """A lone cell, or a short line, above a wider table. A header may leave its first name empty."""
-    n_filled = sum(bool(cell.strip()) for cell in cells)
-    return width > 1 and ((n_filled == 1 and bool(cells[0].strip())) or 2 * n_filled < width > len(cells))
-
-
-def find_dialect(
-    lines: list[str], separator: str | None, n_skipped: int | None, check_quotes: Callable[[TextFormat], None]
-) -> TextFormat:
-    """`check_quotes` is asked before uneven rows are blamed on the header."""
-    if separator is None and n_skipped is None and lines and lines[0].strip("\r\n")[:-1].lower() == "sep=":
-        separator = lines[0].strip("\r\n")[-1]
-        n_skipped = 1  # Excel's hint
-    lines = lines[n_skipped or 0 :]
-    separator = {"tab": "\t", "\\t": "\t"}.get(separator or "", separator) or _choose_separator(lines)
-    if len(separator.encode()) != 1:
-        raise ValueError(f"--sep must be one ASCII character or 'tab', but is {separator!r}")
-    records = _records(lines, separator)
-    if not records:
-        raise ValueError("it has no header and no rows")
-    width = _fit(records)[1]
-    header = next((r for r in records if n_skipped is not None or not _is_title(r.cells, width)), records[0])
-    dialect = TextFormat(separator, (n_skipped or 0) + header.line, [name.strip() for name in header.cells])
-    if len(header.cells) != width or any("\n" in name or "\r" in name for name in header.cells):
-        check_quotes(dialect)
-    if len(header.cells) != width:
-        raise ValueError(
-            f"line {header.line + 1 + (n_skipped or 0)} has {len(header.cells)} cells but most rows have {width}; "
-            "pass --skip-rows to start at the header, or --sep"
-        )
-    return dialect
-
-
-# Finding a quote that swallows rows. Arrow's reader takes all that follows an opening quote for one cell.
-
-
-csv.field_size_limit(2**31 - 1)
-
-
-def check_quotes(lines: Iterable[str], separator: str, n_skipped: int, width: int | None) -> None:
-    """Raise if a cell of several lines is not closed properly, or if its lines all look like rows of `width` cells."""
-    record: list[str] = []
-    n_read = 0
-
-    def noted() -> Iterator[str]:
-        nonlocal n_read
-        for line in lines:
-            n_read += 1
-            if n_read > n_skipped:
-                record.append(line)
-                yield line
-        record.append("")  # A quote that is open at the end of the file reaches past its own line.
-
-    reader = csv.reader(noted(), delimiter=separator, strict=True)
-    while True:
-        record.clear()
-        first_line = max(n_read, n_skipped) + 1
-        try:
-            if next(reader, None) is None:
-                return
-        except csv.Error:
-            if len(record) > 1:  # Within one line, text after a closing quote loses nothing.
-                raise ValueError(
-                    f"a quote on line {first_line} is not closed; close it, or write it doubled inside a quoted cell"
-                ) from None
-        counts = {line.count(separator) for line in record} if width and len(record) > 2 else set()
-        if width and len(counts) == 1 and counts.pop() >= max(1, width - 1):
-            raise ValueError(
-                f"a quote on line {first_line} is closed only on line {n_read}, and the lines between look like rows; "
-                "remove it, or pass --multiline if they are one cell"
-            )
-
+from .text_file import TextFile, TextFormat, stack
 
 arrow = need("pyarrow", "cli")
 compute = need("pyarrow.compute", "cli")
 
-SAMPLE_LINES = 200
-SAMPLE_CHARACTERS = 1 << 22
-# A batch of text: enough bytes per column to repay Python's cost for each, and few enough for constant memory.
-BATCH_BYTES = 1 << 20
-COLUMN_BYTES = 1 << 13
-MOST_BATCH_BYTES = 1 << 25
-MAX_ROW_BYTES = 1 << 30
-RELEASE_SECONDS = 1.0
+TEXT_SUFFIXES = tuple(suffix + end for suffix in (".csv", ".tsv", ".txt") for end in ("", ".gz"))
 _CSV_INDEX = re.compile(r"Unnamed: \d+")  # what pandas calls an index that it wrote and read back
-
-
-def stack(columns: list[Any]) -> Any:
-    """Columns of one type end to end, so that one call of Arrow serves them all."""
-    return arrow.chunked_array([chunk for column in columns for chunk in getattr(column, "chunks", [column])])
-
-
-def unstack(cells: Any, n_columns: int) -> list[Any]:
-    n_rows = len(cells) // n_columns
-    return [cells.slice(j * n_rows, n_rows) for j in range(n_columns)]
+_CONDITION = re.compile(r"(.+?)\s*(<=|>=|!=|==?|<|>)\s*(.+)")
 
 
 def is_text(column: Any) -> bool:
@@ -179,69 +40,57 @@ def plain(column: Any) -> Any:
 
 
 class Source:
-    def __init__(self, arguments: argparse.Namespace) -> None:
-        self.path = Path(arguments.data)
-        self.encoding = arguments.encoding
-        self.is_multiline = arguments.multiline
+    """`key_types` has the types that a model knows for the keys of a folder."""
+
+    def __init__(self, arguments: argparse.Namespace, key_types: dict[str, Any] | None = None) -> None:
+        self.path = arguments.data
+        if not is_pattern_or_uri(self.path):
+            os.stat(self.path)
+        self.listing = listing = list_files(self.path)
+        is_one_file = len(listing.files) == 1 and os.path.basename(self.path) == os.path.basename(listing.files[0])
+        are_typed = [file.lower().endswith(ARROW_SUFFIXES + PARQUET_SUFFIXES) for file in listing.files]
+        texts = [file for file in listing.files if is_one_file or file.lower().endswith(TEXT_SUFFIXES)]
+        self.folder: Folder | None = None
+        self.texts: list[TextFile] = []
         self.dialect: TextFormat | None = None
-        self.n_blank_rows = 0
-        self.are_quotes_checked = False
-        os.stat(self.path)
-        is_typed = self.path.is_dir() or self.path.suffix.lower() in ARROW_SUFFIXES + PARQUET_SUFFIXES
-        self.folder = Folder(self.path) if is_typed else None
-        with self._naming_the_file():
-            if self.folder:
-                self.names = [*self.folder.types]
-            else:
-                self.dialect = find_dialect(self._first_lines(), arguments.sep, arguments.skip_rows, self._check_quotes)
-                self.names = list(self.dialect.names)
-            for name, count in Counter(filter(None, self.names)).items():
-                if count > 1:
-                    raise ValueError(f"{count} columns are named {name!r}; if that line is no header, pass --skip-rows")
-        stored = self.folder.index if self.folder else ()
-        self.index = [x for x in self.names if x in stored or STORED_INDEX.fullmatch(x) or _CSV_INDEX.fullmatch(x)]
+        if any(are_typed) or not texts:
+            declared = dict(text.partition("=")[::2] for text in arguments.key_type)
+            self.folder = Folder(self.path, (key_types or {}) | declared)
+            self.folder.check_columns([*declared])
+            self.names, unused = self.folder.names, self.folder.index
+        else:
+            sizes = [info.size for info in listing.filesystem.get_file_info(texts)]
+            texts = [file for file, size in zip(texts, sizes, strict=True) if size] or texts
+            self.texts = [TextFile(listing.filesystem, file, arguments) for file in texts]
+            self.dialect, self.names, unused = self.texts[0].dialect, self._text_names(), {*listing.outer_keys()}
+            unused -= {*self.texts[0].names}
+        self.index = [x for x in self.names if x in unused or STORED_INDEX.fullmatch(x) or _CSV_INDEX.fullmatch(x)]
+        for text in arguments.filter:
+            self._keep(text)
 
-    @contextlib.contextmanager
-    def _naming_the_file(self) -> Iterator[None]:
+    def _text_names(self) -> list[str]:
+        """The first file's header, then the columns that were added later, and then the keys."""
+        names = [*self.texts[0].names]
+        for file in self.texts[1:]:
+            if 2 * len({*file.names} & {*names}) < len({*names}):
+                raise ValueError(f"{file.path} has another header than {self.texts[0].path}: {file.names[:10]}")
+            names += [name for name in file.names if name and name not in names]
+        keys = dict.fromkeys(name for file in self.texts for name in self.listing.keys_of(file.path))
+        return names + [name for name in keys if name not in names]
+
+    def _keep(self, text: str) -> None:
+        if not self.folder or not (found := _CONDITION.fullmatch(text.strip())):
+            raise ValueError(f"--filter needs Parquet or Arrow files, and a test such as 'month<=6'; got {text!r}")
+        kind = self.folder.type_of(name := self.names[self.find(found[1], "--filter names")])
         try:
-            yield
-        except UnicodeError:
-            raise ValueError(
-                f"{self.path} is not {self.encoding} text; pass --encoding, as in cp1252 or utf-16"
-            ) from None
-        except LookupError as error:
-            raise ValueError(f"--encoding: {error}") from None
-        except (ValueError, OSError) as error:
-            hint = "; check its quotes, --sep and --skip-rows" if "CSV parse error" in str(error) else ""
-            hint = "; pass --encoding" if "invalid UTF8" in str(error) else hint
-            raise ValueError(f"{self.path}: {str(error)[:300]}{hint}") from None
+            value = read_keys([found[3].strip("'\"")], kind.value_type if arrow.types.is_dictionary(kind) else kind)[0]
+        except arrow.ArrowException:
+            raise ValueError(f"--filter: column {name!r} is {kind}, unlike {found[3]!r}") from None
+        self.folder.keep([(name, found[2], value)])
 
-    def _open(self) -> Any:
-        return arrow.input_stream(self.path, "gzip" if self.path.suffix.lower() == ".gz" else None)
-
-    def _lines(self) -> Iterator[str]:
-        with io.TextIOWrapper(self._open(), self.encoding, newline="") as text:
-            yield text.readline().removeprefix("\ufeff")
-            yield from text
-
-    def _first_lines(self) -> list[str]:
-        lines = []
-        size = 0
-        for line in self._lines():
-            if "\0" in line:
-                raise UnicodeError
-            lines.append(line)
-            size += min(len(line), SAMPLE_CHARACTERS // 8)  # However long they are, some lines are looked at.
-            if len(lines) == SAMPLE_LINES or size > SAMPLE_CHARACTERS:
-                break
-        return lines
-
-    def _check_quotes(self, dialect: TextFormat) -> None:
-        """A slower pass over the whole file, made only once something suggests a stray quote."""
-        if not self.are_quotes_checked:
-            width = None if self.is_multiline else len(dialect.names)
-            check_quotes(self._lines(), dialect.separator, dialect.n_skipped, width)
-            self.are_quotes_checked = True
+    @property
+    def n_blank_rows(self) -> int:
+        return sum(file.n_blank_rows for file in self.texts)
 
     @cached_property
     def _places(self) -> dict[str, list[int]]:
@@ -259,81 +108,22 @@ class Source:
         hint = "; if those are not its header, pass --skip-rows or --sep" if self.dialect else ""
         raise ValueError(f"{self.path} has no column {name!r}, which {purpose}; it has {listed}{hint}")
 
-    def _parse(self, dialect: TextFormat, block_size: int) -> Iterator[Any]:
-        """Arrow's own thread lets go of the handler. If Python were exiting by then, the process would abort."""
-        csv = need("pyarrow.csv", "cli")
-        names = [*map(str, range(len(self.names)))]
-        handlers = [functools.partial(_judge_odd_row, dialect.separator)]
-        handler = weakref.ref(handlers[0])
-        layout = {"skip_rows": dialect.n_skipped, "column_names": names, "encoding": self.encoding}
-        try:
-            yield from csv.open_csv(
-                self._open(),
-                csv.ReadOptions(use_threads=False, block_size=block_size, **layout),
-                csv.ParseOptions(
-                    delimiter=dialect.separator, newlines_in_values=True, invalid_row_handler=handlers.pop()
-                ),
-                csv.ConvertOptions(column_types=dict.fromkeys(names, arrow.string())),
-            )
-        finally:
-            deadline = time.monotonic() + RELEASE_SECONDS
-            while handler() is not None and time.monotonic() < deadline:
-                time.sleep(0.001)
-
-    def _records(self, dialect: TextFormat) -> Iterator[Any]:
-        """The rows below the header. A row that outgrows the reader's blocks restarts it with larger ones."""
-        block_size = min(max(BATCH_BYTES, COLUMN_BYTES * len(self.names)), MOST_BATCH_BYTES)
-        n_done = 1
-        while True:
-            n_seen = 0
-            try:
-                for batch in self._parse(dialect, block_size):
-                    new = batch.slice(min(max(n_done - n_seen, 0), len(batch)))
-                    n_seen = n_seen + len(batch)
-                    n_done += len(new)
-                    yield new
-                return
-            except arrow.ArrowInvalid as error:
-                self._check_quotes(dialect)
-                if "block size" not in str(error) and "block_size" not in str(error):
-                    raise
-                if block_size == MAX_ROW_BYTES:
-                    raise ValueError(f"row {n_done} or the next is longer than {MAX_ROW_BYTES:,} bytes") from None
-                block_size = min(8 * block_size, MAX_ROW_BYTES)
-
-    def _text_batches(self, dialect: TextFormat) -> Iterator[list[Any]]:
-        for batch in filter(len, self._records(dialect)):
-            raw = arrow.concat_arrays(batch.columns)
-            if not self.are_quotes_checked and _has_line_breaks(raw):
-                self._check_quotes(dialect)
-            cells = compute.utf8_trim_whitespace(raw)
-            is_filled = compute.binary_length(cells).to_numpy().reshape(batch.num_columns, -1).any(axis=0)
-            if batch.num_columns == 1:  # There a missing value is written as "", since an empty line is no row.
-                is_filled |= compute.binary_length(raw).to_numpy() == 0
-            if not is_filled.all():
-                self.n_blank_rows += int(np.count_nonzero(~is_filled))
-                cells = cells.filter(np.tile(is_filled, batch.num_columns))
-            yield unstack(cells, batch.num_columns)
-
-    def batches(self) -> Iterator[list[Any]]:
-        """Yield the rows in batches, each a list of columns. A text file's blank rows are left out."""
+    def batches(self, places: Any = None) -> Iterator[list[Any]]:
+        """Yield the rows in batches, each a list of columns. Those that are not among the `places` may be None."""
         if self.folder:
-            yield from (table.columns for table in self.folder.batches(self.names))
-        elif self.dialect:
-            with self._naming_the_file():
-                yield from (columns for columns in self._text_batches(self.dialect) if len(columns[0]))
+            names = self.names if places is None else [self.names[j] for j in sorted({*places})]
+            for table in self.folder.batches(names):
+                yield [*map(dict(zip(names, table.columns, strict=True)).get, self.names)]
+        for file in self.texts:
+            keys = self.listing.keys_of(file.path)
+            for columns in file.batches():
+                own = dict(zip(file.names, columns, strict=True))
+                for name in (name for name in self.names if name not in own):
+                    own[name] = arrow.repeat(keys.get(name) or "", len(columns[0]))
+                yield [*map(own.get, self.names)]
 
-    def whole(self) -> list[Any]:
-        columns = [stack([*parts]) for parts in zip(*self.batches(), strict=True)]
-        if not columns:
+    def whole(self, names: list[str]) -> dict[str, Any]:
+        places = [*map(self.names.index, names)]
+        if not (batches := [*self.batches(places)]):
             raise ValueError(f"{self.path} has a header but no rows")
-        return columns
-
-
-def _judge_odd_row(separator: str, row: Any) -> str:
-    return "error" if row.text.replace(separator, "").strip() else "skip"
-
-
-def _has_line_breaks(cells: Any) -> bool:
-    text = cells.buffers()[2]
-    return text is not None and (b"\n" in (content := text.to_pybytes()) or b"\r" in content)
+        return {name: stack([columns[j] for columns in batches]) for name, j in zip(names, places, strict=True)}

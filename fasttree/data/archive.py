@@ -44,13 +44,22 @@ def require(condition: Any, fault: str) -> None:
         raise ModelFileError(f"it is damaged: {fault}")
 
 
+def _draft_stem(target: Path) -> str:
+    """A long name is shortened, and stays apart from others that start alike."""
+    return f".{target.name[:50]}" + f"{zlib.crc32(os.fsencode(target.name)):08x}" * (len(target.name) > 50)
+
+
+def draft_for(target: Path) -> Path:
+    return target.with_name(f"{_draft_stem(target)}.{uuid.uuid4().hex[:12]}.part")
+
+
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is whole and on the disk."""
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise OSError(f"{os.fspath(path)} is a folder or a device, not a file that can be replaced")
-    draft = target.with_name(f".{target.name[:50]}.{uuid.uuid4().hex[:12]}.part")
+    draft = draft_for(target)
     try:
         with open(draft, "xb") as file:
             yield file
@@ -71,7 +80,7 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
 def remove_drafts(path: PathLike) -> None:
     """Delete temporary files left by killed writers. Only the one writer of `path` may call this."""
     target = Path(os.path.realpath(path))
-    for draft in target.parent.glob(f".{glob.escape(target.name)}.{'[0-9a-f]' * 12}.part"):
+    for draft in target.parent.glob(f"{glob.escape(_draft_stem(target))}.{'[0-9a-f]' * 12}.part"):
         draft.unlink(missing_ok=True)
 
 

@@ -5,11 +5,13 @@ Others can change or shorten a file, and kernels check no bounds, so rows are ve
 
 from __future__ import annotations
 
+import contextlib
 import os
 import tempfile
 import weakref
 import zlib
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,8 +23,10 @@ from .archive import (
     MAGIC,
     ModelFileError,
     PathLike,
+    draft_for,
     from_plain,
     pack_archive,
+    remove_drafts,
     replacing,
     require,
     to_plain,
@@ -97,10 +101,19 @@ def scratch_folder(beside: PathLike) -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(".part", ".bins.", os.path.dirname(os.path.abspath(beside)), True)
 
 
+def _holds_bins(path: Path) -> bool:
+    with contextlib.suppress(OSError, ValueError, OverflowError), open(path, "rb") as file:
+        file.seek(-8, os.SEEK_END)
+        start = file.seek(int.from_bytes(file.read(), "little"))
+        return start > 0 and file.read(len(MAGIC)) == MAGIC
+    return False
+
+
 class BinsFile:
     """An open file, whose bins are mapped as `matrix`."""
 
     matrix: Array
+    target: str  # the final path of a new file
 
     def __init__(self, path: PathLike, mode: str) -> None:
         self.path = os.fspath(path)
@@ -110,7 +123,15 @@ class BinsFile:
 
     @classmethod
     def create(cls, path: PathLike, shape: tuple[int, int]) -> BinsFile:
-        self = cls(path, "x+b")
+        """The bins go to a draft, which `seal` renames. Only earlier bins are replaced."""
+        target = Path(os.path.realpath(path))
+        if target.exists() and not _holds_bins(target):
+            raise FileExistsError(f"{os.fspath(path)} exists and holds no saved bins, so it is not replaced")
+        remove_drafts(target)
+        if os.name == "nt":  # It renames no open file.
+            target.unlink(missing_ok=True)
+        self = cls(target if os.name == "nt" else draft_for(target), "x+b")
+        self.target = str(target)
         try:
             if hasattr(os, "posix_fallocate"):  # Writing to a mapped file on a full disk would kill the process.
                 os.posix_fallocate(self.file.fileno(), 0, shape[0] * shape[1])
@@ -159,6 +180,9 @@ class BinsFile:
         self.file.seek(self.matrix.size)
         self.file.writelines(_trailer(content, self.checksums))
         self.file.flush()
+        if self.path != self.target:
+            os.replace(self.path, self.target)
+            self.path = self.target
 
     def verify(self, rows: range | np.ndarray) -> None:
         if os.fstat(self.file.fileno()).st_size < self.matrix.size:

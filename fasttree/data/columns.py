@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ..kernels.jit import Array
-from .dates import NAIVE, zone_name
+from .dates import DAY, NAIVE, as_seconds, zone_name, zone_of_offsets
 
 LARGEST_EXACT = 2**53  # float64 holds every whole number up to here
 
@@ -131,7 +131,7 @@ def from_array(values: Array, name: str) -> Column:
     if kind == "b":
         return Labels(values.view(np.int8), [False, True])
     if kind == "M":
-        return Numbers((values - np.datetime64(0, "s")) / np.timedelta64(1, "s"), "date")
+        return Numbers(as_seconds(values), "date")
     if kind == "m":
         return Numbers(values / np.timedelta64(1, "s"), "duration")
     if kind in "OUST":
@@ -162,7 +162,7 @@ def as_float(label: Any) -> float:
     if _is_period(label):
         return as_float(label.start_time)
     if isinstance(label, datetime.time):
-        return label.hour * 3600 + label.minute * 60 + label.second + label.microsecond / 1e6
+        return as_float(datetime.datetime.combine(datetime.date(1970, 1, 1), label)) % DAY
     if isinstance(label, np.datetime64):
         return float((label - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
     if isinstance(label, datetime.datetime):
@@ -170,6 +170,18 @@ def as_float(label: Any) -> float:
     if isinstance(label, datetime.date):
         return (label - datetime.date(1970, 1, 1)).total_seconds()
     return label.total_seconds() if isinstance(label, datetime.timedelta) else float(label)
+
+
+def _zone_of(labels: list[Any], seconds: list[float], name: str) -> str:
+    """Times of day with a zone count in UTC."""
+    zones = {zone_name(getattr(label, "tzinfo", None)) for label in labels}
+    if len(zones) > 1 and NAIVE in zones:
+        raise ValueError(f"{name} mixes times with and without a time zone")
+    if isinstance(labels[0], datetime.time) and NAIVE not in zones:
+        return "UTC"
+    if len(zones) == 1:
+        return zones.pop()
+    return zone_of_offsets(np.array(seconds), np.array([label.utcoffset().total_seconds() for label in labels]))
 
 
 def as_numbers(column: Labels, name: str = "a column") -> Numbers | None:
@@ -181,10 +193,7 @@ def as_numbers(column: Labels, name: str = "a column") -> Numbers | None:
         return None
     floats, kind = [*map(as_float, column.labels)], kinds.pop()
     is_exact = floats == column.labels if kind == "number" else kind != "time" and not _is_period(column.labels[0])
-    zones = {zone_name(getattr(label, "tzinfo", None)) for label in column.labels} if kind == "date" else {NAIVE}
-    if len(zones) > 1 and NAIVE in zones:
-        raise ValueError(f"{name} mixes times with and without a time zone")
-    zone = zones.pop() if len(zones) == 1 else "UTC"
+    zone = _zone_of(column.labels, floats, name) if kind in ("date", "time") else NAIVE
     return Numbers(np.array([*floats, np.nan])[column.codes], kind, None if is_exact else column, zone)
 
 

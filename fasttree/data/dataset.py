@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from ..kernels.binning.edges import MAX_BINS
 from ..kernels.binning.layouts import FEATURE
 from ..kernels.jit import Array, use_threads
 from ..kernels.sparse import CompressedMatrix
-from ..lazy import cached_property
+from ..lazy import cached_property, need
 from ..pickling import reduction, upgraded_dataset
 from . import binning
 from .archive import PathLike
@@ -217,7 +217,7 @@ class BinnedDataset:
         target: Any = None,
         weight: Any = None,
     ) -> Self:
-        """Bin tables that follow one another, holding one at a time. With `path`, the bins go to that new file.
+        """Bin tables that follow one another, holding one at a time. With `path`, the bins go to that file.
 
         `target` and `weight` name columns, which the dataset keeps beside its features.
         The chunks are read three times or more, so give a list, or a function that starts the reading afresh.
@@ -234,27 +234,35 @@ class BinnedDataset:
     @classmethod
     def from_parquet(
         cls,
-        path: PathLike | Iterable[PathLike],
+        path: Any,
         *,
         target: str | None = None,
         weight: str | None = None,
         columns: Iterable[str] | None = None,
+        filter: Any = None,
+        drop_missing_target: bool = False,
+        key_types: Mapping[str, Any] | None = None,
         path_to_bins: PathLike | None = None,
         max_bins: int = MAX_BINS,
         categorical_features: Any = "auto",
         derived_features: Any = None,
         n_jobs: int | None = None,
     ) -> Self:
-        """`from_chunks` on a Parquet or Arrow file, a list of them, or a folder, which may be partitioned as by Hive.
+        """`from_chunks` on Parquet or Arrow files: a path, a URI, a glob, a list, or a `pyarrow.dataset.Dataset`.
 
         `columns` names the features. By default they are all columns but the target, the weight and a stored index.
+        `filter` is an Arrow expression, or tuples such as `[("month", "<", 7)]`. `key_types` gives the Arrow types of
+        the keys in Hive's `key=value` folders.
         """
-        folder = Folder(path)
-        features = [x for x in folder.types if x not in folder.index] if columns is None else columns
+        folder = Folder(path, key_types)
+        features = [x for x in folder.names if x not in folder.index] if columns is None else columns
         features = [features] if isinstance(features, str) else features
-        names = [name for name in dict.fromkeys([*features, target, weight]) if name is not None]
-        for name in (name for name in names if name not in folder.types):
-            raise ValueError(f"{folder.files[0]} has no column {name!r}; it has {[*folder.types][:30]}")
+        folder.check_columns(names := [x for x in dict.fromkeys([*features, target, weight]) if x is not None])
+        folder.check_columns(list(key_types or ()))
+        if filter is not None:
+            folder.keep(filter)
+        if drop_missing_target and target is not None:
+            folder.keep(~need("pyarrow.compute", "cli").field(target).is_null(nan_is_null=True))
         options: Any = {"max_bins": max_bins, "categorical_features": categorical_features, "n_jobs": n_jobs}
         options["derived_features"] = derived_features
         return cls.from_chunks(

@@ -18,6 +18,8 @@ PARTS = ("weekday", "day", "yearday", "month", "time")
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 NAIVE = ""  # the zone of times without one
 EARLIEST, LATEST = -6e10, 2.5e11  # in seconds; Python's dates reach a little further
+MOST_CHANGES = 100  # of the offset, at which a zone is tested
+_EPOCH, _SECOND = np.datetime64(0, "s"), np.timedelta64(1, "s")
 _OFFSET = re.compile(r"([+-])(\d\d):?(\d\d)")
 
 
@@ -44,6 +46,32 @@ def find_zone(name: str) -> datetime.tzinfo:
 def _offsets(seconds: Array, zone: datetime.tzinfo) -> Array:
     moments = (datetime.datetime.fromtimestamp(x, zone) for x in seconds.tolist())
     return np.array([(moment.utcoffset() or datetime.timedelta()).total_seconds() for moment in moments])
+
+
+def zone_of_offsets(seconds: Array, offsets: Array) -> str:
+    """A zone in which these instants have these offsets from UTC. Times from several zones get UTC."""
+    if not np.ptp(offsets):
+        return zone_name(datetime.timezone(datetime.timedelta(seconds=float(offsets[0]))))
+    order = seconds.argsort()
+    changes = np.flatnonzero(np.diff(offsets[order]))[:MOST_CHANGES]
+    rows = order[np.concatenate([changes, changes + 1])]
+    seconds, offsets = seconds[rows].clip(EARLIEST, LATEST), offsets[rows]
+    zones = (x for x in _zone_names() if _offsets(seconds[:1], find_zone(x)) == offsets[0])
+    return next((x for x in zones if (_offsets(seconds, find_zone(x)) == offsets).all()), "UTC")
+
+
+@functools.cache
+def _zone_names() -> list[str]:
+    return sorted(name for name in zoneinfo.available_timezones() if "/" in name)
+
+
+def as_seconds(dates: Array) -> Array:
+    """Since 1970. The last nanoseconds of a second are not rounded up, for that could change the day."""
+    seconds = (dates - _EPOCH) / _SECOND
+    if dates.dtype != "M8[ns]":
+        return seconds
+    is_late = np.floor(seconds) > dates.view(np.int64) // 10**9
+    return np.nextafter(seconds, -np.inf, out=seconds, where=is_late)
 
 
 def on_local_clock(seconds: Array, name: str) -> Array:

@@ -247,8 +247,12 @@ def as_array(values: Any, name: str) -> Array:
         return np.where(values.mask, np.nan if fits_floats else None, cells)  # type: ignore[arg-type]
     if is_instance(values, "pyarrow", "Array", "ChunkedArray"):
         values = decoded(values)
+    is_rows = isinstance(values, list | tuple) and bool(values) and isinstance(values[0], list | tuple)
+    has_text = is_rows and str in map(type, values[0])  # NumPy would give each cell the room of the longest.
     try:
-        array = np.asarray(values)
+        array = np.asarray(values, object if has_text else None)
+        if has_text and array.ndim < 2:
+            raise ValueError
     except ValueError:
         raise ValueError(f"the rows of {name} differ in length") from None
     if array.dtype.kind == "c":

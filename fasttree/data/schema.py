@@ -16,7 +16,18 @@ from ..kernels.jit import Array
 from ..lazy import cached_property
 from ..notices import warn
 from .archive import from_plain, require, to_plain
-from .columns import Column, Labels, SparseNumbers, as_labels, as_numbers, first_row, in_order, is_all_missing, kind_of
+from .columns import (
+    Column,
+    Labels,
+    SparseNumbers,
+    as_float,
+    as_labels,
+    as_numbers,
+    first_row,
+    in_order,
+    is_all_missing,
+    kind_of,
+)
 from .dates import PARTS, check_zones, date_parts
 from .dialects import LIBRARIES, Dialect
 from .frames import Frame, column_title, find_order, is_sparse, spell_key
@@ -103,7 +114,10 @@ class Schema:
         if set(self.kinds) <= {"number", "category"} and not self.derived:
             return self
         kinds = ["category" if j in self.categories else "number" for j in range(self.n_features)]
-        names = [*map(self.name_of, range(self.n_features))] if self.names else None
+        names = None
+        if self.names:  # The user may have a column of the name that a derived feature would get.
+            derived = map(self.name_of, range(self.n_columns, self.n_features))
+            names = self.names + [name + "_" * (name in self.names) for name in derived]
         return Schema(names, kinds, self.categories, self.pools, ordered=self.ordered, dialect=self.dialect)
 
     @cached_property
@@ -267,8 +281,10 @@ class Schema:
                 raise ValueError(f"{title} held text in fit but holds {_WORDS[column.kind]} now")
             return np.empty(0), None
         if kind in ("category", "level"):
-            column, has_unknown = as_labels(column, title), kind == "category" and self.has_unknown(j)
-            codes = self._codes[j]
+            codes, has_unknown = self._codes[j], kind == "category" and self.has_unknown(j)
+            if not isinstance(column, Labels) and column.kind in ("date", "duration") and not column.exact:
+                codes = {as_float(x) if kind_of(x) == column.kind else x: code for x, code in codes.items()}
+            column = as_labels(column, title)
             code_type = np.float32 if len(codes) <= 2**24 else np.float64
             lookup = np.array([codes.get(label, np.nan) for label in column.labels] + [np.nan], code_type)
             if np.isnan(lookup).all():
@@ -410,7 +426,7 @@ def learn_schema(frame: Frame, categorical_features: Any, pools: bool) -> Schema
             ordered |= {j} if is_cut else set()
         else:
             kinds[j] = column.kind
-            zones |= {j: column.zone} if column.kind == "date" and not is_all_missing(column) else {}
+            zones |= {j: column.zone} if column.kind in ("date", "time") and not is_all_missing(column) else {}
     found: Any = {"ordered": frozenset(ordered), "declared": frozenset(declared), "zones": zones, "levels": levels}
     return Schema(frame.names, kinds, categories, pools, frame.keys, frame.empty_columns(), **found)
 

@@ -17,6 +17,7 @@ from .columns import Labels
 from .sparse import as_starts, take_major
 
 LONGEST_WORD = 30
+NORMALISED_LETTERS = 1000  # at a time, since a run of accents takes time by its square
 SAMPLED_TEXTS = 20_000  # distinct ones, from which the words are chosen
 FEWEST_ROWS = 3  # that hold a word
 # Distinct values are free text if they have so many words on average, and are either many or mostly unrepeated.
@@ -37,7 +38,8 @@ def words_of(text: str) -> set[str]:
     """The words in lower case. A script without spaces gives its pairs of letters, and Chinese also single ones."""
     if text.isascii():
         return {*_ASCII_WORD.findall(text.lower())}
-    text = unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
+    pieces = (text[first : first + NORMALISED_LETTERS] for first in range(0, len(text), NORMALISED_LETTERS))
+    text = "".join(unicodedata.normalize("NFKC", piece) for piece in pieces).casefold().replace("’", "'")
     found = {*_WORD.findall(_UNSPACED_RUN.sub(" ", text)), *_HAN_LETTER.findall(text)}
     for run in _UNSPACED_RUN.findall(text):
         found.update(map("".join, itertools.pairwise(run)))

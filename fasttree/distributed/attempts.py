@@ -21,7 +21,7 @@ from ..model.fitted import Model
 from ..notices import collecting_warnings, warn
 from ..workers import running
 from .fitting import fit_across
-from .links import Disconnected, Links
+from .links import Disconnected, Links, Tls
 
 WATCH_SECONDS = 0.2
 
@@ -37,6 +37,7 @@ class Attempt(NamedTuple):
     local: bool
     seed: int
     start: dict[str, Any] | None  # the state of the model that earlier attempts reached
+    ports: Sequence[int]
 
 
 class Outcome(NamedTuple):
@@ -67,11 +68,22 @@ class _Progress(Checkpoint):
         super().offer(snapshot)
 
 
+def _tls_of(worker: Any) -> Tls | None:
+    """The cluster's own certificates and ciphers, if its workers use them."""
+    security = worker.security
+    if not (worker.address.startswith(("tls:", "wss:")) or security.require_encryption):
+        return None
+    tls = Tls(*(find("worker")["ssl_context"] for find in (security.get_listen_args, security.get_connection_args)))
+    if None in tls:
+        raise ValueError("the cluster requires encryption, but its Security has no certificate for the workers")
+    return tls
+
+
 def train(attempt: Attempt, rank: int, places: list[tuple[int, int]], *partitions: Any) -> Outcome:
     """`places` gives each partition's set, of which the first is trained on, and its number there."""
     distributed = need("distributed", "dask")
     worker, client = distributed.get_worker(), distributed.get_client()
-    key, links = worker.get_current_task(), Links(rank, attempt.size, attempt.token)
+    key, links = worker.get_current_task(), Links(rank, attempt.size, attempt.token, _tls_of(worker))
     distributed.secede()  # Else two fits could each hold a thread that the other waits for.
     shards: list[dict[int, Rows]] = [{} for _ in range(1 + len(attempt.titles))]
     for (k, number), fields in zip(places, partitions, strict=True):
@@ -90,9 +102,10 @@ def train(attempt: Attempt, rank: int, places: list[tuple[int, int]], *partition
 
     def fit(_: object) -> Outcome:
         links.connect(
-            distributed.comm.get_address_host(worker.address),
+            "127.0.0.1" if worker.address.startswith("inproc") else distributed.comm.get_address_host(worker.address),
             lambda rank, address: client.set_metadata([attempt.name, str(rank)], address),
             lambda rank: client.get_metadata([attempt.name, str(rank)], None),
+            attempt.ports,
         )
         options: Any = {"local": attempt.local, "most_threads": worker.state.nthreads}
         options["new_checkpoint"] = lambda: _Progress(attempt, links, offers)
@@ -170,7 +183,9 @@ def _count_trees(state: dict[str, Any] | None) -> int:
     return len(Model.from_state(state).trees) if state else 0
 
 
-def fit_on_workers(client: Any, estimator: Any, sets: list[list[Any]], titles: list[str], local: bool) -> Model:
+def fit_on_workers(
+    client: Any, estimator: Any, sets: list[list[Any]], titles: list[str], local: bool, ports: Sequence[int]
+) -> Model:
     """`sets` holds the delayed partitions of the training rows, and of each evaluation set."""
     places = [(k, number) for k, own in enumerate(sets) for number in range(len(own))]
     partitions = dict(zip(places, client.compute([x for own in sets for x in own]), strict=True))
@@ -178,7 +193,7 @@ def fit_on_workers(client: Any, estimator: Any, sets: list[list[Any]], titles: l
     try:
         while n_failures < MOST_FAILURES:
             by_worker, name = _locate(client, partitions), f"fasttree-fit-{uuid.uuid4().hex}"
-            plan = Attempt(name, secrets.token_bytes(32), len(by_worker), estimator, titles, local, seed, start)
+            plan = Attempt(name, secrets.token_bytes(32), len(by_worker), estimator, titles, local, seed, start, ports)
             tasks = {
                 address: client.submit(
                     _Task(plan, rank, own), *map(partitions.get, own), key=f"{name}{rank}", workers=[address], retries=0

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import hmac
 import pickle
 import socket
+import ssl
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,30 +26,49 @@ class Disconnected(BaseException):
     """Another process is gone, or this one was told to stop. A user's `except Exception` does not swallow it."""
 
 
+class Tls(NamedTuple):
+    listening: ssl.SSLContext
+    connecting: ssl.SSLContext
+
+
+def _listen(host: str, ports: Sequence[int]) -> socket.socket:
+    for port in ports:
+        try:
+            return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        except OSError as error:
+            if error.errno not in (errno.EADDRINUSE, errno.EACCES):
+                raise
+    raise ValueError(f"none of the ports from {ports[0]} to {ports[-1]} is free on {host}; each worker needs one")
+
+
 class Links(Communicator):
     """A process that fails closes its links, and so does each that finds one closed. So none is left waiting.
 
-    A connection must first give the `token`. The traffic is not encrypted.
+    A connection must first give the `token`. With `tls`, it must pass the handshake before that.
     """
 
-    def __init__(self, rank: int, size: int, token: bytes) -> None:
-        self.rank, self.size, self.token = rank, size, token
+    def __init__(self, rank: int, size: int, token: bytes, tls: Tls | None = None) -> None:
+        self.rank, self.size, self.token, self.tls = rank, size, token, tls
         self.parents: list[socket.socket] = []  # none or one
         self.children: dict[int, socket.socket] = {}
         self.is_closed = threading.Event()
         self.buffer = np.empty(0)
 
-    def connect(self, host: str, publish: Callable[[int, Any], None], look_up: Callable[[int], Any]) -> None:
+    def connect(
+        self, host: str, publish: Callable[[int, Any], None], look_up: Callable[[int], Any], ports: Sequence[int] = (0,)
+    ) -> None:
         """`publish` tells the others a rank's address, which `look_up` gives once it is known."""
         expected = {rank for rank in (2 * self.rank + 1, 2 * self.rank + 2) if rank < self.size}
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        with self._exchanging(), socket.create_server((host, 0), family=family) as server:
+        with self._exchanging(), _listen(host, ports) as server:
             server.settimeout(POLL_SECONDS)
             publish(self.rank, server.getsockname()[:2])
             while self.rank and not self.parents:
                 self.check(POLL_SECONDS)
                 if address := look_up((self.rank - 1) // 2):
-                    self.parents.append(socket.create_connection((address[0], address[1]), CONNECT_SECONDS))
+                    link = socket.create_connection((address[0], address[1]), CONNECT_SECONDS)
+                    self.parents.append(
+                        self.tls.connecting.wrap_socket(link, server_hostname=address[0]) if self.tls else link
+                    )
                     self.parents[0].sendall(self.token + self.rank.to_bytes(8))
             while len(self.children) < len(expected):
                 self.check()
@@ -62,6 +83,7 @@ class Links(Communicator):
     def _greet(self, link: socket.socket, expected: set[int]) -> None:
         link.settimeout(GREETING_SECONDS)
         with contextlib.suppress(OSError):
+            link = self.tls.listening.wrap_socket(link, server_side=True) if self.tls else link
             greeting = bytes(_receive(link, bytearray(len(self.token) + 8)))
             if hmac.compare_digest(greeting[:-8], self.token) and (rank := int.from_bytes(greeting[-8:])) in expected:
                 self.children[rank] = link
@@ -76,7 +98,7 @@ class Links(Communicator):
         self.is_closed.set()
         for link in self._all():
             with contextlib.suppress(OSError):
-                link.shutdown(socket.SHUT_RDWR)
+                socket.socket.shutdown(link, socket.SHUT_RDWR)  # An SSLSocket's own would first end the encryption.
 
     def close(self) -> None:
         for link in self._all():

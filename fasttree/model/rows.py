@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.columns import kind_of
-from ..data.dates import date_parts
+from ..data.dates import as_seconds, date_parts
 from ..data.schema import Schema
 from ..data.sparse import as_starts
 from ..data.words import words_of
@@ -17,8 +17,6 @@ from ..kernels.jit import Array, frozen
 from ..kernels.nodes import MISSING_BLEND
 from ..kernels.predict import single_row
 from .trees import Trees
-
-_EPOCH, _SECOND = np.datetime64(0, "s"), np.timedelta64(1, "s")
 
 
 class Moment(NamedTuple):
@@ -66,7 +64,7 @@ class RowReader:
             elif values.ndim == 1:
                 cells[places[0]] = values[0]
             elif values.dtype.kind == "M":
-                seconds = (np.asarray(values._ndarray)[:, 0] - _EPOCH) / _SECOND
+                seconds = as_seconds(values._ndarray[:, 0])
                 for j, cell in zip(places, seconds.tolist(), strict=True):
                     cells[j] = Moment(cell, hasattr(values.dtype, "tz"))
             else:

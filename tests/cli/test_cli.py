@@ -140,8 +140,7 @@ def test_files_as_people_save_them_give_the_clean_files_model(variant, folder, t
 @pytest.mark.parametrize(
     ("write", "words", "flags"),
     [
-        (lambda x: csv(x).encode("utf-16"), "--encoding", ["--encoding", "utf-16"]),
-        (lambda x: csv(x).encode("gb18030"), "--encoding", ["--encoding", "gb18030"]),
+        (lambda x: csv(x).replace("否", "北京很好").encode("gb18030"), "--encoding", ["--encoding", "gb18030"]),
         (
             lambda x: csv(x, na_rep="unknown").encode(),
             "column 'a' holds numbers, but row .* --na 'unknown'",

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import fasttree
-from fasttree.cli import source as source_module
+from fasttree.cli import text_file
 from fasttree.cli.arguments import make_parser
 from fasttree.cli.cells import CellParser
 from fasttree.cli.main import main
@@ -31,9 +31,7 @@ def read(text, *flags):
         file.write(text)
     arguments = make_parser().parse_args(["predict", "m", "d.csv", *flags])
     source = Source(arguments)
-    found = CellParser(source, arguments).read(
-        dict(zip(source.names, source.whole(), strict=True)), dict.fromkeys(source.names)
-    )
+    found = CellParser(source, arguments).read(source.whole(source.names), dict.fromkeys(source.names))
     return {name: column.to_pylist() for name, column in found.items()}
 
 
@@ -152,13 +150,13 @@ def test_long_labels_and_an_empty_column_in_a_file(call):
 
 def test_patterns_are_matched_per_block_and_not_per_column(monkeypatch):
     calls, match = [], compute.match_substring_regex
-    monkeypatch.setattr(source_module.compute, "match_substring_regex", lambda *x: calls.append(x) or match(*x))
+    monkeypatch.setattr(text_file.compute, "match_substring_regex", lambda *x: calls.append(x) or match(*x))
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 1000))).add_prefix("x")
     assert read(table.to_csv(index=False)) == table.to_dict("list") and len(calls) < 20
 
 
 def test_arrow_has_let_go_of_the_row_handler_when_the_reading_ends(monkeypatch):
-    judge = source_module._judge_odd_row
+    judge = text_file._judge_odd_row
     before = sys.getrefcount(judge)
     for _ in range(50):
         assert read("x,y\n1,2\n,,,\n3,4\n") == {"x": [1, 3], "y": [2, 4]}

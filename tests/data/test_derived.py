@@ -2,6 +2,7 @@
 
 import datetime
 import pickle
+import tracemalloc
 
 import numpy as np
 import onnxruntime
@@ -25,6 +26,7 @@ from fasttree import (
     embed,
 )
 from fasttree.cli.main import main
+from fasttree.data.frames import read_frame
 from fasttree.data.words import is_free_text, words_of
 
 TEXT = "the a bread tea was very quite today again shop box price good old new from with and"
@@ -262,3 +264,33 @@ def test_dates_as_classes_match_in_any_unit(unit):
     X = np.arange(90)[:, None] % 3
     y = np.datetime64("2024-03-01", "ns") + X[:, 0].astype("m8[D]")
     assert DecisionTreeClassifier().fit(X, y).score(X, y.astype(f"M8[{unit}]")) == 1
+
+
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/New_York"])
+def test_dates_with_offsets_keep_their_own_clock(zone, tmp_path):
+    days = pd.date_range("2023-01-01", periods=3000, freq="3h", tz=zone)
+    X, y = pd.DataFrame({"day": [datetime.datetime.fromisoformat(str(x)) for x in days]}), (days.day_of_week == 6) * 1.5
+    assert DecisionTreeRegressor(max_depth=1, derived_features="auto").fit(X, y).score(X, y) == 1
+    X.assign(y=y).to_csv(data := tmp_path / "a.csv", index=False)
+    settings = ["--model", "cart", "--set", "max_depth=1", "--set", "derived_features=auto"]
+    main(["fit", str(data), "--target", "y", *settings, "-o", str(tmp_path / "m")])
+    assert fasttree.load(tmp_path / "m").score(X, y) == 1
+
+
+def test_zoned_times_of_day_are_not_mixed_with_naive_ones():
+    tree = DecisionTreeRegressor().fit([[datetime.time(k)] for k in range(24)], range(24))
+    with pytest.raises(ValueError, match="time zone"):
+        tree.predict([[datetime.time(3, tzinfo=datetime.UTC)]])
+
+
+def test_the_last_nanosecond_of_a_day_is_of_that_day():
+    X = pd.DataFrame({"day": pd.date_range("2024-03-01", periods=50, unit="ns") - pd.Timedelta(1, "ns")})
+    assert np.array_equal(embed.encode(booster().fit(X, range(50)), X)[:, 1], X.day.dt.day_of_week)
+
+
+def test_a_list_of_rows_takes_memory_by_its_texts():
+    tracemalloc.start()
+    read_frame([["stale " * 10_000]] + [["fresh"]] * 2000)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5e6

@@ -1,135 +1,200 @@
-"""Folders of Parquet or Arrow files give the result of the one table."""
+"""Folders that the real polars, DuckDB, pandas and deltalake wrote give the table that was written."""
 
-import json
-import pickle
+import datetime
+import decimal
+import uuid
 
+import deltalake
+import duckdb
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
-from tables import labelled, learner, mixed, outputs, same_trees
 
 import fasttree
-from fasttree import BinnedDataset
-from fasttree.cli import fit as training_rows
+from fasttree import BinnedDataset, GradientBoostingRegressor
 from fasttree.cli.main import main
-from fasttree.data.archive import pack_archive, unpack_archive
+from fasttree.data.archive import draft_for
+from fasttree.data.folder import Folder
 
-
-def table(n=1200):
-    X, y, weights = mixed(n, 3)
-    label, weights = labelled(n, n_labels=400)[0].label.astype(object), weights * (np.arange(n) % 9 > 0)
-    return X.assign(c=np.random.default_rng(0).normal(size=n), label=label, y=np.array([*"pqr"])[y], w=weights)
-
-
-def write_parts(whole, folder, suffix=".parquet", change=lambda part, k: part):
-    (folder / "data").mkdir()
-    for k, rows in enumerate(np.split(np.arange(len(whole)), [5, 5, 700])):
-        part = change(whole.iloc[rows], k)
-        part.to_parquet(folder / f"data/{k}{suffix}") if "pa" in suffix else part.to_feather(
-            folder / f"data/{k}{suffix}"
-        )
-    (folder / "data/_SUCCESS").touch()
-    return folder / "data"
-
-
-@pytest.mark.parametrize("suffix", [".parquet", ".arrow"])
-@pytest.mark.parametrize("family", ["GradientBoosting", "RandomForest"])
-def test_files_that_differ_in_order_types_and_categories(tmp_path, suffix, family):
-    whole = table()
-    whole.loc[:4, "colour"], whole.loc[:4, "b"] = None, 1.0
-
-    def change(part, k):
-        part = part.astype({"size": "category"} if k % 2 else {}).astype({"b": np.int8} if k == 0 else {})
-        return part[part.columns[:: -1 if k == 2 else 1]].set_axis(pd.Index(part.index * 2 % 7, name="id"))
-
-    folder = write_parts(whole, tmp_path, suffix, change)
-    X, expected = whole.drop(columns=["y", "w"]), learner(family, 3)
-    expected.fit(X, whole.y, whole.w)
-    data = BinnedDataset.from_parquet(folder, target="y", weight="w", path_to_bins=tmp_path / "bins")
-    data.save(tmp_path / "saved")
-    for own in (
-        data,
-        pickle.loads(pickle.dumps(data)),
-        *map(BinnedDataset.load, [tmp_path / "bins", tmp_path / "saved"]),
-    ):
-        model = learner(family, 3).fit(own)
-        assert same_trees(model, expected)
-        assert model.score(own[100:]) == pytest.approx(expected.score(own[100:], whole.y[100:], whole.w[100:]))
-    assert isinstance(own._binned.matrix, np.memmap)
-
-
-def test_hive_partitions_and_chosen_columns(tmp_path):
-    table().assign(year=np.arange(1200) % 3 + 2020).to_parquet(tmp_path, partition_cols=["year", "size"])
-    whole = pd.read_parquet(tmp_path).astype({"year": int, "size": object})
-    data = BinnedDataset.from_parquet(tmp_path, target="y", columns=["size", "a", "year"])
-    model = learner("GradientBoosting", 3).fit(data, X_val=data[:50])
-    assert same_trees(model, learner("GradientBoosting", 3).fit(whole[["size", "a", "year"]], whole.y))
-    assert fasttree.cv(model, data)["test-loss-mean"][-1] < 1.1
-    assert BinnedDataset.from_parquet(sorted(tmp_path.rglob("*.parquet"))[:2], columns=["year"]).shape[1] == 1
-
-
-@pytest.mark.parametrize(
-    ("words", "change"),
-    [
-        ("3.parquet: it lacks the column 'a'", lambda x: x.drop(columns="a")),
-        ("3.parquet: it has the column 'z'", lambda x: x.assign(z=1)),
-        ("3.parquet: column 'a' is .*string, but double", lambda x: x.assign(a="text")),
-        ("3.parquet: column 'a': .*not in range", lambda x: x.assign(a=2**60 + 1)),
-    ],
+ROWS = np.arange(240)
+TABLE = pa.table(
+    {
+        "row": ROWS,
+        "month": ROWS % 3 + 9,
+        "store": np.array(["001", "02", "10", "7"])[ROWS % 4],
+        "day": [datetime.date(2024, 1, 1 + k % 2) for k in ROWS],
+        "city": [["São Paulo", "a/b=c", None][k % 5 % 3] for k in ROWS],
+        "y": ROWS % 3 + 10.0 * (ROWS % 4) + 0.5,
+    }
 )
-def test_other_differences_name_the_file_and_the_column(tmp_path, words, change):
-    folder = write_parts(table(), tmp_path, change=lambda part, k: change(part) if k == 3 else part)
-    with pytest.raises(ValueError, match=words):
-        BinnedDataset.from_parquet(folder, target="y", path_to_bins=tmp_path / "bins")
-    assert not (tmp_path / "bins").exists()
 
 
-def test_bad_folders_and_damaged_bins(tmp_path):
-    with pytest.raises(ValueError, match="holds no Parquet"):
+def by_duckdb(path, keys):
+    duckdb.from_arrow(TABLE).write_parquet(str(path), partition_by=keys)
+
+
+WRITERS = {
+    "polars": lambda path, keys: pl.from_arrow(TABLE).write_parquet(path, partition_by=keys),
+    "pandas": lambda path, keys: TABLE.to_pandas().to_parquet(path, partition_cols=keys),
+    "duckdb": by_duckdb,
+    "deltalake": lambda path, keys: deltalake.write_deltalake(path, TABLE, partition_by=keys),
+}
+
+
+def rows_of(source, **options):
+    folder = Folder(source, **options)
+    names = [name for name in folder.names if name not in folder.index]
+    return pa.concat_tables(folder.batches(names)).sort_by("row").to_pylist()
+
+
+def run(*arguments):
+    assert main([*map(str, arguments)]) == 0
+
+
+@pytest.mark.parametrize("keys", [["month", "store"], ["day", "city"]], ids="-".join)
+@pytest.mark.parametrize("writer", WRITERS)
+def test_a_folder_gives_the_table_that_was_written(writer, keys, tmp_path):
+    WRITERS[writer](tmp_path / "t", keys)
+    assert rows_of(tmp_path / "t") == TABLE.to_pylist()
+
+
+def test_a_delta_table_leaves_out_its_deleted_rows(tmp_path):
+    WRITERS["deltalake"](tmp_path, ["month"])
+    deltalake.DeltaTable(tmp_path).delete("row >= 100")
+    assert rows_of(tmp_path) == TABLE[:100].to_pylist()
+    for part in tmp_path / "month=9", f"{tmp_path}/**/*.parquet":
+        with pytest.raises(ValueError, match="Delta table"):
+            Folder(part)
+
+
+def test_globs_uris_datasets_and_filters(tmp_path):
+    by_duckdb(tmp_path / "t", ["month"])
+    late = TABLE.filter(pc.field("month") > 9)
+    assert rows_of(f"{tmp_path}/t/month=1?/*.parquet") == rows_of(f"file://{tmp_path}/t/month=1*") == late.to_pylist()
+    assert rows_of(tmp_path / "t", key_types={"month": "string"})[0]["month"] == "9"
+    assert "month" not in rows_of(tmp_path / "t" / "month=9")[0]
+    for source in tmp_path / "t", (tmp_path / "t").as_uri(), ds.dataset(tmp_path / "t", partitioning="hive"):
+        for condition, kept in ([("month", ">", 9)], late), (pc.field("row") < 50, TABLE[:50]):
+            data = BinnedDataset.from_parquet(source, target="y", columns=["store"], filter=condition)
+            assert sorted(data.target) == sorted(kept["y"].to_pylist())
+        with pytest.raises(ValueError, match="filter"):
+            BinnedDataset.from_parquet(source, filter=[("year", "=", 1)])
+
+
+def test_files_may_differ_as_they_do_in_practice(tmp_path):
+    times, far = [datetime.datetime(2024, 1, 1)] * 2, datetime.datetime(9999, 12, 31)
+    first = {"row": [0, 1], "price": [1, 2], "note": pa.nulls(2, pa.float64()), "at": [far] * 2, "unused": [1, 2]}
+    pq.write_table(pa.table(first), tmp_path / "a.parquet", use_deprecated_int96_timestamps=True)
+    second = {"row": [2, 3], "price": [decimal.Decimal("1.1")] * 2, "note": ["x", "y"], "unused": ["a", "b"]}
+    pq.write_table(
+        pa.table(second | {"at": pa.array(times, "timestamp[ns]"), "y": [1.0, None]}), tmp_path / "b.parquet"
+    )
+    pd.DataFrame().to_parquet(tmp_path / "c.parquet")
+    found = pa.concat_tables(Folder(tmp_path).batches(["price", "note", "at", "y"])).to_pydict()
+    assert found == {
+        "price": [1, 2, 1.1, 1.1],
+        "note": [None, None, "x", "y"],
+        "at": [far, far, *times],
+        "y": [None, None, 1, None],
+    }
+    assert len(BinnedDataset.from_parquet(tmp_path, target="y", columns=["row"], drop_missing_target=True)) == 1
+    with pytest.raises(ValueError, match=r"b.parquet: column 'unused' is string"):
         BinnedDataset.from_parquet(tmp_path)
-    folder = write_parts(table(), tmp_path)
-    with pytest.raises(ValueError, match="no column 'Y'"):
-        BinnedDataset.from_parquet(folder, target="Y")
-    BinnedDataset.from_parquet(folder, target="y").save(path := tmp_path / "bins")
-    content = path.read_bytes()
-    start = int.from_bytes(content[-8:], "little")
-    header, arrays = unpack_archive(np.frombuffer(content[start:-8], np.uint8))
-    narrowed = b"".join(pack_archive(header, arrays | {"n_bins": arrays["n_bins"] // 2 + 1}))
-    for words, damaged in [
-        ("cut short", content[:-100]),
-        ("have changed", bytes([content[0] ^ 1]) + content[1:]),
-        ("out of range", content[:start] + narrowed + content[-8:]),
-    ]:
-        path.write_bytes(damaged)
-        with pytest.raises(ValueError, match=words):
-            BinnedDataset.load(path)
-    (folder / "notes.txt").write_text("hello")
-    with pytest.raises(ValueError, match=r"notes\.txt"):
-        BinnedDataset.from_parquet(folder)
 
 
-def test_the_command_line_streams_folders(tmp_path, monkeypatch, capsys):
-    whole = table().assign(day=pd.Timestamp("2024") + pd.to_timedelta(np.arange(1200) * 7 % 100, "D"))
-    whole.loc[::11, "y"] = None
-    folder, reports = str(write_parts(whole, tmp_path)), []
-    for limit in 10**9, 100:
-        monkeypatch.setattr(training_rows, "MOST_HELD_CELLS", limit)
-        flags = "--target y --weight w --model boosting --set n_estimators=5 --holdout-by day --drop day --json"
-        assert main(["fit", folder, *flags.split(), "-o", str(tmp_path / f"{limit}.model")]) == 0
-        reports.append(json.loads(capsys.readouterr().out))
-    held, streamed = (fasttree.load(report["saved"]) for report in reports)
-    assert same_trees(held, streamed) and reports[0]["columns"] == reports[1]["columns"]
-    known = whole.dropna(subset="y")
-    early, late = (known[(known.day >= "2024-03-21") == is_late] for is_late in (False, True))
-    columns = [*held.feature_names_in_]
-    expected = learner("GradientBoosting", 3, n_estimators=5).fit(early[columns], early.y, early.w)
-    assert reports[0]["score"]["accuracy"] == pytest.approx(expected.score(late[columns], late.y, late.w))
-    assert reports[1]["score"]["on"] == f"the {len(late)} latest rows by day"
-    assert main(["predict", reports[1]["saved"], folder, "--proba", "-o", str(tmp_path / "out.parquet")]) == 0
-    found = pq.read_table(tmp_path / "out.parquet").drop_columns("prediction")
-    assert np.array(found) == pytest.approx(outputs(held, pa.table(whole[columns])))
-    assert main(["evaluate", reports[1]["saved"], folder]) == 0 and f"rows: {len(known)}" in capsys.readouterr().out
-    assert main(["predict", reports[1]["saved"], folder, "-o", f"{folder}/out.parquet"]) == 1
-    assert sorted(x.name for x in tmp_path.iterdir()) == ["100.model", f"{10**9}.model", "data", "out.parquet"]
+def test_bins_replace_only_bins_and_only_when_they_are_whole(tmp_path):
+    pq.write_table(TABLE, data := tmp_path / "t.parquet")
+    first = BinnedDataset.from_parquet(data, path_to_bins=tmp_path / "bins", filter=[("row", "<", 9)])
+    (draft := tmp_path / f".bins.{'0' * 12}.part").touch()
+    BinnedDataset.from_parquet(data, path_to_bins=tmp_path / "bins")
+    assert len(BinnedDataset.load(tmp_path / "bins")) == 240 and len(first._verified_bins().matrix) == 9
+    with pytest.raises(FileExistsError, match="holds no saved bins"):
+        BinnedDataset.from_parquet(data, path_to_bins=data)
+    assert not draft.exists() and pq.read_table(data) == TABLE
+
+
+def test_the_command_line_reads_partitions_filters_and_folders_of_text(tmp_path):
+    by_duckdb(folder := tmp_path / "t", ["store"])
+    duckdb.from_arrow(TABLE).write_csv(str(tmp_path / "csv"), partition_by=["store"])
+    options = "--target", "y", "--drop", "row", "--holdout", "0", "--model", "cart", "-o", tmp_path / "m"
+    for data in tmp_path / "csv", folder:
+        run("fit", data, *options)
+        assert fasttree.load(tmp_path / "m").score(TABLE.drop_columns(["row", "y"]), TABLE["y"]) == 1
+    out = tmp_path / "p.feather"
+    run("predict", tmp_path / "m", folder / "store=10", "--filter", "month<=9", "-o", out)
+    assert pd.read_feather(out).prediction.tolist() == [20.5] * 20
+    assert main(["predict", str(tmp_path / "m"), str(folder), "-o", str(tmp_path / "p.xlsx")]) != 0
+
+
+@pytest.mark.parametrize("flag", [[], ["--categorical", "x"]])
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [b"oslo", b"lima"],
+        [datetime.time(9, 30), datetime.time(17)],
+        [datetime.date(2024, 1, 1), datetime.date(2024, 5, 1)],
+        [uuid.UUID(int=1), uuid.UUID(int=2**100)],
+        [12345678901, 7],
+    ],
+    ids=lambda labels: type(labels[0]).__name__,
+)
+def test_the_command_line_and_python_read_a_column_alike(labels, flag, tmp_path):
+    x = pa.array([label.bytes for label in labels] * 50, pa.uuid()) if type(labels[0]) is uuid.UUID else labels * 50
+    pq.write_table(table := pa.table({"x": x, "y": [0.5, 10.5] * 50}), data := tmp_path / "t.parquet")
+    spelled = [label.decode() if type(label) is bytes else label for label in labels]
+    (text := tmp_path / "t.csv").write_text("x\n{}\n{}\n".format(*spelled))
+    run("fit", data, "--target", "y", "--model", "cart", *flag, "-o", tmp_path / "m")
+    assert fasttree.load(tmp_path / "m").predict(table.select(["x"])[:2]).tolist() == [0.5, 10.5]
+    GradientBoostingRegressor(1, learning_rate=1, reg_lambda=0).fit(table.select(["x"]), table["y"]).save(
+        tmp_path / "p"
+    )
+    for model, source in (("m", data), ("m", text), ("p", data), ("p", text)):
+        run("predict", tmp_path / model, source, "-o", tmp_path / "out.csv")
+        assert pd.read_csv(tmp_path / "out.csv").prediction[:2].tolist() == pytest.approx([0.5, 10.5])
+
+
+def sales(form="%Y-%m-%d"):
+    days, prices = pd.date_range("2024-01-03", periods=60, freq="5D"), np.arange(60) * 47.25
+    return pd.DataFrame({"day": days.strftime(form), "city": ["Malmö", "Orléans"] * 30, "price": prices, "y": prices})
+
+
+SAVED = {
+    "utf-16": lambda: sales().to_csv(index=False, sep="\t").encode("utf-16"),
+    "cp1252": lambda: sales().to_csv(index=False).encode("cp1252"),
+    "sas": lambda: sales("%d%b%Y").to_csv(index=False).encode(),
+    "excel": lambda: sales("%d-%b-%y").to_csv(index=False).encode(),
+    "long": lambda: sales("%A, %B %d, %Y").to_csv(index=False).encode(),
+    "short": lambda: sales("%m/%d/%y").to_csv(index=False).encode(),
+    "thousands": lambda: sales().to_csv(index=False, float_format="{:,.2f}".format).encode(),
+    "titles": lambda: b"Sales report,,,\nExported:,2024-05-01,,\n,,,\n" + sales().to_csv(index=False).encode(),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_a_file_as_people_save_it_gives_the_clean_files_model(way, tmp_path):
+    texts = []
+    for content in sales().to_csv(index=False).encode(), SAVED[way]():
+        (tmp_path / "a.csv").write_bytes(content)
+        run("fit", tmp_path / "a.csv", "--target", "y", "--model", "cart", "-o", tmp_path / "m")
+        model = fasttree.load(tmp_path / "m")
+        texts.append((fasttree.export_text(model), model.categories_, model._model.schema.kinds))
+    assert texts[0] == texts[1] and "2024-" in texts[0][0]
+
+
+def test_dates_that_cannot_be_read_are_not_silently_categories(tmp_path, capsys):
+    sales("%Y年%m月%d日").to_csv(tmp_path / "a.csv", index=False)
+    run("fit", tmp_path / "a.csv", "--target", "y", "--model", "cart", "-o", tmp_path / "m")
+    assert "'day' looks like dates" in capsys.readouterr().err
+
+
+def test_drafts_of_a_long_name_are_removed_and_those_of_another_stay(tmp_path):
+    own, other = (tmp_path / ("checkpoint" * 6 + end) for end in "ab")
+    for draft in (drafts := [draft_for(own), draft_for(other)]):
+        draft.touch()
+    GradientBoostingRegressor(2, checkpoint=own).fit(ROWS[:, None], ROWS)
+    assert [draft.exists() for draft in drafts] == [False, True]

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import seeds
-from distributed import Client, LocalCluster, wait
+from distributed import Client, LocalCluster, Security, wait
 from tables import labelled, learner, mixed, numeric, outputs, queried
 
 import fasttree
@@ -236,3 +236,56 @@ def test_the_workers_warnings_reach_the_client(client):
     with pytest.warns(UserWarning, match="allows only 4 of max_leaf_nodes") as caught:
         fasttree.dask.fit(learner("GradientBoosting", 0, max_depth=2, max_leaf_nodes=9), *dealt(client, X, y), client)
     assert [x.filename for x in caught if "max_leaf_nodes" in str(x.message)] == [__file__]
+
+
+def test_an_unpersisted_folder_is_fitted_and_its_probabilities_are_written(client, tmp_path):
+    table = pd.DataFrame(numeric(2000, n_features=9)[0]).add_prefix("x").eval("y = 1 * (x0 > 0)")
+    for k in range(8):
+        table[250 * k : 250 * (k + 1)].to_parquet(tmp_path / f"{k}.parquet", index=False)
+    lazy, X = dd.read_parquet(tmp_path), table.drop(columns="y")
+    model = fasttree.dask.fit(learner("GradientBoosting", 2), lazy.drop(columns="y"), lazy.y, client)
+    fasttree.dask.predict_proba(model, lazy.drop(columns="y")).to_parquet(tmp_path / "_out")
+    expected = learner("GradientBoosting", 2).fit(X, table.y).predict_proba(X)
+    assert np.allclose(dd.read_parquet(f"{tmp_path}/_out/*.parquet").compute()[["0", "1"]], expected)
+
+
+@pytest.mark.parametrize("protocol", ["tcp", "tls"])
+def test_the_exchange_is_encrypted_as_the_cluster_is_and_keeps_to_its_ports(protocol, monkeypatch):
+    """The workers are threads of this process, so all that they send in clear passes through `sendall`."""
+    sent, ports, send, connect = [], [], socket.socket.sendall, socket.create_connection
+    monkeypatch.setattr(socket.socket, "sendall", lambda link, data: sent.append(bytes(data)) or send(link, data))
+    monkeypatch.setattr(socket, "create_connection", lambda to, *rest: ports.append(to[1]) or connect(to, *rest))
+    options = {"protocol": protocol, "security": Security.temporary() if protocol == "tls" else None}
+    options |= {"n_workers": 3, "processes": False, "host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    X, y = pd.DataFrame({"diagnosis": ["secret-a", "secret-b"] * 1500}), np.arange(3000) % 2 * 1.0
+    with LocalCluster(**options) as cluster, Client(cluster) as own, socket.create_server(("127.0.0.1", 0)) as busy:
+        port, model = busy.getsockname()[1], learner("GradientBoosting", 0)
+        allowed = range(port, min(port + 30, 2**16))
+        fasttree.dask.fit(model, *dealt(own, X, y), own, ports=allowed)
+        with pytest.raises(ValueError, match="none of the ports"):
+            fasttree.dask.fit(model, *dealt(own, X, y), own, ports=[port])
+    assert np.allclose(model.predict(X), learner("GradientBoosting", 0).fit(X, y).predict(X))
+    assert any(b"secret-a" in data for data in sent) == (protocol == "tcp") and ports and {*ports} <= {*allowed}
+
+
+@pytest.mark.parametrize("options", [{}, {"subsample": 0.7, "early_stopping_rounds": 50}])
+def test_a_checkpoint_of_one_process_resumes_on_any_partitions(options, client, tmp_path):
+    X, y, weights = mixed(3000, 0)
+
+    def stop(state):
+        time.sleep(0.05)
+        if state.iteration == 9:
+            raise KeyboardInterrupt
+
+    whole = fasttree.GradientBoostingRegressor(20, random_state=0, **options).fit(X, y, weights)
+    model = fasttree.GradientBoostingRegressor(20, random_state=0, checkpoint=tmp_path / "job", **options)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, y, weights, callbacks=[stop])
+    assert 0 < len(fasttree.load(tmp_path / "job")) < 20
+    swapped = np.r_[1, 0, 2:3000]
+    with pytest.raises(ValueError, match="other data"):
+        model.fit(X.iloc[swapped], y[swapped], weights[swapped])
+    for bounds in BOUNDS, [0, 1700, 3000]:
+        own_X, own_y, own_weights = dealt(client, X, y, weights, bounds=bounds)
+        fasttree.dask.fit(model, own_X, own_y, client, sample_weight=own_weights)
+        assert np.allclose(model.predict(X), whole.predict(X))
