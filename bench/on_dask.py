@@ -40,10 +40,11 @@ def _persisted(client: Any, n_rows: int) -> tuple[Any, Any]:
     return X, y
 
 
-def _cluster(n_workers: int) -> Any:
+def _cluster(n_workers: int, **options: Any) -> Any:
     from distributed import Client
 
-    return Client(n_workers=n_workers, threads_per_worker=1, memory_limit=0, dashboard_address=None, silence_logs=50)
+    options |= {"threads_per_worker": 1, "memory_limit": 0, "dashboard_address": None, "silence_logs": 50}
+    return Client(n_workers=n_workers, **options)
 
 
 def against_peers() -> Rows:
@@ -65,6 +66,19 @@ def against_peers() -> Rows:
         fits["fasttree.dask"]()  # The workers load their kernels.
         times = alternate(fits, 2)
     yield from ([name, seconds, seconds / times["fasttree.dask"]] for name, seconds in times.items())
+
+
+def encryption() -> Rows:
+    """Two clusters take turns, and one of them requires TLS."""
+    n_rows, model = tables.rows(1_000_000), fasttree.GradientBoostingRegressor(tables.rounds(100))
+    yield [f"2 × {n_rows:,} rows, {model.n_estimators} rounds", "s"]
+    with _cluster(2) as plain, _cluster(2, security=True) as secure:
+        clients = {"without TLS": plain, "with TLS": secure}
+        fits = {}
+        for name, client in clients.items():
+            with client.as_current():
+                fits[name] = partial(fasttree.dask.fit, model, *_persisted(client, n_rows), client)
+        yield from map(list, alternate(fits, 3).items())
 
 
 def lost_worker() -> Rows:

@@ -45,6 +45,7 @@ STUDIES = {
     "large": clusters.larger_than_memory,
     "folder": clusters.folder_by_command,
     "dask": on_dask.against_peers,
+    "tls": on_dask.encryption,
     "lost-worker": on_dask.lost_worker,
     "unseen": objectives.unseen_tables,
     "raw": raw.raw_tables,

@@ -31,18 +31,18 @@ _MONTH = r"(?i:(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)\.?"
 _NUMBER = r"\d\d?(?:st|nd|rd|th|\.)?"
 _DAY = "|".join(
     [
-        r"\d{1,4}[/.-]\d\d?[/.-]\d{1,4}",
+        r"\d{1,4}[/.-]\d\d?[/.-]\d{1,4}|\d\d?\. \d\d?\. \d{4}",
         rf"{_NUMBER}[ /-]?{_MONTH},?[ /-]?\d\d(?:\d\d)?",
         rf"{_MONTH}[ /-]{_NUMBER},?[ /-]\d\d(?:\d\d)?",
         rf"\d{{4}}[ /-]{_MONTH}[ /-]\d\d?",
     ]
 )
-LOCAL = rf"^(?:(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?({_DAY})(?:,?[ T:](\d\d?:\d\d.*))?$"
+LOCAL = rf"^(?:(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?({_DAY})(?:,?[ T:](\d\d?[:.]\d\d.*))?$"
 CLOCK = r"^([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,6})?)?( ?(?i:[ap]m))?$"
 _YEAR, _SMALL = r"(19|20)\d\d", r"(0?[1-9]|[12]\d|3[01])"
 _DATE_LIKE = (
     rf"^({_SMALL}\D{{1,14}}({_SMALL}\D{{1,3}})?{_YEAR}|{_YEAR}\D{{1,3}}{_SMALL}(\D{{1,3}}{_SMALL})?"
-    rf"|{_MONTH}[ -]\d{{2,4}})"
+    rf"|{_MONTH}[ -]\d{{2,4}}|{_SMALL}[ -]{_MONTH}|{_SMALL}[./-]\pL{{3,9}}\.?[./-]\d\d)"
     r"\D?(.{0,4}\d:\d\d.*)?$"
 )
 _LOCAL = re.compile(LOCAL)
@@ -57,7 +57,9 @@ def _day_as_iso(text: str, order: str) -> str | None:
     numbers = re.findall(r"\d+", text)
     order = YEAR_FIRST if len(numbers[0]) == 4 else order if len(numbers) == 3 else DAY_FIRST
     try:
-        day = need("dateutil.parser", "cli").parse(text, dayfirst=order == DAY_FIRST, yearfirst=order == YEAR_FIRST)
+        day = need("dateutil.parser", "cli").parse(
+            text.replace(". ", " "), dayfirst=order == DAY_FIRST, yearfirst=order == YEAR_FIRST
+        )
         year = numbers[0 if order == YEAR_FIRST else -1]
         day = day.replace(year=int(year) + (len(year) == 2) * (1900 + 100 * (int(year) <= LAST_SHORT_YEAR)))
     except (ValueError, OverflowError):
@@ -71,7 +73,7 @@ def _day_as_iso(text: str, order: str) -> str | None:
 
 @functools.lru_cache(1 << 17)
 def _time_as_iso(text: str) -> str | None:
-    if not (found := _TIME.fullmatch(text)):
+    if not (found := _TIME.fullmatch(re.sub(r"^(\d\d?)\.(\d\d)\.", r"\1:\2:", text))):  # Oracle writes dots.
         return None
     hour, rest, half, zone = found.groups("")
     if half and not 1 <= int(hour) <= 12:

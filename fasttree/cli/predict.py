@@ -105,7 +105,8 @@ def _bounds(estimator: Any, X: Any, offsets: Any, coverage: float | None) -> dic
 
 def run(arguments: argparse.Namespace) -> None:
     check_output(arguments.output, arguments.data, arguments.model)
-    if (arguments.output or "").lower().endswith(UNWRITTEN_SUFFIXES):
+    zipped = tuple(f"{suffix}.gz" for suffix in (*ARROW_SUFFIXES, *PARQUET_SUFFIXES, *UNWRITTEN_SUFFIXES))
+    if (arguments.output or "").lower().endswith(UNWRITTEN_SUFFIXES + zipped):
         raise ValueError(f"cannot write {arguments.output}; choose .csv, .tsv, .gz, .jsonl, .parquet or .feather")
     estimator = load(arguments.model, mmap=True)
     if estimator.n_outputs_ > 1:

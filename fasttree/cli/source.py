@@ -55,7 +55,7 @@ class Source:
         self.dialect: TextFormat | None = None
         if any(are_typed) or not texts:
             declared = dict(text.partition("=")[::2] for text in arguments.key_type)
-            self.folder = Folder(self.path, (key_types or {}) | declared)
+            self.folder = Folder(self.path, declared, key_types)
             self.folder.check_columns([*declared])
             self.names, unused = self.folder.names, self.folder.index
         else:

@@ -70,8 +70,8 @@ def _pandas_type(column: dict[str, Any]) -> Any:
 class Files:
     """A column that some files lack is missing in their rows. The keys of `key=value` folders are columns too."""
 
-    def __init__(self, listing: Listing, key_types: Mapping[str, Any]) -> None:
-        self.filesystem = listing.filesystem
+    def __init__(self, listing: Listing, declared: Mapping[str, Any], known: Mapping[str, Any]) -> None:
+        self.filesystem, self.declared, key_types = listing.filesystem, declared, {**known, **declared}
         self.holders: dict[str, dict[Any, list[str]]] = defaultdict(dict)  # by column, the files of each type
         self.index: set[str] = set()
         self.files: list[str] = []
@@ -120,6 +120,8 @@ class Files:
 
     def type_of(self, name: str) -> Any:
         """Files without a value in the column have no say."""
+        if name in self.declared:
+            return self.declared[name]
         holders = self.holders[name]
         if len(holders) > 1:
             holders = {x: files for x, files in holders.items() if any(self._has_values(file, name) for file in files)}
@@ -160,10 +162,11 @@ class Folder:
     """A path, a URI, a glob, a list of files, or an Arrow dataset.
 
     `index` lists the columns that are no features unless they are named: an index that pandas or Dask stored, and the
-    keys that all files share because the path is one partition. `key_types` declares the types of some keys.
+    keys that all files share because the path is one partition. `key_types` declares the types of some keys, and
+    those in `known` hold for the keys that only the paths have.
     """
 
-    def __init__(self, source: Any, key_types: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, source: Any, key_types: Any = None, known: Mapping[str, Any] | None = None) -> None:
         arrow = need("pyarrow", "cli")
         self.condition: Any = None
         self.dataset = source if is_instance(source, "pyarrow.dataset", "Dataset") else None
@@ -171,6 +174,8 @@ class Folder:
         if not self.dataset:
             listing = list_files(source)
             self.dataset = open_logged_table(source, listing)
+        if self.dataset and key_types:
+            raise ValueError(f"key_types is for plain folders; {self.title} has its own types")
         if self.dataset:
             self.names, self.index = self.dataset.schema.names, index_of(self.dataset.schema)
             return
@@ -178,7 +183,7 @@ class Folder:
             raise ValueError(f"{self.title} holds no Parquet or Arrow files")
         with _naming("key_types"):
             declared = {name: arrow.field("", kind).type for name, kind in (key_types or {}).items()}
-        self.files = Files(listing, declared)
+        self.files = Files(listing, declared, known or {})
         self.names, self.index = self.files.names, self.files.index | self.files.outer
 
     def check_columns(self, names: Sequence[str]) -> None:

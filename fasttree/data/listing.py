@@ -8,6 +8,7 @@ import itertools
 import os
 import posixpath
 import re
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -17,8 +18,8 @@ NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 _GLOB = re.compile(r"(\*\*/?|\*|\?|\[[^]/]+])")
 # A key is of the first type whose pattern all its values have. So a code such as 007 stays text.
 _KEY_PATTERNS = {
-    "int64": r"0|-?[1-9]\d{0,17}",
-    "float64": r"-?(0|[1-9]\d*)\.(0|\d*[1-9])",
+    "int64": r"0|-?[1-9]\d{0,18}",
+    "float64": r"-?(0|[1-9]\d{0,14})(\.(0|\d*[1-9]))?([eE][+-]?\d{1,3})?",
     "bool": r"true|false|True|False",
     "date32": r"\d{4}-\d\d-\d\d",
     "timestamp[us]": r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d+)?",
@@ -44,9 +45,12 @@ class Listing(NamedTuple):
         top, absent = self.root, need("pyarrow.fs", "cli").FileType.NotFound
         while top and "=" in posixpath.basename(top):
             top = posixpath.dirname(top)
-        for name, log in ("Delta", "_delta_log"), ("Hudi", ".hoodie"):
-            if top and self.filesystem.get_file_info(f"{top}/{log}").type != absent:
-                return name, top
+        folders = {*map(posixpath.dirname, self.files)} if top else set()
+        above = {str(x) for folder in folders for x in PurePosixPath(folder, "x").parents if "=" not in x.name}
+        for folder in [top, *sorted(x for x in above if len(x) > len(top))] if top else ():
+            for name, log in ("Delta", "_delta_log"), ("Hudi", ".hoodie"):
+                if self.filesystem.get_file_info(f"{folder}/{log}").type != absent:
+                    return name, folder
         return ("Iceberg", top or "") if any(file.endswith(".metadata.json") for file in self.files) else None
 
 
@@ -72,6 +76,8 @@ def list_files(source: Any) -> Listing:
         paths = [*map(os.fspath, source)]
         if paths and "://" in paths[0]:
             return Listing(systems.FileSystem.from_uri(paths[0])[0], [x.partition("://")[2] for x in paths], None)
+        for path in filter(os.path.isdir, paths):
+            raise ValueError(f"a list holds only files, but {path} is a folder; pass it alone, or a glob")
         listed = datasets.dataset(paths, arrow.schema([]))  # With a schema given, no file is opened.
         return Listing(listed.filesystem, listed.files, None)
     path, glob = os.fspath(source), ""
@@ -86,7 +92,8 @@ def list_files(source: Any) -> Listing:
 
 def open_logged_table(source: Any, listing: Listing) -> Any:
     """A Delta table as an Arrow dataset. None for plain files. Other tables with a log are refused."""
-    if not (found := listing.table_format()):
+    is_one_file = listing.root and [*map(posixpath.basename, listing.files)] == [os.path.basename(source)]
+    if is_one_file or not (found := listing.table_format()):
         return None
     name, top = found
     is_whole = top == listing.root and (os.path.isdir(source) or not _GLOB.search(source))
@@ -99,8 +106,8 @@ def open_logged_table(source: Any, listing: Listing) -> Any:
     if name == "Delta" and is_whole:
         raise ValueError(f"{top} is a Delta table, whose folder also holds deleted rows; install deltalake")
     raise ValueError(
-        f"{top} is a {name} table, whose folder also holds deleted rows; pass the whole table with a filter, "
-        "as the Arrow dataset that its own library gives"
+        f"{top} is a {name} table, whose folder also holds deleted rows; pass that table alone and whole, "
+        "or the Arrow dataset that its own library gives"
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import numbers
+import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -284,7 +285,7 @@ class Schema:
             codes, has_unknown = self._codes[j], kind == "category" and self.has_unknown(j)
             if not isinstance(column, Labels) and column.kind in ("date", "duration") and not column.exact:
                 codes = {as_float(x) if kind_of(x) == column.kind else x: code for x, code in codes.items()}
-            column = as_labels(column, title)
+            column = _as_known_uuids(as_labels(column, title), next(iter(codes), None))
             code_type = np.float32 if len(codes) <= 2**24 else np.float64
             lookup = np.array([codes.get(label, np.nan) for label in column.labels] + [np.nan], code_type)
             if np.isnan(lookup).all():
@@ -319,6 +320,16 @@ def _as_in_lightgbm(names: list[str]) -> list[str]:
 
 def _list(names: list[str]) -> str:
     return ", ".join(map(repr, names[:10])) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
+
+
+def _as_known_uuids(column: Labels, known: Any) -> Labels:
+    """polars reads a UUID as its 16 bytes, where pandas and Arrow keep its type."""
+    types = type(known), type(next(iter(column.labels), None))
+    if types == (bytes, uuid.UUID):
+        return column._replace(labels=[getattr(label, "bytes", label) for label in column.labels])
+    if types == (uuid.UUID, bytes) and all(type(label) is bytes and len(label) == 16 for label in column.labels):
+        return column._replace(labels=[uuid.UUID(bytes=label) for label in column.labels])
+    return column
 
 
 def _check_same_kinds(title: str, known: list[Any], column: Labels) -> None:

@@ -64,10 +64,10 @@ def test_a_folder_gives_the_table_that_was_written(writer, keys, tmp_path):
 
 
 def test_a_delta_table_leaves_out_its_deleted_rows(tmp_path):
-    WRITERS["deltalake"](tmp_path, ["month"])
+    WRITERS["deltalake"](tmp_path := tmp_path / "lake" / "t", ["month"])
     deltalake.DeltaTable(tmp_path).delete("row >= 100")
     assert rows_of(tmp_path) == TABLE[:100].to_pylist()
-    for part in tmp_path / "month=9", f"{tmp_path}/**/*.parquet":
+    for part in tmp_path / "month=9", f"{tmp_path}/**/*.parquet", tmp_path.parent, f"{tmp_path}*":
         with pytest.raises(ValueError, match="Delta table"):
             Folder(part)
 
@@ -169,6 +169,8 @@ SAVED = {
     "sas": lambda: sales("%d%b%Y").to_csv(index=False).encode(),
     "excel": lambda: sales("%d-%b-%y").to_csv(index=False).encode(),
     "long": lambda: sales("%A, %B %d, %Y").to_csv(index=False).encode(),
+    "oracle": lambda: sales("%d-%b-%y %I.%M.%S.%f %p").to_csv(index=False).encode(),
+    "spaced": lambda: sales("%d. %m. %Y").to_csv(index=False).encode(),
     "short": lambda: sales("%m/%d/%y").to_csv(index=False).encode(),
     "thousands": lambda: sales().to_csv(index=False, float_format="{:,.2f}".format).encode(),
     "titles": lambda: b"Sales report,,,\nExported:,2024-05-01,,\n,,,\n" + sales().to_csv(index=False).encode(),
@@ -186,8 +188,9 @@ def test_a_file_as_people_save_it_gives_the_clean_files_model(way, tmp_path):
     assert texts[0] == texts[1] and "2024-" in texts[0][0]
 
 
-def test_dates_that_cannot_be_read_are_not_silently_categories(tmp_path, capsys):
-    sales("%Y年%m月%d日").to_csv(tmp_path / "a.csv", index=False)
+@pytest.mark.parametrize("form", ["%Y年%m月%d日", "%d-%b", "%d-Okt-%y", "%Y-%m"])
+def test_dates_that_cannot_be_read_are_not_silently_categories(form, tmp_path, capsys):
+    sales(form).to_csv(tmp_path / "a.csv", index=False)
     run("fit", tmp_path / "a.csv", "--target", "y", "--model", "cart", "-o", tmp_path / "m")
     assert "'day' looks like dates" in capsys.readouterr().err
 
@@ -198,3 +201,19 @@ def test_drafts_of_a_long_name_are_removed_and_those_of_another_stay(tmp_path):
         draft.touch()
     GradientBoostingRegressor(2, checkpoint=own).fit(ROWS[:, None], ROWS)
     assert [draft.exists() for draft in drafts] == [False, True]
+
+
+def test_keys_may_be_small_floats_and_a_declared_type_always_holds(tmp_path):
+    table = pa.table({"row": range(4), "k": [1e-5, 0.001, 2.0, 0.1]})
+    duckdb.from_arrow(table).write_parquet(str(tmp_path / "a"), partition_by=["k"])
+    WRITERS["polars"](tmp_path / "b", ["month"])
+    assert rows_of(tmp_path / "a") == table.to_pylist()
+    assert rows_of(tmp_path / "b", key_types={"month": "string"})[0]["month"] == "9"
+
+
+def test_uuids_match_as_polars_and_as_arrow_read_them(tmp_path):
+    table = pa.table({"k": pa.array([uuid.UUID(int=k % 2).bytes for k in range(240)], pa.uuid())})
+    pq.write_table(table, tmp_path / "t.parquet")
+    forms = table, pl.read_parquet(tmp_path / "t.parquet")
+    for fitted, later in forms, forms[::-1]:
+        assert fasttree.DecisionTreeRegressor().fit(fitted, ROWS % 2).score(later, ROWS % 2) == 1
