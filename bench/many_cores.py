@@ -23,6 +23,7 @@ import numpy as np
 
 import fasttree
 from fasttree.data import binning
+from fasttree.host import count_cpus
 from fasttree.kernels.jit import Threads, inline, kernel, parallel_for, use_threads
 from fasttree.kernels.jit.intrinsics import run_task, words_at
 
@@ -146,7 +147,7 @@ def _table(n_rows: int) -> Any:
 
 def check() -> Rows:
     """The model against real threads, as many as this machine has."""
-    table, barrier, n_cores = _table(ROWS // 10), barrier_seconds(), fasttree.cpus.count_cpus()
+    table, barrier, n_cores = _table(ROWS // 10), barrier_seconds(), count_cpus()
     yield [
         f"{len(table.y):,} rows; a barrier takes {1e6 * barrier:.2f} µs",
         "1 thread, s",

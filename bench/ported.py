@@ -12,6 +12,7 @@ import numpy as np
 
 import fasttree
 from fasttree import compat
+from fasttree.host import count_cpus
 
 from . import tables
 from .accuracy import as_input
@@ -68,9 +69,7 @@ def imported_speed() -> Rows:
         *(("boosting", x) for x in ("XGBoost", "LightGBM", "scikit-learn")),
         ("forest", "scikit-learn"),
     ]:
-        settings = Settings(
-            learner, True, table.X.shape[1], 100 if learner == "boosting" else 20, fasttree.cpus.count_cpus()
-        )
+        settings = Settings(learner, True, table.X.shape[1], 100 if learner == "boosting" else 20, count_cpus())
         original = BENCHMARKS[learner][name].make(settings).fit(table.X[:20_000], table.y[:20_000])
         times = alternate(
             {k: partial(x.predict_proba, table.X) for k, x in enumerate([original, fasttree.from_model(original)])}, 2

@@ -74,7 +74,7 @@ def _fingerprint(dataset: Dataset, binned: Binned, held_out: Sequence[Examples])
         arrays = [getattr(table.in_memory(), "matrix", None), *_target_arrays(target)]
         sums += [0 if array is None else _hash_rows(array, np.arange(table.shape[0])) for array in arrays]
     digest = hashlib.sha256(json.dumps([pack_schema(dataset.schema), to_plain(dataset.classes), sums]).encode())
-    digest.update(binned.values.tobytes() + binned.edges.tobytes())
+    digest.update((np.append(binned.values, binned.edges) + 0.0).data)  # A sort may put 0 or -0 first.
     return f"rows:{digest.hexdigest()}"
 
 
