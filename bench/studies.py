@@ -8,9 +8,11 @@ FASTTREE_BENCH_TINY=1 python -m bench studies   # at a tiny size, only to see th
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 import warnings
 from pathlib import Path
+from unittest import mock
 
 from fasttree.kernels.jit import count_threads
 
@@ -69,9 +71,10 @@ def main() -> None:
     arguments.out.mkdir(parents=True, exist_ok=True)
     for name in arguments.studies:
         rows = []
-        for row in STUDIES[name]():
-            rows.append([f"{x:.4g}" if isinstance(x, float) else str(x) for x in row])
-            print(*rows[-1], sep="; ", file=sys.stderr)  # Some studies take half an hour.
+        with mock.patch.dict(os.environ):  # Dask holds the process to one thread.
+            for row in STUDIES[name]():
+                rows.append([f"{x:.4g}" if isinstance(x, float) else str(x) for x in row])
+                print(*rows[-1], sep="; ", file=sys.stderr)  # Some studies take half an hour.
         text = f"{name}: {report.hardware(count_threads(None))}\n\n{report.markdown(rows[0], rows[1:])}\n"
         (arguments.out / f"{name}.md").write_text(text, encoding="utf-8")
         print(text, flush=True)

@@ -9,7 +9,7 @@ from .host import register_with_threadpoolctl
 from .lazy import DRAWERS, without_garbage_collection
 from .pickling import unpickle
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 register_with_threadpoolctl()
 DRAWERS["svg"] = lambda tree: importlib.import_module(".export.text", __name__).draw_svg(tree)
@@ -37,12 +37,14 @@ if TYPE_CHECKING:
     )
     from .estimators.isolation import IsolationForest
     from .estimators.loading import load
+    from .estimators.selection import select_features
     from .estimators.trees import C45Classifier, DecisionTreeClassifier, DecisionTreeRegressor, ID3Classifier
     from .export.lightgbm import to_lightgbm
     from .export.onnx import to_onnx
     from .export.plots import plot_importances, plot_loss, plot_pruning, plot_tree
     from .export.rules import export_rules
     from .export.splits import explain_split
+    from .export.sql import to_sql
     from .export.text import export_graphviz, export_text
     from .export.treelite import to_treelite
     from .export.xgboost import to_xgboost
@@ -72,12 +74,14 @@ _HOMES = {
     ],
     "estimators.isolation": ["IsolationForest"],
     "estimators.loading": ["load"],
+    "estimators.selection": ["select_features"],
     "estimators.trees": ["C45Classifier", "DecisionTreeClassifier", "DecisionTreeRegressor", "ID3Classifier"],
     "export.lightgbm": ["to_lightgbm"],
     "export.onnx": ["to_onnx"],
     "export.plots": ["plot_importances", "plot_loss", "plot_pruning", "plot_tree"],
     "export.rules": ["export_rules"],
     "export.splits": ["explain_split"],
+    "export.sql": ["to_sql"],
     "export.text": ["export_graphviz", "export_text"],
     "export.treelite": ["to_treelite"],
     "export.xgboost": ["to_xgboost"],
@@ -121,8 +125,10 @@ __all__ = [
     "plot_loss",
     "plot_pruning",
     "plot_tree",
+    "select_features",
     "to_lightgbm",
     "to_onnx",
+    "to_sql",
     "to_treelite",
     "to_xgboost",
     "unpickle",

@@ -66,7 +66,7 @@ def learner(family, n_classes, **parameters):
 
 
 def outputs(model, X):
-    return model.predict_proba(X) if hasattr(model, "classes_") else model.predict(X).reshape(X.shape[0], -1)
+    return model.predict_proba(X) if hasattr(model, "classes_") else np.column_stack([model.predict(X)])
 
 
 def same_trees(first, second):

@@ -81,6 +81,7 @@ class ReadSpec:
     pools_categories: bool = False  # whether a binned fit gives the rare categories of a column one code
     learn_schema: Callable[[Frame, Any, bool], Schema] = learn_schema
     schema: Schema | None = None  # that of an earlier model, which is kept
+    classes: Any = None  # those of an earlier model, of which y need not have all
     warm_start: bool = False
     # Only a booster has an objective. It decides which targets are valid, and whether rows have offsets and queries.
     objective_for: Callable[[Target], Objective] | None = None
@@ -179,7 +180,7 @@ def _with_counted_rows(frames: dict[int, Frame], weights: Array | None) -> dict[
 
 def _agree_on_schema(frames: dict[int, Frame], spec: ReadSpec, is_binned: bool, communicator: Communicator) -> Schema:
     if spec.schema:
-        if spec.schema.pools != is_binned and not spec.schema.wide_columns:
+        if spec.warm_start and spec.schema.pools != is_binned and not spec.schema.wide_columns:
             raise ValueError("with warm_start, max_bins cannot change between exact and binned splitting")
         return spec.schema
     deriving = Deriving(spec.derived_features, spec.monotonic_cst)
@@ -239,6 +240,11 @@ def _read_outputs(y: Any, n_rows: int, spec: ReadSpec) -> list[Output]:
     columns = split_outputs(y) if spec.takes_outputs else [y]
     if spec.task != "classifier":
         return [Output(None, read_numbers(column, n_rows, "y")) for column in columns]
+    if len(columns) == 1 and isinstance(spec.classes, np.ndarray):
+        codes = match_classes(columns[0], n_rows, spec.classes, "y")
+        if codes.min() < 0:
+            raise ValueError(f"y has a class that the model lacks, first in row {codes.argmin()}")
+        return [Output(spec.classes, codes.astype(np.uint16))]
     if len(columns) == 1 or not spec.objective_for:
         return [Output(*read_classes(column, n_rows)) for column in columns]
     name = "y, which has a column of 0 and 1 for each label,"

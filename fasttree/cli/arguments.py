@@ -144,6 +144,7 @@ def make_parser() -> argparse.ArgumentParser:
     show.add_argument("--format", choices=["summary", "text", "rules", "dot", "picture"], help="default: summary")
     show.add_argument("--tree", type=_count, metavar="N", help="which tree of an ensemble, from 0")
     show.add_argument("--max-depth", type=_count, metavar="N", help="levels to show")
+    show.add_argument("--details", action="store_true", help="add each node's impurity, gain and class counts")
     show.add_argument("-o", "--output", metavar="OUT", help="a file to write; .png, .svg and .pdf give a picture")
 
     export = command("export", "convert a model for ONNX, LightGBM, XGBoost or Treelite, or to C source")

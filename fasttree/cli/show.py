@@ -37,8 +37,12 @@ def summary_of(estimator: Any) -> dict[str, Any]:
     }
 
 
+def _options(arguments: argparse.Namespace) -> dict[str, Any]:
+    details = dict.fromkeys(("impurity", "gain", "counts"), arguments.details)
+    return {"tree": arguments.tree, "max_depth": arguments.max_depth} | details
+
+
 def _text(estimator: Any, form: str, arguments: argparse.Namespace) -> str:
-    part = {"tree": arguments.tree, "max_depth": arguments.max_depth}
     if form == "summary":
         return as_text(summary_of(estimator), arguments.json)
     if form == "rules":
@@ -51,7 +55,7 @@ def _text(estimator: Any, form: str, arguments: argparse.Namespace) -> str:
         ]
         return as_text({"rules": lines}, True) if arguments.json else str(rules)
     writers: dict[str, Any] = {"text": export_text, "dot": export_graphviz, "picture": draw_svg}
-    text = writers[form](estimator, **part)
+    text = writers[form](estimator, **_options(arguments))
     return as_text({form: text}, True) if arguments.json else text
 
 
@@ -59,7 +63,7 @@ def run(arguments: argparse.Namespace) -> None:
     check_output(arguments.output, arguments.model)
     estimator = load(arguments.model, mmap=True)
     suffix = Path(arguments.output or "").suffix.lower()
-    is_of_a_tree = arguments.tree is not None or arguments.max_depth is not None
+    is_of_a_tree = arguments.tree is not None or arguments.max_depth is not None or arguments.details
     form = arguments.format or FORMATS.get(suffix, "text" if is_of_a_tree else "summary")
     if form != "summary" and arguments.tree is None and len(estimator._model.trees) > 1:
         raise ValueError(f"{arguments.model} has {len(estimator._model.trees)} trees; choose one, as with --tree 0")
@@ -69,7 +73,7 @@ def run(arguments: argparse.Namespace) -> None:
     with replacing(arguments.output) as file:
         if form == "picture" and suffix != ".svg":
             need("matplotlib", "plot").use("agg")
-            figure = plot_tree(estimator, tree=arguments.tree, max_depth=arguments.max_depth).figure
+            figure = plot_tree(estimator, **_options(arguments)).figure
             figure.savefig(file, format=suffix[1:] or "png", dpi=130)
         else:
             file.write(_text(estimator, form, arguments).encode())

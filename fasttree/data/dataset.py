@@ -26,6 +26,7 @@ from .folder import Folder
 from .frames import MAX_ROWS, Frame, as_array, collected, from_named_columns, is_empty, named_columns, read_frame
 from .layouts import is_binned_sparsely
 from .partitions import PartitionedTable, Survey, bin_table, survey_parts
+from .records import frame_for
 from .schema import Schema, learn_schema
 from .sparse import RowChoice, SparseMatrix
 from .tables import ALL, MatrixTable, SparseTable, Table
@@ -346,10 +347,23 @@ def encode_input(schema: Schema, X: Any, owner: str) -> Table:
         return MatrixTable(X)  # the short way, for serving
     if not isinstance(X, BinnedDataset):
         lists_unused = bool(schema.dialect and schema.dialect.garbled)
-        return schema.encode(read_frame(X, schema.names or (), lists_unused), owner)
+        return schema.encode(frame_for(schema, X, lists_unused), owner)
     if not len(X):
         raise ValueError("X has no rows")
     return bin_centers(bins_of(X, schema))
+
+
+def with_columns(X: BinnedDataset, columns: Array) -> BinnedDataset:
+    """Some of the columns, given in ascending order, with the features that are derived from them."""
+    binned, features = X._verified_bins(), np.flatnonzero(np.isin(X._schema.sources, columns))
+    is_sparse = isinstance(binned.matrix, SparseMatrix)
+    binned = dataclasses.replace(
+        binned,
+        matrix=binned.matrix.select(features) if is_sparse else np.asarray(binned.matrix).take(features, axis=1),
+        features=binned.features[features],
+        codes={int(features.searchsorted(j)): codes for j, codes in binned.codes.items() if j in features},
+    )
+    return BinnedDataset._of(Content(X._schema.select(features.tolist()), binned, X.target, X.weight))
 
 
 def schema_of(X: BinnedDataset, pools: bool) -> Schema:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import functools
+import math
 import re
 import zoneinfo
 from typing import Any
@@ -100,6 +101,15 @@ def date_parts(seconds: Array, zone: str) -> dict[str, Array]:
     months, years = dates.astype("M8[M]"), dates.astype("M8[Y]")
     day, yearday, month = (x.view(np.int64) + blank for x in (dates - months, dates - years, months - years))
     return {"weekday": (days + 3) % 7, "day": day, "yearday": yearday, "month": month, "time": local - days * DAY}
+
+
+def parts_of_date(seconds: float, zone: str) -> dict[str, float]:
+    """`date_parts` of one date between `EARLIEST` and `LATEST`, without NumPy's cost for a call."""
+    whole = math.floor(seconds)
+    moment = datetime.datetime.fromtimestamp(whole, find_zone(zone))
+    local = seconds + (moment.utcoffset() or datetime.timedelta()).total_seconds()
+    *_, weekday, yearday, _ = moment.timetuple()
+    return {"weekday": weekday, "day": moment.day, "yearday": yearday, "month": moment.month, "time": local % DAY}
 
 
 def spell_seconds(seconds: float, kind: str, names_weekday: bool = False) -> str:

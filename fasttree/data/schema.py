@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import numbers
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +38,7 @@ from .words import find_words
 
 MAX_CATEGORIES = 65_535  # in exact mode; a binned fit takes any number
 FEWEST_SUSPECT_ROWS = 20
+FEWEST_IDENTIFIERS = 33  # A column with fewer categories holds no identifiers, whose new values are ordinary.
 # As the last category of a column, it stands for every label that the others lack. Else those count as missing.
 UNKNOWN = ("fasttree", "unknown")
 _WORDS = {"number": "numbers", "date": "dates", "duration": "durations", "boolean": "booleans", "text": "text"}
@@ -133,6 +134,20 @@ class Schema:
             source, part = self.derived[j - self.n_columns]
             return f"{self.name_of(source)}__{part}"
         return self.names[j] if self.names else f"x{j}"
+
+    def select(self, features: list[int]) -> Schema:
+        """The schema of some columns and of their derived features, all in ascending order."""
+        places, columns = {j: k for k, j in enumerate(features)}, [j for j in features if j < self.n_columns]
+        changed: dict[str, Any] = {"kinds": [self.kinds[j] for j in features]}
+        for name in "names", "keys":
+            changed[name] = getattr(self, name) and [getattr(self, name)[j] for j in columns]
+        for name in "categories", "zones", "levels":
+            changed[name] = {places[j]: x for j, x in getattr(self, name).items() if j in places}
+        for name in "empty", "ordered", "declared":
+            changed[name] = frozenset(places[j] for j in getattr(self, name) if j in places)
+        return dataclasses.replace(
+            self, **changed, derived=tuple((places[j], x) for j, x in self.derived if j in places)
+        )
 
     def is_like(self, other: Schema) -> bool:
         mine, theirs = (
@@ -288,11 +303,11 @@ class Schema:
             column = _as_known_uuids(as_labels(column, title), next(iter(codes), None))
             code_type = np.float32 if len(codes) <= 2**24 else np.float64
             lookup = np.array([codes.get(label, np.nan) for label in column.labels] + [np.nan], code_type)
-            if np.isnan(lookup).all():
-                known = [*codes][: -1 if has_unknown else None]
-                _check_same_kinds(title, known, column)
-                if j not in self.parts:
-                    _warn_of_unknown(title, known, column)
+            is_unknown = np.isnan(lookup[:-1])
+            if is_unknown.all():
+                _check_same_kinds(title, [*codes][: -1 if has_unknown else None], column)
+            if j not in self.parts and len(codes) > has_unknown and is_unknown.any():
+                _warn_of_unknown(title, codes, column, is_unknown)
             if has_unknown:
                 lookup[:-1][np.isnan(lookup[:-1])] = self.n_codes(j) - 1
             return column.codes, lookup
@@ -342,11 +357,17 @@ def _check_same_kinds(title: str, known: list[Any], column: Labels) -> None:
         )
 
 
-def _warn_of_unknown(title: str, known: list[Any], column: Labels) -> None:
-    """Warn of a column without one known label, unless it has few rows or labels that do not repeat."""
-    if known and np.count_nonzero(column.codes >= 0) >= max(FEWEST_SUSPECT_ROWS, 2 * len(column.labels)):
-        message = f"{title} has none of its categories in fit, such as {known[0]!r}, but {_list(column.labels[:3])}"
-        warn(f"{message}; they count as missing")
+def _warn_of_unknown(title: str, known: Collection[Any], column: Labels, is_unknown: Array) -> None:
+    """Warn if most values are labels that the fit lacked, unless they are few, or identifiers that do not repeat."""
+    counts = np.bincount(column.codes.astype(np.intp) + 1, minlength=len(column.labels) + 1)[1:]
+    new = counts * is_unknown
+    are_identifiers = len(known) >= FEWEST_IDENTIFIERS and new.sum() < 2 * np.count_nonzero(new)
+    if counts.sum() >= FEWEST_SUSPECT_ROWS and 2 * new.sum() > counts.sum() and not are_identifiers:
+        commonest = [column.labels[k] for k in np.argsort(-new, kind="stable")[:3] if new[k]]
+        warn(
+            f"{title} has unknown categories in {new.sum() / counts.sum():.0%} of its values, such as "
+            f"{_list(commonest)}, where the fit had {next(iter(known))!r}; they count as missing"
+        )
 
 
 def find_column(names: list[str] | None, n_features: int, item: Any, parameter: str) -> int:

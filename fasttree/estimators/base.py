@@ -17,7 +17,8 @@ from ..data.archive import PathLike, require
 from ..data.communicator import LOCAL, Communicator
 from ..data.dataset import BinnedDataset, encode_input
 from ..data.dates import NAIVE, on_local_clock, spell_seconds
-from ..data.frames import is_instance, read_frame
+from ..data.frames import is_instance
+from ..data.records import frame_for
 from ..data.schema import Schema
 from ..data.tables import ALL, Table, as_codes
 from ..data.targets import scikit_learn_class
@@ -25,10 +26,11 @@ from ..kernels.jit import Array
 from ..lazy import need
 from ..model.attribution import Explainer, expected_values
 from ..model.compact import compact_model
-from ..model.fitted import Model
+from ..model.fitted import Model, apply_link
+from ..model.node_table import list_nodes
 from ..notices import warn
 from ..pickling import reduction, serve_old_names
-from .parameters import Allowed, advise, check_parameter, check_parameters, defaults_of
+from .parameters import Allowed, advise, check_parameter, check_parameters, defaults_of, one_of
 from .storage import check_storable_parameters, write_estimator
 
 
@@ -65,10 +67,12 @@ MISSING_LABEL = "missing"
 SHOWN_LETTERS = 60  # of a free text
 
 
-def as_explanation(model: Model, X: Any, table: Table, values: Array, base: Array) -> Any:
+def as_explanation(model: Model, X: Any, table: Table, values: Array, base: Array, is_raw: bool) -> Any:
     """`values` is (rows, features, outputs), and `base` what they are measured from."""
     has_classes = isinstance(model.classes, np.ndarray) and len(model.classes) == len(base)
-    if has_classes and len(base) == 2 and model.base is not None:  # The log odds, as from `decision_function`.
+    if (
+        has_classes and len(base) == 2 and model.base is not None and is_raw
+    ):  # The log odds, as from `decision_function`.
         values, base = np.diff(values), np.diff(base)
     outputs: Any = -1 if len(base) == 1 or (has_classes and len(base) == 2) else ALL
     schema = model.schema
@@ -97,10 +101,22 @@ def _as_shown(cells: Array, schema: Schema, X: Any) -> Array:
         names = [str(labels[0]) if len(labels) == 1 else f"{len(labels)} rare ones" for labels in groups]
         shown[:, j] = np.array([*names, MISSING_LABEL], object)[as_codes(cells[:, j])]
     if schema.parts and not isinstance(X, BinnedDataset):
-        for j, (codes, labels, *_) in schema.texts_of(read_frame(X, schema.names or ())).items():
+        for j, (codes, labels, *_) in schema.texts_of(frame_for(schema, X)).items():
             texts = [text[:SHOWN_LETTERS] + "…" * (len(text) > SHOWN_LETTERS) for text in map(str, labels)]
             shown[:, j] = np.array([*texts, MISSING_LABEL], object)[codes]
     return shown
+
+
+def _needs_link(model: Model, model_output: str, background: Any) -> bool:
+    """Whether SHAP values must pass through the link. Those of a forest or a tree are probabilities already."""
+    check_parameter("model_output", model_output, one_of("raw", "probability"))
+    if model_output == "probability" and model.classes is None and model.link != "sigmoid":
+        raise ValueError("model_output='probability' needs a model that predicts probabilities")
+    if model_output == "raw" or model.base is None:
+        return False
+    if background is None:
+        raise ValueError("model_output='probability' needs a background, such as 100 of the training rows")
+    return True
 
 
 Class = TypeVar("Class", bound=type)
@@ -253,19 +269,21 @@ class Estimator(Routing):
             raise ValueError("SHAP values are not supported with voting='hard'; set voting='soft'")
         return Explainer(self._model, table, n_jobs_of(self))
 
-    def shap_values(self, X: Any, *, background: Any = None, sparse: bool = False) -> Any:
+    def shap_values(self, X: Any, *, background: Any = None, sparse: bool = False, model_output: str = "raw") -> Any:
         """Exact TreeSHAP: (rows, features), with a last axis for several classes or outputs.
 
         A row's values and `expected_value_` add up to its probabilities or values; in boosting, to its raw score.
         Given a `background` table they are interventional, and are measured from the mean output of its rows instead.
+        With `model_output="probability"` and a background, a booster's values are on the scale of its probabilities.
         With `sparse=True` they come as a SciPy matrix, or as a list with one for each class or output.
         """
         explainer = self._explainer(X)
-        values = (
-            explainer.path_dependent()
-            if background is None
-            else explainer.interventional(encode_rows(self, background))
-        )
+        if _needs_link(self._model, model_output, background):
+            values = explainer.of_probabilities(encode_rows(self, background))
+        elif background is not None:
+            values = explainer.interventional(encode_rows(self, background))
+        else:
+            values = explainer.path_dependent()
         outputs: Any = 0 if values.shape[2] == 1 else ALL
         return explainer.as_sparse(values)[outputs] if sparse else explainer.as_dense(values)[..., outputs]
 
@@ -283,12 +301,20 @@ class Estimator(Routing):
         values = expected_values(self._model)
         return float(values[0]) if len(values) == 1 else values
 
-    def explain(self, X: Any, *, background: Any = None) -> Any:
+    def explain(self, X: Any, *, background: Any = None, model_output: str = "raw") -> Any:
         """`shap_values` as a `shap.Explanation`, for shap's plots. Of two classes, it explains the second."""
-        values, base = np.atleast_3d(self.shap_values(X, background=background)), expected_values(self._model)
+        model, values = self._model, self.shap_values(X, background=background, model_output=model_output)
+        is_raw, base = not _needs_link(model, model_output, background), expected_values(model)
         if background is not None:
-            base = self._model.raw_outputs(encode_rows(self, background), n_jobs_of(self)).mean(axis=0)
-        return as_explanation(self._model, X, encode_rows(self, X), values, base)
+            raw = model.raw_outputs(encode_rows(self, background), n_jobs_of(self))
+            base = (raw if is_raw else apply_link("softmax" if model.link == "softmax" else "sigmoid", raw)).mean(
+                axis=0
+            )
+        return as_explanation(model, X, encode_rows(self, X), np.atleast_3d(values), base, is_raw)
+
+    def trees_to_dataframe(self) -> Any:
+        """A pandas table with a row for each node of each tree. The reference describes its columns."""
+        return need("pandas", "tables").DataFrame(list_nodes(self._model))
 
     def compact(self) -> Self:
         """A copy that can only predict, with the same results in a fraction of the memory."""
@@ -357,7 +383,9 @@ def encode_rows(estimator: Estimator, X: Any) -> Table:
 
 
 def predict_one_row(estimator: Estimator, X: Any) -> tuple[Array, int] | None:
-    """The short way for a single NumPy or pandas row: its outputs and the place of the largest."""
+    """The short way for a single record, or NumPy or pandas row: its outputs and the place of the largest."""
+    if type(record := X[0] if type(X) is list and len(X) == 1 else X) is dict:
+        return None if is_voting(estimator) else estimator._model.pinned.predict_record(record)
     is_row = ((type(X) is np.ndarray and X.ndim == 2) or is_instance(X, "pandas", "DataFrame")) and len(X) == 1
     return estimator._model.pinned.predict(X) if is_row and not is_voting(estimator) else None
 

@@ -20,10 +20,16 @@ def printable(text: Any) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
 
 
+class Decimals(int):
+    """In place of significant digits: so many after the point, as in scikit-learn's pictures."""
+
+
 def spell_number(x: float, digits: int | None, kind: str = "number") -> str:
     """Spell a number with so many significant digits, or more if the whole part needs them. None spells it exactly."""
     if kind in ("date", "duration", "time"):
         return spell_seconds(x, kind)
+    if isinstance(digits, Decimals):
+        return repr(round(float(x), digits) + 0.0).removesuffix(".0")
     if digits is None:
         return repr(float(x)).removesuffix(".0")
     return f"{x:.{max(digits, int(math.log10(abs(x))) + 2) if 1 <= abs(x) < 1e15 else digits}g}"

@@ -104,6 +104,7 @@ def _list_boxes(reading: Reading, max_depth: int | None, max_leaves: int | None)
         test = _wrapped(reading.condition(node)._spell(reading.digits, MOST_LABELS), 4) if node else []
         is_cut = node not in opened and reading.tree.feature[node] >= 0
         result = _wrapped(f"{reading.outcome(node)} ({reading.evidence(node)})" + " …" * bool(is_cut), 3)
+        result += [line for fact in reading.facts(node) for line in _wrapped(fact, 4)]
         boxes.append(Box(test + result, len(test), fill_colour(reading, node), parent))
         if node in opened:
             shown = _shown_children(reading, node, max_leaves)

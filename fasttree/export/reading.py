@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..estimators.base import fitted_model
-from ..estimators.parameters import NONE, check_parameter, whole
+from ..estimators.parameters import FLAG, NONE, check_parameter, one_of, whole
 from ..kernels.nodes import MISSING_BLEND, MULTIWAY, OBLIQUE, THRESHOLD
 from ..model.fitted import Model
 from ..model.outputs import label_outputs
-from .conditions import Condition, printable, spell_number, subject_of
+from .conditions import Condition, Decimals, printable, spell_number, subject_of
 
 MOST_OTHERS = 50  # categories that "not in" is worth listing
+MOST_EMPTY_CLASSES = 6  # Of more classes, counts of 0 are left out.
 
 
 class Reach(NamedTuple):
@@ -26,6 +27,21 @@ class Reach(NamedTuple):
 
 
 EVERYTHING = Reach(None, True)
+
+
+class Details(NamedTuple):
+    """What a node shows beside its prediction. The last three are those of scikit-learn's `plot_tree`."""
+
+    impurity: bool = False
+    gain: bool = False
+    counts: bool = False
+    node_ids: bool = False
+    proportion: bool = False
+    label: str = "all"
+
+
+NO_DETAILS = Details()
+IMPURITIES = {"gain": "entropy", "gain_ratio": "entropy", "log_loss": "entropy", "friedman_mse": "squared_error"}
 
 
 def one_tree(estimator: Any, tree: int | None) -> Model:
@@ -52,9 +68,16 @@ class Reading:
         class_names: Sequence[str] | None = None,
         digits: int | None = 6,
         at_root: dict[int, Reach] | None = None,
+        details: Details = NO_DETAILS,
     ) -> None:
         self._reaches = {0: at_root or {}}
-        check_parameter("digits", digits, whole(1, 17) | NONE)
+        if not isinstance(digits, Decimals):
+            check_parameter("digits", digits, whole(1, 17) | NONE)
+        for name, value in details._asdict().items():
+            check_parameter(name, value, one_of("all", "root", "none") if name == "label" else FLAG)
+        self.details = details
+        criterion = getattr(estimator, "criterion", "entropy")
+        self.impurity_name = "impurity" if criterion == "log_rank" else IMPURITIES.get(criterion, criterion)
         self.model = one_tree(estimator, tree)
         self.tree = self.model.first_tree
         self.schema = self.model.schema
@@ -69,6 +92,7 @@ class Reading:
             self.classes = np.array(_given_names(class_names, len(self.classes), "class_names"), object)
         self.subject = functools.partial(subject_of, self.schema, names=self.names)
         self.has_missing = self.model.has_missing
+        self.gains = self.tree.gains(self.model.weighs_hessians)
         self.spread = 2 * float(self.tree.value[:, 0].std())
 
     def _term(self, j: int) -> str:
@@ -157,10 +181,32 @@ class Reading:
 
     def size(self, node: int) -> str:
         """The node's rows, by their weights unless those are hessians."""
-        return spell_number((self.tree.n_rows if self.model.weighs_hessians else self.tree.weight)[node], 4)
+        sizes = self.tree.n_rows if self.model.weighs_hessians else self.tree.weight
+        return f"{sizes[node] / (sizes[0] or 1):.1%}" if self.details.proportion else spell_number(sizes[node], 4)
+
+    def _labelled(self, node: int, label: str, text: str) -> str:
+        is_labelled = self.details.label == "all" or (self.details.label == "root" and node == 0)
+        return f"{label}={text}" if is_labelled else text
+
+    def facts(self, node: int) -> list[str]:
+        """The details that were asked for. A boosted tree has no impurity, and a leaf no gain."""
+        tree, details, digits = self.tree, self.details, self.digits
+        digits = digits if digits is None or isinstance(digits, Decimals) else min(digits, 4)
+        facts = {"node": str(node)} if details.node_ids else {}
+        if details.impurity and not self.model.weighs_hessians:
+            facts[self.impurity_name] = spell_number(tree.impurity[node] + 0.0, digits)
+        if details.gain and tree.feature[node] >= 0:
+            facts["gain"] = spell_number(self.gains[node], digits)
+        lines = [self._labelled(node, label, text) for label, text in facts.items()]
+        if details.counts and isinstance(self.classes, np.ndarray):
+            counts = tree.value[node] * (tree.weight[node] > 0 if details.proportion else tree.weight[node])
+            pairs = zip(self.classes.tolist(), counts.tolist(), strict=True)
+            shown = (pair for pair in pairs if pair[1] or len(counts) <= MOST_EMPTY_CLASSES)
+            lines.append(", ".join(f"{printable(label)}: {spell_number(count, 4)}" for label, count in shown))
+        return [*filter(None, lines)]
 
     def evidence(self, node: int) -> str:
-        weight = f"n={self.size(node)}"
+        weight = self._labelled(node, "n", self.size(node))
         confidence = self.confidence(node)
         return weight if confidence is None or not self.tree.weight[node] else f"{weight}, {confidence:.0%}"
 

@@ -8,7 +8,7 @@ from xml.sax.saxutils import escape
 
 from ..data.archive import PathLike, replacing
 from .layout import fill_colour, lay_out, line_centres
-from .reading import Reading
+from .reading import Details, Reading
 
 DEEPEST_INDENT = 40  # below this, a line states its depth
 MOST_DOT_LABELS = 12
@@ -22,18 +22,27 @@ def export_text(
     feature_names: Sequence[str] | None = None,
     class_names: Sequence[str] | None = None,
     digits: int | None = 6,
+    impurity: bool = False,
+    gain: bool = False,
+    counts: bool = False,
 ) -> str:
-    """A line per branch. A leaf shows its prediction, its rows n by weight, and its class's share of them."""
-    reading = Reading(model, tree, feature_names, class_names, digits)
+    """A line per branch. A leaf shows its prediction, its rows n by weight, and its class's share of them.
+
+    `impurity`, `gain` and `counts` add those of each node in brackets, and a first line for the root.
+    """
+    reading = Reading(model, tree, feature_names, class_names, digits, details=Details(impurity, gain, counts))
     lines = []
     nodes = reading.walk(max_depth)
-    for node in nodes[1:]:
+    for node in nodes if any(reading.details[:3]) or len(nodes) == 1 else nodes[1:]:
         depth = int(reading.tree.depth[node])
         is_leaf = reading.tree.feature[node] < 0
         indent = "|   " * min(depth - 1, DEEPEST_INDENT) + f"[{depth}] " * (depth > DEEPEST_INDENT + 1)
-        ending = f": {reading.outcome(node)} ({reading.evidence(node)})" if is_leaf or depth == max_depth else ""
-        lines.append(indent + reading.condition(node)._spell(digits) + ending + " …" * (bool(ending) and not is_leaf))
-    return "\n".join(lines or [f"{reading.outcome(0)} ({reading.evidence(0)})"]) + "\n"
+        parts = [reading.condition(node)._spell(digits)] if node else ["all rows"] * (len(nodes) > 1)
+        if is_leaf or depth == max_depth:
+            parts.append(f"{reading.outcome(node)} ({reading.evidence(node)})" + " …" * bool(node and not is_leaf))
+        facts = reading.facts(node)
+        lines.append(indent + ": ".join(parts) + f" [{'; '.join(facts)}]" * bool(facts))
+    return "\n".join(lines) + "\n"
 
 
 def _quoted(*lines: str) -> str:
@@ -50,13 +59,16 @@ def export_graphviz(
     feature_names: Sequence[str] | None = None,
     class_names: Sequence[str] | None = None,
     digits: int | None = 6,
+    impurity: bool = False,
+    gain: bool = False,
+    counts: bool = False,
 ) -> str:
     """The tree in the DOT language, which is also written to `out_file` if that is given."""
-    reading = Reading(model, tree, feature_names, class_names, digits)
+    reading = Reading(model, tree, feature_names, class_names, digits, details=Details(impurity, gain, counts))
     lines = ["digraph tree {", 'node [shape=box, style="filled,rounded", fontname=sans];', "edge [fontname=sans];"]
     for node in reading.walk(max_depth):
         is_cut = reading.tree.depth[node] == max_depth and reading.tree.feature[node] >= 0
-        label = _quoted(reading.outcome(node), reading.evidence(node) + " …" * bool(is_cut))
+        label = _quoted(reading.outcome(node), reading.evidence(node) + " …" * bool(is_cut), *reading.facts(node))
         lines.append(f'{node} [label={label}, fillcolor="{fill_colour(reading, node)}"];')
         if node:
             test = reading.condition(node)._spell(digits, MOST_DOT_LABELS)
@@ -71,8 +83,8 @@ def export_graphviz(
 PIXELS = 12  # the font's size
 
 
-def draw_svg(model: Any, tree: int | None = None, max_depth: int | None = None) -> str:
-    layout = lay_out(Reading(model, tree, digits=4), max_depth)
+def draw_svg(model: Any, tree: int | None = None, max_depth: int | None = None, **details: Any) -> str:
+    layout = lay_out(Reading(model, tree, digits=4, details=Details(**details)), max_depth)
     width, height = layout.width * PIXELS, layout.height * PIXELS
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0f}" height="{height:.0f}" font-family="sans-serif" '

@@ -84,6 +84,8 @@ def from_text(text: str, classes: Any = None) -> Any:
     theirs, ours = LOSS_PARAMETERS.get(objective, ("", ""))
     if ours and (value := _field(text, f"[{theirs}: ")):
         parameters[ours] = float(value)
+    if rate := float(_field(text, "[learning_rate: ") or 0):
+        parameters["learning_rate"] = rate
     about = Description(losses[objective], names, categories, classes, scale, dialect, parameters)
     return as_booster(source, trees, about)
 

@@ -60,6 +60,7 @@ def _describe(model: Any, categories: dict[int, Any]) -> Description:
         refuse(f"loss={model.loss!r}")
     loss = "log_loss" if model.loss == "exponential" else model.loss
     parameters = {name: getattr(model, name, None) for name in ("monotonic_cst", "interaction_cst")}
+    parameters["learning_rate"] = model.learning_rate or None
     if loss == "quantile":
         parameters["quantile_alpha"] = getattr(model, "quantile", None) or model.alpha
     scale = 1 + (model.loss == "exponential")

@@ -57,6 +57,8 @@ def _parameters(objective: Any, config: Any, n_features: int) -> dict[str, Any]:
         values = re.findall(r"[\d.]+(?:[eE][-+]?\d+)?", _find(objective, name))
         if len(values) == 1 and ALLOWED[name].test(float(values[0])):
             parameters[name] = float(values[0])
+    if rate := float(_find(config, "eta") or 0):
+        parameters["learning_rate"] = float(f"{rate:.7g}")
     return parameters
 
 

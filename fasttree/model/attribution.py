@@ -57,6 +57,25 @@ def _path_states(
     )
 
 
+def _logarithmic_mean(first: Array, second: Array) -> Array:
+    """(p − q) / (log p − log q), given the logarithms."""
+    gap = np.abs(first - second).clip(1e-300)
+    return np.exp(np.maximum(first, second)) * -np.expm1(-gap) / gap
+
+
+def _through_link(values: Array, own: Array, other: Array, is_softmax: bool) -> Array:
+    """Scale (rows, columns, outputs) values that add up to `own − other` in raw scores to add up in probabilities.
+
+    With m the logarithmic means of the two rows' probabilities, diag(m) − m mᵀ / Σ m maps the one difference to the
+    other exactly. For two classes that is the ratio of the differences, as in the shap package.
+    """
+    if is_softmax:
+        means = _logarithmic_mean(*(x - np.logaddexp.reduce(x, axis=1, keepdims=True) for x in (own, other)))[:, None]
+        return means * (values - (values * means).sum(axis=2, keepdims=True) / means.sum(axis=2, keepdims=True))
+    no, yes = (_logarithmic_mean(-np.logaddexp(0, sign * own), -np.logaddexp(0, sign * other)) for sign in (1, -1))
+    return values * (no * yes / (no + yes))[:, None]
+
+
 class Explainer:
     """Finds SHAP values on the columns that the trees test, which in a sparse table are few. Others get 0."""
 
@@ -66,6 +85,7 @@ class Explainer:
             raise ValueError("SHAP values are not supported for oblique trees, whose tests mix features")
         self.model = model
         self.n_jobs = n_jobs
+        self.whole_table = table
         self.trees, self.columns, self.table = model.explained_trees, np.arange(table.shape[1]), table
         if isinstance(table, SparseTable):
             self.trees, self.columns = model.explained_trees.on_used_columns()
@@ -118,25 +138,40 @@ class Explainer:
 
     def interventional(self, background: Table) -> Array:
         """(rows, columns, outputs), against the mean output of the background's rows."""
-        n_rows, n_columns = self.table.shape
+        (sums,) = self._contrast(background, background.shape[0])
+        return self._finished(self._by_column(sums / background.shape[0]))
+
+    def of_probabilities(self, background: Table) -> Array:
+        """A booster's interventional values, with those against each background row scaled to its probabilities."""
+        own, theirs = (self.model.raw_outputs(table, self.n_jobs) for table in (self.whole_table, background))
+        out = self._zeros(*self.table.shape)
+        for values, other in zip(self._contrast(background, 1), theirs, strict=True):
+            out += _through_link(values, own, other[None], self.model.link == "softmax")
+        return self._by_column(out / len(theirs))
+
+    def _contrast(self, background: Table, n_together: int) -> Iterator[Array]:
+        """The sum of the values against each run of so many background rows."""
+        table, (n_rows, n_columns) = self.table, self.table.shape
+        table = table.in_memory() if n_together < background.shape[0] else table
         others = np.array(select_columns(background, self.columns).cells(ALL), np.float64, order="C")
-        if self.model.predictor.blends and (np.isnan(others).any() or np.isnan(self.table.cells(ALL)).any()):
+        if self.model.predictor.blends and (np.isnan(others).any() or np.isnan(table.cells(ALL)).any()):
             raise ValueError("a background is not supported where fractional missing values go down every branch")
         most = min(self.depth, n_columns)
         a, b = np.ogrid[: most + 1, : most + 1]
         logs = np.append(0, np.log(np.arange(1, 2 * most + 1)).cumsum())  # of the factorials
         shares = np.exp(logs[(a - 1).clip(0)] + logs[b] - logs[a + b])
-        out = self._zeros(n_rows, n_columns)
-        with use_threads(self.n_jobs, n_rows * len(others) * len(self.trees) * self.depth) as threads:
-            sources = per_thread(threads.n_threads, (n_columns,), np.uint8)
-            partings = per_thread(threads.n_threads, (2, most), np.int64)
-            for routes, value, column in self._groups():
-                most_rows = threads.n_threads * max(1, STEPS_PER_CALL // (len(value) * len(others)))
-                for rows, block in self.table.blocks(most_rows):
-                    contrast_rows(
-                        threads, Contrast(routes, value, column, shares, block, others, out[rows], sources, partings)
-                    )
-        return self._finished(self._by_column(out / len(others)))
+        groups = [*self._groups()] if n_together < len(others) else self._groups()
+        for run in np.split(others, len(others) // n_together):
+            out = self._zeros(n_rows, n_columns)
+            with use_threads(self.n_jobs, n_rows * len(run) * len(self.trees) * self.depth) as threads:
+                sources = per_thread(threads.n_threads, (n_columns,), np.uint8)
+                partings = per_thread(threads.n_threads, (2, most), np.int64)
+                for routes, value, column in groups:
+                    most_rows = threads.n_threads * max(1, STEPS_PER_CALL // (len(value) * len(run)))
+                    for rows, block in table.blocks(most_rows):
+                        contrast = Contrast(routes, value, column, shares, block, run, out[rows], sources, partings)
+                        contrast_rows(threads, contrast)
+            yield out
 
     def _walk(self, pairs: Array) -> Array:
         n_rows, n_columns = self.table.shape

@@ -57,5 +57,5 @@ def compact_trees(trees: Trees) -> Trees:
 
 
 def compact_model(model: Model) -> Model:
-    records = {name: x for name, x in model.records.items() if name != "oob_outputs"}
+    records = {name: x for name, x in model.records.items() if name not in ("oob_outputs", "oof_predictions")}
     return dataclasses.replace(model, trees=compact_trees(model.trees), records=records, bags=None)

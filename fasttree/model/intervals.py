@@ -41,7 +41,9 @@ def interval_records(trees: Trees, ranked: Array, offset_factor: float) -> dict[
 def widths_of(model: Model) -> Model:
     """The model that predicts the errors' sizes, checked as a file's trees are."""
     if "error_ratios" not in model.records:
-        raise ValueError("predict_interval needs an AutoBoostRegressor that was fitted with intervals=True")
+        raise ValueError(
+            "predict_interval needs an AutoBoostRegressor that was fitted with intervals=True, and not refitted"
+        )
     if model not in _WIDTHS:
         arrays = {name.removeprefix(PREFIX): x for name, x in model.records.items() if name.startswith(PREFIX)}
         trees, ranked = unpack_trees(arrays, model.schema), model.records["error_ratios"]

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import datetime
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.columns import kind_of
-from ..data.dates import as_seconds, date_parts
-from ..data.schema import Schema
+from ..data.columns import as_float, kind_of
+from ..data.dates import EARLIEST, LATEST, as_seconds, parts_of_date
+from ..data.schema import UNKNOWN, Schema
 from ..data.sparse import as_starts
 from ..data.words import words_of
 from ..kernels import rows
@@ -22,6 +23,18 @@ from .trees import Trees
 class Moment(NamedTuple):
     seconds: float
     has_zone: bool
+
+
+def _as_moment(cell: Any) -> Moment | None:
+    """A date, or its ISO text. None for anything else."""
+    if type(cell) is str:
+        try:
+            cell = datetime.datetime.fromisoformat(cell)
+        except ValueError:
+            return None
+    if isinstance(cell, datetime.date) and cell == cell:
+        return Moment(as_float(cell), getattr(cell, "tzinfo", None) is not None)
+    return cell if type(cell) is Moment else None
 
 
 class RowReader:
@@ -80,7 +93,7 @@ LINKS = {
     "softmax": rows.SOFTMAX_LINK,
     "sorted": rows.SORTED_LINK,  # Quantiles are put in order, so that they never cross.
 }
-_PLAIN_NUMBERS = {float, int, np.float64, np.float32, np.int64}
+_PLAIN_NUMBERS = {float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32}
 
 
 def stand_for_themselves(labels: list[Any]) -> bool:
@@ -152,6 +165,10 @@ class PinnedModel:
             for j, labels in schema.categories.items()
         ]
         self.by_label = dict(self.lookups)
+        # An unknown label of its column's own type needs no further check.
+        self.label_types = {j: {str, int} & {*map(type, labels)} for j, labels in schema.categories.items()}
+        takes_records = not (dialect and (dialect.garbled or (dialect.label_lists and not dialect.coded)))
+        self.record_keys = schema.names if takes_records else None
         self.numbers = {j: category_numbers(schema, j)[0].tolist() for j in (dialect.coded if dialect else ())}
 
     def predict(self, X: Any) -> tuple[Array, int] | None:
@@ -171,6 +188,19 @@ class PinnedModel:
             cells = X.astype(np.float64, "C")
         else:
             cells = self._encode(X.tolist()[0] if X.dtype.kind == "O" else None)
+        return self._predict(cells)
+
+    def predict_record(self, record: dict[Any, Any]) -> tuple[Array, int] | None:
+        """As `predict`, for a dict."""
+        if self.record_keys is None:
+            return None
+        try:
+            cells = [record[name] for name in self.record_keys]
+        except KeyError:
+            return None
+        return self._predict(self._encode(cells))
+
+    def _predict(self, cells: Array | None) -> tuple[Array, int] | None:
         if cells is None:
             return None
         out = np.empty(self.out_shape)
@@ -192,19 +222,26 @@ class PinnedModel:
         """Write the derived features, and turn dates and free text into numbers. False if they have other types."""
         schema = self.schema
         for j in self.dates:
-            if type(cells[j]) is not Moment or cells[j].has_zone != bool(schema.zones.get(j)):
-                return False
-            cells[j] = cells[j].seconds
+            if cells[j] is not None:
+                moment = _as_moment(cells[j])
+                if moment is None or moment.has_zone != bool(schema.zones.get(j)):
+                    return False
+                cells[j] = moment.seconds
         for j, features in schema.parts.items():
             if schema.kinds[j] == "date":
-                found = date_parts(np.array([cells[j]]), schema.zones[j])
-                row[[*features.values()]] = [found[part].item() for part in features]
+                is_missing = cells[j] is None or math.isnan(cells[j])
+                if not (is_missing or EARLIEST < cells[j] < LATEST):
+                    return False
+                found = {} if is_missing else parts_of_date(cells[j], schema.zones[j])
+                for part, k in features.items():
+                    row[k] = found.get(part, math.nan)
             elif type(cells[j]) is str:
                 words = words_of(cells[j])
-                row[[features[word] for word in words if word in features]] = 1
+                for word in features.keys() & words:
+                    row[features[word]] = 1
                 is_label = schema.kinds[j] == "category"
                 cells[j] = len(words) if not is_label else cells[j] if cells[j] in self.by_label[j] else None
-            else:
+            elif cells[j] is not None:
                 return False
         return True
 
@@ -215,7 +252,12 @@ class PinnedModel:
         try:
             for j, lookup in self.lookups:
                 cell = cells[j]
-                cells[j] = math.nan if cell is None or cell != cell else lookup[cell]
+                if cell is None or cell != cell:
+                    cells[j] = math.nan
+                elif cell in lookup or type(cell) not in self.label_types[j]:
+                    cells[j] = lookup[cell]
+                else:
+                    cells[j] = lookup.get(UNKNOWN, math.nan)
         except (KeyError, TypeError, ValueError):
             return None
         if not _PLAIN_NUMBERS.issuperset(map(type, cells)):

@@ -325,6 +325,12 @@ class Tree(Trees):
         """Each node's parent; -1 for the root."""
         return self._lineage[1]
 
+    def gains(self, is_boosted: bool) -> Array:
+        """Each split's fall in impurity, or in a boosted tree its fall in the loss. NaN at a leaf."""
+        costs = self.weight * self.impurity
+        falls = (costs - np.bincount(self.parent[1:], costs[1:], len(costs))).clip(0)
+        return np.where(self.feature < 0, np.nan, falls if is_boosted else falls / self.weight.clip(1e-300))
+
     @property
     def node_count(self) -> int:
         return len(self.feature)

@@ -251,6 +251,20 @@ def early_stopping_rounds(given):
 
 
 @check
+def min_delta(given):
+    model = boosted(100, learning_rate=0.1, validation_fraction=0.3, early_stopping_rounds=1, **given(0.01))
+    gains = -np.diff(model.validation_loss_)
+    assert gains[:-1].min() > 0.01 >= gains[-1] > 0
+
+
+@check
+def keep_predictions(given):
+    model = AutoBoostRegressor(effort="low", random_state=0, **given(True)).fit(X, Y)
+    assert model.best_params_["n_boosters"] == 5
+    assert metrics.root_mean_squared_error(Y, model.oof_predictions_) == pytest.approx(model.best_score_)
+
+
+@check
 def validation_fraction(given):
     assert trees_of(boosted(early_stopping_rounds=2, **given(0.4)))[0].n_rows[0] == 360
     assert DecisionTreeRegressor(pruning="reduced_error", **given(0.4)).fit(X, Y).tree_.n_rows[0] == 360

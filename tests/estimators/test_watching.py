@@ -140,3 +140,18 @@ X, Y = numeric(50, 0)
 def test_bad_arguments_are_named(arguments, words):
     with pytest.raises(ValueError, match=words):
         learner("GradientBoosting", 0).fit(X, Y, **arguments)
+
+
+@pytest.mark.parametrize(
+    ("n_classes", "name"), [(2, "roc_auc"), (3, "f1_macro"), (3, "neg_log_loss"), (0, "neg_mean_absolute_error")]
+)
+def test_the_name_of_a_scorer_is_measured_as_scikit_learn_does_and_maximised(n_classes, name, tmp_path):
+    from sklearn.metrics import get_scorer
+
+    (X, y), (new, truth) = numeric(600, n_classes), numeric(300, n_classes, seed=1)
+    model = learner("GradientBoosting", n_classes, n_estimators=60, eval_metric=name, early_stopping_rounds=5)
+    model.fit(X, y, eval_set=[(new, truth)]).save(tmp_path / "model")
+    assert model.best_score_ == max(model.evals_result_["validation_0"][name])
+    assert get_scorer(name)(fasttree.load(tmp_path / "model"), new, truth) == pytest.approx(model.best_score_)
+    with pytest.raises(ValueError, match=r"eval_metric must be .* the name of a scorer, but is 'rocauc'"):
+        model.set_params(eval_metric="rocauc").fit(X, y)

@@ -2,8 +2,9 @@ import numpy as np
 import plain
 import pytest
 import shap
-from tables import VARIETY, VARIETY_IDS, fitted, learner, numeric, outputs
+from tables import VARIETY, VARIETY_IDS, fitted, learner, mixed, numeric, outputs
 
+import fasttree
 from fasttree.estimators.base import encode_rows
 
 CASES = [pytest.param(*case, id=name) for case, name in zip(VARIETY, VARIETY_IDS, strict=True) if "hard" not in name]
@@ -44,3 +45,41 @@ def test_unsupported_combinations_say_so(parameters, words):
     X, y = numeric()
     with pytest.raises(ValueError, match=f"not supported .*{words}"):
         learner("RandomForest", 2, **parameters).fit(X, y).shap_values(X)
+
+
+def test_values_on_the_scale_of_probabilities_are_those_of_shap():
+    import lightgbm
+
+    X, y = numeric(500)
+    X = X.astype(np.float64)
+    original = lightgbm.LGBMClassifier(n_estimators=20, verbose=-1).fit(X, y)
+    theirs = shap.TreeExplainer(original, X[:30], model_output="probability")(X[25:60])
+    ours = fasttree.from_model(original).explain(X[25:60], background=X[:30], model_output="probability")
+    assert np.allclose(ours.values, theirs.values, atol=1e-6) and np.allclose(ours.base_values, theirs.base_values)
+
+
+@pytest.mark.parametrize(
+    ("family", "n_classes", "parameters"),
+    [
+        ("GradientBoosting", 3, {"learning_rate": 30}),
+        ("GradientBoosting", 2, {"loss": "softmax"}),
+        ("RandomForest", 3, {}),
+    ],
+)
+def test_values_on_the_scale_of_probabilities_add_up_to_them(family, n_classes, parameters):
+    X, y, _ = mixed(400, n_classes)
+    model = learner(family, n_classes, **parameters).fit(X.assign(c=0.0), y)
+    values, shares = model.shap_values(X[:40], background=X[30:50], model_output="probability"), model.predict_proba(X)
+    assert np.allclose(values.sum(axis=1), shares[:40] - shares[30:50].mean(axis=0))
+    assert np.allclose(values.sum(axis=2), 0) and not values[:, 4].any()
+    explained = model.explain(X[:40], background=X[30:50], model_output="probability")
+    assert np.allclose(
+        explained.values.sum(axis=1) + explained.base_values, shares[:40, 1] if n_classes == 2 else shares[:40]
+    )
+
+
+def test_the_scale_of_probabilities_needs_classes_and_a_background():
+    X, y = numeric(100)
+    for n_classes, words in (2, "needs a background"), (0, "predicts probabilities"):
+        with pytest.raises(ValueError, match=words):
+            learner("GradientBoosting", n_classes).fit(X, y).shap_values(X, model_output="probability")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from ..boosting.metrics import Metric
 from ..boosting.objectives.base import Objective, find_intercept
 from ..boosting.params import BoostingParams
 from ..dataset import Dataset
-from ..examples import Examples
+from ..examples import Examples, Target
 
 LEAST_WEIGHT_SHARE = 1e-30  # of the largest; a smaller one would be 0 in float32
 WORD_SHARE = 0.25  # of a feature, that a word counts for. Words are many and weak, so more of them should get a turn.
@@ -31,33 +32,44 @@ class Problem(NamedTuple):
     params: BoostingParams  # those that all recipes share
     intercept: Array  # (columns,): zeros without offsets
     hessian_scale: float
+    weight_unit: float  # the mean of the user's weights
+    eval_sets: Sequence[Examples] = ()  # The last takes the place of each fold's held-out rows.
 
     @property
     def sign(self) -> int:
         """The metric times this is minimised."""
         return -1 if self.metric.is_maximised else 1
 
-    def first_scores(self, rows: Array) -> Array:
-        offsets = self.dataset.target.offsets
-        return np.tile(np.asarray(self.start.base), (len(rows), 1)) if offsets is None else offsets[rows]
+    @property
+    def validation(self) -> Examples:
+        """The rows among which a search counts those that it has tested on."""
+        return self.eval_sets[-1] if self.eval_sets else self.dataset.examples
+
+    def first_scores(self, target: Target) -> Array:
+        base = np.asarray(self.start.base)
+        return np.tile(base, (len(target.values), 1)) if target.offsets is None else target.offsets
 
 
-def pose(dataset: Dataset, objective: Objective, metric: Metric, params: BoostingParams) -> Problem:
+def pose(
+    dataset: Dataset, objective: Objective, metric: Metric, params: BoostingParams, eval_sets: Sequence[Examples] = ()
+) -> Problem:
     """Weights get a mean of 1, which the recipes' penalties assume."""
-    target, intercept = dataset.target, np.zeros(objective.width)
+    target, intercept, unit = dataset.target, np.zeros(objective.width), 1.0
     if target.weights is not None:
         shares = np.maximum(target.weights / target.weights.max(), LEAST_WEIGHT_SHARE)
+        unit = float(target.weights.max() * shares.mean())
         target = target._replace(weights=shares / shares.mean())
     if target.offsets is not None:
         intercept = find_intercept(objective, target, target.offsets)
         target = target._replace(offsets=target.offsets + intercept)
+        eval_sets = [Examples(table, x._replace(offsets=intercept + np.asarray(x.offsets))) for table, x in eval_sets]
     base = objective.start(target, None, LOCAL)
     start = empty_booster(dataset.schema, dataset.classes, base, objective.link, has_vector_leaves=True)
     with use_threads(params.n_jobs, dataset.n_cells) as threads:
         scaled = dataclasses.replace(dataset, whole=Examples(dataset.table, target), whole_binned=dataset.bin(threads))
     params = dataclasses.replace(params, multi_strategy="multi_output_tree")
     scale = objective.hessian_scale(target, LOCAL)
-    return Problem(scaled, objective, start, metric, params, intercept, scale)
+    return Problem(scaled, objective, start, metric, params, intercept, scale, unit, eval_sets)
 
 
 class Recipe(NamedTuple):
@@ -145,3 +157,11 @@ def params_for(recipe: Recipe, most_rounds: int, n_features: int, problem: Probl
         colsample_bytree=min(1.0, (n_per_tree + 0.5) / n_features),
         colsample_bynode=min(1.0, (n_per_node + 0.5) / n_per_tree),
     )
+
+
+def booster_settings(params: BoostingParams, problem: Problem) -> dict[str, Any]:
+    """What a gradient booster needs beside a recipe to grow as `params` did, on the user's own weights."""
+    shares = {name: getattr(params, name) for name in ("subsample", "colsample_bytree", "colsample_bynode")}
+    penalties = {name: getattr(params, name) * problem.weight_unit for name in ("reg_lambda", "min_child_weight")}
+    settings: dict[str, Any] = {name: float(x) for name, x in (shares | penalties).items()}
+    return settings | {"max_bins": problem.dataset.max_bins or MAX_BINS}

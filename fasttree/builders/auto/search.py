@@ -13,6 +13,7 @@ import numpy as np
 
 from ...kernels.jit import SERIAL, Array, use_threads
 from ...model.trees import Trees
+from ..boosting.booster import History
 from ..boosting.fitting import Fold, fit_boosting
 from ..boosting.objectives.base import find_intercept
 from ..boosting.scores import Scores
@@ -21,7 +22,7 @@ from ..categories import FEW_CATEGORIES
 from ..examples import Split, Target, deal_folds, hold_out
 from ..measures import least_by_golden_section
 from ..storage import shifted
-from .recipes import USUAL_DEPTH, Effort, Problem, Recipe, params_for
+from .recipes import USUAL_DEPTH, Effort, Problem, Recipe, booster_settings, params_for
 
 ROUNDS_PER_CHECK = 5
 LEAST_PATIENCE = 1.3  # rounds × learning rate
@@ -37,7 +38,7 @@ class Holdout:
         self.kept = kept
         self.held = held
         self.dataset = problem.dataset.take(kept, seed)
-        self.eval_sets = [] if held is None else [problem.dataset.examples.take(held)]
+        self.eval_sets = [] if held is None else problem.eval_sets or [problem.dataset.examples.take(held)]
 
     def fold_for(self, recipe: Recipe, most_rounds: int) -> Fold:
         problem = self.problem
@@ -69,6 +70,7 @@ class Trial:
         self.n_rounds = self.best_rounds = 0
         self.loss = math.inf
         self.best_raw = np.empty(0)
+        self.history = History([], {})
         self.problem = problem = folds[0].problem
         self.stopping = EarlyStopping(
             LEAST_PATIENCE / recipe.learning_rate,
@@ -91,11 +93,12 @@ class Trial:
             weighs_folds=True,
         )
         self.trees = [model.trees for model in models]
+        self.params = own_folds[0].params
         self.seconds = time.monotonic() - started
         self.was_cut_short = time.monotonic() > deadline
 
     def _check(self, training: Training) -> None:
-        self.n_rounds = training.n_rounds
+        self.n_rounds, self.history = training.n_rounds, training.history
         if self.folds[0].eval_sets:
             self._note_best(training)
         else:
@@ -109,7 +112,7 @@ class Trial:
         self.stopping.look(losses)
         if self.stopping.best_round + 1 == self.n_rounds:
             self.best_rounds, self.loss = self.n_rounds, self.problem.sign * losses[-1]
-            self.best_raw = np.concatenate([booster.eval_sets[0].scores.raw for booster in training.boosters])
+            self.best_raw = np.concatenate([booster.eval_sets[-1].scores.raw for booster in training.boosters])
 
 
 MOST_SCALE = 1.5
@@ -121,8 +124,8 @@ def calibrate(problem: Problem, held: Array, raw: Array) -> tuple[float, float, 
 
     For classes this is temperature scaling. The loss is convex in the factor, so a golden-section search finds it.
     """
-    start = problem.first_scores(held)
-    scores, steps = Scores(SERIAL, problem.dataset.target.take(held), start), raw - start
+    start = problem.first_scores(target := problem.validation.target.take(held))
+    scores, steps = Scores(SERIAL, target, start), raw - start
     measure_loss, measure_metric = problem.objective.measure(scores), problem.metric.bind(scores, problem.objective)
 
     def loss_at(scale: float) -> float:
@@ -160,6 +163,9 @@ class SearchResult(NamedTuple):
     trials: list[dict[str, Any]]
     held: list[Array]  # those rows, by fold
     held_raw: Array  # and their scores, each from the booster that did not see it
+    settings: dict[str, Any]  # see `booster_settings`
+    history: History  # of the folds' mean
+    members: list[tuple[Array, Trees]]  # each fold's held-out rows, and its own booster
 
     def on_rows(self, is_kept: Array) -> SearchResult:
         """The result with only some of its held-out rows."""
@@ -181,6 +187,12 @@ def usual_splits(target: Target, effort: Effort, seed: int, copies: Array | None
     return deal_folds(target, effort.n_folds if is_given else min(effort.n_folds, n_rows), seed)[: effort.n_members]
 
 
+def time_at(share: float, deadline: float) -> float:
+    """When that share of the remaining time will have passed."""
+    now = time.monotonic()
+    return now + share * (deadline - now)
+
+
 class RecipeSearch:
     """`report` takes the number of trials that have just ended, and a remark."""
 
@@ -199,34 +211,50 @@ class RecipeSearch:
         self.report = report
         self.trials: list[dict[str, Any]] = []
 
-    def run(self, splits: list[Split], refits: bool) -> SearchResult:
-        """Choose a recipe on the splits, and average its boosters. With `refits`, they grow again on all rows."""
-        folds = [self._fold(*split) for split in sorted(splits, key=lambda split: -len(split[0]))]
-        trial = self._validate(folds, self._time_at(0.5) if refits else self.deadline)
-        held = [fold.held for fold in trial.folds if fold.held is not None]
-        scale, score, held_raw = calibrate(self.problem, np.concatenate(held), trial.best_raw)
-        members = self._refit(trial) if refits else trial.trees
-        chosen = trial.recipe._asdict() | {"n_rounds": len(members[0]), "n_boosters": len(members), "scale": scale}
-        return SearchResult(self._with_intercept(average(members, scale)), chosen, score, self.trials, held, held_raw)
+    def run(self, splits: list[Split], refits: bool, needs_all_folds: bool = False) -> SearchResult:
+        """Choose a recipe on the splits, and average its boosters. With `refits`, they grow again on all rows.
 
-    def _with_intercept(self, trees: Trees) -> Trees:
-        """Fit the intercept again beside the trees, so that the predictions add up to the targets."""
+        With `needs_all_folds`, every fold gets a booster even when the time is up.
+        """
+        folds = [self._fold(*split) for split in sorted(splits, key=lambda split: -len(split[0]))]
+        trial = self._validate(folds, time_at(0.5, self.deadline) if refits else self.deadline)
+        if needs_all_folds and trial.folds != folds:
+            trial = self._try(folds, trial.recipe, trial.best_rounds, math.inf)
+        held = tested = [fold.held for fold in trial.folds if fold.held is not None]
+        raw = trial.best_raw
+        if self.problem.eval_sets:  # All boosters have predicted the same rows, so their mean is known there.
+            tested = [np.arange(len(raw) // len(held))]
+            raw = raw.reshape(len(held), -1, self.problem.objective.width).mean(axis=0)
+        scale, score, held_raw = calibrate(self.problem, np.concatenate(tested), raw)
+        members = self._refit(trial) if refits else trial.trees
+        trees = average(members, scale)
+        shift = self._intercept(trees)
+        return SearchResult(
+            trees=shifted(trees, shift),
+            chosen=trial.recipe._asdict() | {"n_rounds": len(members[0]), "n_boosters": len(members), "scale": scale},
+            score=score,
+            trials=self.trials,
+            held=tested,
+            held_raw=held_raw,
+            settings=booster_settings(trial.params, self.problem),
+            history=trial.history,
+            members=[
+                (rows, shifted(average([own], scale), self.problem.intercept))
+                for rows, own in zip(held, trial.trees, strict=True)
+                if needs_all_folds
+            ],
+        )
+
+    def _intercept(self, trees: Trees) -> Array:
+        """Fit the intercept of offsets again beside the trees, so that the predictions add up to the targets."""
         dataset, objective, start, *_ = self.problem
-        if (offsets := dataset.target.offsets) is None:
-            return trees
-        shift = self.problem.intercept
-        if objective.fits_mean:
-            raw = dataclasses.replace(start, trees=trees).raw_outputs(dataset.table, 1, offsets=offsets)
-            shift = shift + find_intercept(objective, dataset.target, raw)
-        return shifted(trees, shift)
+        if (offsets := dataset.target.offsets) is None or not objective.fits_mean:
+            return self.problem.intercept
+        raw = dataclasses.replace(start, trees=trees).raw_outputs(dataset.table, 1, offsets=offsets)
+        return self.problem.intercept + find_intercept(objective, dataset.target, raw)
 
     def _fold(self, kept: Array, held: Array | None) -> Holdout:
         return Holdout(self.problem, kept, held, int(self.rng.integers(2**63)))
-
-    def _time_at(self, share: float) -> float:
-        """When that share of the remaining time will have passed."""
-        now = time.monotonic()
-        return now + share * (self.deadline - now)
 
     def _try(self, folds: list[Holdout], recipe: Recipe, most_rounds: int, deadline: float) -> Trial:
         title = f"depth {recipe.max_depth}, rate {recipe.learning_rate:.2g}"
@@ -292,7 +320,7 @@ class RecipeSearch:
         start = Recipe(USUAL_DEPTH, QUICK_RATE, effort.encodings[0], effort.feature_shares[0])
         if len(effort.depths) == 1:
             return self._try(folds, start._replace(learning_rate=effort.rates[0]), effort.most_rounds, deadline)
-        quick = self._choose(self._quick_folds(folds), start, min(deadline, self._time_at(SEARCH_SHARE)))
+        quick = self._choose(self._quick_folds(folds), start, min(deadline, time_at(SEARCH_SHARE, self.deadline)))
         if time.monotonic() > deadline:
             return quick
         slow = self._try(folds, self._slow_recipe(quick, folds, deadline), effort.most_rounds, deadline)

@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from ...data.tables import ALL
 from ...kernels.jit import Array
 from ...model.fitted import apply_link
 from ...model.intervals import interval_records, rank_ratios, ratio_for
 from ..boosting.metrics import named_metric
 from ..boosting.objectives.regression import Gamma
 from ..boosting.params import BoostingParams
+from ..dataset import Dataset
 from ..examples import Examples, Target, deal_groups
-from .recipes import EFFORTS, Problem, pose
+from .recipes import EFFORTS, Problem, count_bins_for, pose
 from .search import RecipeSearch, SearchResult, average
 
 N_FOLDS = 5
@@ -29,7 +31,12 @@ def fit_widths(
 ) -> dict[str, Any]:
     """A second booster predicts the errors. It is cross-validated too, so no row's ratio has seen its own error."""
     held = np.concatenate(result.held)
-    dataset, factor = problem.dataset.take(held), getattr(problem.objective.standard, "power", 0.0) / 2
+    dataset, factor = problem.dataset, getattr(problem.objective.standard, "power", 0.0) / 2
+    if problem.eval_sets:
+        dataset, groups = Dataset(dataset.schema, None, problem.validation, count_bins_for(len(held))), None
+        held = held[: dataset.n_rows]
+        result = result._replace(held_raw=result.held_raw[ALL if dataset.kept is None else dataset.kept])
+    dataset = dataset.take(held)
     y, weights, offsets = dataset.target.values, dataset.target.weights, dataset.target.offsets
     errors = np.abs(y - apply_link(problem.objective.link, result.held_raw)[:, 0])
     errors /= 1.0 if offsets is None else np.exp(factor * (offsets - problem.intercept)[:, 0])

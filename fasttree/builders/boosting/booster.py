@@ -142,6 +142,7 @@ class Booster:
         self.now = schedule.now
         self.now["number"] = self.start.n_rounds
         self.learning_rate = params.learning_rate
+        self.rates: list[float] = []  # of the new rounds
         self.state = self._new_state(bins, schedule)
         self.all_stages, self.trees_in_parallel = self._divide_trees(threads)
         self.dropout = Dropout(self.start, dataset.table, self.encoding, self.state, self.eval_sets, threads)
@@ -154,6 +155,7 @@ class Booster:
         if self.state.gradients.prepare:
             self.state.gradients.prepare()
         loss_before = self.train_loss
+        self.rates.append(self.learning_rate)
         self._reserve_round()
 
         n_trees, stages = self.state.store.trees_per_round, self.all_stages[0]
@@ -283,6 +285,14 @@ class Booster:
         trees = self.dropout.weighted(Trees.join([earlier, self.encoding.decode(own)]))
         return trees if self.intercept is None else shifted(trees, self.intercept)
 
+    def shrinkages(self) -> Array:
+        """The factor on each tree's Newton steps, which `refit` needs."""
+        per_round, n_earlier = self.start.trees_per_round, len(self.start.trees)
+        if self.dropout.is_on:
+            return self.dropout.weights.repeat(per_round)
+        earlier = self.start.records.get("shrinkages", np.full(n_earlier, self.params.learning_rate))
+        return np.append(earlier[:n_earlier], np.repeat(self.rates, per_round))
+
     def raw_of(self, model: Model, offsets: Array | None) -> Array:
         """The training rows' scores by some of the rounds."""
         as_trained, table = self.encoding.as_trained(model, self.dataset.table)
@@ -292,6 +302,7 @@ class Booster:
         """The first rounds, by default all, with the whole history."""
         records: dict[str, Any] = {
             "train_loss": np.array(self.history.train_loss),
+            "shrinkages": self.shrinkages()[: (n_rounds or self.n_rounds) * self.start.trees_per_round],
         } | self.dataset.column_records()
         if self.objective.are_hessians_one and self.scores.weights is not None and self.params.variant.is_native:
             records["hessians_are_weights"] = True

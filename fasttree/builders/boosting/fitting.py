@@ -128,7 +128,7 @@ def _stopping_rule(params: BoostingParams, metric: Metric, start: Model | None) 
     patience = params.early_stopping_rounds
     # Early stopping keeps all rounds of a model that is continued, so it chooses from their last on.
     first = start.n_rounds - 1 if start and patience else 0
-    return EarlyStopping(patience or math.inf, metric.is_maximised, first=first)
+    return EarlyStopping(patience or math.inf, metric.is_maximised, first=first, min_delta=params.min_delta)
 
 
 def _check_watchable(objective: Custom, training: Training) -> None:

@@ -27,7 +27,7 @@ from .objectives.base import Gradients, Objective
 from .scores import Scores
 
 
-def _leaf_values(
+def values_by_leaf(
     objective: Objective, leaves: Array, n_nodes: int, scores: Scores, columns: slice
 ) -> Iterator[tuple[int, Array]]:
     """Each leaf with its (columns,) values, from its rows in all processes."""
@@ -49,27 +49,28 @@ def refit_values(objective: Objective, grower: TreeGrower, scores: Scores, colum
     """(nodes, columns): each leaf's value of the least loss that the limits allow. An inner node has their mean."""
     nodes, limit, directions = grower.nodes, grower.params.max_delta_step, grower.params.directions
     values = np.zeros((len(nodes), len(range(objective.width)[columns])))
-    for leaf, own in _leaf_values(objective, grower.tree.rows.leaves, len(nodes), scores, columns):
+    for leaf, own in values_by_leaf(objective, grower.tree.rows.leaves, len(nodes), scores, columns):
         values[leaf] = own.clip(-limit, limit)
-    _average_upwards(nodes, values)
-    if directions is not None:
-        _keep_directions(nodes, directions, values[:, 0])
-        _average_upwards(nodes, values)
+    average_upwards(nodes["left"], nodes["sum_hessians"], values)
+    if directions is not None:  # The grower's bounds are on Newton's steps, which have another unit.
+        keep_directions(nodes["left"], nodes["feature"], directions, values[:, 0])
+        average_upwards(nodes["left"], nodes["sum_hessians"], values)
     return values
 
 
-def _average_upwards(nodes: Array, values: Array) -> None:
-    sizes = nodes["sum_hessians"].clip(1e-100).tolist()
-    for index, left in reversed([*enumerate(nodes["left"].tolist())]):
+def average_upwards(lefts: Array, weights: Array, values: Array) -> None:
+    """Give each inner node the mean of its two children's values."""
+    sizes = weights.clip(1e-100).tolist()
+    for index, left in reversed([*enumerate(lefts.tolist())]):
         if left != NONE:
             share = sizes[left] / (sizes[left] + sizes[left + 1])
             values[index] = share * values[left] + (1 - share) * values[left + 1]
 
 
-def _keep_directions(nodes: Array, directions: Array, values: Array) -> None:
-    """The grower's bounds are on Newton's steps, which have another unit. So these are found from the root down."""
-    bounds = np.tile([-np.inf, np.inf], (len(nodes), 1))
-    for index, (left, feature) in enumerate(nodes[["left", "feature"]].tolist()):
+def keep_directions(lefts: Array, features: Array, directions: Array, values: Array) -> None:
+    """Clip the values to bounds that are found from the root down, so that they obey the monotonic constraints."""
+    bounds = np.tile([-np.inf, np.inf], (len(lefts), 1))
+    for index, (left, feature) in enumerate(zip(lefts.tolist(), features.tolist(), strict=True)):
         values[index] = values[index].clip(*bounds[index])
         if left != NONE:
             bounds[left : left + 2] = bounds[index]

@@ -52,6 +52,7 @@ class BoostingParams:
     monotonic_cst: Any = None
     interaction_cst: Any = None
     early_stopping_rounds: int | None = None
+    min_delta: float = 0.0
     validation_fraction: float | None = None
     cat_encoding: str = "auto"
     cat_penalty: float = 1.0

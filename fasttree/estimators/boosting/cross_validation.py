@@ -20,7 +20,7 @@ from .predicting import as_probabilities
 from .translation import BoostingJob
 
 
-def _deal(dataset: Dataset, cv: Any, groups: Any, qid: Any, seed: int) -> list[Split]:
+def deal_rows(dataset: Dataset, cv: Any, groups: Any, qid: Any, seed: int) -> list[Split]:
     if groups is not None and qid is not None:
         raise ValueError("pass groups or qid, not both")
     folds = dataset.read_folds(cv, seed, qid if groups is None and hasattr(cv, "split") else groups)
@@ -57,7 +57,7 @@ def cv(
     booster: GradientBoosting = copy.copy(estimator).set_params(warm_start=False)
     job = BoostingJob(booster, {0: Rows(X, y, sample_weight, base_margin, qid)})
     seed = draw_seed(booster.random_state)
-    splits = _deal(job.dataset, cv, groups, qid, seed)
+    splits = deal_rows(job.dataset, cv, groups, qid, seed)
     models = job.fit_folds(splits, seed)
     results = Results()
     curves = {"train-loss": [model.records["train_loss"] for model in models]}
@@ -69,13 +69,14 @@ def cv(
     if return_models:
         results["models"] = [adopt(copy.copy(booster), model) for model in models]
     if return_predictions:
-        results["predictions"] = _out_of_fold(job.dataset, splits, models)
+        results["predictions"] = out_of_fold(job.dataset, [held for _, held in splits], models)
     return results
 
 
-def _out_of_fold(dataset: Dataset, folds: list[Split], models: list[Model]) -> Array:
+def out_of_fold(dataset: Dataset, held_rows: list[Array], models: list[Model]) -> Array:
+    """Each row's mean prediction by the models that hold it out, and NaN where none does."""
     sums, counts = None, np.zeros(dataset.whole.table.shape[0])
-    for (_, held), model in zip(folds, models, strict=True):
+    for held, model in zip(held_rows, models, strict=True):
         rows = np.unique(held if dataset.kept is None else dataset.kept[held])
         table, target = dataset.whole.take(rows)
         outputs = apply_link(model.link, model.raw_outputs(table, 1, offsets=target.offsets))

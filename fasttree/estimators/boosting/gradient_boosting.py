@@ -23,7 +23,7 @@ from ..ensemble import Ensemble
 from ..parameters import BOOSTER, FUNCTION, NONE, Allowed, check_parameters, documented, one_of, whole
 from ..tasks import SURVIVAL, Survival
 from .predicting import Boosted, BoostedClassifier, BoostedRegressor, boosted_outputs, raw_scores
-from .translation import fit_booster, list_eval_sets, metrics_of
+from .translation import fit_booster, list_eval_sets, metrics_of, metrics_or_scorers, refit_booster
 
 
 @with_parameters
@@ -81,6 +81,22 @@ class GradientBoosting(Boosted, Ensemble, BoostingParams):
         eval_sets = list_eval_sets(single, eval_set, sample_weight_eval_set, base_margin_eval_set)
         return fit_booster(self, Rows(X, y, sample_weight, base_margin), eval_sets, callbacks)
 
+    def refit(
+        self,
+        X: Any,
+        y: Any = None,
+        decay_rate: float = 0.9,
+        *,
+        sample_weight: Any = None,
+        base_margin: Any = None,
+        qid: Any = None,
+    ) -> Self:
+        """A new booster with the same splits and constraints, and with leaves that are boosted again on these rows.
+
+        Each leaf keeps `decay_rate` of its old value. This booster stays as it is.
+        """
+        return refit_booster(self, self, self._model, Rows(X, y, sample_weight, base_margin, qid), decay_rate)
+
 
 @documented(BOOSTER)
 @with_parameters
@@ -89,7 +105,7 @@ class GradientBoostingClassifier(BoostedClassifier, GradientBoosting):
 
     _own_rules: ClassVar[dict[str, Allowed]] = GradientBoosting._own_rules | {
         "loss": one_of("log_loss", "logistic", "softmax") | FUNCTION,
-        "eval_metric": metrics_of(*one_of(*CLASS_METRICS)),
+        "eval_metric": metrics_or_scorers(CLASS_METRICS),
     }
 
     loss: Any = "log_loss"
@@ -103,7 +119,7 @@ class GradientBoostingRegressor(BoostedRegressor, GradientBoosting):
 
     _own_rules: ClassVar[dict[str, Allowed]] = GradientBoosting._own_rules | {
         "loss": one_of(*REGRESSION) | FUNCTION,
-        "eval_metric": metrics_of(*one_of(*VALUE_METRICS)),
+        "eval_metric": metrics_or_scorers(VALUE_METRICS),
     }
 
     loss: Any = "squared_error"

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import dataclasses
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -10,14 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...builders.boosting.fitting import Fold, fit_boosting
-from ...builders.boosting.metrics import Metric, function_metric, named_metric
+from ...builders.boosting.metrics import CLASS_METRICS, VALUE_METRICS, Metric, function_metric, named_metric
 from ...builders.boosting.noise import estimate_scale
 from ...builders.boosting.objectives.base import Custom, Objective
 from ...builders.boosting.objectives.classification import class_objective
 from ...builders.boosting.objectives.ranking import LambdaRank, Pairwise
 from ...builders.boosting.objectives.regression import REGRESSION, usual_slopes
 from ...builders.boosting.objectives.survival import AcceleratedFailure, Cox
-from ...builders.boosting.params import NATIVE_VARIANT, BoostingParams, Variant
+from ...builders.boosting.params import NATIVE_VARIANT, BoostingParams, Variant, resolve
+from ...builders.boosting.refit import refit_boosting
 from ...builders.boosting.scores import Scores
 from ...builders.boosting.training import Callback, calling
 from ...builders.checkpoints import Checkpoint
@@ -30,13 +33,14 @@ from ...data.frames import Frame
 from ...data.schema import Schema, learn_schema
 from ...data.targets import TIME
 from ...kernels.jit import SERIAL, Array, use_threads
+from ...lazy import need
 from ...model.fitted import Model, apply_link
 from ...model.outputs import label_outputs
 from ...workers import on_calling_thread
 from ..base import adopt, read_input
 from ..ensemble import earlier_model
 from ..loading import seed_and_checkpoint
-from ..parameters import FUNCTION, Allowed, check_parameter
+from ..parameters import FUNCTION, Allowed, check_parameter, one_of
 from .predicting import as_decisions, as_probabilities
 
 PROBE_ROWS = 100_000  # at most, on which a metric function shows whether it is to be maximised
@@ -65,6 +69,25 @@ def metrics_of(words: str, test: Callable[[str], Any]) -> Allowed:
     """The rule for `eval_metric`, given that for its names."""
     one = Allowed(words, lambda value: isinstance(value, str) and bool(test(value))) | FUNCTION
     return one | Allowed("a list of those", lambda x: isinstance(x, list | tuple) and bool(x) and all(map(one.test, x)))
+
+
+def metrics_or_scorers(names: Sequence[str]) -> Allowed:
+    """Other names are looked up in scikit-learn by the fit, so that a saved model opens without it."""
+    return metrics_of(f"{one_of(*names).words} or the name of a scikit-learn scorer", bool)
+
+
+def _named_scorer(name: str, estimator: Any) -> Any:
+    """The scikit-learn scorer of this name, or None if the name is one of ours."""
+    ours = {"classifier": CLASS_METRICS, "regressor": VALUE_METRICS}.get(estimator._estimator_type)
+    if ours is None or name in ours:
+        return None
+    with contextlib.suppress(ImportError, ValueError):
+        if name not in CLASS_METRICS + VALUE_METRICS:
+            return need("sklearn.metrics", "sparse").get_scorer(name)
+    raise ValueError(
+        f"{type(estimator).__name__}: eval_metric must be {one_of(*ours).words}, a function, or with scikit-learn "
+        f"installed the name of a scorer, but is {name!r}"
+    )
 
 
 class KnownPredictions:
@@ -154,11 +177,12 @@ def read_metrics(estimator: Any, dataset: Dataset, objective: Objective) -> list
         settings["huber_slope"] = usual_slopes(dataset.target, dataset.communicator)
     metrics: list[Metric] = []
     for k, choice in enumerate(choices):
-        metric = (
-            named_metric(choice, **settings)
-            if isinstance(choice, str)
-            else _own_metric(choice, estimator, dataset, objective)
-        )
+        if not isinstance(choice, str):
+            metric = _own_metric(choice, estimator, dataset, objective)
+        elif scorer := _named_scorer(choice, estimator):
+            metric = _own_metric(scorer, estimator, dataset, objective)._replace(name=choice)
+        else:
+            metric = named_metric(choice, **settings)
         is_taken = any(metric.name == other.name for other in metrics)
         metrics.append(metric._replace(name=f"{metric.name}_{k}") if is_taken else metric)
     return metrics
@@ -207,15 +231,18 @@ class BoostingJob:
         partitions: Partitions,
         communicator: Communicator = LOCAL,
         conventions: Conventions = NATIVE_CONVENTIONS,
+        fitted: Model | None = None,
     ) -> None:
+        """The rows are read with the columns and classes of the `fitted` model, if that is given."""
         self.estimator = estimator
         self.variant = conventions.variant
-        self.start = earlier_model(estimator)
+        self.start = fitted or earlier_model(estimator)
         self.dataset = read_input(
             estimator,
             partitions,
             communicator,
             schema=self.start and self.start.schema,
+            classes=fitted and fitted.classes,
             learn_schema=conventions.learn_schema,
             objective_for=lambda target: objective_for(estimator, target),
         )
@@ -254,6 +281,29 @@ class BoostingJob:
             folds.append(Fold(part, self.params, seed, [part.examples, test] if measures_training else [test]))
         return self._fit(folds, callbacks, set_names=["train", "test"] if measures_training else ["test"])
 
+    def refit(self, decay_rate: float) -> Model:
+        """The fitted model with its leaves from these rows."""
+        assert self.start is not None
+        model, objective = self.start, self.objective
+        if (objective.link, objective.width) != (model.link, model.width):
+            raise ValueError(
+                f"the model has {model.width} score(s) and the {model.link} link, but y and loss={objective.name!r} "
+                f"give {objective.width} and the {objective.link} link"
+            )
+        self.dataset.check_events()
+        params = resolve(self.params, self.dataset, objective, self.variant)
+        return refit_boosting(model, self.dataset, objective, params, decay_rate)
+
+    def measure(self) -> float:
+        """The fitted model's last metric on these rows, with the sign by which more is better."""
+        assert self.start is not None
+        (table, target), metric = self.dataset.examples, self.metrics[-1]
+        empty = dataclasses.replace(self.start, trees=self.start.trees.slice(0, 0))
+        scores = Scores(SERIAL, target, empty.raw_outputs(table, 1, offsets=target.offsets))
+        measure = metric.bind(scores, self.objective)  # A custom loss is measured from the first scores.
+        scores.raw[:] = self.start.raw_outputs(table, self.params.n_jobs, offsets=target.offsets)
+        return measure() if metric.is_maximised else -measure()
+
     def _fit(self, folds: list[Fold], callbacks: Sequence[Callback], **options: Any) -> list[Model]:
         callbacks = [*callbacks, calling(self.functions)] if self.functions else callbacks
         return fit_boosting(
@@ -267,3 +317,10 @@ def fit_booster(estimator: Any, rows: Rows, eval_rows: list[Rows], functions: An
     job = BoostingJob(estimator, {0: rows})
     job.functions += functions or ()
     return adopt(estimator, job.fit(job.read_eval_sets([{0: own} for own in eval_rows])))
+
+
+def refit_booster(estimator: Any, settings: Any, model: Model, rows: Rows, decay_rate: float) -> Any:
+    """A copy of the estimator with new leaves. `settings` is the gradient booster whose parameters hold."""
+    check_parameter("decay_rate", decay_rate)
+    model.trees.check_whole("refit")
+    return adopt(copy.copy(estimator), BoostingJob(settings, {0: rows}, fitted=model).refit(float(decay_rate)))
