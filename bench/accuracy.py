@@ -109,12 +109,12 @@ def measure_once(library: str, suite: Any, table: str, store: Path) -> dict[str,
 
 
 def read_reference(folder: Path, tables: list[str]) -> Figures:
-    """The peers' figures that come with the suite."""
+    """The peers' losses that come with the suite. Their times are from another CPU, and are left out."""
     path = folder / "reference" / "suite.jsonl"
     figures: Figures = {}
     for line in map(json.loads, path.read_text().splitlines() if path.exists() else []):
         if line["name"] in LIBRARIES and line["table"] in tables:
-            figures.setdefault(line["name"], {})[line["table"]] = line
+            figures.setdefault(line["name"], {})[line["table"]] = line | {"cpu": np.nan}
     return figures
 
 
@@ -165,7 +165,8 @@ def main() -> None:
     titles = {library: library + "*" * (library not in libraries) for library in figures}
     text = f"{report.hardware(1)}. Means are geometric.\n\n{as_table(figures, titles)}\n"
     if len(libraries) < len(figures):
-        text += "\n\\* The suite's reference figures. Their times are from another CPU.\n"
+        text += "\n\\* The suite's reference losses.\n"
     print(text)
     (arguments.out / "accuracy.md").write_text(text)
-    draw_chart(figures, titles, arguments.out / "accuracy.png")
+    if BASELINE in libraries:
+        draw_chart(figures, {name: titles[name] for name in libraries}, arguments.out / "accuracy.png")

@@ -12,9 +12,6 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
-import fasttree
 from fasttree.builders.reader import Rows as Shard
 from fasttree.cli.demo import generate
 from fasttree.estimators.base import adopt
@@ -69,38 +66,6 @@ def ranks() -> Rows:
             command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE, check=True
         ).stdout.splitlines()
     yield from sorted(map(json.loads, lines))
-
-
-def larger_than_memory() -> Rows:
-    yield [
-        f"{LARGE_ROWS:,} × {LARGE_COLUMNS} float32 ({LARGE_ROWS * LARGE_COLUMNS * 4 / 2**20:,.0f} MB)",
-        "s",
-        "peak private MB",
-        "accuracy",
-    ]
-    X_test, signal = generate(100_000, LARGE_COLUMNS, seed=999)
-    with tempfile.TemporaryDirectory() as folder:
-        X = np.memmap(f"{folder}/X", np.float32, "w+", shape=(LARGE_ROWS, LARGE_COLUMNS))
-        y = np.empty(LARGE_ROWS, np.uint8)
-        parts = [slice(first, first + CHUNK_ROWS) for first in range(0, LARGE_ROWS, CHUNK_ROWS)]
-        for seed, part in enumerate(parts):
-            X[part], values = generate(CHUNK_ROWS, LARGE_COLUMNS, seed)
-            y[part] = values > 0
-        made = []
-        booster = fasttree.GradientBoostingClassifier(20, learning_rate=0.3)
-        forest = fasttree.RandomForestClassifier(4, min_samples_leaf=100)
-        build = partial(
-            fasttree.BinnedDataset.from_chunks, [X[part] for part in parts], path=os.path.join(folder, "bins")
-        )
-        yield ["chunks to bins on disk", *private_peak(lambda: made.append(build())), ""]
-        for title, model in ("boosting, 20 rounds", booster), ("forest, 4 trees, leaves of 100", forest):
-            for source, rows in ("a memmap", X), ("bins on disk", made[0]):
-                yield [
-                    f"{title}, from {source}",
-                    *private_peak(partial(model.fit, rows, y)),
-                    model.score(X_test, signal > 0),
-                ]
-        yield ["predicting the memmap", *private_peak(partial(booster.predict, X)), ""]
 
 
 def _run_command() -> None:

@@ -164,15 +164,23 @@ class _Ydf:
         return np.array(self.model.label_classes(), int)[picks]
 
 
-def _xgboost(s: Settings) -> Any:
-    import xgboost
-
+def _like_xgboost(s: Settings) -> dict[str, Any]:
     depth, leaves, share = SHAPES[s.learner]
     shape = {"max_depth": depth, "max_leaves": leaves, "grow_policy": "lossguide" if leaves else "depthwise"}
     sample = {"subsample": share, "sampling_method": "gradient_based" if s.learner == "by-gradients" else "uniform"}
-    return s.pick(xgboost, "XGB")(
-        n_estimators=s.n_trees, learning_rate=0.1, enable_categorical=True, n_jobs=s.threads, **shape, **sample
-    )
+    return {"n_estimators": s.n_trees, "learning_rate": 0.1, "n_jobs": s.threads, **shape, **sample}
+
+
+def _xgboost(s: Settings) -> Any:
+    import xgboost
+
+    return s.pick(xgboost, "XGB")(enable_categorical=True, **_like_xgboost(s))
+
+
+def _hessboost(s: Settings) -> Any:
+    from hessboost import sklearn
+
+    return s.pick(sklearn, "Hessboost")(**_like_xgboost(s))
 
 
 def _lightgbm(s: Settings, **options: Any) -> Any:
@@ -209,6 +217,7 @@ _SAMPLERS = _OURS | {
     "XGBoost": Library("xgboost", _xgboost, prepare_row=as_codes, row_method=lambda x: x.get_booster().inplace_predict),
     "LightGBM": _LIGHTGBM,
     "LightGBM-quantized": _LIGHTGBM._replace(make=partial(_lightgbm, use_quantized_grad=True)),
+    "hessboost": Library("hessboost", _hessboost, prepare_row=as_codes, row_method=lambda x: x.get_booster().predict),
 }
 _BOOSTERS = _SAMPLERS | {"scikit-learn": Library("sklearn", _scikit_learn_boosting)}
 

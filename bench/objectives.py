@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 import fasttree
+from fasttree.kernels.jit import count_threads
 
 from . import tables
 from .accuracy import as_input, fit_and_test
@@ -123,6 +124,7 @@ def survival_memory() -> Rows:
 
 def isolation() -> Rows:
     """In each table with classes, the rarest class is thinned to 2% of the rows, and stands for the anomalies."""
+    import joblib
     from sklearn import ensemble, metrics
 
     kinds, areas = (fasttree.IsolationForest, ensemble.IsolationForest), []
@@ -135,5 +137,7 @@ def isolation() -> Rows:
     yield ["", "fasttree", "scikit-learn", "lead"]
     yield [f"mean AUC on {len(areas)} tables, 5 seeds", *np.mean(areas, axis=0).tolist(), ""]
     X = tables.load(tables.default_names()[0], tables.rows(1_000_000)).X
-    times = alternate({k: lambda kind=kind: kind(n_jobs=-1).fit(X).score_samples(X) for k, kind in enumerate(kinds)}, 3)
+    with joblib.parallel_config("threading", n_jobs=count_threads(None)):  # scikit-learn scores by this, not by n_jobs
+        calls = {k: lambda kind=kind: kind(n_jobs=-1).fit(X).score_samples(X) for k, kind in enumerate(kinds)}
+        times = alternate(calls, 3)
     yield [f"fit and scoring of {len(X):,} × {X.shape[1]}, s", times[0], times[1], times[1] / times[0]]

@@ -1,6 +1,6 @@
 """Measurements other than the speed benchmark. Each prints a table.
 
-python -m bench studies small startup
+python -m bench studies startup records
 python -m bench studies            # all of them
 FASTTREE_BENCH_TINY=1 python -m bench studies   # at a tiny size, only to see that they run
 """
@@ -16,42 +16,25 @@ from unittest import mock
 
 from fasttree.kernels.jit import count_threads
 
-from . import clusters, comparisons, jobs, many_cores, objectives, on_dask, ported, raw, report, scaling, sizes
+from . import clusters, comparisons, many_cores, objectives, on_dask, ported, raw, report
 
 STUDIES = {
-    "small": comparisons.small_fits,
     "startup": comparisons.startup,
-    "j48": comparisons.j48,
-    "shap": comparisons.shap_values,
-    "oblique": comparisons.oblique,
-    "compiled": comparisons.compiled_predictors,
-    "ranking": jobs.ranking,
-    "quantiles": jobs.quantiles,
-    "vectors": jobs.vector_leaves,
-    "watching": jobs.watching,
-    "threads": scaling.threads,
-    "one-core": sizes.one_core,
+    "classes": comparisons.classes,
+    "records": comparisons.records,
     "cores-check": many_cores.check,
     "cores": many_cores.project,
-    "sparse": sizes.sparse_tables,
-    "classes": sizes.classes,
     "ported": ported.on_the_suite,
     "settings": ported.settings_on_the_suite,
     "tuning": ported.tuning,
     "imported": ported.imported_speed,
-    "rows": scaling.rows,
-    "shapes": scaling.shapes,
-    "stages": scaling.stages,
-    "interrupts": scaling.interrupts,
     "ranks": clusters.ranks,
-    "large": clusters.larger_than_memory,
     "folder": clusters.folder_by_command,
     "dask": on_dask.against_peers,
     "tls": on_dask.encryption,
     "lost-worker": on_dask.lost_worker,
     "unseen": objectives.unseen_tables,
     "raw": raw.raw_tables,
-    "raw-row": raw.raw_row,
     "intervals": objectives.intervals,
     "losses": objectives.other_losses,
     "survival": objectives.survival,
@@ -74,7 +57,7 @@ def main() -> None:
         with mock.patch.dict(os.environ):  # Dask holds the process to one thread.
             for row in STUDIES[name]():
                 rows.append([f"{x:.4g}" if isinstance(x, float) else str(x) for x in row])
-                print(*rows[-1], sep="; ", file=sys.stderr)  # Some studies take half an hour.
+                print(*rows[-1], sep="; ", file=sys.stderr)  # Some studies take many minutes.
         text = f"{name}: {report.hardware(count_threads(None))}\n\n{report.markdown(rows[0], rows[1:])}\n"
         (arguments.out / f"{name}.md").write_text(text, encoding="utf-8")
         print(text, flush=True)

@@ -9,7 +9,6 @@ import re
 import shutil
 import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -77,7 +76,59 @@ def test_examples_print_and_draw_what_they_show(page, tmp_path):
         assert done.returncode == 0, done.stderr[-3000:]
 
 
-def parameter_list(found):
+# The reference has a table for each purpose, with the parameters in this order.
+PURPOSES = {
+    "search": "effort time_limit keep_predictions intervals",
+    "objective": "loss criterion variant eval_metric class_weight scale_pos_weight quantile_alpha huber_slope "
+    "tweedie_variance_power aft_distribution aft_scale ties base_score leaf_value contamination",
+    "growth": "n_estimators learning_rate max_depth max_leaf_nodes min_samples_split min_samples_leaf min_child_weight "
+    "min_weight_fraction_leaf min_impurity min_impurity_decrease min_gain splitter extra_trees split_axis "
+    "multi_strategy monotonic_cst interaction_cst",
+    "sampling": "bootstrap max_samples max_features subsample subsample_freq sampling_method top_rate other_rate "
+    "colsample_bytree colsample_bylevel colsample_bynode drop_rate skip_drop max_drop",
+    "penalties": "reg_lambda reg_alpha gamma max_delta_step path_smooth",
+    "pruning": "pruning ccp_alpha alpha confidence subtree_raising prune_ties one_standard_error",
+    "validation": "early_stopping_rounds min_delta validation_fraction cv oob_score",
+    "columns": "max_bins missing derived_features categorical_features cat_encoding cat_smooth cat_penalty cat_l2 "
+    "min_data_per_group",
+    "running": "n_jobs random_state verbose callbacks checkpoint warm_start voting keep_samples importance_type",
+}
+MOST_UNGROUPED = 13
+SHORTER = {
+    "an int of at least": "int ≥",
+    "an int": "int",
+    "a number in [0, inf)": "number ≥ 0",
+    "a number in (0, inf)": "number > 0",
+    "a number in (-inf, inf)": "number",
+    "int from 1 to 2147483647": "int ≥ 1",
+    "True or False": "bool",
+    "a list of column names, indices or booleans": "list of columns",
+    "a splitter or a list of (train, test) rows": "splitter or list of splits",
+    "a dict from class to a weight of at least 0": "dict by class",
+    "a list or a dict of": "list/dict of",
+    " or ": ", ",
+}
+
+
+def parameter_row(name, forms):
+    """`forms` gives the classes for each (default, text of `help`). Cells name the class only where classes differ."""
+    cells = []
+    for (default, text), owners in forms.items():
+        meaning, _, takes = text.removeprefix(f"`{name}` ").partition(" It takes ")
+        for long, short in SHORTER.items():
+            takes = takes.replace(long, short)
+        meaning, takes = re.sub(r"^(is|are) ", "", meaning), re.sub(r"\b(a|an|the) ", "", takes[:-1])
+        owner = re.sub(r"^(ID3|C45).*|.*(Classifier|Regressor)", lambda x: x[1] or x[2].lower(), owners[0])
+        cells += [(owner.replace("C45", "C4.5"), takes, f"`{default}`", meaning[0].upper() + meaning[1:])]
+    owners, *columns = zip(*cells, strict=True)
+    by_class = (
+        own[0] if len({*own}) == 1 else "<br>".join(f"*{owner}:* {x}" for owner, x in zip(owners, own, strict=True))
+        for own in columns
+    )
+    return owners[0], "| " + " | ".join(by_class) + " |"
+
+
+def parameter_tables(found):
     """Of the classes before "beyond", less the parameters that those after it have alike."""
     kinds, listed = ([getattr(fasttree, name) for name in names.split()] for names in found[2].partition("beyond")[::2])
     known = {(name, repr(x), describe(kind, name)) for kind in listed for name, x in defaults_of(kind).items()}
@@ -85,24 +136,26 @@ def parameter_list(found):
     for kind in kinds:
         for name, default in defaults_of(kind).items():
             entries.setdefault(name, {}).setdefault((repr(default), describe(kind, name)), []).append(kind.__name__)
-    lines = []
-    for name, forms in sorted(entries.items()):
-        if all((name, *form) in known for form in forms):
-            continue
-        line = next(iter(forms))[1].partition(" It takes ")[0]
-        for (default, words), owners in forms.items():
-            subject = "It takes" if len(owners) == len(kinds) else f"In {' and '.join(owners)} it takes"
-            values = words.partition(" It takes ")[2]
-            is_fixed = values[:-1] in (default, default.removesuffix(".0"))
-            line += f" {subject} only `{default}`." if is_fixed else f" {subject} {values} The default is `{default}`."
-        lines.append(textwrap.fill(f"- {line}", 120, subsequent_indent="  ", break_on_hyphens=False))
-    return "\n".join([found[1], *lines, found[3]])
+    rows = {}
+    for name, forms in entries.items():
+        if not all((name, *form) in known for form in forms):
+            owner, cells = parameter_row(name, forms)
+            rows[name] = f"| `{name}`{f' ({owner})' * (sum(map(len, forms.values())) < len(kinds))} {cells}"
+    purposes = PURPOSES if len(rows) > MOST_UNGROUPED else {"parameter": " ".join(PURPOSES.values())}
+    tables = {title: [rows.pop(name) for name in names.split() if name in rows] for title, names in purposes.items()}
+    assert not rows
+    texts = (
+        "\n".join([f"| {title} | takes | default | meaning |", "|---|---|---|---|", *own])
+        for title, own in tables.items()
+        if own
+    )
+    return "\n\n".join([found[1], *texts, found[3]])
 
 
 def test_the_reference_has_the_parameter_texts_of_help():
     page = ROOT / "docs/reference.md"
     expected = re.sub(
-        r"(<!-- parameters of (.*?) -->)\n.*?(<!-- end -->)", parameter_list, page.read_text(), flags=re.DOTALL
+        r"(<!-- parameters of (.*?) -->)\n.*?(<!-- end -->)", parameter_tables, page.read_text(), flags=re.DOTALL
     )
     if UPDATES:
         page.write_text(expected)

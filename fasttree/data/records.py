@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from .frames import Frame, from_named_columns, read_frame, spell_key
+from .frames import Frame, from_named_columns, is_sparse, read_frame, spell_key
 from .schema import Schema
 
 ISO_READERS: dict[str, Any] = {"date": datetime.datetime.fromisoformat, "time": datetime.time.fromisoformat}
 
 
 def are_records(X: Any) -> bool:
-    return isinstance(X, Mapping) or (isinstance(X, list | tuple) and bool(X) and isinstance(X[0], Mapping))
+    first = X[0] if isinstance(X, list | tuple) and X else X
+    return isinstance(first, Mapping) and not is_sparse(first)  # SciPy's DOK format is a dict.
 
 
 def _cells_of(record: Any, names: Sequence[str], number: int) -> list[Any]:

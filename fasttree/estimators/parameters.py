@@ -1,4 +1,4 @@
-"""Each parameter's range, meaning and names elsewhere. A name means the same in every estimator."""
+"""Each parameter's range, meaning and names elsewhere. A name has one meaning, except in `OWN_MEANINGS`."""
 
 from __future__ import annotations
 
@@ -226,7 +226,7 @@ Class = TypeVar("Class", bound=type)
 # Each text goes on from the parameter's name. `help()` and docs/reference.md both show it.
 MEANINGS = {
     "aft_distribution": "is the distribution of the noise in the logarithm of the time, with `loss='aft'`.",
-    "aft_scale": "is the spread of that noise. None estimates it on held-out rows, by a few further fits.",
+    "aft_scale": "is the spread of the noise, with `loss='aft'`. None estimates it by a few further fits.",
     "alpha": "is the cost of each leaf when pruning by entropy.",
     "base_score": "is the prediction before the first tree. With None it is the best constant.",
     "bootstrap": "says whether each tree draws its rows with replacement.",
@@ -267,15 +267,13 @@ MEANINGS = {
     "keep_samples": "keeps the targets of each leaf for `predict_quantiles`, at four bytes for each row and tree.",
     "leaf_value": "says whether a leaf predicts its rows' mean or their median. 'auto' follows the criterion.",
     "learning_rate": "multiplies each tree's values.",
-    "loss": "is what the fit minimises. Where a function is allowed, it takes y and the raw scores, and returns the "
-    "gradients and the hessians.",
+    "loss": "is what the fit minimises.",
     "max_bins": "is the number of bins for each column. None splits exactly, and 'auto' does so up to 50,000 rows.",
     "max_delta_step": "limits a leaf's step, and 0 means no limit. None is 2 for the Poisson, gamma, Tweedie and "
     "Cox losses, and 0 for the others.",
     "max_depth": "is the largest number of tests on a path.",
     "max_drop": "is the largest number of rounds that DART leaves out at once.",
-    "max_features": "is the count or the share of the columns that each node draws, or in an isolation forest each "
-    "tree.",
+    "max_features": "is the count or the share of the columns that each node draws.",
     "max_leaf_nodes": "grows a tree best first, up to this many leaves. `max_depth` still holds.",
     "max_samples": "is the count or the share of the rows that each tree draws. They are then drawn by their weights.",
     "min_child_weight": "is the least sum of hessians in a child. None is 1, scaled to the units of the weights and "
@@ -329,6 +327,17 @@ MEANINGS = {
     "warm_start": "makes a further `fit` add to the trees, up to `n_estimators`.",
 }
 
+# Where a learner gives a name a meaning of its own.
+OWN_MEANINGS = {
+    "C45Classifier": {
+        "min_samples_leaf": "is the weight that at least two branches need. None is 2, or in the textbook's variant 0."
+    },
+    "IsolationForest": {
+        "max_features": "is the count or the share of the columns that each tree draws.",
+        "max_samples": "is the count or the share of the rows that each tree draws. 'auto' is 256.",
+    },
+}
+
 _LISTED = r"(?<=') or (?=.* or )"  # after a name that is not the last but one
 INPUT = """X may be an array, a sparse matrix, a `BinnedDataset`, or a pandas, polars or Arrow table.
 Text columns need no encoding. NaN, None and null are missing values."""
@@ -340,7 +349,8 @@ AUTO = "`best_params_`, `trials_`, and `best_score_`, the held-out loss"
 
 def describe(learner: Any, name: str) -> str:
     allowed = (ALLOWED | learner._own_rules)[name].words
-    return f"`{name}` {MEANINGS[name]} It takes {re.sub(_LISTED, ', ', allowed)}."
+    meaning = OWN_MEANINGS.get(learner.__name__, {}).get(name, MEANINGS[name])
+    return f"`{name}` {meaning} It takes {re.sub(_LISTED, ', ', allowed)}."
 
 
 def documented(attributes: str, target: str = "") -> Callable[[Class], Class]:
@@ -379,16 +389,17 @@ THEIR_NAMES = {
     "colsample_bytree": "feature_fraction",
     "colsample_bylevel": "rsm",
     "colsample_bynode": "feature_fraction_bynode max_features",
+    "derived_features": "text_features",
     "max_bins": "max_bin border_count",
     "loss": "objective loss_function",
     "quantile_alpha": "quantile alpha",
     "eval_metric": "metric scoring",
-    "early_stopping_rounds": "n_iter_no_change early_stopping early_stopping_round",
+    "early_stopping_rounds": "n_iter_no_change early_stopping early_stopping_round od_wait",
     "min_delta": "early_stopping_min_delta tol",
     "monotonic_cst": "monotone_constraints",
     "interaction_cst": "interaction_constraints",
     "categorical_features": "categorical_feature cat_features enable_categorical",
-    "class_weight": "is_unbalance class_weights",
+    "class_weight": "is_unbalance class_weights auto_class_weights",
     "n_jobs": "nthread num_threads thread_count",
     "random_state": "seed random_seed",
     "verbose": "verbosity",

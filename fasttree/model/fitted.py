@@ -129,7 +129,7 @@ class Model:
 
     @cached_property
     def pinned(self) -> PinnedModel:
-        return PinnedModel(self.schema, self.row_arrays(votes=False), has_pairs=self.link == "logistic")
+        return PinnedModel(self.schema, self.row_arrays(votes=False), self.link == "logistic", self.predictor)
 
     def row_arrays(self, votes: bool) -> Arrays:
         return gather_arrays(self.schema, self.trees, self.base, self.link, votes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,7 @@ STEPS_TO_ADD_VALUE = 0.5
 NODES_PER_BLOCK = 200_000  # Each block of rows reads a forest anew, so a larger forest takes larger blocks.
 FEWEST_UNFOLDED_ROWS = 32
 FEW_ROWS = 256
+FEWEST_PACKED_ROW_STEPS = 1500  # For one row through fewer, a call of the flat walk is quicker.
 MOST_SERIAL_STEPS = 100_000
 MOST_COPIED_COLUMNS = 4096
 MANY_ROWS = 4096  # More change no choice.
@@ -173,6 +175,24 @@ class Predictor:
             call = SmallCall(layout, (n_rows, X.shape[1]), X.dtype, out.shape[1])
         call.add_values(X, out)
         idle.append(call)
+
+    def count_calls_to_pack(self) -> float:
+        """After so many single rows the packed layout would have paid for itself. Few trees never need it."""
+        is_large = self.steps_per_row >= FEWEST_PACKED_ROW_STEPS and not self.blends
+        return self.steps_to_prepare // (self.steps_per_row + STEPS_TO_CALL) if is_large else math.inf
+
+    def row_adder(self) -> Callable[[list[float], Array], None] | None:
+        """A function that adds the trees' values for one row by the packed layout, if that is the quickest."""
+        predictor, columns = self._unfolded if self.tests_groups else (self, [])
+        if predictor._quickest(1, has_bytes=False) != "few":
+            return None
+        tables = [(j, lookup) for j, lookup, _ in columns if lookup is not None]
+
+        def add(row: list[float], out: Array) -> None:
+            row += [lookup.item(int(row[j])) if row[j] == row[j] else math.nan for j, lookup in tables]
+            predictor._add_few("few", np.array([row]), out)
+
+        return add
 
     def _layout(self, name: str, threads: Threads) -> PackedForest | SlicedForest:
         if name not in self.layouts:

@@ -17,6 +17,8 @@ from ..kernels import rows
 from ..kernels.jit import Array, frozen
 from ..kernels.nodes import MISSING_BLEND
 from ..kernels.predict import single_row
+from ..lazy import cached_property
+from .predictor import Predictor
 from .trees import Trees
 
 
@@ -148,8 +150,12 @@ def gather_arrays(schema: Schema, trees: Trees, base: Array | None, link: str, v
 class PinnedModel:
     """`address` is valid for as long as this object lives."""
 
-    def __init__(self, schema: Schema, arrays: rows.Arrays, has_pairs: bool = False) -> None:
+    def __init__(
+        self, schema: Schema, arrays: rows.Arrays, has_pairs: bool = False, predictor: Predictor | None = None
+    ) -> None:
         self.arrays, self.schema = arrays, schema
+        self.predictor = predictor
+        self.calls_to_pack = predictor.count_calls_to_pack() if predictor else math.inf
         self.dialect = dialect = schema.dialect
         self.pins = single_row.pin(arrays)
         self.address = self.pins.__array_interface__["data"][0]
@@ -204,7 +210,24 @@ class PinnedModel:
         if cells is None:
             return None
         out = np.empty(self.out_shape)
-        return out, single_row.predict_pinned(self.address, cells, out)
+        self.calls_to_pack -= 1
+        if self.calls_to_pack >= 0 or self._add_packed is None:
+            return out, single_row.predict_pinned(self.address, cells, False, out)
+        row, sums = cells.tolist()[0], self.arrays.base[None].copy()
+        for j, codes in self._codes:
+            row[j] = codes.get(row[j], math.nan)
+        self._add_packed(row, sums)
+        return out, single_row.predict_pinned(self.address, sums, True, out)
+
+    @cached_property
+    def _add_packed(self) -> Any:
+        return self.predictor and self.predictor.row_adder()
+
+    @cached_property
+    def _codes(self) -> list[tuple[int, dict[float, float]]]:
+        """For each categorical column, the code of each number that stands for a category."""
+        pairs = ((j, *category_numbers(self.schema, j)) for j in self.schema.categories)
+        return [(j, dict(zip(numbers.tolist(), (1.0 * codes).tolist(), strict=True))) for j, numbers, codes in pairs]
 
     def _decode(self, cells: list[float]) -> Array | None:
         """Translate a row of another library's codes into ours."""

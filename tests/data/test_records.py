@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import seeds
-from tables import VARIETY, VARIETY_IDS, fitted, learner, mixed, numeric, outputs
+from tables import VARIETY, VARIETY_IDS, fitted, labelled, learner, mixed, numeric, outputs
 
 import fasttree
 
@@ -88,3 +88,17 @@ def test_mostly_unknown_categories_are_warned_of_but_new_identifiers_are_not():
         model.predict(new.replace({"size": {"S": "s", "M": "m"}}))
     with warnings.catch_warnings(action="error"):
         model.predict(new.replace({"size": {"S": "s"}}))
+
+
+@pytest.mark.parametrize(
+    ("family", "n_classes"), [("GradientBoosting", 0), ("GradientBoosting", 3), ("RandomForest", 2)]
+)
+@pytest.mark.parametrize("n_labels", [20, 600])
+def test_a_large_model_gives_the_same_bits_once_it_is_packed(family, n_classes, n_labels):
+    (X, y), new = labelled(1000, n_classes, n_labels), labelled(300, 0, n_labels + 5, seed=1)[0]
+    X["code"], new["code"] = np.arange(1000) % 7 * 10, np.arange(300) % 8 * 10
+    model = learner(family, n_classes, n_estimators=400, categorical_features=["code"]).fit(X, y)
+    answer = model.predict_proba if n_classes else model.predict
+    first, *_, last = (np.concatenate([*map(answer, new.to_dict("records"))]) for _ in range(3))
+    assert model._model.pinned._add_packed and model._model.pinned.calls_to_pack < -300
+    assert np.array_equal(first, last) and np.allclose(last, answer(new), rtol=1e-12)

@@ -143,9 +143,8 @@ def test_first_scores_that_do_not_suit_the_targets_are_warned_of(words, paramete
 def test_categories_that_the_model_lacks_are_warned_of(family):
     X, y, _ = mixed(100, 0)
     model = learner(family, 0, warm_start=True).fit(X, y)
-    with pytest.warns(UserWarning, match="'size' has none of its categories"):
+    with pytest.warns(UserWarning, match="'size' has unknown categories in 100% of"):
         model.predict(X.assign(size=X["size"].str.lower()))
-    model.predict(X.assign(size=[f"id{k}" for k in range(100)]))
     model.set_params(n_estimators=7).fit(X.replace("M", "XL"), y, X["size"] != "M")
     with pytest.warns(UserWarning, match="'size' has categories that the model to continue lacks.*'XL'"):
         model.set_params(n_estimators=8).fit(X.replace("M", "XL"), y)

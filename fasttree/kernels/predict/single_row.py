@@ -123,7 +123,7 @@ def _apply_link(link: int, n_scores: int, out: Array) -> None:
 
 
 @inline
-def _predict(model: Arrays, row: Array, out: Array) -> None:
+def _sum_trees(model: Arrays, row: Array, out: Array) -> None:
     X = Row(row, model.labels, model.label_starts)
     ends = stack_array(INTERLEAVED, np.int64)
     n_trees = len(model.starts) - 1
@@ -144,6 +144,10 @@ def _predict(model: Arrays, row: Array, out: Array) -> None:
             else:
                 values.add(node, 1.0, out, column)
             column = column + width if column + width < len(model.base) else 0
+
+
+@inline
+def _finish(model: Arrays, out: Array) -> None:
     for k in range(len(model.base)):
         out[k] /= model.settings[DIVISOR]
     _apply_link(model.settings[LINK], len(model.base), out)
@@ -156,13 +160,23 @@ def predict_row(arrays: Arrays, row: Array, out: Array) -> None:
         raise ValueError("row must have one number for each of the model's columns")
     if len(out) != arrays.settings[N_OUTPUTS]:
         raise ValueError("out must have one cell for each of the model's classes or outputs")
-    _predict(arrays, row, out)
+    _sum_trees(arrays, row, out)
+    _finish(arrays, out)
 
 
 @kernel
-def predict_pinned(address: int, X: Array, out: Array) -> int:
-    """Predict the first row of X into that of `out`, unchecked, and return the place of the largest output."""
-    _predict(_read_pinned(address), X[0], out[0])
+def predict_pinned(address: int, X: Array, is_summed: bool, out: Array) -> int:
+    """Predict the first row of X into that of `out`, unchecked, and return the place of the largest output.
+
+    With `is_summed`, X holds the sums of the trees already.
+    """
+    model = _read_pinned(address)
+    if is_summed:
+        for k in range(X.shape[1]):
+            out[0, k] = X[0, k]
+    else:
+        _sum_trees(model, X[0], out[0])
+    _finish(model, out[0])
     return first_largest(out[0])
 
 
@@ -170,4 +184,6 @@ def predict_pinned(address: int, X: Array, out: Array) -> int:
 def predict_pointed(address: int, row: Any, out: Any) -> None:
     """Predict one row for a caller in C. `row` and `out` are pointers to float64."""
     model = _read_pinned(address)
-    _predict(model, as_array(row, len(model.label_starts) - 1), as_array(out, model.settings[N_OUTPUTS]))
+    outputs = as_array(out, model.settings[N_OUTPUTS])
+    _sum_trees(model, as_array(row, len(model.label_starts) - 1), outputs)
+    _finish(model, outputs)
