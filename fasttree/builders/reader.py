@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
 import sys
 from collections.abc import Callable
@@ -25,6 +26,7 @@ from ..data.dataset import (
 from ..data.derived import Deriving
 from ..data.frames import Frame, column_title, is_empty, is_instance, read_frame
 from ..data.partitions import survey_parts
+from ..data.records import frame_for
 from ..data.schema import Schema, learn_schema
 from ..data.tables import MatrixTable, Table, join_tables
 from ..data.targets import (
@@ -110,8 +112,8 @@ def read_dataset(partitions: Partitions, spec: ReadSpec, communicator: Communica
     if isinstance(rows.X, BinnedDataset):
         sizes = dict.fromkeys(own, len(rows.X))
     else:
-        names = (spec.schema and spec.schema.names) or ()
-        frames = communicator.run_or_fail_all(lambda: {k: read_frame(x.X, names) for k, x in own.items()})
+        read: Any = functools.partial(frame_for, spec.schema) if spec.schema else read_frame
+        frames = communicator.run_or_fail_all(lambda: {k: read(x.X) for k, x in own.items()})
         sizes = {k: frame.shape[0] for k, frame in frames.items()}
     if not any(communicator.allgather(sum(sizes.values()))):
         raise ValueError("X has no rows" if is_whole else "X has no rows on any rank")

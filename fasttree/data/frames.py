@@ -315,6 +315,8 @@ def _without_unused_labels(values: Any) -> Any:
 def _try_column(values: Any, title: str) -> Column | Exception:
     try:
         return values if isinstance(values, Labels) else read_column(values, title)
+    except OverflowError:
+        return ValueError(f"{title} has a number that is too large for a float")
     except (ValueError, TypeError) as error:
         return error
 
@@ -357,9 +359,11 @@ def read_frame(X: Any, needed: Collection[str] = (), lists_unused: bool = True) 
         check_memory(SPARSE_COLUMN_BYTES * X.shape[1], f"a table of {X.shape[1]:,} columns", "drop the empty ones")
         return Frame(X.shape, None, X, [])
     array = as_array(X, "X")
+    if array.ndim == 1 and array.dtype == object and len(array) and isinstance(array[0], dict):
+        raise ValueError("a first fit needs a table, and not a list of dicts; pass pandas.DataFrame(X)")
     if array.ndim == 0 and array.dtype == object:
         raise ValueError(f"X must be a 2D table of rows by columns, but is a {type(X).__name__}")
-    _check_shape(array.shape)
+    _check_shape((0, 0) if isinstance(X, list) and not X else array.shape)
     if array.dtype.kind in "fiub":
         return Frame(array.shape, None, array.view(np.uint8) if array.dtype == bool else array, [])
     return Frame(array.shape, None, None, [_try_column(values, f"column {j}") for j, values in enumerate(array.T)])

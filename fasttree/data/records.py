@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .frames import Frame, from_named_columns, is_sparse, read_frame, spell_key
+from .frames import Frame, from_named_columns, is_instance, is_sparse, read_frame, spell_key
 from .schema import Schema
 
 ISO_READERS: dict[str, Any] = {"date": datetime.datetime.fromisoformat, "time": datetime.time.fromisoformat}
@@ -42,6 +42,8 @@ def _as_column(cells: Sequence[Any], name: str, kind: str) -> Any:
 
 def frame_for(schema: Schema, X: Any, lists_unused: bool = True) -> Frame:
     """Read any input of a fitted model. A record's other keys are ignored, and a dict may hold whole columns."""
+    if schema.names and is_instance(X, "pandas", "Series") and schema.names[0] in X.index:
+        X = X.to_dict()
     if not are_records(X):
         return read_frame(X, schema.names or (), lists_unused)
     if not (names := schema.names or schema.keys):

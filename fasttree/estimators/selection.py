@@ -13,9 +13,10 @@ from ..builders.auto.recipes import count_bins_for
 from ..builders.examples import Split
 from ..builders.params import is_whole
 from ..builders.reader import EXACT_ROWS, Rows
+from ..data.columns import kind_of
 from ..data.dataset import BinnedDataset, schema_of, with_columns, with_own_target
 from ..data.derived import Deriving
-from ..data.frames import as_array, is_instance, read_frame
+from ..data.frames import as_array, is_instance, named_columns, read_frame
 from ..data.schema import Schema, find_column
 from ..data.targets import match_classes, read_weights
 from ..kernels.binning.edges import MAX_BINS
@@ -77,6 +78,14 @@ def for_columns(estimator: Any, schema: Schema, columns: Array) -> Any:
         else:
             parameters[name] = listed(value, name)
     return type(estimator)(**parameters)
+
+
+def _reading_like(estimator: Any, schema: Schema) -> Any:
+    """A copy that finds in a table the categories and derived features that a `BinnedDataset` has."""
+    settings: dict[str, Any] = {"derived_features": sorted(schema.parts) or None}
+    if any(labels and kind_of(labels[0]) == "number" for labels in schema.categories.values()):
+        settings["categorical_features"] = sorted(schema.categories.keys() - schema.ordered)
+    return copy.copy(estimator).set_params(**{x: settings[x] for x in settings.keys() & estimator.get_params()})
 
 
 def _take(values: Any, rows: Array) -> Any:
@@ -193,9 +202,10 @@ def select_features(
     ranking = np.full(schema.n_columns, last + 2)
     for columns, _ in _eliminate(trial, rows, sizes[: last + 1]):
         ranking[columns] -= 1
+    names = [name for name, _ in named_columns(X) or ()] if schema.keys else schema.names
     return Results(
-        selected=[schema.names[j] if schema.names else j for j in columns.tolist()],
-        estimator=for_columns(estimator, schema, columns),
+        selected=[names[j] if names else j for j in columns.tolist()],
+        estimator=for_columns(_reading_like(estimator, schema) if X is binned else estimator, schema, columns),
         n_features=np.array(sizes),
         scores=scores.mean(axis=1),
         fold_scores=scores,

@@ -202,7 +202,9 @@ class Reading:
             counts = tree.value[node] * (tree.weight[node] > 0 if details.proportion else tree.weight[node])
             pairs = zip(self.classes.tolist(), counts.tolist(), strict=True)
             shown = (pair for pair in pairs if pair[1] or len(counts) <= MOST_EMPTY_CLASSES)
-            lines.append(", ".join(f"{printable(label)}: {spell_number(count, 4)}" for label, count in shown))
+            names = ((label if isinstance(label, str) else f"class {label}", count) for label, count in shown)
+            own_digits = digits if details.proportion else 4
+            lines.append(", ".join(f"{printable(name)}: {spell_number(count, own_digits)}" for name, count in names))
         return [*filter(None, lines)]
 
     def evidence(self, node: int) -> str:

@@ -10,6 +10,9 @@ from ..data.dates import DAY, find_zone
 
 ROW = "fasttree_row"  # the name of the user's table inside the query
 BLOCK = 40  # operands in one expression. SQLite and DuckDB refuse a depth of 1,000, and SQLite 127 arguments.
+# What a reader of CSV files may take for a boolean or a number.
+SPELLED_NUMBERS = dict.fromkeys(("true", "t", "yes", "y"), 1.0) | dict.fromkeys(("false", "f", "no", "n"), 0.0)
+SPELLED_NUMBERS |= {"inf": math.inf, "infinity": math.inf, "-inf": -math.inf, "-infinity": -math.inf}
 
 
 def in_blocks(parts: Sequence[str], join: Callable[[Sequence[str]], str]) -> str:
@@ -66,8 +69,12 @@ class StandardSql:
     def read_text(self, column: str) -> str:
         return f"CAST({column} AS TEXT)"
 
-    def read_seconds(self, column: str, kind: str) -> str:
+    def is_number_or_boolean(self, column: str) -> str:
+        raise NotImplementedError
+
+    def read_seconds(self, column: str, kind: str, zone: str = "") -> str:
         """A "date", a "duration" or a "time" of day."""
+        column = f"CAST({column} AS TIMESTAMP{'TZ' * bool(zone)})" if kind == "date" else column
         return f"CAST(EXTRACT(EPOCH FROM {column}) AS DOUBLE PRECISION)"
 
     def read_date_part(self, column: str, part: str, zone: str) -> str:
@@ -113,6 +120,9 @@ def _nested(stages: list[dict[str, str]], source: str = "", fence: str = "") -> 
 class DuckDb(StandardSql):
     title = "DuckDB"
 
+    def is_number_or_boolean(self, column: str) -> str:
+        return f"regexp_matches(typeof({column}), '^(BOOLEAN|FLOAT|DOUBLE|DECIMAL.*|[A-Z]*INT(EGER)?)$')"
+
     def look_up(self, value: str, numbers: dict[str, int]) -> str:
         """Each long IN would become a join."""
         return f"[{', '.join(map(str, numbers.values()))}][list_position([{', '.join(numbers)}], {value})]"
@@ -135,6 +145,10 @@ class PostgreSql(StandardSql):
 
     def number(self, x: float) -> str:
         return super().number(x) if math.isinf(x) else f"float8 '{x!r}'"
+
+    def is_number_or_boolean(self, column: str) -> str:
+        types = "'boolean', 'smallint', 'integer', 'bigint', 'numeric', 'real', 'double precision'"
+        return f"CAST(pg_typeof({column}) AS TEXT) IN ({types})"
 
     def read_flag(self, column: str) -> str:
         """A boolean has no cast to a float, and only a cast to text is valid for every type."""
@@ -161,23 +175,41 @@ class Sqlite(StandardSql):
         return repr(x).replace("inf", "9e999")
 
     def read_number(self, column: str) -> str:
-        return f"CASE WHEN CAST({column} AS NUMERIC) = {column} THEN CAST({column} AS REAL) END"
+        spelled = " ".join(f"WHEN '{word}' THEN {self.number(x)}" for word, x in SPELLED_NUMBERS.items())
+        number = f"WHEN CAST({column} AS NUMERIC) = {column} THEN CAST({column} AS REAL)"
+        return f"CASE {number} ELSE CASE lower({column}) {spelled} END END"
+
+    def is_number_or_boolean(self, column: str) -> str:
+        return f"typeof({column}) IN ('integer', 'real')"
 
     def read_text(self, column: str) -> str:
         return f"CAST({column} AS TEXT) COLLATE BINARY"
 
-    def read_seconds(self, column: str, kind: str) -> str:
+    def _read_moment(self, column: str) -> str:
+        """SQLite wants a colon in an offset. Other text is an error, which a bad JSON path raises."""
+        return (
+            f"CASE WHEN typeof({column}) = 'text' AND julianday({column}) IS NOT NULL THEN {column} "
+            f"WHEN {column} GLOB '*:*[+-][0-9][0-9]' THEN {column} || ':00' "
+            f"WHEN {column} GLOB '*:*[+-][0-9][0-9][0-9][0-9]' "
+            f"THEN substr({column}, 1, length({column}) - 2) || ':' || substr({column}, -2) "
+            f"WHEN {column} NOT IN ('', 'NA', 'NaT') THEN json_extract('0', 'no ISO date or time: ' || {column}) END"
+        )
+
+    def read_seconds(self, column: str, kind: str, zone: str = "") -> str:
         if kind == "duration":
             self.refuse("durations; turn them into numbers before the fit")
+        return self._seconds(self._read_moment(column), kind)
+
+    def _seconds(self, column: str, kind: str) -> str:
         whole = f"strftime('%s', {column})" + f" % {DAY}" * (kind == "time")
         return f"({whole} + (strftime('%f', {column}) - strftime('%S', {column})))"
 
     def read_date_part(self, column: str, part: str, zone: str) -> str:
         if (offset := find_zone(zone).utcoffset(None)) is None:
             self.refuse(f"the time zone {zone}; fit on local times without a zone, or on UTC")
-        local = f"strftime('%Y-%m-%d %H:%M:%f', {column}, '{offset.total_seconds():+.0f} seconds')"
+        local = f"strftime('%Y-%m-%d %H:%M:%f', {self._read_moment(column)}, '{offset.total_seconds():+.0f} seconds')"
         if part == "time":
-            return self.read_seconds(f"substr({local}, 12)", "time")
+            return self._seconds(f"substr({local}, 12)", "time")
         field = {"weekday": "%w", "day": "%d", "yearday": "%j", "month": "%m"}[part]
         value = f"strftime('{field}', {local})"
         return f"({value} + 6) % 7" if part == "weekday" else f"{value} + 0"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,9 @@ from ..kernels.jit import Array
 from ..kernels.nodes import MISSING_BLEND, MULTIWAY, OBLIQUE, THRESHOLD
 from ..kernels.structure import sum_over_leaves
 from ..model.trees import Tree
-from .sql_dialects import ROW, StandardSql, chained, identifier
+from .sql_dialects import ROW, SPELLED_NUMBERS, StandardSql, chained, identifier
+
+_NUMBER = re.compile(r"[+-]?[0-9]{0,30}\.?[0-9]{1,30}([eE][+-]?[0-9]{1,2})?")
 
 
 def literal(label: Any, sql: StandardSql, owner: str) -> str:
@@ -24,6 +27,15 @@ def literal(label: Any, sql: StandardSql, owner: str) -> str:
     if type(label) not in (str, float):
         sql.refuse(f"{label!r} among {owner}; it takes text, booleans and numbers of 64 bits")
     return sql.text(label) if isinstance(label, str) else sql.number(label)
+
+
+def _by_number(labels: list[str], codes: list[int], sql: StandardSql) -> dict[str, int]:
+    """The codes of labels such as "Yes" and "007", by the numbers that an import may have made of them."""
+    found: dict[str, list[int]] = {}
+    for label, code in zip(labels, codes, strict=False):
+        if (number := float(label) if _NUMBER.fullmatch(label) else SPELLED_NUMBERS.get(label.lower())) is not None:
+            found.setdefault(sql.number(number + 0.0), []).append(code)
+    return {number: own[0] for number, own in found.items() if len(own) == 1}
 
 
 def _read_labels(schema: Schema, j: int, column: str, groups: Array | None, sql: StandardSql) -> str:
@@ -38,7 +50,7 @@ def _read_labels(schema: Schema, j: int, column: str, groups: Array | None, sql:
     if len(kinds := {*map(kind_of, labels)}) > 1:
         sql.refuse(f"{owner}, which are of several types")
     if kinds == {"boolean"}:
-        value, labels = f"CAST({column} AS INTEGER)", [*map(int, labels)]
+        value, labels = sql.read_flag(column), [*map(float, labels)]
     elif kinds == {"text"}:
         value = sql.read_text(column)
     elif all(type(label) is int for label in labels) and max(map(abs, labels)) > 2**53:
@@ -46,6 +58,9 @@ def _read_labels(schema: Schema, j: int, column: str, groups: Array | None, sql:
     else:
         value, labels = sql.read_number(column), [float(x) if type(x) is int else x for x in labels]
     found = sql.look_up(value, {literal(x, sql, owner): k for x, k in zip(labels, numbers.tolist(), strict=False)})
+    if kinds == {"text"} and (by_number := _by_number(labels, numbers.tolist(), sql)):
+        typed = sql.look_up(sql.read_flag(column), by_number)
+        found = f"COALESCE({found}, CASE WHEN {sql.is_number_or_boolean(column)} THEN {typed} END)"
     return f"CASE WHEN {value} IS NOT NULL THEN COALESCE({found}, {numbers[-1]}) END" if has_unknown else found
 
 
@@ -63,7 +78,7 @@ def read_feature(schema: Schema, feature: Derived, cuts: Array, sql: StandardSql
     if kind == "time" and schema.zones.get(j):
         sql.refuse(f"the times of day with a zone in {schema.name_of(j)!r}")
     if kind != "number":
-        return sql.read_seconds(column, kind)
+        return sql.read_seconds(column, kind, schema.zones.get(j, ""))
     may_be_flag = len(cuts := np.unique(cuts[cuts < np.inf])) == 1 and 0 <= cuts[0] < 1
     return sql.read_flag(column) if may_be_flag else sql.read_number(column)
 

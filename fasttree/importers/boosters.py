@@ -44,6 +44,7 @@ class Description(NamedTuple):
     parameters: Mapping[str, Any] = MappingProxyType(
         {}
     )  # ours, for the constraints and the loss that a warm start keeps
+    foreign_loss: str = ""  # the original's name for its loss, if `loss` has only the same link
 
 
 def read_constraints(monotone: str, interactions: str, n_features: int) -> dict[str, Any]:
@@ -144,9 +145,9 @@ def as_booster(source: Any, trees: list[ForeignTree], about: Description) -> Any
         )
     known = defaults_of(type(estimator))
     estimator.set_params(**{name: x for name, x in about.parameters.items() if name in known and x is not None})
-    return adopted(
-        estimator, Model(schema, flat, classes, {"seed": 0, "train_loss": np.full(n_rounds, np.nan)}, base, link)
-    )
+    records: dict[str, Any] = {"seed": 0, "train_loss": np.full(n_rounds, np.nan)}
+    records |= {"foreign_loss": about.foreign_loss} if about.foreign_loss else {}
+    return adopted(estimator, Model(schema, flat, classes, records, base, link))
 
 
 def adopted(estimator: Any, model: Model) -> Any:

@@ -86,11 +86,19 @@ def from_text(text: str, classes: Any = None) -> Any:
         parameters[ours] = float(value)
     if rate := float(_field(text, "[learning_rate: ") or 0):
         parameters["learning_rate"] = rate
-    about = Description(losses[objective], names, categories, classes, scale, dialect, parameters)
+    if objective == "binary":
+        parameters["scale_pos_weight"] = float(_field(text, "[scale_pos_weight: ") or 1)
+        parameters["class_weight"] = "balanced" if _field(text, "[is_unbalance: ") == "1" else None
+    foreign = objective if objective in ("fair", "custom", "rank_xendcg") else f"sigmoid={scale:g}" * (scale != 1)
+    about = Description(losses[objective], names, categories, classes, scale, dialect, parameters, foreign)
     return as_booster(source, trees, about)
 
 
 def from_lightgbm(model: Any) -> Any:
     """After early stopping, LightGBM writes only the rounds up to the best."""
     estimator = from_text(getattr(model, "booster_", model).model_to_string(), getattr(model, "classes_", None))
+    if getattr(model, "class_weight", None) is not None and isinstance(
+        getattr(estimator, "classes_", None), np.ndarray
+    ):
+        estimator.set_params(class_weight=model.class_weight)
     return check_task(estimator, hasattr(model, "classes_")) if hasattr(model, "booster_") else estimator

@@ -59,12 +59,13 @@ def _describe(model: Any, categories: dict[int, Any]) -> Description:
     if not isinstance(model.loss, str):
         refuse(f"loss={model.loss!r}")
     loss = "log_loss" if model.loss == "exponential" else model.loss
-    parameters = {name: getattr(model, name, None) for name in ("monotonic_cst", "interaction_cst")}
+    parameters = {name: getattr(model, name, None) for name in ("monotonic_cst", "interaction_cst", "class_weight")}
     parameters["learning_rate"] = model.learning_rate or None
     if loss == "quantile":
         parameters["quantile_alpha"] = getattr(model, "quantile", None) or model.alpha
     scale = 1 + (model.loss == "exponential")
-    return Description(loss, _names(model), categories, getattr(model, "classes_", None), scale, parameters=parameters)
+    about = Description(loss, _names(model), categories, getattr(model, "classes_", None), scale, parameters=parameters)
+    return about._replace(foreign_loss="exponential" * (model.loss == "exponential"))
 
 
 def _from_booster(model: Any) -> Any:

@@ -34,6 +34,9 @@ LOSSES = {
 }
 
 
+FOREIGN_LOSSES = ("survival:aft", "rank:map")
+
+
 def _labels(encoding: dict[str, Any]) -> list[Any]:
     """One column's categories. Text is stored as bytes, with the offset of each label."""
     if "offsets" not in encoding:
@@ -53,7 +56,7 @@ def _parameters(objective: Any, config: Any, n_features: int) -> dict[str, Any]:
     parameters = read_constraints(
         _find(config, "monotone_constraints"), _find(config, "interaction_constraints"), n_features
     )
-    for name in "quantile_alpha", "huber_slope", "tweedie_variance_power":
+    for name in "quantile_alpha", "huber_slope", "tweedie_variance_power", "scale_pos_weight":
         values = re.findall(r"[\d.]+(?:[eE][-+]?\d+)?", _find(objective, name))
         if len(values) == 1 and ALLOWED[name].test(float(values[0])):
             parameters[name] = float(values[0])
@@ -86,9 +89,8 @@ def from_document(document: dict[str, Any], config: Any = None) -> Any:
     coded = frozenset(j for j, labels in categories.items() if labels)
     garbled = frozenset(j for j in coded if "offsets" in encodings[j] and any(x & 128 for x in encodings[j]["values"]))
     dialect = Dialect("xgboost", coded, garbled=garbled if version < (3, 4) else frozenset())
-    estimator = as_booster(
-        source, trees, Description(LOSSES[objective], names, categories, dialect=dialect, parameters=parameters)
-    )
+    about = Description(LOSSES[objective], names, categories, dialect=dialect, parameters=parameters)
+    estimator = as_booster(source, trees, about._replace(foreign_loss=objective * (objective in FOREIGN_LOSSES)))
     if objective == "reg:quantileerror" and version >= (3, 4) and estimator.n_outputs_ > 1:
         adopt(estimator, dataclasses.replace(fitted_model(estimator), link="sorted"))
     attributes = learner.get("attributes", {})

@@ -285,5 +285,8 @@ class PinnedModel:
             return None
         if not _PLAIN_NUMBERS.issuperset(map(type, cells)):
             return None
-        row[0, : len(cells)] = cells
+        try:
+            row[0, : len(cells)] = cells
+        except OverflowError:
+            return None
         return row

@@ -26,6 +26,7 @@ def test_records_predict_as_their_table_does(family, n_classes, parameters):
     model, X = fitted(family, n_classes, parameters)
     records = json.loads(X.iloc[:, ::-1].assign(id=7, extra=[[{}]] * len(X)).to_json(orient="records"))
     check(model, X, records)
+    assert model.predict(X.iloc[3]) == pytest.approx(model.predict(X)[3:4])
     assert np.array_equal(model.predict(X.assign(id=7).to_dict("list")), model.predict(X))
 
 
@@ -70,6 +71,8 @@ def test_a_wrong_record_is_named():
         ([record, {"A": 1}], r"record 1 lacks the key\(s\) \['a'"),
         ([record, 3], "record 1 is a int"),
         (record | {"a": "n/a"}, "column 'a' was numeric in fit"),
+        (record | {"a": 10**400}, "column 'a' has a number that is too large"),
+        ([], "no rows"),
         (record | {"colour": 3}, "column 'colour' had text"),
         (record | {"day": "today"}, "column 'day' held dates"),
         (record | {"day": "2020-01-01T00:00Z"}, "time zone"),

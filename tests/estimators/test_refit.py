@@ -4,7 +4,9 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
+import xgboost
 from conftest import seeds
+from sklearn.ensemble import HistGradientBoostingClassifier
 from tables import learner, mixed, numeric, outputs, queried, sparse_counts
 
 import fasttree
@@ -130,3 +132,39 @@ def test_a_warm_start_and_a_file_keep_each_rounds_rate(tmp_path):
     model = learner("GradientBoosting", 0, learning_rate=0.5, warm_start=True).fit(X, y)
     model.set_params(n_estimators=12, learning_rate=0.05).fit(X, y).save(tmp_path / "model")
     assert np.allclose(fasttree.load(tmp_path / "model").refit(X, y, 0).predict(X), model.predict(X), atol=1e-5)
+
+
+def test_coxs_baseline_is_blended_too():
+    X, rng = numeric(2000)[0], np.random.default_rng(0)
+    y = np.column_stack([rng.random(2000) < 0.8, rng.exponential(np.exp(X[:, 0]))])
+    model = fasttree.GradientBoostingSurvival(30).fit(X, y)
+    before, kept, nudged, later = (
+        own.predict_survival_function(X, times=[0.5, 1, 3]).mean(axis=0)
+        for own in (model, model.refit(X, y * [1, 3], 1), model.refit(X[:10], y[:10]), model.refit(X, y * [1, 3], 0.5))
+    )
+    assert kept == pytest.approx(before) and nudged == pytest.approx(before, abs=0.03) and (later > before + 0.05).all()
+
+
+def test_an_imported_model_keeps_its_class_weights_and_needs_its_own_loss():
+    X, y = numeric(3000)
+    y = y * (np.arange(3000) % 4 == 0)
+    options = {"n_estimators": 60, "max_depth": 3, "verbose": -1}
+    for original in [
+        lightgbm.LGBMClassifier(scale_pos_weight=9, **options),
+        lightgbm.LGBMClassifier(is_unbalance=True, **options),
+        lightgbm.LGBMClassifier(class_weight={0: 1, 1: 9}, **options),
+        xgboost.XGBClassifier(scale_pos_weight=9, n_estimators=20, max_depth=3),
+        HistGradientBoostingClassifier(class_weight="balanced", max_depth=3),
+    ]:
+        refitted = fasttree.from_model(original.fit(X, y)).refit(X, y)
+        assert refitted.predict_proba(X)[:, 1].mean() == pytest.approx(
+            original.predict_proba(X)[:, 1].mean(), abs=0.03
+        )
+    with pytest.raises(ValueError, match="lacks 'fair'"):
+        fasttree.from_model(lightgbm.LGBMRegressor(objective="fair", **options).fit(X, y)).refit(X, y)
+
+
+def test_records_serve_as_new_rows():
+    X, y, _ = mixed()
+    model = learner("GradientBoosting", 2).fit(X, y)
+    assert np.array_equal(outputs(model.refit(X.to_dict("records"), 1 - y), X), outputs(model.refit(X, 1 - y), X))

@@ -101,3 +101,13 @@ def test_bad_arguments_are_named():
             fasttree.select_features(learner("RandomForest", 2), X, y, **{name: value})
     with pytest.raises(TypeError, match="with a target"):
         fasttree.select_features(fasttree.IsolationForest(), X)
+
+
+def test_the_result_fits_the_users_own_table():
+    X, y = table()
+    found = fasttree.select_features(
+        learner("GradientBoosting", 0, n_estimators=40), fasttree.BinnedDataset(X, derived_features="auto"), y
+    )
+    assert found.estimator.fit(X[found.selected][:1000], y[:1000]).score(X[found.selected][1000:], y[1000:]) > 0.9
+    numbered = X[["noise0", "x", "noise1"]].set_axis([1, 2, 3], axis=1)
+    assert fasttree.select_features(learner("GradientBoosting", 0), numbered, X.x).selected == [2]

@@ -46,7 +46,7 @@ def test_plot_tree_takes_every_argument_of_scikit_learn():
     tree = fasttree.ID3Classifier().fit(OUTLOOK, PLAY)
     options = {"impurity": True, "counts": True, "node_ids": True, "proportion": True, "precision": 1, "label": "root"}
     axes = fasttree.plot_tree(decision_tree=tree, class_names=True, filled=False, rounded=False, fontsize=7, **options)
-    assert texts(axes)[:4] == ["yes (n=100.0%, 64%)", "node=0", "entropy=0.9", "no: 0.3571, yes: 0.6429"]
+    assert texts(axes)[:4] == ["yes (n=100.0%, 64%)", "node=0", "entropy=0.9", "no: 0.4, yes: 0.6"]
     assert texts(axes)[4:8] == ["outlook = overcast", "yes (28.6%, 100%)", "1", "0"]
     assert {text.get_fontsize() for text in axes.texts} == {7}
     assert {patch.get_facecolor() for patch in axes.patches} == {(1, 1, 1, 1)}

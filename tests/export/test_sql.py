@@ -268,3 +268,27 @@ def test_what_a_dialect_cannot_hold_is_refused(monkeypatch):
     monkeypatch.setattr("fasttree.export.sql.MOST_TESTS", 100)
     with pytest.raises(ValueError, match="the limit is 100"):
         fasttree.to_sql(model, "t")
+
+
+def test_labels_and_booleans_that_an_import_gave_another_type(database):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(
+        {"a": rng.choice(["Yes", "No"], 99), "b": rng.choice(["007", "1.10", "20"], 99), "c": rng.random(99) < 0.5}
+    )
+    model = learner("DecisionTree", 0).fit(X, rng.normal(size=99))
+    database.check(model, X)
+    flags = X.c.astype(str) if database.dialect == "sqlite" else X.c
+    database.load(X.assign(a=X.a == "Yes", b=X.b.astype(float), c=flags))
+    assert np.allclose(database.score(model).prediction, model.predict(X))
+
+
+def test_sqlite_reads_the_offsets_of_other_databases_and_refuses_other_dates():
+    X = pd.DataFrame({"t": pd.date_range("2020", periods=48, freq="h", tz="UTC")})
+    model, connection = learner("DecisionTree", 0, derived_features="auto").fit(X, np.arange(48)), sqlite3.connect("")
+    connection.execute(
+        "CREATE TABLE t AS SELECT '2020-01-01 03:00:00+02' AS t UNION ALL SELECT '2020-01-01T03:00-0100'"
+    )
+    assert [row[-1] for row in connection.execute(fasttree.to_sql(model, "t"))] == [1, 4]
+    connection.execute("UPDATE t SET t = 1577836800")
+    with pytest.raises(sqlite3.OperationalError, match="no ISO date or time: 1577836800"):
+        connection.execute(fasttree.to_sql(model, "t")).fetchall()

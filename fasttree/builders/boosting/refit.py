@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -101,6 +102,21 @@ def _wanted_level(model: Model, objective: Objective, target: Target, base_score
     return best - model.base if target.offsets is None else find_intercept(objective, target, target.offsets)
 
 
+def _blend_curves(old: dict[str, Any], new: dict[str, Any], decay_rate: float) -> dict[str, Any]:
+    """Blend the steps of Cox's baseline hazards. Beyond the new rows' last time, the old steps hold alone."""
+    if "times" not in old:
+        return new
+    times = np.union1d(old["times"], new["times"])
+    if "baseline" not in new:
+        return {"times": times}
+    before, now = (
+        np.diff(np.append(0, x["baseline"])[x["times"].searchsorted(times, "right")], prepend=0) for x in (old, new)
+    )
+    before *= np.exp(new["baseline_score"] - old.get("baseline_score", 0.0))
+    steps = np.where(times > new["times"][-1], before, decay_rate * before + (1 - decay_rate) * now)
+    return new | {"times": times, "baseline": steps.cumsum()}
+
+
 def refit_boosting(
     model: Model, dataset: Dataset, objective: Objective, params: RoundParams, decay_rate: float
 ) -> Model:
@@ -134,7 +150,7 @@ def refit_boosting(
     records = {name: x for name, x in model.records.items() if not name.startswith(STALE_RECORDS)}
     records |= objective.records() | {"train_loss": np.array(losses)}
     if isinstance(objective, SurvivalObjective):
-        records |= objective.curve_records(scores, scores.raw[:, 0])
+        records |= _blend_curves(model.records, objective.curve_records(scores, scores.raw[:, 0]), decay_rate)
     trees, base = trees.with_nodes(trees.nodes._replace(value=value)), model.base
     if target.offsets is None and np.any(base):
         return dataclasses.replace(model, trees=trees, base=base + level, records=records)

@@ -147,7 +147,10 @@ def _own_metric(function: Any, estimator: Any, dataset: Dataset, objective: Obje
     def score(scores: Scores, objective: Objective) -> float:
         weights = {} if scores.weights is None or np.ptp(scores.weights) == 0 else {"sample_weight": scores.weights}
         known = KnownPredictions(estimator, classes, scores.raw, objective.link)
-        return float(call(known, scores.raw, truth(scores), **weights))
+        try:
+            return float(call(known, scores.raw, truth(scores), **weights))
+        except (ValueError, AttributeError) as error:
+            raise ValueError(f"eval_metric {name!r} cannot score this {type(estimator).__name__}: {error}") from error
 
     def measure(scores: Scores, objective: Objective) -> float:
         try:
@@ -323,4 +326,6 @@ def refit_booster(estimator: Any, settings: Any, model: Model, rows: Rows, decay
     """A copy of the estimator with new leaves. `settings` is the gradient booster whose parameters hold."""
     check_parameter("decay_rate", decay_rate)
     model.trees.check_whole("refit")
+    if "foreign_loss" in model.records:
+        raise ValueError(f"refit needs the model's own loss, but fasttree lacks {model.records['foreign_loss']!r}")
     return adopt(copy.copy(estimator), BoostingJob(settings, {0: rows}, fitted=model).refit(float(decay_rate)))
