@@ -103,3 +103,9 @@ def fitted(family, n_classes, parameters, n=300):
             table.assign(a=table.a.round() + 9, b=table.b.round().abs(), c=table.c.round() + 5) for table in (X, new)
         )
     return learner(family, n_classes, **parameters).fit(X, np.abs(y), weights), new
+
+
+def xgboost_version():
+    import xgboost
+
+    return tuple(map(int, xgboost.__version__.split(".")[:2]))

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import xgboost
 from conftest import run_python
-from tables import numeric
+from tables import numeric, xgboost_version
 
 import fasttree
 from fasttree.compat import lightgbm as lgb
@@ -34,9 +34,7 @@ def booster_of(model):
 
 
 def needs_xgboost(*version):
-    return pytest.mark.skipif(
-        tuple(map(int, xgboost.__version__.split(".")[:2])) < version, reason=f"XGBoost {version}"
-    )
+    return pytest.mark.skipif(xgboost_version() < version, reason=f"XGBoost {version}")
 
 
 @pytest.mark.parametrize(("model", "y"), ESTIMATORS, ids=lambda x: type(x).__name__)

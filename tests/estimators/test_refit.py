@@ -157,9 +157,7 @@ def test_an_imported_model_keeps_its_class_weights_and_needs_its_own_loss():
         HistGradientBoostingClassifier(class_weight="balanced", max_depth=3),
     ]:
         refitted = fasttree.from_model(original.fit(X, y)).refit(X, y)
-        assert refitted.predict_proba(X)[:, 1].mean() == pytest.approx(
-            original.predict_proba(X)[:, 1].mean(), abs=0.03
-        )
+        assert refitted.predict_proba(X)[:, 1].mean() == pytest.approx(original.predict_proba(X)[:, 1].mean(), abs=0.03)
     with pytest.raises(ValueError, match="lacks 'fair'"):
         fasttree.from_model(lightgbm.LGBMRegressor(objective="fair", **options).fit(X, y)).refit(X, y)
 

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 import xgboost
 from sklearn import ensemble
-from tables import numeric
+from tables import numeric, xgboost_version
 
 import fasttree
 from fasttree import compat
@@ -50,8 +50,11 @@ def test_xgboosts_labels_beyond_ascii(labels):
     X = pd.DataFrame({"city": pd.Categorical.from_codes(FIRST, labels)})
     theirs = xgboost.XGBRegressor(**XGB).fit(X, Y)
     assert_same(theirs, X)
-    with pytest.raises(ValueError, match="beyond ASCII"):
-        fasttree.from_model(theirs).predict(X.astype(str))
+    if xgboost_version() < (3, 4):
+        with pytest.raises(ValueError, match="beyond ASCII"):
+            fasttree.from_model(theirs).predict(X.astype(str))
+    else:
+        assert np.allclose(fasttree.from_model(theirs).predict(X.astype(str)), theirs.predict(X), atol=1e-5)
     X = pl.DataFrame({"city": pl.Series(np.array(labels)[FIRST], dtype=pl.Enum(labels))})
     assert_same(xgboost.XGBRegressor(**XGB).fit(X, Y), X)
 

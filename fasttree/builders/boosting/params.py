@@ -75,7 +75,7 @@ class DropStyle(NamedTuple):
 class Variant(NamedTuple):
     """Where another library's boosting differs from ours, in ways that no parameter names."""
 
-    zeroes_light_categories: bool = False  # XGBoost orders those below `min_child_weight` as if their value were 0.
+    zeroes_light_categories: bool = False  # XGBoost 3.3 orders those below `min_child_weight` as if of value 0.
     sets_rare_categories_aside: bool = False  # LightGBM does so with those of fewer rows than `cat_smooth`.
     max_cat_threshold: int = 2**30
     most_one_hot: int = 3  # A split of a column with up to so many categories sets one apart.

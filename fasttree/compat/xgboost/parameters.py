@@ -144,7 +144,7 @@ def _tree_parameters(parsed: XGBoostSettings, n_features: int) -> dict[str, Any]
 def _variant(parsed: XGBoostSettings) -> Variant:
     is_uniform, normalize = parsed.text("sample_type") != "weighted", parsed.text("normalize_type", "tree")
     return Variant(
-        zeroes_light_categories=True,
+        zeroes_light_categories=tuple(map(int, xgboost.__version__.split(".")[:2])) < (3, 4),
         most_one_hot=parsed["max_cat_to_onehot"] - 1,
         max_cat_threshold=2**30 if parsed["max_cat_threshold"] == 64 else parsed["max_cat_threshold"] - 1,
         drop_style=DropStyle(is_uniform, bool(parsed["one_drop"]), normalize),
