@@ -61,8 +61,9 @@ def test_mapping_keeps_the_order_and_halts_after_an_error():
 
 
 def test_a_thread_fits_after_the_main_thread_has_ended():
+    """Numba imports SciPy, whose newest versions cannot be imported then."""
     code = """
-import threading, numpy as np, fasttree
+import threading, numba, numpy as np, fasttree
 X = np.random.default_rng(0).random((300, 2))
 def fit():
     threading.main_thread().join()
