@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -181,16 +182,21 @@ class Predictor:
         is_large = self.steps_per_row >= FEWEST_PACKED_ROW_STEPS and not self.blends
         return self.steps_to_prepare // (self.steps_per_row + STEPS_TO_CALL) if is_large else math.inf
 
-    def row_adder(self) -> Callable[[list[float], Array], None] | None:
+    def row_adder(self) -> Callable[[Array, Array], None] | None:
         """A function that adds the trees' values for one row by the packed layout, if that is the quickest."""
         predictor, columns = self._unfolded if self.tests_groups else (self, [])
         if predictor._quickest(1, has_bytes=False) != "few":
             return None
         tables = [(j, lookup) for j, lookup, _ in columns if lookup is not None]
+        if not tables:
+            return partial(predictor._add_few, "few")
+        sources, groups = np.array([j for j, _ in tables]), np.concatenate([x for _, x in tables], dtype=np.float64)
+        starts = np.cumsum([0.0, *(len(x) for _, x in tables)])
+        firsts, lasts = starts[:-1], starts[1:] - 1
 
-        def add(row: list[float], out: Array) -> None:
-            row += [lookup.item(int(row[j])) if row[j] == row[j] else math.nan for j, lookup in tables]
-            predictor._add_few("few", np.array([row]), out)
+        def add(X: Array, out: Array) -> None:
+            places = np.fmin(X.take(sources) + firsts, lasts).astype(np.intp)  # A missing value takes the last.
+            predictor._add_few("few", np.concatenate((X[0], groups.take(places)))[None], out)
 
         return add
 

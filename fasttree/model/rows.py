@@ -213,10 +213,10 @@ class PinnedModel:
         self.calls_to_pack -= 1
         if self.calls_to_pack >= 0 or self._add_packed is None:
             return out, single_row.predict_pinned(self.address, cells, False, out)
-        row, sums = cells.tolist()[0], self.arrays.base[None].copy()
+        row, sums = cells[0], self.arrays.base[None].copy()
         for j, codes in self._codes:
-            row[j] = codes.get(row[j], math.nan)
-        self._add_packed(row, sums)
+            row[j] = codes.get(row.item(j), math.nan)
+        self._add_packed(cells, sums)
         return out, single_row.predict_pinned(self.address, sums, True, out)
 
     @cached_property
