@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..data.schema import Schema
-from ..data.sparse import SparseMatrix, read_only
-from ..data.tables import ALL, Derived, DerivedTable, SparseTable, Table, select_columns
+from ..data.sparse import SparseMatrix, as_starts, read_only
+from ..data.tables import ALL, Derived, DerivedTable, SparseTable, Table, as_codes, select_columns
 from ..host import check_memory, is_short_of
 from ..kernels.jit import SERIAL, Array, Threads, frozen, per_thread, use_threads
 from ..kernels.nodes import BIT_SET, GROUP_SET, MISSING_BLEND
@@ -191,11 +191,10 @@ class Predictor:
         if not tables:
             return partial(predictor._add_few, "few")
         sources, groups = np.array([j for j, _ in tables]), np.concatenate([x for _, x in tables], dtype=np.float64)
-        starts = np.cumsum([0.0, *(len(x) for _, x in tables)])
-        firsts, lasts = starts[:-1], starts[1:] - 1
+        firsts = as_starts([len(x) for _, x in tables])[:-1]
 
         def add(X: Array, out: Array) -> None:
-            places = np.fmin(X.take(sources) + firsts, lasts).astype(np.intp)  # A missing value takes the last.
+            places = firsts + as_codes(X.take(sources))  # A missing value takes the NaN that ends the table before.
             predictor._add_few("few", np.concatenate((X[0], groups.take(places)))[None], out)
 
         return add
