@@ -10,7 +10,7 @@ import fasttree
 
 from . import tables
 from .comparisons import Rows
-from .repeat import alternate
+from .repeat import alternate, best_time
 
 
 def raw_tables() -> Rows:
@@ -33,3 +33,17 @@ def raw_tables() -> Rows:
         yield [name, ours, *figures[-1]]
     means, sums = np.exp(np.log(figures).mean(axis=0)).tolist(), np.sum(figures, axis=0).tolist()
     yield ["geometric mean, or sum", "", *means[:2], *sums[2:]]
+
+
+def raw_row() -> Rows:
+    """One row of a DataFrame with a date and a review."""
+    import pandas as pd
+
+    split = dict(tables.open_suite().raw_tables())["food_reviews"]
+    yield ["time zone", "trees", "µs"]
+    for zone in tables.some([None, "America/New_York"]):
+        X = split.X.assign(day=pd.date_range("2020-01-01", periods=len(split.X), freq="5h", tz=zone))
+        model = fasttree.AutoBoostClassifier(effort="low", random_state=0).fit(X, split.y)
+        rows = [X[k : k + 1] for k in range(200)]
+        seconds = best_time(lambda predict=model.predict_proba, rows=rows: [*map(predict, rows)], 20)
+        yield [zone, len(model), 1e6 * seconds / len(rows)]

@@ -35,6 +35,7 @@ STUDIES = {
     "lost-worker": on_dask.lost_worker,
     "unseen": objectives.unseen_tables,
     "raw": raw.raw_tables,
+    "raw-row": raw.raw_row,
     "intervals": objectives.intervals,
     "losses": objectives.other_losses,
     "survival": objectives.survival,
